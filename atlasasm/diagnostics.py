@@ -1,0 +1,155 @@
+"""Places in source text, and messages about them."""
+
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+WARNINGS = {
+    "commented-instruction": "an instruction stands after `;`, behind another",
+    "commented-division": "a constant expression stands after `//`, behind a value",
+    "underflow": "a constant that is not zero rounds to zero",
+    "dropped-bits": "`mov_imm` drops bits that are no sign extension",
+    "subnormal-bits": "`mov_imm` makes a subnormal float from an integer",
+    "size-typo": "a size's name is one letter off a constant's",
+    "unused-define": "`-D` gives a name that the source never mentions",
+    "unknown-warning": "`.nowarn` names no warning of this release",
+    "uninitialized": "a register or predicate may be empty where it is read",
+    "type-mismatch": "a register may hold another type where it is read",
+    "certain-fault": "an instruction faults whenever it runs",
+    "shared-as-global": "`lds` or `sts` names no shared array, so it acts on a buffer",
+    "partial-block": "`.lanes` leaves out edge lanes in a kernel with shared arrays and barriers",
+    "block-override": "a launch overrides the `.block` of a kernel with shared arrays",
+    "linear-gid": "`%gid` is read in a kernel that declares a 2-D or 3-D launch",
+    "single-lane": "a lane index is read in a launch of one lane that nobody asked for",
+}
+
+_SHOWN_COLUMNS = 120
+_SHOWN_EXPANSIONS = 8
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A file as the user named it. `text` has `\\n` line ends, and need not be assembly."""
+
+    name: str
+    text: str
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    def line(self, number: int) -> str:
+        """The line of that number, counted from 1, or "" if the file has none."""
+        return self._lines[number - 1] if 0 < number <= len(self._lines) else ""
+
+
+class Location(NamedTuple):
+    """`width` characters from a line and column, both counted from 1."""
+
+    source: SourceFile
+    line: int
+    column: int = 1
+    width: int = 1
+    expansion: "Expansion | None" = None
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+
+class Expansion(NamedTuple):
+    """What brought a line in: a macro use, a `.for` round (`name` is "i = 3") or an include."""
+
+    kind: Literal["macro", "for", "include"]
+    name: str
+    at: Location
+
+
+class Note(NamedTuple):
+    """A second place, or a further fact, that explains a diagnostic."""
+
+    message: str
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """An error, whose `kind` is an error kind, or a warning, whose `kind` is in `WARNINGS`."""
+
+    severity: Literal["error", "warning"]
+    kind: str
+    message: str
+    location: Location | None = None
+    notes: tuple[Note, ...] = ()
+    hint: str | None = None
+
+    @property
+    def file(self) -> str | None:
+        return self.location.source.name if self.location else None
+
+    @property
+    def line(self) -> int | None:
+        return self.location.line if self.location else None
+
+    @property
+    def column(self) -> int | None:
+        return self.location.column if self.location else None
+
+    def __str__(self) -> str:
+        tag = f"-W{self.kind}" if self.severity == "warning" else self.kind
+        lines = _entry(self.severity, f"{self.message} [{tag}]", self.location)
+        for note in (*_expansion_notes(self.location), *self.notes):
+            lines += _entry("note", note.message, note.location)
+        if self.hint:
+            lines.append(f"  hint: {printable(self.hint)}")
+        return "\n".join(lines)
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " if c in "\t\xa0" else ascii(c)[1:-1] for c in text)
+
+
+def _entry(severity: str, message: str, location: Location | None) -> list[str]:
+    if location is None:
+        return [printable(f"{severity}: {message}")]
+    return [printable(f"{location}: {severity}: {message}"), *_excerpt(location)]
+
+
+def _excerpt(location: Location) -> list[str]:
+    """The source line, cut to a window if it is long, and a caret under the place."""
+    text = location.source.line(location.line)
+    if not text.strip():
+        return []
+    start = min(max(location.column - 1, 0), len(text))
+    left = 0 if start < _SHOWN_COLUMNS - 20 else start - _SHOWN_COLUMNS // 2
+    right = left + _SHOWN_COLUMNS
+    before = ("..." if left else "") + printable(text[left:start])
+    marked = printable(text[start : min(start + location.width, right)])
+    rest = printable(text[start:right]) + ("..." if right < len(text) else "")
+    caret = " " * _cells(before) + "^" + "~" * (_cells(marked) - 1)
+    return [f"{location.line:5} | {before}{rest}".rstrip(), f"{'':5} | {caret}"]
+
+
+def _cells(text: str) -> int:
+    """How many terminal cells `text` takes."""
+    visible = (c for c in text if not unicodedata.combining(c))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in visible)
+
+
+def _expansion_notes(location: Location | None) -> list[Note]:
+    wording = {
+        "macro": "in the macro {}, used here",
+        "for": "in the round {} of this .for",
+        "include": "in {}, included here",
+    }
+    notes = []
+    while location and location.expansion:
+        kind, name, location = location.expansion
+        notes.append(Note(wording[kind].format(name), location))
+    if len(notes) > _SHOWN_EXPANSIONS:
+        kept = _SHOWN_EXPANSIONS // 2
+        notes[kept:-kept] = [Note(f"through {len(notes) - 2 * kept} more expansions")]
+    return notes

@@ -1,0 +1,182 @@
+"""One kernel laid out flat with all that it calls: what the verifier and the engines read."""
+
+import bisect
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+from atlasasm.diagnostics import Location
+from atlasasm.isa.instruction import Instruction, Leaf
+from atlasasm.isa.limits import NUMBERED_PREDICATES, NUMBERED_REGISTERS
+from atlasasm.isa.module import Body, Constant, Module, SharedArray
+from atlasasm.isa.operands import (
+    LAUNCH_SHARED,
+    ConstantName,
+    FunctionName,
+    Label,
+    Predicate,
+    Register,
+    SharedName,
+)
+from atlasasm.isa.signature import Signature
+from atlasasm.isa.table import OPCODES
+
+_Array = TypeVar("_Array", Constant, SharedArray)
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Where a body's code starts, and what was added to its private indices."""
+
+    body: Body
+    start: int
+    register_shift: int
+    predicate_shift: int
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """A position (`pc`) indexes `code`; lanes start at 0, and no path runs off the end.
+
+    Private registers differ between bodies, and each array has a name of its own.
+    """
+
+    code: tuple[Instruction, ...]
+    locations: tuple[Location, ...]
+    targets: dict[int, int]  # where the branch or call at a position goes
+    placements: tuple[Placement, ...]  # the kernel first
+    signature: Signature
+    constants: dict[str, Constant]
+    shared: dict[str, SharedArray]
+    register_count: int
+    predicate_count: int
+
+    @property
+    def kernel(self) -> Body:
+        return self.placements[0].body
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [placement.start for placement in self.placements]
+
+    def placement_at(self, pc: int) -> Placement:
+        return self.placements[bisect.bisect_right(self._starts, pc) - 1]
+
+    def spelling(self, pc: int, operand: Register | Predicate) -> str:
+        """What the source around `pc` calls a register or predicate: `acc`, `w3`, `r7 (sum)`."""
+        placement = self.placement_at(pc)
+        is_predicate = isinstance(operand, Predicate)
+        private = operand.index >= (NUMBERED_PREDICATES if is_predicate else NUMBERED_REGISTERS)
+        shift = placement.predicate_shift if is_predicate else placement.register_shift
+        index = operand.index - shift if private else operand.index
+        for variable in placement.body.variables:
+            position = index - variable.index
+            if variable.is_predicate == is_predicate and 0 <= position < (variable.count or 1):
+                name = (variable.spelling or variable.name) + (
+                    "" if variable.count is None else str(position)
+                )
+                return name if private else f"{operand} ({name})"
+        return str(operand)
+
+
+def lay_out(module: Module, kernel: Body) -> Image:
+    """The image of one kernel of a well-formed module that has no externals."""
+    return _Layout(module, kernel).image()
+
+
+class _Layout:
+    def __init__(self, module: Module, kernel: Body) -> None:
+        assert kernel.signature is not None
+        self._signature = kernel.signature
+        self._functions = {body.name: body for body in module.bodies}
+        self._file_constants = {constant.name: constant for constant in module.constants}
+        self._file_shared = {array.name: array for array in module.shared}
+        self._queue = [kernel]
+        self._queued = {kernel.name}
+        self._constants: dict[str, Constant] = {}
+        self._shared: dict[str, SharedArray] = {}
+        self._array_names: dict[int, str] = {}
+        self._taken = {buffer.name for buffer in kernel.signature.buffers}
+
+    def image(self) -> Image:
+        code: list[Instruction] = []
+        locations: list[Location] = []
+        placements: list[Placement] = []
+        registers = predicates = 0
+        for array in self._queue[0].shared:
+            self._adopt(array, self._shared)
+        for body in self._queue:
+            placement = Placement(body, len(code), registers, predicates)
+            placements.append(placement)
+            code += self._placed_code(placement)
+            code.append(Instruction(OPCODES["exit" if body.is_kernel else "ret"]))
+            locations += body.locations
+            for variable in body.variables:
+                if variable.is_predicate and variable.index >= NUMBERED_PREDICATES:
+                    predicates += variable.count or 1
+                elif not variable.is_predicate and variable.index >= NUMBERED_REGISTERS:
+                    registers += variable.count or 1
+        return Image(
+            tuple(code),
+            tuple(locations),
+            _targets(placements),
+            tuple(placements),
+            self._signature,
+            self._constants,
+            self._shared,
+            NUMBERED_REGISTERS + registers,
+            NUMBERED_PREDICATES + predicates,
+        )
+
+    def _placed_code(self, placement: Placement) -> list[Instruction]:
+        body = placement.body
+        constants = self._file_constants | {constant.name: constant for constant in body.constants}
+        shared = self._file_shared | {array.name: array for array in body.shared}
+
+        def place(leaf: Leaf) -> Leaf:
+            if isinstance(leaf, Register):
+                if placement.register_shift and leaf.index >= NUMBERED_REGISTERS:
+                    return Register(leaf.index + placement.register_shift, leaf.name)
+            elif isinstance(leaf, Predicate):
+                if placement.predicate_shift and leaf.index >= NUMBERED_PREDICATES:
+                    return Predicate(leaf.index + placement.predicate_shift, leaf.name)
+            elif isinstance(leaf, ConstantName):
+                return ConstantName(self._adopt(constants[leaf.name], self._constants))
+            elif isinstance(leaf, SharedName) and leaf != LAUNCH_SHARED:
+                return SharedName(self._adopt(shared[leaf.name], self._shared))
+            elif isinstance(leaf, FunctionName) and leaf.name not in self._queued:
+                self._queued.add(leaf.name)
+                self._queue.append(self._functions[leaf.name])
+            return leaf
+
+        return [
+            instruction
+            if all(place(leaf) is leaf for leaf in instruction.leaves())
+            else instruction.map_leaves(place)
+            for instruction in body.instructions
+        ]
+
+    def _adopt(self, array: _Array, into: dict[str, _Array]) -> str:
+        """The array's name in the image: its own, unless another array has that."""
+        if id(array) not in self._array_names:
+            name, copies = array.name, 1
+            while name in self._taken:
+                copies += 1
+                name = f"{array.name}.{copies}"
+            self._taken.add(name)
+            self._array_names[id(array)] = name
+            into[name] = replace(array, name=name)
+        return self._array_names[id(array)]
+
+
+def _targets(placements: list[Placement]) -> dict[int, int]:
+    starts = {placement.body.name: placement.start for placement in placements}
+    targets = {}
+    for placement in placements:
+        for pc, instruction in enumerate(placement.body.instructions, placement.start):
+            last = instruction.operands[-1] if instruction.operands else None
+            if isinstance(last, Label):
+                targets[pc] = placement.start + placement.body.labels[last.name]
+            elif isinstance(last, FunctionName):
+                targets[pc] = starts[last.name]
+    return targets

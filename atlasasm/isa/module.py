@@ -1,0 +1,106 @@
+"""An object or a linked program: the tree at which text, files and the linker meet."""
+
+import math
+from dataclasses import dataclass, field
+
+from atlasasm.diagnostics import Location
+from atlasasm.isa.instruction import Instruction
+from atlasasm.isa.signature import Signature
+from atlasasm.isa.types import Type
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """A read-only buffer of one dimension."""
+
+    name: str
+    type: Type
+    data: bytes
+    exported: bool = False
+    location: Location | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.data) // self.type.size,)
+
+
+@dataclass(frozen=True, slots=True)
+class SharedArray:
+    name: str
+    type: Type
+    shape: tuple[int, ...]
+    location: Location | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.type.size
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """A name for a register or predicate: an alias of a numbered one, or a private one.
+
+    `name` is legal in source and unique in its body; `spelling` is what the user wrote, which
+    differs for a macro's private names. With a `count`, it declares `name0`, `name1`, ... from
+    `index` up. A body's private indices have no gaps and follow the order of its variables.
+    """
+
+    name: str
+    index: int
+    is_predicate: bool = False
+    count: int | None = None
+    spelling: str = field(default="", compare=False)
+    location: Location | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """A kernel, which alone has a signature, or a function.
+
+    The `exit` or `ret` at its end is implied. A label's index may equal the instruction count.
+    Equality compares code, not places in source.
+    """
+
+    name: str
+    instructions: tuple[Instruction, ...]
+    labels: dict[str, int]
+    signature: Signature | None = None
+    exported: bool = False
+    bare: bool = False  # the kernel `main` of a listing with no `.kernel` around it
+    variables: tuple[Variable, ...] = ()  # with the file's aliases that it can see
+    constants: tuple[Constant, ...] = ()
+    shared: tuple[SharedArray, ...] = ()
+    nowarn: frozenset[str] = frozenset()  # with those of its file
+    # One for each instruction, then one for the end.
+    locations: tuple[Location, ...] = field(kw_only=True, compare=False, repr=False)
+    location: Location = field(kw_only=True, compare=False, repr=False)
+
+    @property
+    def is_kernel(self) -> bool:
+        return self.signature is not None
+
+
+@dataclass(frozen=True, slots=True)
+class External:
+    """A function or constant buffer that another object must export."""
+
+    name: str
+    location: Location | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Module:
+    """Its bodies, constants, shared arrays and externals all differ in name.
+
+    A linked program is a module with no externals.
+    """
+
+    bodies: tuple[Body, ...] = ()
+    constants: tuple[Constant, ...] = ()
+    shared: tuple[SharedArray, ...] = ()
+    externals: tuple[External, ...] = ()
+    linked: bool = False
+
+    @property
+    def kernels(self) -> tuple[Body, ...]:
+        return tuple(body for body in self.bodies if body.is_kernel)

@@ -1,0 +1,88 @@
+"""The shape of a row of the instruction table."""
+
+from dataclasses import dataclass
+from enum import Enum, Flag, auto
+from typing import Literal
+
+from atlasasm.isa.types import Type
+
+
+class Role(Enum):
+    """What may stand in an operand slot."""
+
+    DESTINATION = auto()  # Register
+    OLD_VALUE = auto()  # Register or Discard
+    SOURCE = auto()  # any Source
+    CHOICE = auto()  # a Source that is read only if `sel` chooses it
+    COUNTER = auto()  # a Register that is read, then written
+    RANGE = auto()  # the first Register of as many as the next operand says
+    CLASS_REGISTER = auto()  # a Register that is read; a constant here means another row
+    PREDICATE_DESTINATION = auto()  # Predicate
+    PREDICATE = auto()  # Predicate, or Literal 0 or 1
+    CONSTANT = auto()  # Literal
+    BITS = auto()  # the 64-bit Literal of `mov_imm`
+    MEMORY = auto()  # Address, PhiAddress or Element
+    LABEL = auto()  # Label
+    CALLEE = auto()  # Label or FunctionName
+
+
+class Effect(Flag):
+    """What an instruction does besides writing its destination."""
+
+    NONE = 0
+    LOADS = auto()
+    STORES = auto()
+    POOL = auto()
+    BRANCHES = auto()  # may go on elsewhere than at the next instruction, or nowhere
+    BARRIER = auto()
+    RESONANCE = auto()
+
+
+class Condition(Enum):
+    """A comparison. The values are the codes that files store."""
+
+    eq = 0
+    ne = 1
+    lt = 2
+    le = 3
+    gt = 4
+    ge = 5
+    ltu = 6
+    leu = 7
+    gtu = 8
+    geu = 9
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.name.endswith("u")
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """An operand position. Its type is fixed, or the instruction's first ("T") or second ("S")."""
+
+    name: str
+    role: Role
+    type: Type | Literal["T", "S"] | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Opcode:
+    """One row. It is written `mnemonic[.condition][.type[.source_type]][.guard] slots`."""
+
+    code: int  # what files store: never reused or changed
+    name: str  # unique; the mnemonic too, unless two rows share one
+    mnemonic: str
+    category: str
+    slots: tuple[Slot, ...]
+    summary: str
+    types: tuple[Type, ...] = ()
+    source_types: tuple[Type, ...] = ()
+    effects: Effect = Effect.NONE
+    conditional: bool = False  # takes a Condition
+    guarded: bool = False  # may take `.p` or `.!p`
+    either_sign: bool = False  # an integer literal may fit the signed or the unsigned type
+    faults: tuple[str, ...] = ()  # beyond those of reading a register
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"

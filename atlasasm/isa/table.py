@@ -1,0 +1,221 @@
+"""The instruction table: each instruction's encoding, operands, types, effects and prose."""
+
+from typing import Any
+
+from atlasasm.isa.opcode import Effect, Opcode, Role, Slot
+from atlasasm.isa.types import ALL_TYPES as ANY
+from atlasasm.isa.types import FLOAT_TYPES as FLOAT
+from atlasasm.isa.types import INTEGER_TYPES as INTEGER
+from atlasasm.isa.types import Type
+
+OPCODES: dict[str, Opcode] = {}
+
+_WIDE = tuple(t for t in ANY if t.bits >= 32)
+_WIDE_INTEGER = tuple(t for t in _WIDE if not t.is_float)
+
+_D = Slot("d", Role.DESTINATION, "T")
+_A, _B, _C = (Slot(name, Role.SOURCE, "T") for name in "abc")
+_P = Slot("p", Role.PREDICATE_DESTINATION)
+_Q, _S = (Slot(name, Role.PREDICATE) for name in "qs")
+_AT = Slot("[addr]", Role.MEMORY, "T")
+_LABEL = Slot("@L", Role.LABEL)
+_OLD = Slot("d", Role.OLD_VALUE, "T")
+_CLASS = Slot("a", Role.SOURCE, Type.u8)
+_POOL, _OFFSET = (Slot(name, Role.SOURCE, Type.u64) for name in "ab")
+_CONVERTED = (_D, Slot("a", Role.SOURCE, "S"))
+_SHIFTED = (_D, _A, Slot("b", Role.SOURCE, Type.u32))
+
+_LOAD_FAULTS = ("InvalidBufferHandle", "BufferOutOfBounds")
+_STORE_FAULTS = ("InvalidBufferHandle", "ReadOnlyBuffer", "BufferOutOfBounds")
+_POOL_FAULTS = ("InvalidPoolHandle", "PoolOutOfBounds")
+_BAD_CLASS = ("InvalidClassIndex",)
+
+
+def _result(type_: Type) -> Slot:
+    return Slot("d", Role.DESTINATION, type_)
+
+
+def _count(type_: Type) -> Slot:
+    return Slot("N", Role.CONSTANT, type_)
+
+
+class _Section:
+    """Adds the rows of one category, which share the given fields."""
+
+    def __init__(self, category: str, **shared: Any) -> None:
+        self._fields = {"category": category, **shared}
+
+    def __call__(
+        self, code: int, name: str, slots: tuple[Slot, ...], summary: str, **fields: Any
+    ) -> None:
+        fields = {"mnemonic": name, **self._fields, **fields}
+        OPCODES[name] = Opcode(code=code, name=name, slots=slots, summary=summary, **fields)
+
+
+# fmt: off
+_row = _Section("move", types=ANY)
+_row(1, "mov", (_D, _A), "Copy a.")
+_row(2, "mov_imm", (_D, Slot("N", Role.BITS, "T")),
+     "Take the low bits of the integer N as a bit pattern, for floats too. A float literal gives "
+     "its value.")
+_row(3, "cvt", _CONVERTED,
+     "Convert a from the second type to the first. Integers extend by the source's sign, then "
+     "wrap. A float result is rounded once. Float to integer goes toward zero and saturates, and "
+     "NaN gives 0.", source_types=ANY)
+_row(4, "bitcast", _CONVERTED, "Keep the bits of a and change its type. The widths must be equal.",
+     source_types=ANY)
+_row(5, "sel", (_D, Slot("p", Role.PREDICATE), *(Slot(name, Role.CHOICE, "T") for name in "ab")),
+     "Take a if p holds, else b. Only the chosen source is read.")
+
+_row = _Section("arithmetic", types=ANY)
+_row(16, "add", (_D, _A, _B), "a + b.", either_sign=True)
+_row(17, "sub", (_D, _A, _B), "a - b.", either_sign=True)
+_row(18, "mul", (_D, _A, _B), "a * b.", either_sign=True)
+_row(19, "div", (_D, _A, _B), "a / b. Integers round toward zero, and MIN / -1 is MIN.",
+     faults=("DivisionByZero",))
+_row(20, "rem", (_D, _A, _B), "The remainder of a / b, with the sign of a. MIN rem -1 is 0.",
+     types=INTEGER, faults=("DivisionByZero",))
+_row(21, "mulhi", (_D, _A, _B), "The high half of the full product a * b.", types=INTEGER)
+_row(22, "mad", (_D, _A, _B, _C), "a * b + c, rounded twice.", either_sign=True)
+_row(23, "fma", (_D, _A, _B, _C), "a * b + c, rounded once.", types=FLOAT)
+_row(24, "min", (_D, _A, _B), "The lesser. A NaN gives the other operand, and -0 is below +0.")
+_row(25, "max", (_D, _A, _B), "The greater. A NaN gives the other operand, and -0 is below +0.")
+_row(26, "abs", (_D, _A), "The magnitude. Integers wrap; a float changes in its sign bit alone.")
+_row(27, "neg", (_D, _A), "-a. Integers wrap; a float changes in its sign bit alone.")
+_row(28, "floor", (_D, _A), "Round down to a whole number.", types=FLOAT)
+_row(29, "ceil", (_D, _A), "Round up to a whole number.", types=FLOAT)
+_row(30, "trunc", (_D, _A), "Round toward zero to a whole number.", types=FLOAT)
+_row(31, "round", (_D, _A), "Round to the nearest whole number, ties to even.", types=FLOAT)
+
+_row = _Section("logic", types=INTEGER)
+_row(48, "and", (_D, _A, _B), "Bitwise and.", either_sign=True)
+_row(49, "or", (_D, _A, _B), "Bitwise or.", either_sign=True)
+_row(50, "xor", (_D, _A, _B), "Bitwise exclusive or.", either_sign=True)
+_row(51, "not", (_D, _A), "Flip every bit.")
+_row(52, "shl", _SHIFTED, "Shift left by b modulo the width.")
+_row(53, "shr", _SHIFTED, "Shift right by b modulo the width; arithmetic for signed types.")
+_row(54, "rotl", _SHIFTED, "Rotate left by b modulo the width.")
+_row(55, "rotr", _SHIFTED, "Rotate right by b modulo the width.")
+_row(56, "popc", (_D, _A), "Count the set bits.")
+_row(57, "clz", (_D, _A), "Count the leading zero bits; the width for 0.")
+
+_row = _Section("predicate")
+_row(64, "set", (_P, _A, _B),
+     "Compare a with b. With a NaN only ne holds. ltu, leu, gtu and geu compare integers' bits as "
+     "unsigned.", types=ANY, conditional=True)
+_row(65, "and.pred", (_P, _Q, _S), "q and s.")
+_row(66, "or.pred", (_P, _Q, _S), "q or s.")
+_row(67, "xor.pred", (_P, _Q, _S), "q or s, but not both.")
+_row(68, "not.pred", (_P, _Q), "Not q.")
+_row(69, "mov.pred", (_P, _Q), "Copy q.")
+
+_row = _Section("transcendental", types=FLOAT)
+_row(80, "sqrt", (_D, _A), "The square root, correctly rounded.")
+_row(81, "rsqrt", (_D, _A), "1 / sqrt(a), rounded twice.")
+_row(82, "exp", (_D, _A), "e to the power a.")
+_row(83, "log", (_D, _A), "The natural logarithm.")
+_row(84, "log2", (_D, _A), "The logarithm to base 2; exact for a power of two.")
+_row(85, "log10", (_D, _A), "The logarithm to base 10.")
+_row(86, "sin", (_D, _A), "The sine of a radians.")
+_row(87, "cos", (_D, _A), "The cosine of a radians.")
+_row(88, "tan", (_D, _A), "The tangent of a radians.")
+_row(89, "tanh", (_D, _A), "The hyperbolic tangent.")
+_row(90, "sigmoid", (_D, _A), "1 / (1 + exp(-a)).")
+
+_row = _Section("reduction", types=ANY)
+_FOLDED = (_D, Slot("rB", Role.RANGE, "T"), _count(Type.u32))
+_row(112, "reduce.add", _FOLDED, "Add this lane's N registers from rB up, from the left, to 0.")
+_row(113, "reduce.min", _FOLDED, "The least of this lane's N registers from rB up.")
+_row(114, "reduce.max", _FOLDED, "The greatest of this lane's N registers from rB up.")
+_row(115, "reduce.mul", _FOLDED, "Multiply 1 by this lane's N registers from rB up, from the left.")
+
+_row = _Section("control", effects=Effect.BRANCHES)
+_row(128, "bra", (_LABEL,), "Branch: always, if p, or unless p.", guarded=True)
+_row(129, "bra.cc", (_A, _B, _LABEL), "Branch if the comparison holds, as set would find it.",
+     mnemonic="bra", types=ANY, conditional=True)
+_row(130, "loop", (Slot("r", Role.COUNTER, Type.u32), _LABEL),
+     "If r > 0, subtract 1 and branch. A body that ends in it runs r + 1 times.")
+_row(131, "call", (Slot("@L", Role.CALLEE),),
+     "Call a local label or a function. Registers are not saved, and recursion is legal.",
+     faults=("CallStackOverflow",))
+_row(132, "ret", (), "Return from the latest call.", guarded=True, faults=("CallStackUnderflow",))
+_row(133, "exit", (), "End the lane.", guarded=True)
+_row(134, "trap", (_count(Type.u32),), "Fault with the code N.", guarded=True, faults=("Trap",))
+
+_row = _Section("synchronisation", effects=Effect.BARRIER, faults=("BarrierDivergence",))
+_row(144, "bar.sync", (_count(Type.u8),),
+     "Wait for every running lane of the block, and order the block's accesses around this point. "
+     "N only names the barrier.")
+_row(145, "block.add", (_D, _A),
+     "A barrier that gives every lane the sum over the running lanes, added in a fixed tree.",
+     types=ANY)
+_row(146, "block.min", (_D, _A),
+     "A barrier that gives every lane the least a of the running lanes.", types=ANY)
+_row(147, "block.max", (_D, _A),
+     "A barrier that gives every lane the greatest a of the running lanes.", types=ANY)
+_row(148, "scan.add", (_D, _A),
+     "A barrier that gives each lane the sum over the running lanes up to and including itself.",
+     types=INTEGER)
+
+_row = _Section("synchronisation")
+_row(152, "memfence.thread", (), "Order this lane's accesses as the lane sees them.")
+_row(153, "memfence.block", (), "Order this lane's accesses as its block sees them.")
+_row(154, "memfence.device", (), "Order this lane's accesses as the device sees them.")
+_row(155, "memfence.system", (), "Order this lane's accesses as the system sees them.")
+
+_row = _Section("memory", types=ANY)
+_row(160, "ldg", (_D, _AT), "Load from a buffer.", effects=Effect.LOADS, faults=_LOAD_FAULTS)
+_row(161, "stg", (_AT, _A), "Store to a buffer.", effects=Effect.STORES, faults=_STORE_FAULTS)
+_row(162, "lds", (_D, _AT), "Load from a shared array. With any other base it acts as ldg.",
+     effects=Effect.LOADS, faults=("SharedOutOfBounds",))
+_row(163, "sts", (_AT, _A), "Store to a shared array. With any other base it acts as stg.",
+     effects=Effect.STORES, faults=("SharedOutOfBounds",))
+
+_row = _Section("atomic", types=_WIDE, effects=Effect.LOADS | Effect.STORES,
+                faults=(*_STORE_FAULTS, "SharedOutOfBounds", "MisalignedAtomic"))
+_row(176, "atom.add", (_OLD, _AT, _A), "Add a; d gets the old value.", either_sign=True)
+_row(177, "atom.min", (_OLD, _AT, _A), "Keep the lesser, as min does; d gets the old value.")
+_row(178, "atom.max", (_OLD, _AT, _A), "Keep the greater, as max does; d gets the old value.")
+_row(179, "atom.exch", (_OLD, _AT, _A), "Store a; d gets the old value.")
+_row(180, "atom.and", (_OLD, _AT, _A), "And with a; d gets the old value.",
+     types=_WIDE_INTEGER, either_sign=True)
+_row(181, "atom.or", (_OLD, _AT, _A), "Or with a; d gets the old value.",
+     types=_WIDE_INTEGER, either_sign=True)
+_row(182, "atom.xor", (_OLD, _AT, _A), "Exclusive-or with a; d gets the old value.",
+     types=_WIDE_INTEGER, either_sign=True)
+_row(183, "atom.cas", (_OLD, _AT, _A, _B),
+     "Store b if the old value equals a; d gets the old value.", types=_WIDE_INTEGER)
+
+_row = _Section("pool", effects=Effect.POOL)
+_row(192, "pool.alloc", (_result(Type.u64), _count(Type.u64)),
+     "Give this lane a new zeroed pool of N bytes; d is its handle.",
+     faults=("PoolAllocationFailed",))
+_row(193, "pool.free", (_POOL,), "Free the pool a.", faults=("InvalidPoolHandle",))
+_row(194, "pool.load", (_D, _POOL, _OFFSET), "Load from the pool a at byte b.",
+     types=ANY, effects=Effect.POOL | Effect.LOADS, faults=_POOL_FAULTS)
+_row(195, "pool.store", (_POOL, _OFFSET, _C), "Store c to the pool a at byte b.",
+     types=ANY, effects=Effect.POOL | Effect.STORES, faults=_POOL_FAULTS)
+
+_row = _Section("class")
+_row(208, "cls.get", (_result(Type.u8),), "This block's class: %block.x mod 96.")
+_row(209, "mirror", (_result(Type.u8), _CLASS), "The mirror of the class a.", faults=_BAD_CLASS)
+_row(210, "nbr.count", (_result(Type.u32), _CLASS), "How many neighbours the class a has: 5 or 6.",
+     faults=_BAD_CLASS)
+_row(211, "nbr.get", (_result(Type.u8), _CLASS, _count(Type.u8)),
+     "Neighbour N of the class a, in ascending order, or 0 past the last.", faults=_BAD_CLASS)
+_row(212, "res.accum", (_CLASS, Slot("b", Role.SOURCE, Type.f64)), "Add b to R[a], atomically.",
+     effects=Effect.RESONANCE, faults=_BAD_CLASS)
+_row(213, "unity.test", (_P, Slot("EPS", Role.CONSTANT, Type.f64)),
+     "Whether abs(R[0] + ... + R[95]) < EPS, with R as it stood when the launch began.",
+     effects=Effect.RESONANCE)
+_row(214, "unity.class", (_P, Slot("r", Role.CLASS_REGISTER, Type.u8)),
+     "Whether the register holds a unity class: 1 or 4.", mnemonic="unity.test", faults=_BAD_CLASS)
+_row(215, "phase.get", (_result(Type.u32),), "This lane's phase counter.")
+_row(216, "phase.adv", (_count(Type.u16),), "Advance the phase counter by N, modulo 768.")
+_row(217, "bound.map",
+     (_result(Type.u64), *(Slot(name, Role.SOURCE, Type.u8) for name in "abc")),
+     "The offset of Φ(a, b, c) in the boundary pool.",
+     faults=("InvalidClassIndex", "InvalidBoundaryCoordinates"))
+# fmt: on
+
+BY_CODE = {opcode.code: opcode for opcode in OPCODES.values()}

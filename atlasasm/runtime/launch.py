@@ -1,0 +1,46 @@
+"""One launch, fully bound and checked: all that an engine is given."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from atlasasm.runtime.memory import MachineMemory
+
+Triple = tuple[int, int, int]
+
+
+class Geometry(NamedTuple):
+    """A lane starts if its `%global` coordinates are all below `extent`."""
+
+    grid: Triple
+    block: Triple
+    extent: Triple
+
+    @property
+    def block_count(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def block_size(self) -> int:
+        return math.prod(self.block)
+
+
+class BoundArray(NamedTuple):
+    """A declared or constant buffer, as this launch has it."""
+
+    handle: int
+    shape: tuple[int, ...]
+
+
+@dataclass(slots=True)
+class Launch:
+    """It has at least one lane, and is within the limits on lanes, blocks and shared memory."""
+
+    geometry: Geometry
+    memory: MachineMemory
+    scalars: dict[str, int]  # bit patterns of the parameters and sizes
+    arrays: dict[str, BoundArray]  # the signature's buffers and the image's constants
+    shared_bytes: int = 0  # the size of the array `shared`
+    origin: int = 0
+    resonance_sum: float = 0.0  # R summed from the left, for `unity.test`
+    timeout: float | None = None  # seconds, from when the first lane starts

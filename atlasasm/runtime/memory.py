@@ -1,0 +1,26 @@
+"""The memory that a launch can reach."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from atlasasm.runtime.pools import Pools
+
+
+class Region(NamedTuple):
+    """A buffer's bytes, flat and contiguous. Two regions may overlap."""
+
+    data: NDArray[np.uint8]
+    writable: bool = True
+
+
+@dataclass(slots=True)
+class MachineMemory:
+    """The boundary pool (buffer 0), R and the pools are absent only if no lane can reach them."""
+
+    buffers: dict[int, Region]
+    resonance: NDArray[np.float64] | None = None
+    pools: Pools | None = None
+    kept: bool = False  # whether pools outlive the launch
