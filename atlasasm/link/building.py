@@ -1,0 +1,100 @@
+"""The whole way from inputs to a verified program."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from atlasasm.binary.recognition import FileKind
+from atlasasm.diagnostics import Diagnostic
+from atlasasm.errors import AssemblyError
+from atlasasm.isa.checked import CheckedKernel
+from atlasasm.isa.module import Module
+from atlasasm.link.inputs import (
+    Defines,
+    Input,
+    Library,
+    Unit,
+    find_library,
+    load_library,
+    load_unit,
+    read_input,
+)
+from atlasasm.link.merging import merge
+from atlasasm.link.resolution import Resolution, resolve
+from atlasasm.verify import verify
+
+
+@dataclass(frozen=True, eq=False)
+class Linked:
+    """A verified program. `resolution` tells what came from where, for the link map."""
+
+    module: Module
+    kernels: dict[str, CheckedKernel]
+    warnings: tuple[Diagnostic, ...]
+    resolution: Resolution
+
+
+def build(
+    inputs: Iterable[Input],
+    *,
+    defines: Defines = {},
+    include_dirs: Sequence[str] = (),
+    libraries: Iterable[str] = (),
+    library_dirs: Sequence[str] = (),
+    nowarn: Collection[str] = (),
+) -> Linked:
+    """Assemble or load each input, link them and verify the result, or raise `AssemblyError`."""
+    units: list[Unit] = []
+    archives: list[Library] = []
+    found: list[Diagnostic] = []
+    sources = 0
+    for given in inputs:
+        try:
+            kind = given.kind
+            sources += kind is FileKind.SOURCE
+            if kind is FileKind.ARCHIVE:
+                archives.append(load_library(given))
+                continue
+            unit, said = load_unit(given, defines=defines, include_dirs=include_dirs, nowarn=nowarn)
+            units.append(unit)
+            found += said
+        except AssemblyError as error:
+            found += error.diagnostics
+    for name in dict.fromkeys(libraries):
+        try:
+            library = read_input(find_library(name, library_dirs))
+            archives.append(load_library(library, include_dirs))
+        except AssemblyError as error:
+            found += error.diagnostics
+    found = _settle_unused_defines(found, defines, sources)
+    if any(diagnostic.severity == "error" for diagnostic in found):
+        raise AssemblyError(_wanted(found, nowarn))
+    try:
+        resolution = resolve(units, archives)
+        module = merge(resolution)
+        verified = verify(module)
+    except AssemblyError as error:
+        raise AssemblyError(_wanted([*found, *error.diagnostics], nowarn)) from None
+    warnings = _wanted([*found, *verified.warnings], nowarn)
+    return Linked(module, verified.kernels, warnings, resolution)
+
+
+def _settle_unused_defines(
+    found: list[Diagnostic], defines: Defines, sources: int
+) -> list[Diagnostic]:
+    """A `-D` is unused only if every source says so, and always if there is no source."""
+    kind = "unused-define"
+    if not sources:
+        message = "-D {} has no effect, since no input is source"
+        return [*found, *(Diagnostic("warning", kind, message.format(name)) for name in defines)]
+    votes: Counter[str] = Counter()
+    kept = []
+    for diagnostic in found:
+        votes[diagnostic.message] += 1
+        if diagnostic.kind != kind or votes[diagnostic.message] == sources:
+            kept.append(diagnostic)
+    return kept
+
+
+def _wanted(found: list[Diagnostic], nowarn: Collection[str]) -> tuple[Diagnostic, ...]:
+    return tuple(d for d in found if d.severity == "error" or d.kind not in nowarn)

@@ -1,0 +1,137 @@
+"""Finding and reading the linker's inputs, and turning each into modules."""
+
+import os
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from fractions import Fraction
+from typing import BinaryIO, NamedTuple
+
+from atlasasm import binary
+from atlasasm.binary.archive import read_archive
+from atlasasm.binary.recognition import ARCHIVE_MAGIC, ELF_MAGIC, FileKind, recognise
+from atlasasm.diagnostics import Diagnostic, Note
+from atlasasm.errors import AssemblyError
+from atlasasm.isa.module import Module
+from atlasasm.verify import check_structure
+
+Defines = Mapping[str, int | float | Fraction | str]
+
+_BUNDLED_LIBRARIES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "library")
+_LIBRARY_FILES = ("lib{}.a", "{}.a", "{}.ato", "{}.atl")
+_MAX_SOURCE_BYTES = 64 << 20
+_MAX_OBJECT_BYTES = 1 << 30
+
+
+class Input(NamedTuple):
+    """A file's name, for messages and includes, and its content. A `str` is source text."""
+
+    name: str
+    data: bytes | str
+
+    @property
+    def kind(self) -> FileKind:
+        return FileKind.SOURCE if isinstance(self.data, str) else recognise(self.name, self.data)
+
+
+class Unit(NamedTuple):
+    """A well-formed module, and the file or `archive(member)` that it came from."""
+
+    name: str
+    module: Module
+
+
+class Library(NamedTuple):
+    """Units that are linked only as needed."""
+
+    members: list[Unit]
+    passed_over: list[str]  # the members that are no Atlas objects
+
+
+def read_input(path: str | os.PathLike[str]) -> Input:
+    """The file at `path`, or standard input for `-`."""
+    name = os.fspath(path)
+    try:
+        if name != "-":
+            with open(name, "rb") as stream:
+                return _read_bounded(name, stream)
+        if sys.stdin is None:
+            raise OSError("standard input is closed")
+        return _read_bounded("<stdin>", sys.stdin.buffer)
+    except (OSError, ValueError) as error:
+        message = f"cannot read {name}: {getattr(error, 'strerror', None) or error}"
+        raise AssemblyError([Diagnostic("error", "FileError", message)]) from error
+
+
+def _read_bounded(name: str, stream: BinaryIO) -> Input:
+    """A device or a pipe may never end."""
+    pieces = [stream.read(len(ARCHIVE_MAGIC))]
+    is_binary = pieces[0].startswith((ELF_MAGIC, ARCHIVE_MAGIC))
+    limit = _MAX_OBJECT_BYTES if is_binary else _MAX_SOURCE_BYTES
+    size = len(pieces[0])
+    # A short read is the end: asking again would make a terminal wait for a second Ctrl-D.
+    more = size == len(ARCHIVE_MAGIC)
+    while more and size <= limit:
+        pieces.append(stream.read(1 << 20))
+        size += len(pieces[-1])
+        more = len(pieces[-1]) == 1 << 20
+    if size > limit:
+        recognise(name, pieces[1] if is_binary else pieces[0] + pieces[1])
+        message = f"{name} is larger than the limit of {limit >> 20} MiB"
+        raise AssemblyError([Diagnostic("error", "LimitExceeded", message)])
+    return Input(name, b"".join(pieces))
+
+
+def find_library(name: str, directories: Sequence[str]) -> str:
+    """The path that `-l name` stands for."""
+    files = [pattern.format(name) for pattern in _LIBRARY_FILES]
+    for directory in (*directories, _BUNDLED_LIBRARIES):
+        for file in files:
+            if os.path.isfile(path := os.path.join(directory, file)):
+                return path
+    places = ", ".join([*map(os.fspath, directories), "the bundled library"])
+    note = Note(f"looked for {', '.join(files)} in {places}")
+    if os.path.isfile(name):
+        hint = f"{name} is a file: give it without -l"
+    elif any(map(os.path.isfile, files)):
+        hint = "it is in the current folder: add -L ."
+    else:
+        hint = "-L DIR adds a folder to search"
+    message = f"cannot find the library {name}"
+    raise AssemblyError([Diagnostic("error", "LibraryNotFound", message, None, (note,), hint)])
+
+
+def load_unit(
+    given: Input,
+    *,
+    defines: Defines = {},
+    include_dirs: Sequence[str] = (),
+    nowarn: Collection[str] = (),
+) -> tuple[Unit, tuple[Diagnostic, ...]]:
+    """The module in an input that is no archive, and the assembler's warnings."""
+    name, data = given
+    kind = given.kind
+    if isinstance(data, str) or kind is FileKind.SOURCE:
+        from atlasasm import asm  # only source needs the parser, which is slow to import
+
+        assembled = asm.assemble_source(
+            asm.decode_source(name, data), defines=defines, include_dirs=include_dirs, nowarn=nowarn
+        )
+        return Unit(name, assembled.module), tuple(assembled.warnings)
+    read = binary.read_crate if kind is FileKind.CRATE else binary.read_module
+    module = read(name, data)
+    check_structure(module)
+    return Unit(name, module), ()
+
+
+def load_library(given: Input, include_dirs: Sequence[str] = ()) -> Library:
+    """An archive's objects. Any other input makes a library of one member."""
+    if isinstance(given.data, str) or given.kind is not FileKind.ARCHIVE:
+        return Library([load_unit(given, include_dirs=include_dirs)[0]], [])
+    library = Library([], [])
+    for title, content in read_archive(given.name, given.data):
+        member = Input(f"{given.name}({title})", content)
+        if content.startswith(ELF_MAGIC):
+            library.members.append(load_unit(member)[0])
+        else:
+            library.passed_over.append(member.name)
+    return library

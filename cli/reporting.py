@@ -1,0 +1,161 @@
+"""How every command shows diagnostics, writes its result and ends."""
+
+import contextlib
+import io
+import os
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import click
+
+from atlasasm.diagnostics import Diagnostic, Location, printable
+from atlasasm.errors import AssemblyError, AtlasError, Fault
+from atlasasm.files import replacing
+
+REJECTED = 1
+FAULTED = 3
+INTERRUPTED = 130
+PIPE_CLOSED = 141  # what a shell reports for a program that SIGPIPE ended
+
+_COLOURS = {"error": "red", "warning": "magenta", "note": "cyan", "hint": "green"}
+
+
+def run(command: click.Command) -> NoReturn:
+    """Run a command and exit: with the status that it returns, or with that of its failure."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            status = _invoke(command)
+        except (AtlasError, OSError, MemoryError) as error:
+            if isinstance(error, BrokenPipeError):
+                raise
+            print_diagnostics(diagnostics_of(error))
+            status = FAULTED if isinstance(error, Fault) else REJECTED
+    except (KeyboardInterrupt, click.Abort) as interrupt:
+        # An engine says where the kernel was in a note on the exception.
+        click.echo("\n".join(["interrupted", *getattr(interrupt, "__notes__", ())]), err=True)
+        status = INTERRUPTED
+    except BrokenPipeError:
+        status = PIPE_CLOSED
+    _drop_unwritable_output()
+    sys.exit(status)
+
+
+def _invoke(command: click.Command) -> int:
+    try:
+        with command.make_context(
+            command.name, sys.argv[1:], help_option_names=["-h", "--help"]
+        ) as context:
+            status = command.invoke(context)
+    except click.exceptions.Exit as stop:
+        status = stop.exit_code
+    except click.ClickException as error:
+        if "\n" not in error.message:
+            error.message = printable(error.message)
+        error.show()
+        status = error.exit_code
+    if sys.stdout:
+        sys.stdout.flush()
+    return status or 0
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes at exit, and would complain again about a closed pipe or a full disk."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def diagnostics_of(error: AtlasError | OSError | MemoryError) -> tuple[Diagnostic, ...]:
+    """Any failure as diagnostics."""
+    if isinstance(error, AssemblyError):
+        return error.diagnostics
+    if isinstance(error, Fault):
+        return (error.diagnostic,)
+    if isinstance(error, AtlasError):
+        return (Diagnostic("error", error.kind, error.message),)
+    if isinstance(error, MemoryError):
+        return (Diagnostic("error", "OutOfMemory", "out of memory"),)
+    reason = error.strerror or str(error)
+    message = reason if error.filename is None else f"{error.filename}: {reason}"
+    return (Diagnostic("error", "FileError", message),)
+
+
+def print_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
+    """To standard error, in colour on a terminal."""
+    coloured = _wants_colour()
+    for diagnostic in diagnostics:
+        text = str(diagnostic)
+        click.echo(_colour(text) if coloured else text, err=True, color=coloured)
+
+
+def _wants_colour() -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    on_terminal = bool(sys.stderr) and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    return on_terminal or bool(os.environ.get("FORCE_COLOR"))
+
+
+def _colour(report: str) -> str:
+    lines = []
+    colour = None
+    for line in report.split("\n"):
+        if excerpt := re.fullmatch(r"( *(\d*) \|)(.*)", line):
+            gutter, number, text = excerpt.groups()
+            line = click.style(gutter, dim=True)
+            line += text if number else click.style(text, fg=colour, bold=True)
+        elif heading := re.fullmatch(r"(|  |.*?:\d+: )(error|warning|note|hint):(.*)", line):
+            place, severity, text = heading.groups()
+            colour = _COLOURS[severity]
+            line = click.style(place, bold=True) + click.style(f"{severity}:", colour, bold=True)
+            line += click.style(text, bold=severity in ("error", "warning"))
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def diagnostic_json(diagnostic: Diagnostic) -> dict[str, Any]:
+    """A diagnostic as data for `json.dumps`. `expansions` starts with the innermost."""
+    expansions = []
+    location = diagnostic.location
+    while location and location.expansion:
+        kind, name, location = location.expansion
+        expansions.append({"kind": kind, "name": name, **_place_json(location)})
+    return {
+        "severity": diagnostic.severity,
+        "kind": diagnostic.kind,
+        "message": diagnostic.message,
+        **_place_json(diagnostic.location),
+        "expansions": expansions,
+        "notes": [{"message": n.message, **_place_json(n.location)} for n in diagnostic.notes],
+        "hint": diagnostic.hint,
+    }
+
+
+def _place_json(location: Location | None) -> dict[str, Any]:
+    if location is None:
+        return dict.fromkeys(("file", "line", "column", "width"))
+    source, line, column, width, _ = location
+    return {"file": source.name, "line": line, "column": column, "width": width}
+
+
+def write_outputs(outputs: dict[str, bytes | str]) -> None:
+    """Write files by path, all or none; `-` is standard output, and text is UTF-8."""
+    with contextlib.ExitStack() as files:
+        for path, content in sorted(outputs.items(), key=lambda output: output[0] == "-"):
+            if path != "-":
+                stream = files.enter_context(replacing(path))
+            elif sys.stdout is None:
+                raise OSError("standard output is closed")
+            elif isinstance(content, bytes) and sys.stdout.isatty():
+                raise click.UsageError("binary output would go to the terminal: name a file")
+            else:
+                stream = sys.stdout.buffer
+            text = content if isinstance(content, bytes) else content.encode(errors="replace")
+            stream.write(text)
+            stream.flush()
