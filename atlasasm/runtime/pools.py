@@ -1,0 +1,245 @@
+"""All the pools of one backend, in one arena that never moves, handled an array at a time."""
+
+import copy
+import mmap
+import os
+import sys
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike, NDArray
+
+DEAD = -1  # the size that `lookup` gives for a handle of no pool
+
+_ALIGNMENT = 8
+_MIN_ARENA_BYTES = 1 << 20
+_MAX_ARENA_BYTES = 1 << 40
+_LARGE_BYTES = 1 << 20
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+
+# The rows of the table of pools.
+_HANDLE, _OFFSET, _SIZE = range(3)
+# Tiny pools cost more in table than they are charged, so their number has a limit too.
+_TABLE_BYTES_PER_POOL = 64
+_POOLS_ALWAYS_ALLOWED = 1 << 24
+
+_Numbers = NDArray[np.int64]
+
+
+class Pools:
+    """Handles count from 1 and are never reused. `used`, the sum of the sizes, keeps to `limit`."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.next_handle = 1
+        self.used = 0
+        self.arena: NDArray[np.uint8] = np.empty(0, np.uint8)
+        self._mapping: mmap.mmap | None = None
+        # A column for each pool, by handle. A freed one stays, as DEAD, until the next sweep.
+        self._table: _Numbers = np.empty((3, 0), np.int64)
+        self._columns = 0
+        self._live = 0
+        self._holes: _Numbers = np.empty((2, 0), np.int64)  # starts and ends, in order
+        self._unswept = 0  # bytes freed since the holes were found
+        self._untouched = 0  # from here up, the arena is still zero
+
+    def allocate(self, size: int, count: int = 1) -> NDArray[np.uint64]:
+        """The handles of `count` new zeroed pools, or of as many as there is room for."""
+        most_pools = max(self.limit // _TABLE_BYTES_PER_POOL, _POOLS_ALWAYS_ALLOWED)
+        count = min(count, most_pools - self._live)
+        if size:
+            count = min(count, (min(self.limit, _MAX_ARENA_BYTES) - self.used) // size)
+        if count <= 0:
+            return np.empty(0, np.uint64)
+        offsets = self._take(size, count)
+        handles = np.arange(self.next_handle, self.next_handle + len(offsets))
+        self._record(handles, offsets, np.full(len(offsets), size))
+        return handles.view(np.uint64)
+
+    def adopt(self, handles: ArrayLike, sizes: ArrayLike) -> NDArray[np.uint64]:
+        """Make zeroed room for pools that were numbered, from `next_handle` up, elsewhere.
+
+        The result is their memory addresses. `limit` is the caller's to keep, but `MemoryError`
+        says that the system has no room, and then no pool is added.
+        """
+        handles, sizes = _numbers(handles), _numbers(sizes)
+        self._reserve(int(_padded(sizes).sum()))
+        if self._unswept:
+            self._sweep()
+        holes = self._holes.copy()
+        offsets = np.empty_like(handles)
+        for size in np.unique(sizes).tolist():
+            alike = np.flatnonzero(sizes == size)
+            found = self._carve(size, len(alike))
+            if len(found) < len(alike):
+                self._holes = holes
+                raise MemoryError("no room for the pools that the launch created")
+            offsets[alike] = found
+        order = np.argsort(handles)
+        self._record(handles[order], offsets[order], sizes[order])
+        return self._addresses(offsets)
+
+    def free(self, handles: ArrayLike) -> None:
+        """End these pools. A handle of no pool is passed over."""
+        columns, found = self._find(_numbers(handles))
+        columns = np.unique(columns[found])
+        _, offsets, sizes = self._table[:, columns]
+        self._table[_SIZE, columns] = DEAD
+        self._live -= len(columns)
+        self.used -= int(sizes.sum())
+        self._unswept += int(_padded(sizes).sum())
+        for large in np.flatnonzero(sizes >= _LARGE_BYTES):
+            self._release_pages(int(offsets[large]), int(sizes[large]))
+        if self._columns > 2 * self._live:
+            self._sweep()
+
+    def lookup(self, handles: ArrayLike) -> tuple[_Numbers, _Numbers]:
+        """Where each pool starts in `arena`, and its size or `DEAD`."""
+        columns, found = self._find(_numbers(handles))
+        if not self._columns:
+            return columns, np.full_like(columns, DEAD)
+        return self._table[_OFFSET][columns], np.where(found, self._table[_SIZE][columns], DEAD)
+
+    def view(self, handle: int) -> NDArray[np.uint8] | None:
+        """A pool's bytes, in place until it is freed; None if there is no such pool."""
+        if not 0 < handle < self.next_handle:
+            return None
+        (offset,), (size,) = self.lookup(handle)
+        return None if size == DEAD else self.arena[offset : offset + size]
+
+    def size(self, handle: int) -> int | None:
+        """None if there is no such pool."""
+        view = self.view(handle)
+        return None if view is None else len(view)
+
+    def live(self) -> tuple[NDArray[np.uint64], NDArray[np.uint64], NDArray[np.uint64]]:
+        """The handles, in ascending order, memory addresses and sizes of all pools."""
+        handles, offsets, sizes = self._live_table()
+        return handles.astype(np.uint64), self._addresses(offsets), sizes.astype(np.uint64)
+
+    def __deepcopy__(self, memo: object) -> "Pools":
+        twin = copy.copy(self)
+        twin._table, twin._holes = self._table.copy(), self._holes.copy()
+        if self._mapping is not None:
+            twin._mapping = _map(len(self.arena))
+            twin.arena = np.frombuffer(twin._mapping, np.uint8)
+            twin.arena[: self._untouched] = self.arena[: self._untouched]
+        return twin
+
+    def _addresses(self, offsets: _Numbers) -> NDArray[np.uint64]:
+        return offsets.astype(np.uint64) + np.uint64(self.arena.ctypes.data)
+
+    def _live_table(self) -> _Numbers:
+        table = self._table[:, : self._columns]
+        return table.compress(table[_SIZE] != DEAD, axis=1)
+
+    def _find(self, handles: _Numbers) -> tuple[_Numbers, NDArray[np.bool_]]:
+        """A column for each handle, and whether it holds that pool."""
+        if not self._columns:
+            return np.zeros_like(handles), np.zeros(handles.shape, np.bool_)
+        known = self._table[_HANDLE, : self._columns]
+        if known[-1] - known[0] == len(known) - 1:
+            columns = handles - known[0]
+        else:
+            columns = known.searchsorted(handles)
+        columns = columns.clip(0, len(known) - 1)
+        return columns, (known[columns] == handles) & (self._table[_SIZE][columns] != DEAD)
+
+    def _record(self, handles: _Numbers, offsets: _Numbers, sizes: _Numbers) -> None:
+        end = self._columns + len(handles)
+        if end > self._table.shape[1]:
+            grown = np.empty((3, max(end, 2 * self._columns)), np.int64)
+            grown[:, : self._columns] = self._table[:, : self._columns]
+            self._table = grown
+        self._table[:, self._columns : end] = handles, offsets, sizes
+        self._columns = end
+        self._live += len(handles)
+        self.used += int(sizes.sum())
+        self.next_handle = max(self.next_handle, int(handles.max(initial=0)) + 1)
+
+    def _take(self, size: int, count: int) -> _Numbers:
+        """The offsets of zeroed room for up to `count` pools."""
+        self._reserve(int(_padded(np.int64(size))) * count)
+        if self._unswept > self.used or self._capacities(size).sum() < count:
+            self._sweep()
+        return self._carve(size, count)
+
+    def _capacities(self, size: int) -> _Numbers:
+        starts, ends = self._holes
+        capacities: _Numbers = (ends - starts) // max(_padded(np.int64(size)), 1)
+        return capacities
+
+    def _carve(self, size: int, count: int) -> _Numbers:
+        """Cut room for up to `count` pools from the lowest holes, and zero it."""
+        if not size:
+            return np.zeros(count, np.int64)
+        stride = int(_padded(np.int64(size)))
+        totals = np.minimum(self._capacities(size).cumsum(), count)
+        taken = np.diff(totals, prepend=0)
+        offsets: _Numbers = np.repeat(self._holes[0] - (totals - taken) * stride, taken)
+        offsets += np.arange(len(offsets)) * stride
+        self._holes[0] += taken * stride
+        if len(offsets):
+            words = self.arena.view(np.uint64)
+            windows = sliding_window_view(words, stride // words.itemsize, writeable=True)
+            windows[offsets[offsets < self._untouched] // words.itemsize] = 0
+            self._untouched = max(self._untouched, int(offsets[-1]) + stride)
+        return offsets
+
+    def _sweep(self) -> None:
+        """Forget the freed pools, and find the holes between the others."""
+        self._table = self._live_table()
+        self._columns = self._live
+        _, offsets, sizes = self._table.compress(self._table[_SIZE] > 0, axis=1)
+        order = offsets.argsort()
+        starts = np.append(0, (offsets + _padded(sizes))[order])
+        ends = np.append(offsets[order], len(self.arena))
+        self._holes = np.stack([starts, ends]).compress(starts < ends, axis=1)
+        self._unswept = 0
+
+    def _reserve(self, needed: int) -> None:
+        """Map the arena when it is first needed. It is replaced only while it holds no byte."""
+        if self.used or needed <= len(self.arena):
+            return
+        # Address space is free, so leave room for holes and for a limit that is raised later.
+        physical = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+        mapping = _map_most(min(2 * max(self.limit, physical, needed), _MAX_ARENA_BYTES), needed)
+        if mapping is not None:
+            self._mapping, self.arena = mapping, np.frombuffer(mapping, np.uint8)
+            self._untouched = 0
+            self._sweep()
+
+    def _release_pages(self, offset: int, size: int) -> None:
+        assert self._mapping is not None
+        skipped = -offset % mmap.PAGESIZE
+        length = (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+        self._mapping.madvise(mmap.MADV_DONTNEED, offset + skipped, length)
+
+
+def _numbers(values: ArrayLike) -> _Numbers:
+    return np.atleast_1d(np.asarray(values, np.uint64)).view(np.int64)
+
+
+def _padded(sizes: _Numbers | np.int64) -> _Numbers:
+    return np.asarray(sizes + -sizes % _ALIGNMENT)
+
+
+def _map(size: int) -> mmap.mmap:
+    size += -size % mmap.PAGESIZE
+    return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+
+
+def _map_most(wanted: int, needed: int) -> mmap.mmap | None:
+    """`wanted` bytes. Where address space is short, at most half of it, but at least `needed`."""
+    needed = max(needed, _MIN_ARENA_BYTES)
+    size = max(2 * wanted, needed)
+    while size >= 2 * needed:
+        try:
+            _map(size).close()
+            break
+        except (OSError, OverflowError):
+            size //= 2
+    try:
+        return _map(max(size // 2, needed))
+    except OSError:
+        return None
