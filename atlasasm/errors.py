@@ -32,15 +32,15 @@ class AssemblyError(AtlasError):
 
 
 class Fault(AtlasError):
-    """What ended a launch. `block` and `lane` are linear indices."""
+    """What ended a launch. `block` and `lane` are linear indices, or None if it never began."""
 
     def __init__(
         self,
         diagnostic: Diagnostic,
         *,
-        instruction: str,
-        block: int,
-        lane: int,
+        instruction: str | None = None,
+        block: int | None = None,
+        lane: int | None = None,
         call_stack: tuple[Location, ...] = (),
     ) -> None:
         super().__init__(diagnostic.kind, diagnostic.message)
