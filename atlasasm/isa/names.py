@@ -1,0 +1,15 @@
+"""Which words may name things, and which may be labels."""
+
+import re
+
+_RESERVED = re.compile(r"[rRpP][0-9]+|(?i:buf)[0-9]+|shared|phi|inf|nan|_")
+
+
+def is_name(text: str) -> bool:
+    """Whether it is an identifier that spells no register, predicate, `bufN` or keyword."""
+    return text.isidentifier() and not _RESERVED.fullmatch(text)
+
+
+def is_label(text: str) -> bool:
+    """Whether it may follow `@`: a label may also hold dots and start with a digit."""
+    return bool(text) and ("_" + text.replace(".", "_")).isidentifier()
