@@ -1,0 +1,66 @@
+"""Verifies a linked program, kernel by kernel."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from atlasasm.diagnostics import Diagnostic, Location
+from atlasasm.errors import AssemblyError
+from atlasasm.isa.checked import CheckedKernel
+from atlasasm.isa.image import Image, lay_out
+from atlasasm.isa.limits import MAX_NAMED_REGISTERS, NUMBERED_PREDICATES, NUMBERED_REGISTERS
+from atlasasm.isa.module import Body, Module
+from atlasasm.verify.flow import Flow
+from atlasasm.verify.foresight import foreseen_diagnostics
+from atlasasm.verify.reads import read_diagnostics
+from atlasasm.verify.structure import check_structure
+
+_Places = tuple[tuple[str, int, int], ...]
+
+
+@dataclass(frozen=True)
+class Verified:
+    kernels: dict[str, CheckedKernel]
+    warnings: tuple[Diagnostic, ...]
+
+
+def verify(module: Module) -> Verified:
+    """Check the structure, then every path. An `AssemblyError` holds the warnings too."""
+    check_structure(module)
+    if module.externals:
+        raise AssemblyError(
+            Diagnostic("error", "UndefinedName", f"nothing defines {e.name}", e.location)
+            for e in module.externals
+        )
+    flows = [Flow(_image(module, kernel)) for kernel in module.kernels]
+    foreseen = (warning for flow in flows for warning in foreseen_diagnostics(flow))
+    diagnostics = _in_source_order([*read_diagnostics(flows), *foreseen])
+    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+        raise AssemblyError(diagnostics)
+    return Verified({flow.image.kernel.name: flow.checked_kernel() for flow in flows}, diagnostics)
+
+
+def _image(module: Module, kernel: Body) -> Image:
+    image = lay_out(module, kernel)
+    named = image.register_count - NUMBERED_REGISTERS, image.predicate_count - NUMBERED_PREDICATES
+    if max(named) > MAX_NAMED_REGISTERS:
+        message = f"{kernel.name} and its functions name more than {MAX_NAMED_REGISTERS} registers"
+        raise AssemblyError([Diagnostic("error", "InvalidRegister", message, kernel.location)])
+    return image
+
+
+def _in_source_order(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+    """Sorted, without the repeats that come of a `.for` or of a function that kernels share."""
+    distinct: dict[tuple[_Places, str, str], Diagnostic] = {}
+    for diagnostic in diagnostics:
+        key = _places(diagnostic.location), diagnostic.kind, diagnostic.message
+        distinct.setdefault(key, diagnostic)
+    return tuple(distinct[key] for key in sorted(distinct, key=lambda key: key[0]))
+
+
+def _places(location: Location | None) -> _Places:
+    """Where a line stands, after the places that brought it in."""
+    places = []
+    while location:
+        places.append((location.source.name, location.line, location.column))
+        location = location.expansion and location.expansion.at
+    return tuple(reversed(places))
