@@ -161,7 +161,7 @@ class Instruction:
                 type_ = self.slot_type(slot)
                 if type_ is None or slot.role is Role.BITS:
                     return str(bits)
-                return _literal_text(bits, type_)
+                return literal_text(bits, type_)
             case Label(name) | FunctionName(name):
                 return f"@{name}"
             case PhiAddress(class_, page, byte):
@@ -173,7 +173,8 @@ class Instruction:
         return str(operand)
 
 
-def _literal_text(bits: int, type_: Type) -> str:
+def literal_text(bits: int, type_: Type) -> str:
+    """Source text for a value, which keeps the sign of a NaN."""
     text = format_value(bits, type_)
     return "-nan" if text == "nan" and bits & type_.sign_bit else text
 
