@@ -53,9 +53,9 @@ def _invoke(command: click.Command) -> int:
     except click.exceptions.Exit as stop:
         status = stop.exit_code
     except click.ClickException as error:
-        if "\n" not in error.message:
-            error.message = printable(error.message)
-        error.show()
+        report = io.StringIO()
+        error.show(report)
+        click.echo("\n".join(map(printable, report.getvalue().split("\n"))), err=True, nl=False)
         status = error.exit_code
     if sys.stdout:
         sys.stdout.flush()

@@ -10,6 +10,7 @@ from atlasasm.errors import AssemblyError
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.module import Module
 from atlasasm.link.inputs import (
+    NO_DEFINES,
     Defines,
     Input,
     Library,
@@ -32,12 +33,13 @@ class Linked:
     kernels: dict[str, CheckedKernel]
     warnings: tuple[Diagnostic, ...]
     resolution: Resolution
+    files_read: tuple[str, ...]  # besides the inputs: libraries and included files
 
 
 def build(
     inputs: Iterable[Input],
     *,
-    defines: Defines = {},
+    defines: Defines = NO_DEFINES,
     include_dirs: Sequence[str] = (),
     libraries: Iterable[str] = (),
     library_dirs: Sequence[str] = (),
@@ -47,6 +49,7 @@ def build(
     units: list[Unit] = []
     archives: list[Library] = []
     found: list[Diagnostic] = []
+    files_read: list[str] = []
     sources = 0
     for given in inputs:
         try:
@@ -55,15 +58,15 @@ def build(
             if kind is FileKind.ARCHIVE:
                 archives.append(load_library(given))
                 continue
-            unit, said = load_unit(given, defines=defines, include_dirs=include_dirs, nowarn=nowarn)
+            unit = load_unit(given, defines=defines, include_dirs=include_dirs, nowarn=nowarn)
             units.append(unit)
-            found += said
+            found += unit.warnings
         except AssemblyError as error:
             found += error.diagnostics
     for name in dict.fromkeys(libraries):
         try:
-            library = read_input(find_library(name, library_dirs))
-            archives.append(load_library(library, include_dirs))
+            files_read.append(find_library(name, library_dirs))
+            archives.append(load_library(read_input(files_read[-1]), include_dirs))
         except AssemblyError as error:
             found += error.diagnostics
     found = _settle_unused_defines(found, defines, sources)
@@ -76,7 +79,9 @@ def build(
     except AssemblyError as error:
         raise AssemblyError(_wanted([*found, *error.diagnostics], nowarn)) from None
     warnings = _wanted([*found, *verified.warnings], nowarn)
-    return Linked(module, verified.kernels, warnings, resolution)
+    for unit in (*units, *(member for archive in archives for member in archive.members)):
+        files_read += unit.included
+    return Linked(module, verified.kernels, warnings, resolution, tuple(files_read))
 
 
 def _settle_unused_defines(

@@ -3,11 +3,14 @@
 import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
+from types import MappingProxyType
 from typing import BinaryIO, NamedTuple
 
 from atlasasm import binary
 from atlasasm.binary.archive import read_archive
+from atlasasm.binary.elf import is_atlas
 from atlasasm.binary.recognition import ARCHIVE_MAGIC, ELF_MAGIC, FileKind, recognise
 from atlasasm.diagnostics import Diagnostic, Note
 from atlasasm.errors import AssemblyError
@@ -15,6 +18,7 @@ from atlasasm.isa.module import Module
 from atlasasm.verify import check_structure
 
 Defines = Mapping[str, int | float | Fraction | str]
+NO_DEFINES: Defines = MappingProxyType({})
 
 _BUNDLED_LIBRARIES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "library")
 _LIBRARY_FILES = ("lib{}.a", "{}.a", "{}.ato", "{}.atl")
@@ -38,6 +42,8 @@ class Unit(NamedTuple):
 
     name: str
     module: Module
+    warnings: tuple[Diagnostic, ...] = ()  # the assembler's
+    included: tuple[str, ...] = ()  # the files that assembling it read
 
 
 class Library(NamedTuple):
@@ -75,7 +81,7 @@ def _read_bounded(name: str, stream: BinaryIO) -> Input:
         size += len(pieces[-1])
         more = len(pieces[-1]) == 1 << 20
     if size > limit:
-        recognise(name, pieces[1] if is_binary else pieces[0] + pieces[1])
+        recognise(name, pieces[0] + pieces[1])  # a large array is better refused as an array
         message = f"{name} is larger than the limit of {limit >> 20} MiB"
         raise AssemblyError([Diagnostic("error", "LimitExceeded", message)])
     return Input(name, b"".join(pieces))
@@ -103,11 +109,11 @@ def find_library(name: str, directories: Sequence[str]) -> str:
 def load_unit(
     given: Input,
     *,
-    defines: Defines = {},
+    defines: Defines = NO_DEFINES,
     include_dirs: Sequence[str] = (),
     nowarn: Collection[str] = (),
-) -> tuple[Unit, tuple[Diagnostic, ...]]:
-    """The module in an input that is no archive, and the assembler's warnings."""
+) -> Unit:
+    """The module in an input that is no archive."""
     name, data = given
     kind = given.kind
     if isinstance(data, str) or kind is FileKind.SOURCE:
@@ -116,22 +122,26 @@ def load_unit(
         assembled = asm.assemble_source(
             asm.decode_source(name, data), defines=defines, include_dirs=include_dirs, nowarn=nowarn
         )
-        return Unit(name, assembled.module), tuple(assembled.warnings)
+        return Unit(name, assembled.module, tuple(assembled.warnings))
     read = binary.read_crate if kind is FileKind.CRATE else binary.read_module
     module = read(name, data)
-    check_structure(module)
-    return Unit(name, module), ()
+    try:
+        check_structure(module)
+    except AssemblyError as error:
+        note = Note(f"found while loading {name}")
+        raise AssemblyError(replace(d, notes=(*d.notes, note)) for d in error.diagnostics) from None
+    return Unit(name, module)
 
 
 def load_library(given: Input, include_dirs: Sequence[str] = ()) -> Library:
     """An archive's objects. Any other input makes a library of one member."""
     if isinstance(given.data, str) or given.kind is not FileKind.ARCHIVE:
-        return Library([load_unit(given, include_dirs=include_dirs)[0]], [])
+        return Library([load_unit(given, include_dirs=include_dirs)], [])
     library = Library([], [])
     for title, content in read_archive(given.name, given.data):
         member = Input(f"{given.name}({title})", content)
-        if content.startswith(ELF_MAGIC):
-            library.members.append(load_unit(member)[0])
+        if content.startswith(ELF_MAGIC) and is_atlas(content):
+            library.members.append(load_unit(member))
         else:
             library.passed_over.append(member.name)
     return library

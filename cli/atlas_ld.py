@@ -1,0 +1,78 @@
+"""atlas-ld: link sources, objects and archives into one verified program."""
+
+from pathlib import Path
+
+import click
+
+from atlasasm.binary import write_crate, write_module
+from atlasasm.errors import AtlasError
+from atlasasm.link import build, read_input
+from atlasasm.link.tables import link_map
+
+from . import options, reporting
+
+# Each format's writer, and the suffix of its default output.
+_FORMATS = {"atx": (write_module, ".atx"), "hologram": (write_crate, ".bin")}
+
+
+@click.command("atlas-ld")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "-o",
+    "--output",
+    metavar="OUT",
+    help="Write to OUT; - is standard output. Default: the first FILE's name, ending in .atx "
+    "(.bin for hologram), in the current folder.",
+)
+@options.library_options
+@click.option("--map", "map_path", metavar="FILE", help="Write what was linked, and why, to FILE.")
+@click.option(
+    "--format",
+    "format_",
+    type=click.Choice(list(_FORMATS)),
+    default="atx",
+    help="Write an Atlas program (the default) or the Rust crate's serialised Program.",
+)
+@options.source_options
+@options.version_option
+def command(
+    files: tuple[str, ...],
+    output: str | None,
+    libraries: tuple[str, ...],
+    library_dirs: tuple[str, ...],
+    map_path: str | None,
+    format_: str,
+    include_dirs: tuple[str, ...],
+    defines: dict[str, str],
+    warning_policy: options.WarningPolicy,
+) -> None:
+    """Link FILEs into one program, drop what no kernel uses, and verify the rest.
+
+    A FILE is source, an object, a program, an ar archive or the Rust crate's serialised Program;
+    - is standard input.
+    """
+    write, suffix = _FORMATS[format_]
+    if output is None:
+        output = "-" if files[0] == "-" else Path(files[0]).stem + suffix
+    options.protect_inputs(files, (output, map_path))
+    linked = build(
+        map(read_input, files),
+        defines=defines,
+        include_dirs=include_dirs,
+        libraries=libraries,
+        library_dirs=library_dirs,
+        nowarn=warning_policy.nowarn,
+    )
+    options.protect_inputs(linked.files_read, (output, map_path))
+    reporting.print_diagnostics(warning_policy.apply(linked.warnings))
+    if not linked.kernels:
+        advice = "to make a library, pack the objects with ar"
+        raise AtlasError("UndefinedName", f"no input has a kernel, so nothing would run: {advice}")
+    outputs: dict[str, bytes | str] = {output: write(linked.module)}
+    if map_path:
+        outputs[map_path] = link_map(linked.resolution)
+    reporting.write_outputs(outputs)
+
+
+def main() -> None:
+    reporting.run(command)
