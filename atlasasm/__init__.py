@@ -1,0 +1,66 @@
+"""Assemble, link and run Atlas data-parallel kernels.
+
+program = atlasasm.load("saxpy.atl")
+z = atlasasm.compile(program)(x=x, y=y, a=2.5)
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from atlasasm.version import VERSION
+
+if TYPE_CHECKING:
+    from atlasasm.api.backend import Backend, compile
+    from atlasasm.api.builder import Builder
+    from atlasasm.api.kernel import CompiledKernel
+    from atlasasm.api.program import Program, assemble, disassemble, load
+    from atlasasm.diagnostics import Diagnostic
+    from atlasasm.errors import AssemblyError, AtlasError, AtlasWarning, Fault
+    from atlasasm.isa.instruction import Instruction
+    from atlasasm.runtime.config import LaunchConfig
+
+__version__ = VERSION
+
+__all__ = [
+    "AssemblyError",
+    "AtlasError",
+    "AtlasWarning",
+    "Backend",
+    "Builder",
+    "CompiledKernel",
+    "Diagnostic",
+    "Fault",
+    "Instruction",
+    "LaunchConfig",
+    "Program",
+    "assemble",
+    "compile",
+    "disassemble",
+    "load",
+]
+
+# Each name is imported when it is first used, so that assembling never loads NumPy.
+_MODULES = {
+    "api.backend": ("Backend", "compile"),
+    "api.builder": ("Builder",),
+    "api.kernel": ("CompiledKernel",),
+    "api.program": ("Program", "assemble", "disassemble", "load"),
+    "diagnostics": ("Diagnostic",),
+    "errors": ("AssemblyError", "AtlasError", "AtlasWarning", "Fault"),
+    "isa.instruction": ("Instruction",),
+    "runtime.config": ("LaunchConfig",),
+}
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                value = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+                globals()[name] = value
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

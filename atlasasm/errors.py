@@ -54,3 +54,12 @@ class Fault(AtlasError):
 
     def __str__(self) -> str:
         return str(self.diagnostic)
+
+
+class AtlasWarning(UserWarning):
+    """A launch that is legal, but likely to give wrong numbers. `kind` is the warning's name."""
+
+    def __init__(self, diagnostic: Diagnostic) -> None:
+        super().__init__(diagnostic)
+        self.diagnostic = diagnostic
+        self.kind = diagnostic.kind

@@ -1,0 +1,1 @@
+"""Buffers, pools, binding, launches and faults: all that the engines share."""

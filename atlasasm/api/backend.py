@@ -1,0 +1,220 @@
+"""Running programs: `compile` for arrays, and `Backend` for handles and kept state."""
+
+import dataclasses
+import threading
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from atlasasm.api.engines import Engines
+from atlasasm.api.kernel import CompiledKernel, KeptState, checked_config
+from atlasasm.api.options import Options, check_count
+from atlasasm.api.program import Program, as_program
+from atlasasm.errors import AtlasError
+from atlasasm.isa.classes import BOUNDARY_HANDLE, CLASS_BYTES, CLASS_COUNT
+from atlasasm.isa.types import Type
+from atlasasm.runtime.arguments import view_of
+from atlasasm.runtime.arrays import BYTE, Array, public_dtype, type_of
+from atlasasm.runtime.budget import over_limit
+from atlasasm.runtime.config import LaunchConfig
+from atlasasm.runtime.launcher import Launcher
+from atlasasm.runtime.machine import Machine
+from atlasasm.runtime.refusals import ArgumentError, counted, listed
+
+
+class Backend:
+    """Buffers, pools, the boundary pool (buffer 0) and R, all kept between launches.
+
+    Threads may share one; their calls take turns. The options are those of `compile`.
+    """
+
+    def __init__(
+        self,
+        engine: str = "auto",
+        *,
+        threads: int | None = None,
+        opt: int = 1,
+        timeout: float | None = None,
+        memory_limit: int | None = None,
+    ) -> None:
+        self._options = Options(engine, threads, opt, timeout, memory_limit)
+        self._state = KeptState(Machine(self._options.limit, kept=True), threading.RLock())
+        self._machine, self._lock = self._state
+        # A program owns its launchers, so these engines go when it does.
+        self._engines: weakref.WeakKeyDictionary[Launcher, Engines] = weakref.WeakKeyDictionary()
+
+    def execute_program(
+        self,
+        program: Program,
+        config: LaunchConfig | None = None,
+        *,
+        kernel: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Run a kernel, and return its outputs as a compiled kernel does.
+
+        `arguments` holds its scalars, and for each buffer a handle or an array.
+        """
+        launcher = as_program(program)._launcher(kernel)
+        config = None if config is None else checked_config(config)
+        return self._compile(launcher, self._options)._launch(arguments or {}, config)
+
+    def _compile(self, launcher: Launcher, options: Options) -> CompiledKernel:
+        kept = self._engines if options == self._options else {}
+        engines = kept.get(launcher) or kept.setdefault(launcher, options.engines(launcher.kernel))
+        return CompiledKernel(launcher, engines, options, self._state)
+
+    def allocate_buffer(self, size: int) -> int:
+        """The handle of a new buffer of `size` zero bytes."""
+        with self._lock:
+            return self._machine.allocate_buffer(check_count("size", size))
+
+    def free_buffer(self, handle: int) -> None:
+        with self._lock:
+            self._machine.free_buffer(_handle(handle, "InvalidBufferHandle"))
+
+    def buffer_size(self, handle: int) -> int:
+        return len(self._buffer(handle))
+
+    def copy_to_buffer(self, handle: int, data: Any) -> None:
+        """Write bytes, or an array's bytes in C order, at the start of a buffer."""
+        source = _bytes_of(data)
+        with self._lock:
+            buffer = self._buffer(handle)
+            _span(buffer, 0, len(source), f"buf{handle}", "BufferOutOfBounds")[:] = source
+
+    def copy_from_buffer(self, handle: int) -> bytes:
+        with self._lock:
+            return self._buffer(handle).tobytes()
+
+    def allocate_pool(self, size: int) -> int:
+        """The handle of a new pool of `size` zero bytes."""
+        size = check_count("size", size)
+        with self._lock:
+            machine = self._machine
+            handles = machine.pools().allocate(size)
+            if not len(handles):
+                raise over_limit(
+                    "a pool", size, machine.used, machine.limit, "PoolAllocationFailed"
+                )
+            return int(handles[0])
+
+    def free_pool(self, handle: int) -> None:
+        with self._lock:
+            self._pool(handle)
+            self._machine.pools().free(handle)
+
+    def pool_size(self, handle: int) -> int:
+        return len(self._pool(handle))
+
+    def clear_pool(self, handle: int) -> None:
+        """Set all its bytes to zero."""
+        with self._lock:
+            self._pool(handle)[:] = 0
+
+    def copy_to_pool(self, handle: int, offset: int, data: Any) -> None:
+        """Write bytes, or an array's bytes in C order, from the byte `offset` on."""
+        source = _bytes_of(data)
+        with self._lock:
+            self._pool_span(handle, offset, len(source))[:] = source
+
+    def copy_from_pool(self, handle: int, offset: int, size: int) -> bytes:
+        with self._lock:
+            return self._pool_span(handle, offset, check_count("size", size)).tobytes()
+
+    def pool_view(self, handle: int, type: Any = "u8") -> Array:
+        """A pool's whole elements, in place until it is freed. `type` is a name or a dtype."""
+        return _typed(self._pool(handle), type)
+
+    def class_view(self, c: int, type: Any = "u8") -> Array:
+        """The 12,288 bytes of one class of the boundary pool, in place."""
+        if not isinstance(c, int | np.integer) or not 0 <= c < CLASS_COUNT:
+            message = f"there is no class {c!r}: they are 0 to {CLASS_COUNT - 1}"
+            raise AtlasError("InvalidClassIndex", message)
+        return _typed(self._buffer(BOUNDARY_HANDLE).reshape(CLASS_COUNT, CLASS_BYTES)[int(c)], type)
+
+    @property
+    def resonance(self) -> Array:
+        """R, the 96 f64 values that `res.accum` adds to, in place."""
+        with self._lock:
+            return self._machine.resonance().view()
+
+    def _buffer(self, handle: int) -> Array:
+        with self._lock:
+            return self._machine.buffer(_handle(handle, "InvalidBufferHandle"))
+
+    def _pool(self, handle: int) -> Array:
+        with self._lock:
+            pool = self._machine.pools().view(_handle(handle, "InvalidPoolHandle"))
+        if pool is None:
+            raise AtlasError("InvalidPoolHandle", f"no pool has the handle {handle}")
+        return pool
+
+    def _pool_span(self, handle: int, offset: int, size: int) -> Array:
+        if not isinstance(offset, int | np.integer):
+            raise ArgumentError(f"offset takes a whole number, not {offset!r}")
+        return _span(self._pool(handle), int(offset), size, f"pool {handle}", "PoolOutOfBounds")
+
+
+def compile(
+    program: Program,
+    kernel: str | None = None,
+    *,
+    engine: str | None = None,
+    threads: int | None = None,
+    opt: int | None = None,
+    timeout: float | None = None,
+    memory_limit: int | None = None,
+    backend: Backend | None = None,
+) -> CompiledKernel:
+    """One of a program's kernels, as a function of arrays and scalars.
+
+    `engine` is "auto", "native" or "vector"; `threads` defaults to every core; `opt=0` turns the
+    optional passes off; `timeout` is in seconds and `memory_limit` in bytes. With a `backend`,
+    launches use its state and memory limit, and its options where none is given here.
+    """
+    launcher = as_program(program)._launcher(kernel)
+    given = {"engine": engine, "threads": threads, "opt": opt, "timeout": timeout}
+    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if backend is None:
+        options = Options(memory_limit=memory_limit, **changes)
+        return CompiledKernel(launcher, options.engines(launcher.kernel), options, None)
+    if not isinstance(backend, Backend):
+        hint = "an engine is chosen with engine=" if isinstance(backend, str) else None
+        raise ArgumentError(f"backend takes a Backend, not {backend!r}", hint=hint)
+    if memory_limit is not None:
+        raise ArgumentError("a backend has its own memory limit", hint="pass it to Backend")
+    return backend._compile(launcher, dataclasses.replace(backend._options, **changes))
+
+
+def _handle(handle: object, kind: str) -> int:
+    if not isinstance(handle, int | np.integer):
+        raise AtlasError(kind, f"a handle is a whole number, not {handle!r}")
+    return int(handle)
+
+
+def _bytes_of(data: object) -> Array:
+    return np.ascontiguousarray(view_of("data", data)).reshape(-1).view(BYTE)
+
+
+def _span(data: Array, offset: int, size: int, name: str, kind: str) -> Array:
+    if not 0 <= offset <= len(data) - size:
+        access = f"a copy of {counted(size, 'byte')} at byte {offset}"
+        raise AtlasError(
+            kind, f"{access} is outside {name}, which has {counted(len(data), 'byte')}"
+        )
+    return data[offset : offset + size]
+
+
+def _typed(data: Array, name: Any) -> Array:
+    # The machine's names come first: to NumPy, "u8" and "i8" mean eight bytes.
+    type_ = Type.__members__.get(str(name))
+    try:
+        type_ = type_ or type_of(np.dtype(name))
+    except (TypeError, ValueError):
+        type_ = None
+    if type_ is None:
+        raise ArgumentError(f"{name!r} is no type of the machine", hint=f"use {listed(Type, 'or')}")
+    return data[: len(data) - len(data) % type_.size].view(public_dtype(type_))

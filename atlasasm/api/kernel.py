@@ -1,0 +1,103 @@
+"""A kernel as a Python function."""
+
+import collections
+import copy
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from atlasasm.api.engines import Engines
+from atlasasm.api.options import Options
+from atlasasm.api.signature import Signature, signature_of
+from atlasasm.errors import AtlasWarning
+from atlasasm.isa.types import Type
+from atlasasm.runtime.arrays import public_dtype
+from atlasasm.runtime.config import LaunchConfig
+from atlasasm.runtime.launcher import Launcher
+from atlasasm.runtime.machine import Machine
+from atlasasm.runtime.refusals import ArgumentError
+
+
+class KeptState(NamedTuple):
+    """A backend's machine, and the lock by which launches take turns on it."""
+
+    machine: Machine
+    lock: "threading.RLock"
+
+
+class CompiledKernel:
+    """Call it with arguments by name; `kernel[config](...)` sets the launch.
+
+    It returns its one output, a named tuple of several, or None if it has none.
+    """
+
+    def __init__(
+        self, launcher: Launcher, engines: Engines, options: Options, state: KeptState | None
+    ) -> None:
+        self._launcher = launcher
+        self._engines = engines
+        self._timeout = options.seconds
+        self._limit = options.limit
+        self._state = state
+        self._config: LaunchConfig | None = None
+
+    @property
+    def signature(self) -> Signature:
+        return signature_of(self._launcher.kernel.image)
+
+    def __getitem__(self, config: LaunchConfig) -> "CompiledKernel":
+        configured = copy.copy(self)
+        configured._config = checked_config(config)
+        return configured
+
+    def __call__(self, /, *unnamed: Any, **arguments: Any) -> Any:
+        if unnamed:
+            raise ArgumentError(f"arguments go by name: {self.signature}")
+        return self._launch(arguments, self._config)
+
+    def __repr__(self) -> str:
+        return f"<CompiledKernel {self.signature}>"
+
+    def _launch(self, arguments: Mapping[str, Any], config: LaunchConfig | None) -> Any:
+        if self._state is None:
+            return self._launch_on(Machine(self._limit), arguments, config)
+        with self._state.lock:
+            return self._launch_on(self._state.machine, arguments, config)
+
+    def _launch_on(
+        self, machine: Machine, arguments: Mapping[str, Any], config: LaunchConfig | None
+    ) -> Any:
+        prepared = self._launcher.prepare(arguments, machine, config, self._timeout)
+        for warning in prepared.binding.warnings:
+            warnings.warn(AtlasWarning(warning), stacklevel=4)
+        prepared.run(self._engines.choose)
+        results = []
+        for buffer in self._launcher.outputs:
+            result = arguments.get(buffer.name)
+            if not isinstance(result, np.ndarray):
+                result = prepared.arrays[buffer.name]
+                if buffer.type is Type.bf16:
+                    result = result.view(public_dtype(buffer.type))
+            results.append(result)
+        if len(results) > 1:
+            return _outputs_type(tuple(b.name for b in self._launcher.outputs))(*results)
+        return results[0] if results else None
+
+
+def checked_config(config: object) -> LaunchConfig:
+    if isinstance(config, LaunchConfig):
+        return config
+    raise ArgumentError(
+        f"a launch is given as a LaunchConfig, not {config!r}",
+        hint="such as LaunchConfig(grid=4, block=64) or LaunchConfig(lanes=1000)",
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _outputs_type(names: tuple[str, ...]) -> Callable[..., tuple[Any, ...]]:
+    # `rename` lets an output be called `lambda` or `_x`; it is then reached by position.
+    return collections.namedtuple("Outputs", names, rename=True)

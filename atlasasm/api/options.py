@@ -1,0 +1,51 @@
+"""The options of `compile` and `Backend`."""
+
+import math
+import numbers
+from dataclasses import dataclass
+
+from atlasasm.api.engines import ENGINE_NAMES, Engines
+from atlasasm.isa.checked import CheckedKernel
+from atlasasm.runtime.budget import default_memory_limit
+from atlasasm.runtime.refusals import ArgumentError, listed
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    engine: str = "auto"
+    threads: int | None = None
+    opt: int = 1
+    timeout: float | None = None
+    memory_limit: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.engine not in ENGINE_NAMES:
+            message = f"no engine is named {self.engine!r}"
+            raise ArgumentError(message, hint=f"use {listed(ENGINE_NAMES, 'or')}")
+        check_count("opt", self.opt)
+        if self.threads is not None:
+            check_count("threads", self.threads, least=1)
+        if self.memory_limit is not None:
+            check_count("memory_limit", self.memory_limit)
+        timeout = self.timeout
+        if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
+            raise ArgumentError(f"timeout takes a number of seconds above 0, not {timeout!r}")
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.timeout is None or self.timeout == math.inf else float(self.timeout)
+
+    @property
+    def limit(self) -> int:
+        return default_memory_limit() if self.memory_limit is None else int(self.memory_limit)
+
+    def engines(self, kernel: CheckedKernel) -> Engines:
+        threads = None if self.threads is None else int(self.threads)
+        return Engines(kernel, self.engine, threads=threads, optimise=bool(self.opt))
+
+
+def check_count(name: str, value: object, least: int = 0) -> int:
+    """`value` as an `int`, provided that it is a whole number of at least `least`."""
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ArgumentError(f"{name} takes a whole number from {least} up, not {value!r}")
+    return int(value)

@@ -1,0 +1,195 @@
+"""Programs, and the ways to get one from text, files and bytes."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from fractions import Fraction
+from typing import TYPE_CHECKING, Literal
+
+from atlasasm.diagnostics import Diagnostic
+from atlasasm.errors import AtlasError
+from atlasasm.isa.instruction import Instruction
+from atlasasm.link import Input, Linked, build, read_input
+from atlasasm.runtime.refusals import ArgumentError, choose_kernel, listed, suggestion
+
+if TYPE_CHECKING:
+    from atlasasm.runtime.launcher import Launcher
+
+_Path = str | os.PathLike[str]
+_Defines = Mapping[str, int | float | Fraction | str]
+
+
+class Program:
+    """A linked and verified program, which never changes. `str()` gives its assembly text.
+
+    Get one from `assemble`, `load`, `Program.from_bytes` or a `Builder`.
+    """
+
+    __slots__ = ("__weakref__", "_launchers", "_linked")
+
+    def __init__(self, linked: Linked, /) -> None:
+        if not isinstance(linked, Linked):
+            raise ArgumentError("get a Program from assemble, load, from_bytes or a Builder")
+        self._linked = linked
+        self._launchers: dict[str, Launcher] = {}
+
+    @classmethod
+    def from_bytes(cls, data: bytes | bytearray | memoryview) -> "Program":
+        """The program in the bytes of a source, an object, or either format of `to_bytes`."""
+        return cls(build([Input("<bytes>", _as_bytes(data))]))
+
+    def to_bytes(self, format: Literal["atx", "hologram"] = "atx") -> bytes:
+        """The bytes of an `.atx` file, or of the crate's serialised `Program`."""
+        from atlasasm.binary import write_crate, write_module
+
+        if format not in ("atx", "hologram"):
+            raise ArgumentError(f"no format is named {format!r}", hint="use atx or hologram")
+        return (write_module if format == "atx" else write_crate)(self._linked.module)
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        """The names of its kernels."""
+        return tuple(self._linked.kernels)
+
+    @property
+    def instructions(self) -> tuple[Instruction, ...]:
+        """Those of each kernel and function, one body after another."""
+        return tuple(each for body in self._linked.module.bodies for each in body.instructions)
+
+    @property
+    def warnings(self) -> tuple[Diagnostic, ...]:
+        """What the assembler and the verifier warned of."""
+        return tuple(self._linked.warnings)
+
+    def resolve_label(self, name: str, *, body: str | None = None) -> int:
+        """The place in `instructions` of a label, or else of a kernel or function.
+
+        Labels are local, so `body` names the kernel or function if several have the label.
+        """
+        name = name.removeprefix("@")
+        starts, places, known, start = {}, {}, [], 0
+        for each in self._linked.module.bodies:
+            if body in (None, each.name):
+                starts[each.name] = start
+                known += [each.name, *each.labels]
+                if name in each.labels:
+                    places[each.name] = start + each.labels[name]
+            start += len(each.instructions)
+        if len(places) > 1:
+            message = f"{listed(places)} each have a label @{name}"
+            raise ArgumentError(message, hint="choose one with body=")
+        place = next(iter(places.values()), starts.get(name))
+        if place is None:
+            message = f"{body or 'the program'} has no label @{name}"
+            raise AtlasError(
+                "UndefinedLabel", "; ".join(filter(None, [message, suggestion(name, known)]))
+            )
+        return place
+
+    def _launcher(self, kernel: str | None) -> "Launcher":
+        from atlasasm.runtime.launcher import Launcher
+
+        name = choose_kernel(self._linked.kernels, kernel, "kernel=NAME")
+        if name not in self._launchers:
+            self._launchers[name] = Launcher(self._linked.kernels[name])
+        return self._launchers[name]
+
+    def __eq__(self, other: object) -> bool:
+        """Programs are equal if their code is, wherever it came from."""
+        if not isinstance(other, Program):
+            return NotImplemented
+        return self._linked.module == other._linked.module
+
+    def __hash__(self) -> int:
+        return hash(tuple((b.name, len(b.instructions)) for b in self._linked.module.bodies))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Program.from_bytes, (self.to_bytes(),)
+
+    def __str__(self) -> str:
+        from atlasasm.binary import disassemble
+
+        return disassemble(self._linked.module)
+
+    def __repr__(self) -> str:
+        return f"<Program {', '.join(self.kernels)}: {len(self.instructions)} instructions>"
+
+
+def assemble(
+    text: str | bytes,
+    *,
+    defines: _Defines | None = None,
+    name: str = "<source>",
+    include_dirs: Iterable[_Path] = (),
+    libraries: Iterable[str] = (),
+    library_dirs: Iterable[_Path] = (),
+    nowarn: Collection[str] = (),
+) -> Program:
+    """Assemble, link and verify source text, which messages call `name`.
+
+    Raises `AssemblyError`, which holds all that is wrong.
+    """
+    if isinstance(text, os.PathLike):
+        raise ArgumentError("assemble takes source text, not a path", hint="use atlasasm.load")
+    source = Input(name, text if isinstance(text, str) else _as_bytes(text))
+    return _built([source], defines, include_dirs, libraries, library_dirs, nowarn)
+
+
+def load(
+    *paths: _Path,
+    defines: _Defines | None = None,
+    include_dirs: Iterable[_Path] = (),
+    libraries: Iterable[str] = (),
+    library_dirs: Iterable[_Path] = (),
+    nowarn: Collection[str] = (),
+) -> Program:
+    """Link any mix of sources, objects, archives and programs, each recognised by its content."""
+    if not paths:
+        raise ArgumentError("load needs at least one file")
+    inputs = [read_input(os.fspath(path)) for path in paths]
+    return _built(inputs, defines, include_dirs, libraries, library_dirs, nowarn)
+
+
+def disassemble(program: Program) -> str:
+    """Source text that assembles to the same code."""
+    return str(as_program(program))
+
+
+def as_program(program: object) -> Program:
+    if isinstance(program, Program):
+        return program
+    raise ArgumentError(
+        f"expected a Program, not {type(program).__name__}",
+        hint="get one from atlasasm.assemble(text) or atlasasm.load(path)",
+    )
+
+
+def _built(
+    inputs: list[Input],
+    defines: _Defines | None,
+    include_dirs: Iterable[_Path],
+    libraries: Iterable[str],
+    library_dirs: Iterable[_Path],
+    nowarn: Collection[str],
+) -> Program:
+    linked = build(
+        inputs,
+        defines=defines or {},
+        include_dirs=_texts(include_dirs),
+        libraries=_texts(libraries),
+        library_dirs=_texts(library_dirs),
+        nowarn=_texts(nowarn),
+    )
+    return Program(linked)
+
+
+def _texts(items: Iterable[_Path] | _Path) -> list[str]:
+    """A lone name or path counts as a list of one, not as its letters."""
+    several = [items] if isinstance(items, str | os.PathLike) else items
+    return [os.fspath(item) for item in several]
+
+
+def _as_bytes(data: bytes | bytearray | memoryview) -> bytes:
+    try:
+        return bytes(memoryview(data))
+    except TypeError:
+        raise ArgumentError(f"a program cannot be read from {type(data).__name__}") from None

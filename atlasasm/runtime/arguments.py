@@ -1,0 +1,178 @@
+"""Making a caller's objects into the arrays that a kernel declares."""
+
+import mmap
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeGuard
+
+import numpy as np
+
+from atlasasm.isa.limits import MAX_DIMENSIONS
+from atlasasm.isa.signature import Buffer
+from atlasasm.isa.types import Type
+from atlasasm.runtime.arrays import BYTE, DTYPES, Array, element_name, type_of
+from atlasasm.runtime.conversion import ConversionError, converted, from_numbers, is_numeric
+from atlasasm.runtime.machine import Machine
+from atlasasm.runtime.refusals import ArgumentError, counted
+from atlasasm.runtime.sizes import Given, declared_type
+
+# Deciding exactly whether two strided arrays overlap can take exponential time.
+_OVERLAP_EFFORT = 1_000_000
+
+
+class Flat(NamedTuple):
+    """An argument whose elements, in C order, take whatever shape the kernel declares."""
+
+    array: Array
+
+
+class Taken(NamedTuple):
+    """An argument as the kernel will see it: contiguous, aligned, and of its declared type."""
+
+    array: Array
+    given: Given
+    original: Array | None = None  # the caller's memory, if `array` is a copy of it
+
+
+def take_array(buffer: Buffer, value: object, machine: Machine) -> Taken:
+    """Use `value` in place if that can be done, else copy it."""
+    if isinstance(value, list | tuple | range) and not isinstance(value, Flat):
+        array = _from_list(buffer, value)
+        return Taken(array, array.shape)
+    flat = _flat(buffer, value, machine)
+    array = view_of(buffer.name, value) if flat is None else flat
+    given = array.shape if flat is None else array.size
+    if buffer.direction != "in":
+        _check_writable(buffer, array)
+    if type_of(array.dtype) is buffer.type and array.flags.c_contiguous and is_aligned(array):
+        return Taken(array, given)
+    machine.check_room(f"a copy of {buffer.name}", array.size * buffer.type.size)
+    return Taken(_converted(buffer, array), given, array)
+
+
+def is_aligned(array: Array) -> bool:
+    """Whether it starts at a multiple of its elements' size, which NumPy does not ask of bf16."""
+    return array.flags.aligned if array.dtype.kind != "V" else array.ctypes.data % 2 == 0
+
+
+def _flat(buffer: Buffer, value: object, machine: Machine) -> Array | None:
+    """The elements of an argument that has no shape: a handle, or bytes."""
+    if isinstance(value, Flat):
+        return value.array
+    if isinstance(value, bytes | bytearray | mmap.mmap):
+        data = np.frombuffer(value, BYTE)
+    elif machine.kept and isinstance(value, int | np.integer):
+        data = machine.buffer(int(value))
+    else:
+        return None
+    if len(data) % buffer.type.size:
+        size = counted(len(data), "byte")
+        message = f"{buffer.name} has {size}, which is no whole number of {buffer.type} elements"
+        raise ArgumentError(message, declared=buffer.location)
+    return data.view(DTYPES[buffer.type])
+
+
+def view_of(name: str, value: object) -> Array:
+    """An array over the memory of a NumPy array, a buffer or a DLPack tensor."""
+    try:
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            return np.from_dlpack(value)
+        if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+            array = np.asarray(value)
+        else:
+            array = np.asarray(memoryview(value))  # type: ignore[arg-type]
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        reason = "" if isinstance(error, TypeError) else f": {error}"
+        message = f"{name} must be an array, but is of type {type(value).__name__}{reason}"
+        raise ArgumentError(message) from None
+    if not is_numeric(array.dtype):
+        raise ArgumentError(f"{name} must hold real numbers, but its dtype is {array.dtype}")
+    return array
+
+
+def _from_list(buffer: Buffer, rows: Sequence[object]) -> Array:
+    items, shape = flatten(buffer.name, rows)
+    try:
+        return from_numbers(items, buffer.type).reshape(shape)
+    except ConversionError as error:
+        message = f"{element_name(buffer.name, shape, error.position)} {error}"
+        raise ArgumentError(message, declared=buffer.location) from None
+
+
+def flatten(name: str, rows: Sequence[object]) -> tuple[list[object], tuple[int, ...]]:
+    """The items of nested lists in C order, and their shape."""
+    items: list[Any] = list(rows)
+    shape: tuple[int, ...] = (len(rows),)
+    while items and _is_row(items[0]) and len(shape) < MAX_DIMENSIONS:
+        length = len(items[0])
+        for position, row in enumerate(items):
+            if not _is_row(row) or len(row) != length:
+                this, first = (element_name(name, shape, at) for at in (position, 0))
+                found = f"has {len(row)}" if _is_row(row) else "is no list"
+                raise ArgumentError(f"{first} has {counted(length, 'element')}, but {this} {found}")
+        items, shape = [item for row in items for item in row], (*shape, length)
+    return items, shape
+
+
+def _is_row(item: object) -> TypeGuard[Sequence[object]]:
+    return isinstance(item, list | tuple | range) or (
+        isinstance(item, np.ndarray) and item.ndim > 0
+    )
+
+
+def _check_writable(buffer: Buffer, array: Array) -> None:
+    hint = None
+    if not array.flags.writeable:
+        problem = "is read-only"
+    elif type_of(array.dtype.newbyteorder("=")) is not buffer.type:
+        problem, hint = (
+            f"has the dtype {array.dtype}",
+            f"pass an array of {numpy_name(buffer.type)}",
+        )
+    elif array.size and any(
+        n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True)
+    ):
+        problem = "is broadcast, so its elements share memory"
+    else:
+        return
+    message = f"the kernel writes {buffer.name} as {declared_type(buffer)}, but the array {problem}"
+    raise ArgumentError(message, hint=hint, declared=buffer.location)
+
+
+def numpy_name(type_: Type) -> str:
+    return "ml_dtypes.bfloat16" if type_ is Type.bf16 else f"np.{DTYPES[type_].name}"
+
+
+def _converted(buffer: Buffer, array: Array) -> Array:
+    try:
+        return converted(array, buffer.type)
+    except ConversionError as error:
+        cast = f"{buffer.name}.astype({numpy_name(buffer.type)})"
+        raise ArgumentError(
+            f"{element_name(buffer.name, array.shape, error.position)} {error}",
+            hint=f"the array is {array.dtype}: if its values may change, pass {cast}",
+            declared=buffer.location,
+        ) from None
+
+
+def check_overlaps(buffers: Sequence[Buffer], taken: Mapping[str, Taken]) -> None:
+    """Refuse a call in which a copy would hide a write from an argument that shares its memory."""
+    passed = [(buffer, taken[buffer.name]) for buffer in buffers if buffer.name in taken]
+    for buffer, (_, _, original) in passed:
+        if original is None:
+            continue
+        for other, (array, _, its_original) in passed:
+            if other is buffer or buffer.direction == other.direction == "in":
+                continue
+            if _overlap(original, array if its_original is None else its_original):
+                raise ArgumentError(
+                    f"{buffer.name} shares memory with {other.name}, and the kernel writes to it, "
+                    f"but {buffer.name} would have to be copied",
+                    hint=f"only a C-contiguous, aligned array of {buffer.type} is used in place",
+                )
+
+
+def _overlap(left: Array, right: Array) -> bool:
+    try:
+        return np.shares_memory(left, right, max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True

@@ -1,0 +1,72 @@
+"""How the twelve types lie in NumPy arrays."""
+
+import ctypes
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from atlasasm.isa.types import Type
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+ALIGNMENT = 64
+BYTE = np.dtype(np.uint8)
+
+# bf16 is two opaque bytes, as in a .npy file, so that ml_dtypes need not be loaded for it.
+DTYPES: dict[Type, np.dtype[Any]] = {
+    type_: np.dtype("V2" if type_ is Type.bf16 else f"{type_.name[0]}{type_.size}")
+    for type_ in Type
+}
+_TYPES = {dtype: type_ for type_, dtype in DTYPES.items()}
+
+
+def public_dtype(type_: Type) -> np.dtype[Any]:
+    """The dtype of the arrays that Python callers get."""
+    if type_ is not Type.bf16:
+        return DTYPES[type_]
+    import ml_dtypes
+
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+def type_of(dtype: np.dtype[Any]) -> Type | None:
+    """The type whose bytes an array of this dtype holds, if any."""
+    return Type.bf16 if dtype.name == "bfloat16" else _TYPES.get(dtype)
+
+
+def zeros(shape: Shape, dtype: np.dtype[Any] = BYTE) -> Array:
+    """A new array that starts on a cache line."""
+    block = np.zeros(math.prod(shape) * dtype.itemsize + ALIGNMENT, BYTE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(block.data))
+    return np.ndarray(shape, dtype, block, -address % ALIGNMENT)
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = zeros(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def bits_of(array: Array) -> Array:
+    """A view of each element's bit pattern."""
+    return array.view(f"u{array.itemsize}")
+
+
+def numbers_of(array: Array) -> Array:
+    """The same values in a dtype that NumPy can compute with: bf16 becomes f32."""
+    if type_of(array.dtype) is not Type.bf16:
+        return array
+    return np.asarray(bits_of(array).astype(np.uint32) << np.uint32(16)).view(np.float32)
+
+
+def element_name(name: str, shape: Shape, position: int) -> str:
+    """Such as `a[1, 2]`, for a position counted in C order."""
+    return f"{name}[{', '.join(map(str, np.unravel_index(position, shape or (1,))))}]"
+
+
+def format_shape(shape: tuple[object, ...]) -> str:
+    return f"[{', '.join(map(str, shape))}]"

@@ -1,0 +1,89 @@
+"""All that a launch's shapes and scalars decide, which later launches can reuse."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from atlasasm.diagnostics import Diagnostic
+from atlasasm.isa.expressions import names
+from atlasasm.isa.image import Image
+from atlasasm.isa.signature import Signature
+from atlasasm.isa.types import value_of
+from atlasasm.runtime.arrays import Shape
+from atlasasm.runtime.config import LaunchConfig
+from atlasasm.runtime.geometry import check_shared_memory, launch_warnings, settle_geometry
+from atlasasm.runtime.launch import Geometry
+from atlasasm.runtime.refusals import ArgumentError, listed
+from atlasasm.runtime.sizes import Given, bind_sizes, declared_type
+from atlasasm.runtime.usage import Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    geometry: Geometry
+    empty: bool  # no lane starts
+    scalars: dict[str, int]  # bit patterns of the sizes and of the parameters' defaults
+    shapes: dict[str, Shape]
+    allocated: dict[str, int]  # the bytes of each output that the caller does not pass
+    warnings: tuple[Diagnostic, ...]
+
+
+def shaping_scalars(signature: Signature) -> frozenset[str]:
+    """The sizes, and the parameters that a dimension or an extent mentions."""
+    extents = filter(None, (signature.block, signature.lanes, signature.grid))
+    expressions = [axis for extent in extents for axis in extent.axes]
+    expressions += [dimension for buffer in signature.buffers for dimension in buffer.dimensions]
+    return frozenset(signature.sizes).union(*map(names, expressions))
+
+
+def check_complete(image: Image, passed: Collection[str]) -> None:
+    """Refuse a call that leaves out an input, or a parameter that has no default."""
+    signature = image.signature
+    missing = {p.name: str(p.type) for p in signature.parameters if p.default is None} | {
+        b.name: declared_type(b) for b in signature.buffers if b.direction != "out"
+    }
+    missing = {name: type_ for name, type_ in missing.items() if name not in passed}
+    if missing:
+        wanted = listed(f"{name}: {type_}" for name, type_ in missing.items())
+        noun = "an argument" if len(missing) == 1 else "arguments"
+        raise ArgumentError(f"{image.kernel.name} is missing {noun}, {wanted}", missing=(*missing,))
+
+
+def bind(
+    image: Image,
+    usage: Usage,
+    config: LaunchConfig,
+    scalars: Mapping[str, int],
+    given: Mapping[str, Given],
+) -> Binding:
+    """Check a call's scalars, as bit patterns, and its arrays' shapes against the kernel."""
+    signature = image.signature
+    check_complete(image, {*scalars, *given})
+    defaults = {p.name: p.default for p in signature.parameters if p.default is not None}
+    shaping = shaping_scalars(signature)
+    passed = {
+        name: int(value_of(bits, signature.scalar_type(name)))
+        for name, bits in {**defaults, **scalars}.items()
+        if name in shaping
+    }
+    values, shapes = bind_sizes(signature, passed, given)
+    for size, (type_, pc) in usage.narrowest_reads.items():
+        if values[size] > type_.highest:
+            raise ArgumentError(
+                f"the size {size} is {values[size]}, but {image.locations[pc]} reads it as "
+                f"{type_}, which holds at most {type_.highest}"
+            )
+    geometry = settle_geometry(signature, config, values)
+    check_shared_memory(image, config.shared)
+    return Binding(
+        geometry,
+        geometry.block_count == 0,
+        defaults | {size: values[size] for size in signature.sizes},
+        shapes,
+        {
+            buffer.name: math.prod(shapes[buffer.name]) * buffer.type.size
+            for buffer in signature.buffers
+            if buffer.name not in given
+        },
+        tuple(launch_warnings(image, usage, config, values)),
+    )

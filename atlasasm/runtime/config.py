@@ -1,0 +1,57 @@
+"""The shape of a launch, as a caller asks for it."""
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import SupportsIndex
+
+from atlasasm.errors import AtlasError
+
+_Axes = SupportsIndex | Iterable[SupportsIndex]
+
+
+@dataclass(frozen=True, init=False)
+class LaunchConfig:
+    """A launch in blocks (`grid`) or in `lanes`. What it leaves out comes from the kernel.
+
+    Each of `grid`, `block` and `lanes` is a number or up to three of them, x first. `shared` is
+    the size in bytes of the array `shared`.
+    """
+
+    grid: tuple[int, int, int] | None
+    block: tuple[int, int, int] | None
+    lanes: tuple[int, int, int] | None
+    shared: int
+
+    def __init__(
+        self,
+        grid: _Axes | None = None,
+        block: _Axes | None = None,
+        *,
+        lanes: _Axes | None = None,
+        shared: SupportsIndex | None = 0,
+    ) -> None:
+        if grid is not None and lanes is not None:
+            raise AtlasError("InvalidLaunchConfig", "a launch is given as grid or lanes, not both")
+        self.__dict__.update(
+            grid=_triple("grid", grid),
+            block=_triple("block", block),
+            lanes=_triple("lanes", lanes),
+            shared=0 if shared is None else _count("shared", shared),
+        )
+
+
+def _triple(name: str, axes: _Axes | None) -> tuple[int, ...] | None:
+    if axes is None:
+        return None
+    counts = [_count(name, axis) for axis in (axes if isinstance(axes, Iterable) else [axes])]
+    if not 1 <= len(counts) <= 3:
+        raise AtlasError("InvalidLaunchConfig", f"{name} has 1 to 3 axes, not {len(counts)}")
+    return (*counts, 1, 1)[:3]
+
+
+def _count(name: str, value: SupportsIndex) -> int:
+    if isinstance(value, SupportsIndex) and 0 <= operator.index(value) < 1 << 64:
+        return operator.index(value)
+    message = f"{name} takes whole numbers from 0 to 2^64 - 1, not {value!r}"
+    raise AtlasError("InvalidLaunchConfig", message)

@@ -1,0 +1,366 @@
+"""Wording what stopped a launch, the same for every engine."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from atlasasm.diagnostics import Diagnostic, Note
+from atlasasm.errors import Fault
+from atlasasm.isa.classes import BOUNDARY_BYTES, BOUNDARY_HANDLE, CLASS_COUNT, PAGE_COUNT
+from atlasasm.isa.image import Image
+from atlasasm.isa.instruction import Instruction
+from atlasasm.isa.limits import MAX_CALL_DEPTH
+from atlasasm.isa.opcode import Effect
+from atlasasm.isa.operands import (
+    LAUNCH_SHARED,
+    Address,
+    Element,
+    Literal,
+    Predicate,
+    Register,
+    SharedName,
+)
+from atlasasm.isa.types import Type, value_of
+from atlasasm.runtime.arrays import Shape, format_shape
+from atlasasm.runtime.budget import format_size
+from atlasasm.runtime.engine import Stop
+from atlasasm.runtime.geometry import axis_count
+from atlasasm.runtime.launch import Launch, Triple
+from atlasasm.runtime.refusals import counted, listed
+
+_LONGEST_CYCLE = 6
+_SHOWN_CALLS = 10
+_SHOWN_HANDLES = 8
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a launch. `where` says where the kernel was."""
+
+    def __init__(self, where: Fault) -> None:
+        super().__init__(where)
+        self.where = where
+
+
+class _Wording(NamedTuple):
+    message: str
+    hint: str | None = None
+    notes: tuple[Note, ...] = ()
+
+
+class _Declared(NamedTuple):
+    name: str
+    type: Type
+    shape: Shape
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.type}{format_shape(self.shape)}"
+
+
+@dataclass(frozen=True)
+class _Scene:
+    stop: Stop
+    image: Image
+    launch: Launch
+    memory_limit: int
+
+    @property
+    def instruction(self) -> Instruction:
+        return self.image.code[self.stop.pc]
+
+    @property
+    def access(self) -> str:
+        """Such as "a 4-byte load"."""
+        effects, type_ = self.instruction.opcode.effects, self.instruction.type
+        assert type_ is not None
+        noun = "load" if Effect.STORES not in effects else "store"
+        if Effect.LOADS in effects and Effect.STORES in effects:
+            noun = "atomic"
+        return f"{'an' if type_.size == 8 else 'a'} {type_.size}-byte {noun}"
+
+    def declared(self, name: str) -> _Declared:
+        if shared := self.image.shared.get(name):
+            return _Declared(name, shared.type, shared.shape)
+        buffers = (buffer for buffer in self.image.signature.buffers if buffer.name == name)
+        array = self.image.constants.get(name) or next(buffers)
+        return _Declared(name, array.type, self.launch.arrays[name].shape)
+
+    def target(self, handle: int) -> _Declared | str:
+        """What an address goes to: a declared array, or the description of any other."""
+        memory = self.instruction.memory
+        if isinstance(memory, Address) and isinstance(memory.base, SharedName):
+            if memory.base != LAUNCH_SHARED:
+                return self.declared(memory.base.name)
+            return f"shared, which has {counted(self.launch.shared_bytes, 'byte')}"
+        if handle == BOUNDARY_HANDLE:
+            return f"the boundary pool, which has {BOUNDARY_BYTES:,} bytes"
+        for name, array in self.launch.arrays.items():
+            if array.handle == handle:
+                return self.declared(name)
+        size = len(self.launch.memory.buffers[handle].data)
+        return f"buf{handle}, which has {counted(size, 'byte')}"
+
+    def lane(self, lane: int) -> str:
+        return f"lane {_indexed(lane, self.launch.geometry.block)}"
+
+
+def explain(stop: Stop, image: Image, launch: Launch, memory_limit: int) -> Fault:
+    """The fault for an engine's stop, with its place in the source and in the launch."""
+    scene = _Scene(stop, image, launch, memory_limit)
+    message, hint, notes = _WORDINGS[stop.kind](scene)
+    position = Note(f"in `{scene.instruction}`, at {_position(scene)}")
+    notes = (position, *notes, *_call_notes(image, stop.calls))
+    return Fault(
+        Diagnostic("error", stop.kind, message, image.locations[stop.pc], notes, hint),
+        instruction=str(scene.instruction),
+        block=stop.block,
+        lane=stop.lane,
+        call_stack=tuple(image.locations[pc] for pc in stop.calls),
+    )
+
+
+def _coordinates(index: int, axes: Triple) -> Triple:
+    return index % axes[0], index // axes[0] % axes[1], index // (axes[0] * axes[1])
+
+
+def _indexed(index: int, axes: Triple) -> str:
+    count = axis_count(axes)
+    return f"{index} {_coordinates(index, axes)[:count]}" if count > 1 else str(index)
+
+
+def _position(scene: _Scene) -> str:
+    stop, (grid, block, _) = scene.stop, scene.launch.geometry
+    text = f"block {_indexed(stop.block, grid)}, {scene.lane(stop.lane)}"
+    count = max(axis_count(grid), axis_count(block))
+    if count == 1:
+        return f"{text}, %gid {stop.block * block[0] + stop.lane}"
+    parts = zip(_coordinates(stop.block, grid), block, _coordinates(stop.lane, block), strict=True)
+    return f"{text}, %global {tuple(b * size + lane for b, size, lane in parts)[:count]}"
+
+
+def _call_notes(image: Image, calls: tuple[int, ...]) -> list[Note]:
+    """The open calls, innermost first, with runs of one call or of a short cycle folded."""
+    notes: list[Note] = []
+    shown = 0
+    for cycle, rounds in _cycles(calls[::-1]):
+        if len(notes) >= _SHOWN_CALLS:
+            return [*notes, Note(f"and from {counted(len(calls) - shown, 'more call')}")]
+        times = f", {rounds} times" if rounds > 1 and len(cycle) == 1 else ""
+        for pc in cycle:
+            callee = str(image.code[pc]).removeprefix("call ")
+            notes.append(Note(f"in {callee}, called from here{times}", image.locations[pc]))
+        if rounds > 1 and len(cycle) > 1:
+            notes.append(Note(f"those {len(cycle)} calls repeat, {rounds} times in all"))
+        shown += len(cycle) * rounds
+    return notes
+
+
+def _cycles(calls: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], int]]:
+    while calls:
+        best, most = calls[:1], 1
+        for length in range(1, min(_LONGEST_CYCLE, len(calls)) + 1):
+            cycle, rounds = calls[:length], 1
+            while calls[rounds * length : (rounds + 1) * length] == cycle:
+                rounds += 1
+            if rounds > 1 and rounds * length > most * len(best):
+                best, most = cycle, rounds
+        yield best, most
+        calls = calls[most * len(best) :]
+
+
+def _signed(offset: int) -> int:
+    return int(value_of(offset, Type.i64))
+
+
+def _out_of_bounds(scene: _Scene) -> _Wording:
+    memory = scene.instruction.memory
+    if isinstance(memory, Element):
+        return _element_outside(scene.declared(memory.array.name), scene.stop.values)
+    handle, offset = scene.stop.values[0], _signed(scene.stop.values[1])
+    target = scene.target(handle)
+    access = f"{scene.access} at byte {offset}"
+    if isinstance(target, str):
+        unsized = isinstance(memory, Address) and memory.base == LAUNCH_SHARED
+        hint = "the launch sizes this array: --shared BYTES, or LaunchConfig(shared=BYTES)"
+        return _Wording(f"{access} is outside {target}", hint if unsized else None)
+    index, stray = divmod(offset, target.type.size)
+    if len(target.shape) == 1 and target.type is scene.instruction.type and not stray:
+        return _Wording(f"{target.name}[{index}] is outside {target} ({access})")
+    size = counted(math.prod(target.shape) * target.type.size, "byte")
+    return _Wording(f"{access} is outside {target}, which has {size}")
+
+
+def _element_outside(array: _Declared, indices: tuple[int, ...]) -> _Wording:
+    hint = None
+    for axis, (index, length) in enumerate(zip(indices, array.shape, strict=True), 1):
+        if (
+            index >= length
+            and index.bit_length() in (32, 64)
+            and index >> index.bit_length() - 8 == 255
+        ):
+            below = index - (1 << index.bit_length())
+            hint = f"{index} is {below} wrapped around in an unsigned type"
+        elif not 0 <= index < length and len(indices) > 1 and length and not hint:
+            hint = f"index {axis} of {len(indices)} must be 0 to {length - 1}"
+    return _Wording(f"{array.name}{format_shape(indices)} is outside {array}", hint)
+
+
+def _misaligned(scene: _Scene) -> _Wording:
+    handle, offset = scene.stop.values
+    assert scene.instruction.type is not None
+    return _Wording(
+        f"{scene.access} at byte {offset} of {scene.target(handle)} is misaligned",
+        f"the offset must be a multiple of {scene.instruction.type.size}",
+    )
+
+
+def _no_buffer(scene: _Scene) -> _Wording:
+    (handle,) = scene.stop.values
+    message = f"no buffer has the handle {handle}"
+    memory = scene.instruction.memory
+    if isinstance(memory, Address) and isinstance(memory.base, Literal):
+        how = f"give atlas-run buf{handle}=VALUE, or call Backend.allocate_buffer"
+        return _Wording(message, f"it was never made or has been freed: {how}")
+    names = {array.handle: f" ({name})" for name, array in scene.launch.arrays.items()}
+    live = sorted({BOUNDARY_HANDLE, *scene.launch.memory.buffers})
+    shown = [f"{other}{names.get(other, '')}" for other in live[:_SHOWN_HANDLES]]
+    if len(live) > len(shown):
+        shown.append(f"{len(live) - len(shown)} more")
+    return _Wording(message, f"an address starts with a handle; this launch has {listed(shown)}")
+
+
+def _read_only(scene: _Scene) -> _Wording:
+    target = scene.target(scene.stop.values[0])
+    hint = None
+    if isinstance(target, _Declared):
+        constant = target.name in scene.image.constants
+        hint = "it is a .const buffer" if constant else "declare it .out or .inout, not .in"
+    return _Wording(f"{scene.access} would change the read-only {target}", hint)
+
+
+def _no_pool(scene: _Scene) -> _Wording:
+    return _Wording(
+        f"no pool has the handle {scene.stop.values[0]}",
+        "it was never allocated or has been freed; pools and buffers have separate handles",
+    )
+
+
+def _outside_pool(scene: _Scene) -> _Wording:
+    handle, offset, size = scene.stop.values
+    pool = f"pool {handle}, which has {counted(size, 'byte')}"
+    return _Wording(f"{scene.access} at byte {_signed(offset)} is outside {pool}")
+
+
+def _no_room(scene: _Scene) -> _Wording:
+    size = scene.instruction.operands[1]
+    assert isinstance(size, Literal)
+    return _Wording(
+        f"no room for a pool of {format_size(size.bits)} "
+        f"within the memory limit of {format_size(scene.memory_limit)}",
+        "each lane that runs pool.alloc gets a pool of its own, which lives until pool.free",
+    )
+
+
+def _faulty_read(scene: _Scene) -> tuple[str, Type | None]:
+    operand, type_, _ = list(scene.instruction.reads())[scene.stop.values[0]]
+    assert isinstance(operand, Register | Predicate)
+    return scene.image.spelling(scene.stop.pc, operand), type_
+
+
+def _empty(scene: _Scene) -> _Wording:
+    name, _ = _faulty_read(scene)
+    return _Wording(
+        f"{name} is read, but holds no value", "nothing wrote it on the path that this lane took"
+    )
+
+
+def _mismatch(scene: _Scene) -> _Wording:
+    (name, wanted), found = _faulty_read(scene), Type(scene.stop.values[1])
+    if wanted is None:
+        return _Wording(f"{name} holds {found}, but an index must be an integer")
+    return _Wording(
+        f"{name} holds {found}, but is read as {wanted}",
+        f"convert it first with cvt.{wanted}.{found}",
+    )
+
+
+def _division(scene: _Scene) -> _Wording:
+    instruction = scene.instruction
+    assert instruction.type is not None
+    divisor = instruction.operands[2]
+    message = f"division of {value_of(scene.stop.values[0], instruction.type)} by zero"
+    if isinstance(divisor, Literal):
+        return _Wording(message)
+    name = (
+        scene.image.spelling(scene.stop.pc, divisor) if isinstance(divisor, Register) else divisor
+    )
+    return _Wording(f"{message}: {name} is 0")
+
+
+def _bad_class(scene: _Scene) -> _Wording:
+    return _Wording(f"there is no class {scene.stop.values[0]}: they are 0 to {CLASS_COUNT - 1}")
+
+
+def _bad_page(scene: _Scene) -> _Wording:
+    return _Wording(f"a class has no page {scene.stop.values[0]}: they are 0 to {PAGE_COUNT - 1}")
+
+
+def _divergence(scene: _Scene) -> _Wording:
+    lane, pc = scene.stop.values
+    this, other = scene.lane(scene.stop.lane), scene.lane(lane)
+    hint = "all running lanes of a block must meet at one instruction, through the same calls"
+    if pc == scene.stop.pc:
+        return _Wording(f"{this} and {other} reach this barrier through different calls", hint)
+    note = Note(f"{other} waits here", scene.image.locations[pc])
+    return _Wording(f"{this} waits at this barrier, but {other} waits at another", hint, (note,))
+
+
+def _trap(scene: _Scene) -> _Wording:
+    code = scene.instruction.operands[0]
+    assert isinstance(code, Literal)
+    return _Wording(f"the kernel trapped with the code {code.bits}")
+
+
+def _overflow(scene: _Scene) -> _Wording:
+    return _Wording(
+        f"calls are nested more than {MAX_CALL_DEPTH} deep",
+        "check that the recursion ends, and that each call comes back by ret, not by a branch",
+    )
+
+
+def _underflow(scene: _Scene) -> _Wording:
+    return _Wording(
+        "ret has no call to return from",
+        "end a lane with exit, also before a subroutine that it would run into",
+    )
+
+
+def _timeout(scene: _Scene) -> _Wording:
+    return _Wording(f"the kernel was still running here after {scene.launch.timeout:g} s")
+
+
+def _interrupted(scene: _Scene) -> _Wording:
+    return _Wording("interrupted while the kernel was here")
+
+
+_WORDINGS: dict[str, Callable[[_Scene], _Wording]] = {
+    "BufferOutOfBounds": _out_of_bounds,
+    "SharedOutOfBounds": _out_of_bounds,
+    "MisalignedAtomic": _misaligned,
+    "InvalidBufferHandle": _no_buffer,
+    "ReadOnlyBuffer": _read_only,
+    "InvalidPoolHandle": _no_pool,
+    "PoolOutOfBounds": _outside_pool,
+    "PoolAllocationFailed": _no_room,
+    "UninitializedRegister": _empty,
+    "TypeMismatch": _mismatch,
+    "DivisionByZero": _division,
+    "InvalidClassIndex": _bad_class,
+    "InvalidBoundaryCoordinates": _bad_page,
+    "BarrierDivergence": _divergence,
+    "Trap": _trap,
+    "CallStackOverflow": _overflow,
+    "CallStackUnderflow": _underflow,
+    "Timeout": _timeout,
+    "Interrupted": _interrupted,
+}

@@ -1,0 +1,202 @@
+"""From a call's arguments to a launch that an engine can run, and on to its outputs."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from atlasasm.isa.checked import CheckedKernel
+from atlasasm.isa.classes import BOUNDARY_HANDLE
+from atlasasm.isa.image import Image
+from atlasasm.isa.signature import Buffer
+from atlasasm.isa.types import Type, identity_bits
+from atlasasm.runtime.arguments import Taken, check_overlaps, take_array
+from atlasasm.runtime.arrays import BYTE, DTYPES, Array, aligned_copy, bits_of, zeros
+from atlasasm.runtime.binding import Binding, bind, shaping_scalars
+from atlasasm.runtime.config import LaunchConfig
+from atlasasm.runtime.conversion import ConversionError, scalar_bits
+from atlasasm.runtime.engine import Engine
+from atlasasm.runtime.faults import Interrupted, explain
+from atlasasm.runtime.launch import BoundArray, Launch
+from atlasasm.runtime.machine import Machine
+from atlasasm.runtime.memory import MachineMemory, Region
+from atlasasm.runtime.refusals import ArgumentError, listed, suggestion
+from atlasasm.runtime.sizes import Given
+from atlasasm.runtime.usage import find_usage
+
+_REMEMBERED_BINDINGS = 256
+_KERNEL_DEFAULTS = LaunchConfig()
+
+
+@dataclass(slots=True)
+class Prepared:
+    """A launch that is ready, and has changed nothing yet but its merge outputs."""
+
+    image: Image
+    binding: Binding
+    launch: Launch
+    arrays: dict[str, Array]  # the declared buffers, as the kernel sees them
+    write_backs: list[tuple[Array, Array]]  # a caller's memory, and the copy that the kernel writes
+    memory_limit: int
+
+    def run(self, choose: Callable[[Launch], Engine]) -> Engine | None:
+        """Run every lane to its end, or raise a `Fault` or `Interrupted`.
+
+        The result is the engine that ran, and None for an empty launch, which needs none.
+        """
+        engine = None if self.binding.empty else choose(self.launch)
+        stop = None if engine is None else engine.run(self.launch)
+        if stop is not None:
+            fault = explain(stop, self.image, self.launch, self.memory_limit)
+            raise Interrupted(fault) if stop.kind == "Interrupted" else fault
+        for original, copy in self.write_backs:
+            original[...] = copy.view(original.dtype) if copy.dtype.kind == "V" else copy
+        return engine
+
+
+class Launcher:
+    """Prepares the launches of one kernel. Threads may call at once."""
+
+    def __init__(self, kernel: CheckedKernel) -> None:
+        self.kernel = kernel
+        self._image = image = kernel.image
+        signature = image.signature
+        self.outputs = tuple(buffer for buffer in signature.buffers if buffer.direction != "in")
+        self._usage = find_usage(kernel)
+        self._buffers = {buffer.name: buffer for buffer in signature.buffers}
+        scalars = (*(parameter.name for parameter in signature.parameters), *signature.sizes)
+        self._scalar_types = {name: signature.scalar_type(name) for name in scalars}
+        self._shaping = shaping_scalars(signature)
+        self._merged = [(b.name, identity_bits(b.merge, b.type)) for b in self.outputs if b.merge]
+        self._constants = [
+            (name, constant.shape, Region(aligned_copy(np.frombuffer(constant.data, BYTE)), False))
+            for name, constant in image.constants.items()
+        ]
+        self._bindings: dict[tuple[object, ...], Binding] = {}
+
+    def prepare(
+        self,
+        arguments: Mapping[str, Any],
+        machine: Machine,
+        config: LaunchConfig | None = None,
+        timeout: float | None = None,
+    ) -> Prepared:
+        """Check the arguments, allocate the outputs that they leave out, and bind them all."""
+        scalars: dict[str, int] = {}
+        arrays: dict[str, Array] = {}
+        taken: dict[str, Taken] = {}
+        key: list[object] = [config, *arguments]
+        for name, value in arguments.items():
+            buffer = self._buffers.get(name)
+            if buffer is None:
+                scalars[name] = bits = self._scalar_bits(name, value)
+                key.append(bits if name in self._shaping else None)
+            elif _is_ready(buffer, value):
+                arrays[name] = value
+                key.append(value.shape)
+            else:
+                taken[name] = take_array(buffer, value, machine)
+                key.append(taken[name].given)
+        binding = self._bindings.get(known := tuple(key))
+        if binding is None:
+            given: dict[str, Given] = {name: array.shape for name, array in arrays.items()}
+            given |= {name: argument.given for name, argument in taken.items()}
+            binding = bind(self._image, self._usage, config or _KERNEL_DEFAULTS, scalars, given)
+            if len(self._bindings) >= _REMEMBERED_BINDINGS:
+                self._bindings.clear()
+            self._bindings[known] = binding
+
+        write_backs, extra = self._adopt(taken, arrays, binding) if taken else ([], 0)
+        for name, size in binding.allocated.items():
+            machine.check_room(f"the output {name}", size, extra)
+            arrays[name] = zeros(binding.shapes[name], DTYPES[self._buffers[name].type])
+            extra += size
+        for name, identity in self._merged:
+            bits_of(arrays[name])[...] = identity
+
+        memory = self._memory(machine, extra)
+        launch = Launch(
+            binding.geometry,
+            memory,
+            binding.scalars | scalars,
+            self._place(arrays, binding, machine, memory.buffers),
+            config.shared if config else 0,
+            timeout=timeout,
+        )
+        if memory.resonance is not None:
+            # Not `sum`, which compensates for rounding since Python 3.12.
+            launch.resonance_sum = functools.reduce(operator.add, memory.resonance.tolist())
+        return Prepared(self._image, binding, launch, arrays, write_backs, machine.limit)
+
+    def _scalar_bits(self, name: str, value: object) -> int:
+        type_ = self._scalar_types.get(name)
+        if type_ is None:
+            raise self.unknown_argument(name)
+        try:
+            return scalar_bits(value, type_)
+        except ConversionError as error:
+            raise ArgumentError(f"{name} {error}") from None
+
+    def unknown_argument(self, name: object) -> ArgumentError:
+        known = [*self._buffers, *self._scalar_types]
+        takes = f"it takes {listed(known)}" if known else "it declares no parameters or buffers"
+        message = f"{self._image.kernel.name} has no argument named {name}"
+        return ArgumentError(message, hint=suggestion(str(name), known) or takes)
+
+    def _adopt(
+        self, taken: Mapping[str, Taken], arrays: dict[str, Array], binding: Binding
+    ) -> tuple[list[tuple[Array, Array]], int]:
+        """Add the other arguments to `arrays`. Gives the write-backs and the bytes copied."""
+        ready = {name: Taken(array, array.shape) for name, array in arrays.items()}
+        check_overlaps(self._image.signature.buffers, {**ready, **taken})
+        write_backs, copied = [], 0
+        for name, (array, _, original) in taken.items():
+            arrays[name] = array.reshape(binding.shapes[name])
+            if original is not None:
+                copied += array.nbytes
+                if self._buffers[name].direction != "in":
+                    write_backs.append((original, array))
+        return write_backs, copied
+
+    def _memory(self, machine: Machine, extra: int) -> MachineMemory:
+        usage = self._usage
+        if usage.boundary:
+            machine.buffer(BOUNDARY_HANDLE)
+        return MachineMemory(
+            machine.buffers.copy(),
+            machine.resonance() if usage.resonance else None,
+            machine.pools(extra) if usage.pools else None,
+            machine.kept,
+        )
+
+    def _place(
+        self,
+        arrays: Mapping[str, Array],
+        binding: Binding,
+        machine: Machine,
+        regions: dict[int, Region],
+    ) -> dict[str, BoundArray]:
+        """Give each declared and constant buffer a handle, for this launch only."""
+        bound = {}
+        for name, buffer in self._buffers.items():
+            handle = machine.take_handle()
+            regions[handle] = Region(arrays[name].ravel().view(BYTE), buffer.direction != "in")
+            bound[name] = BoundArray(handle, binding.shapes[name])
+        for name, shape, region in self._constants:
+            handle = machine.take_handle()
+            regions[handle] = region
+            bound[name] = BoundArray(handle, shape)
+        return bound
+
+
+def _is_ready(buffer: Buffer, value: Any) -> bool:
+    """The usual argument: an array that the kernel can use just as it is."""
+    if type(value) is not np.ndarray or value.dtype is not DTYPES[buffer.type]:
+        return False
+    flags = value.flags
+    if buffer.type is Type.bf16 or not (flags.c_contiguous and flags.aligned):
+        return False
+    return flags.writeable or buffer.direction == "in"

@@ -1,0 +1,77 @@
+"""What a kernel's code can reach, so that a launch prepares and checks no more than that."""
+
+from dataclasses import dataclass
+
+from atlasasm.isa.checked import CheckedKernel
+from atlasasm.isa.classes import BOUNDARY_HANDLE
+from atlasasm.isa.instruction import Instruction
+from atlasasm.isa.opcode import Effect
+from atlasasm.isa.operands import (
+    PRESET_REGISTERS,
+    BufferName,
+    ConstantName,
+    Literal,
+    Register,
+    ScalarName,
+    SharedName,
+    Special,
+    array_of,
+)
+from atlasasm.isa.types import Type
+
+_LANE_INDICES = ("lane", "block", "global", "gid")
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    boundary: bool
+    resonance: bool
+    pools: bool
+    # For each size that is read: the integer type with the least range that reads it, and where.
+    narrowest_reads: dict[str, tuple[Type, int]]
+    lane_index: tuple[int, Special | Register] | None  # the first read of one, and where
+
+
+def find_usage(kernel: CheckedKernel) -> Usage:
+    image = kernel.image
+    code = {pc: image.code[pc] for pc in sorted(kernel.reachable)}
+    effects = {instruction.opcode.effects for instruction in code.values()}
+    written = {target[0] for instruction in code.values() if (target := instruction.written())}
+    narrowest: dict[str, tuple[Type, int]] = {}
+    lane_index = None
+    for pc, instruction in code.items():
+        for operand, type_, _ in instruction.reads():
+            if isinstance(operand, ScalarName) and operand.name in image.signature.sizes:
+                known = narrowest.get(operand.name)
+                if type_ and (known is None or type_.highest < known[0].highest):
+                    narrowest[operand.name] = type_, pc
+            elif (
+                lane_index is None
+                and isinstance(operand, Special | Register)
+                and operand not in written
+                and _is_lane_index(operand)
+            ):
+                lane_index = pc, operand
+    return Usage(
+        boundary=any(map(_may_reach_boundary, code.values())),
+        resonance=any(Effect.RESONANCE in effect for effect in effects),
+        pools=any(Effect.POOL in effect for effect in effects),
+        narrowest_reads=narrowest,
+        lane_index=lane_index,
+    )
+
+
+def _is_lane_index(operand: Special | Register) -> bool:
+    if isinstance(operand, Special):
+        return operand.name.partition(".")[0] in _LANE_INDICES
+    return operand.index in PRESET_REGISTERS and _is_lane_index(PRESET_REGISTERS[operand.index][0])
+
+
+def _may_reach_boundary(instruction: Instruction) -> bool:
+    memory = instruction.memory
+    if memory is None:
+        return False
+    base = array_of(memory)
+    if isinstance(base, Literal):
+        return base.bits == BOUNDARY_HANDLE
+    return not isinstance(base, BufferName | ConstantName | SharedName)
