@@ -1,0 +1,51 @@
+"""The vector engine, as the runtime sees it."""
+
+import functools
+import math
+import time
+
+import numpy as np
+
+from atlasasm.isa.checked import CheckedKernel
+from atlasasm.runtime.engine import Stop
+from atlasasm.runtime.launch import Launch
+from atlasasm.vector.code import Code
+from atlasasm.vector.machine import Machine
+
+
+class VectorEngine:
+    """Without `optimise` it holds every value in full for each lane, and takes the same steps."""
+
+    name = "vector"
+
+    def __init__(self, kernel: CheckedKernel, *, optimise: bool = True) -> None:
+        self._code = Code(kernel, optimise=optimise)
+
+    def start(self, launch: Launch) -> Machine:
+        """The launch, stopped before its first step."""
+        _keep_freed_memory()
+        return Machine(self._code, launch)
+
+    def run(self, launch: Launch) -> Stop | None:
+        machine = self.start(launch)
+        deadline = math.inf if launch.timeout is None else time.monotonic() + launch.timeout
+        try:
+            while machine.next_group:
+                if time.monotonic() > deadline:
+                    return machine.halted("Timeout")
+                machine.step()
+        except KeyboardInterrupt:
+            stop = machine.halted("Interrupted")
+            if stop is None:
+                raise
+            return stop
+        return machine.fault
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each step's arrays back to the system and faulting them in again.
+
+    It keeps up to twice the largest block that it has seen freed, if that is under 32 MiB.
+    """
+    np.empty(31 << 20, np.uint8)

@@ -1,0 +1,85 @@
+"""Where in memory a checked access goes. Every change to memory is a `write` to one of these."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from atlasasm.vector.lanes import Lanes, PerAxis
+from atlasasm.vector.values import Array
+
+
+class Gather(NamedTuple):
+    """Each lane has an index into `items`, a view of the memory with one axis."""
+
+    items: Array
+    indices: Array
+
+    @classmethod
+    def of_items(cls, memory: Array, dtype: np.dtype[Any], index: Array) -> "Gather":
+        items = np.ndarray((memory.size // dtype.itemsize,), dtype, memory.data)
+        return cls(items, index.view(np.int64))
+
+    @classmethod
+    def of_bytes(cls, memory: Array, dtype: np.dtype[Any], offsets: Array) -> "Gather":
+        items = np.ndarray((memory.size - dtype.itemsize + 1,), dtype, memory.data, strides=(1,))
+        return cls(items, offsets.view(np.int64))
+
+    def read(self) -> Array:
+        values: Array = self.items[self.indices.reshape(-1)]
+        return values.reshape(self.indices.shape)
+
+    def write(self, values: Array, fold: np.ufunc | None = None) -> None:
+        """Store the values, or fold them into memory, one entry after another."""
+        index, values = np.broadcast_arrays(self.indices, values)
+        if fold:
+            fold.at(self.items, index.reshape(-1), values.reshape(-1))
+        else:
+            self.items[index.reshape(-1)] = values.reshape(-1)
+
+
+class Window(NamedTuple):
+    """The lanes' items as a strided view, which has the six axes of their hull."""
+
+    view: Array
+    lanes: Lanes
+
+    @classmethod
+    def over(
+        cls, memory: Array, dtype: np.dtype[Any], start: int, steps: PerAxis, lanes: Lanes
+    ) -> "Window":
+        counts = lanes.hull.counts
+        strides = [step if count > 1 else 0 for step, count in zip(steps, counts, strict=True)]
+        shape = [
+            *_collapsed(counts[:3], any(strides[:3])),
+            *_collapsed(counts[3:], any(strides[3:])),
+        ]
+        return cls(np.ndarray(shape, dtype, memory.data, start, strides), lanes)
+
+    @property
+    def is_one_to_one(self) -> bool:
+        """Whether each of its bytes is surely that of exactly one of the lanes."""
+        hull, reach = self.lanes.hull, self.view.itemsize
+        if not hull.exact or self.view.shape != hull.counts:
+            return False
+        for stride, count in sorted(zip(map(abs, self.view.strides), hull.counts, strict=True)):
+            if count > 1 and stride < reach:
+                return False
+            reach += stride * (count - 1)
+        return True
+
+    def read(self) -> Array:
+        values = self.view.copy().reshape(math.prod(self.view.shape[:3]), -1)
+        return values if self.lanes.hull.exact else self.lanes.take(values)
+
+    def write(self, values: Array) -> None:
+        counts, (height, width) = self.view.shape, values.shape
+        shape = (*_collapsed(counts[:3], height > 1), *_collapsed(counts[3:], width > 1))
+        self.view[...] = values.reshape(shape)
+
+
+Place = Gather | Window
+
+
+def _collapsed(counts: PerAxis, varies: bool) -> PerAxis:
+    return counts if varies else (1, 1, 1)
