@@ -1,0 +1,136 @@
+"""From source to module: the two passes, and what is checked between them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from atlasasm.asm.comments import check_comment
+from atlasasm.asm.defines import Defines, predefine, unused_defines
+from atlasasm.asm.drafts import Draft
+from atlasasm.asm.encoder import Encoder
+from atlasasm.asm.includes import Disk, Files, Includes
+from atlasasm.asm.naming import name_labels, name_variables
+from atlasasm.asm.operands import OperandReader
+from atlasasm.asm.preprocessor import Preprocessor
+from atlasasm.asm.report import FatalError, LineError, Report, did_you_mean
+from atlasasm.asm.signatures import SignatureReader
+from atlasasm.diagnostics import Diagnostic, SourceFile
+from atlasasm.errors import AssemblyError
+from atlasasm.isa.module import Body, External, Module, Variable
+from atlasasm.isa.operands import SharedName
+from atlasasm.isa.signature import Signature
+
+
+@dataclass(frozen=True)
+class Assembled:
+    """An object, not yet linked or verified. `sources` starts with the file itself."""
+
+    module: Module
+    warnings: tuple[Diagnostic, ...]
+    sources: tuple[SourceFile, ...]
+
+
+def assemble_source(
+    source: SourceFile,
+    *,
+    defines: Defines = MappingProxyType({}),
+    include_dirs: Sequence[str] = (),
+    nowarn: Collection[str] = (),
+    files: Files | None = None,
+) -> Assembled:
+    """Raises an `AssemblyError` that holds every error and warning, in source order."""
+    report = Report()
+    includes = Includes(source, include_dirs, files or Disk())
+    preprocessor = Preprocessor(source, includes, report)
+    module, fatal = Module(), []
+    try:
+        predefine(defines, preprocessor)
+        preprocessor.run(source)
+        module = _SecondPass(preprocessor, report).module()
+        for warning in unused_defines(defines, includes.sources):
+            report.add(warning)
+    except FatalError as error:
+        fatal = [error.diagnostic] if error.diagnostic else []
+    diagnostics = (*report.diagnostics({*nowarn, *preprocessor.declarations.file.nowarn}), *fatal)
+    if report.error_count or fatal:
+        raise AssemblyError(diagnostics)
+    return Assembled(module, diagnostics, tuple(includes.sources))
+
+
+class _SecondPass:
+    def __init__(self, preprocessor: Preprocessor, report: Report) -> None:
+        self._declared = declared = preprocessor.declarations
+        self._evaluator = evaluator = preprocessor.evaluator
+        self._commented = preprocessor.commented
+        self._report = report
+        operands = OperandReader(evaluator, declared.file_names, declared.externals, report)
+        self._encoder = Encoder(evaluator, operands, list(preprocessor.macros), report)
+        self._aliases = name_variables(declared.file.variables, (), (), evaluator, report)
+        aliases = (alias.name for alias in self._aliases)
+        self._file_names = {*declared.file_names, *declared.externals, *aliases}
+
+    def module(self) -> Module:
+        declared = self._declared
+        for name in declared.exports:
+            with self._report:
+                self._check_export(name)
+        bodies = tuple(map(self._body, declared.bodies))
+        for line in self._commented.values():
+            check_comment(line, self._evaluator, self._report)
+        externals = tuple(
+            External(name, line.locate(at))
+            for name, (line, at) in declared.externals.items()
+            if name not in declared.file_names
+        )
+        constants = declared.file.constants(frozenset(declared.exports))
+        return Module(bodies, constants, tuple(declared.file.shared), externals)
+
+    def _check_export(self, name: str) -> None:
+        line, at = self._declared.exports[name]
+        symbol = self._declared.file_names.get(name)
+        if symbol and isinstance(symbol.operand, SharedName):
+            raise line.error("InvalidOperand", "a shared array cannot be exported", at)
+        if symbol is None and name not in self._evaluator.symbols.excused:
+            hint = did_you_mean(name, self._declared.file_names)
+            if any(name in body.tables for body in self._declared.bodies):
+                hint = "a constant buffer declared in a body is private to it"
+            message = f"this file has no function or constant buffer `{name}` to export"
+            raise line.error("UndefinedName", message, at, hint=hint)
+
+    def _body(self, draft: Draft) -> Body:
+        evaluator, report = self._evaluator, self._report
+        labels = name_labels(draft, self._file_names)
+        signature = SignatureReader(draft, evaluator, report).read() if draft.is_kernel else None
+        variables = self._variables(draft, signature or Signature())
+        instructions, encode = [], self._encoder.encode
+        for line in draft.code:
+            try:
+                instructions.append(encode(line))
+            except LineError as error:
+                report.reject(error)
+        locations = [line.location() for line in draft.code]
+        locations.append(draft.end or (locations[-1] if locations else draft.location))
+        return Body(
+            draft.name,
+            tuple(instructions),
+            labels,
+            signature,
+            exported=draft.is_kernel or draft.name in self._declared.exports,
+            bare=draft.bare,
+            variables=variables,
+            constants=draft.constants(),
+            shared=tuple(draft.shared),
+            nowarn=frozenset(draft.nowarn | self._declared.file.nowarn),
+            locations=tuple(locations),
+            location=draft.location,
+        )
+
+    def _variables(self, draft: Draft, signature: Signature) -> tuple[Variable, ...]:
+        """The file's aliases that the body does not hide, then its own variables."""
+        others = (*signature.parameters, *signature.buffers, *draft.shared)
+        declared = {*signature.sizes, *draft.tables, *(other.name for other in others)}
+        own = name_variables(
+            draft.variables, declared, self._file_names, self._evaluator, self._report
+        )
+        names = self._evaluator.symbols.root.names
+        return (*(alias for alias in self._aliases if (draft, alias.name) not in names), *own)

@@ -1,0 +1,163 @@
+"""Hints for habits that people bring from PTX and other assemblers."""
+
+import re
+from functools import lru_cache
+
+from atlasasm.asm.report import closest, did_you_mean
+from atlasasm.isa.operands import SPECIALS
+
+USAGE = {
+    ".kernel": ".kernel NAME",
+    ".func": ".func NAME",
+    ".end": ".end",
+    ".const": ".const NAME TYPE = VALUE, ...",
+    ".shared": ".shared NAME TYPE[SIZE, ...]",
+    ".global": ".global NAME, ...",
+    ".extern": ".extern NAME, ...",
+    ".reg": ".reg NAME, NAME[COUNT], NAME = r3, ...",
+    ".pred": ".pred NAME, NAME[COUNT], NAME = p0, ...",
+    ".nowarn": ".nowarn NAME, ...",
+    ".param": ".param NAME TYPE [= DEFAULT]",
+    ".in": ".in NAME TYPE[SIZE, ...]",
+    ".out": ".out NAME TYPE[SIZE, ...] [merge add|min|max]",
+    ".inout": ".inout NAME TYPE[SIZE, ...]",
+    ".block": ".block X[, Y[, Z]]",
+    ".lanes": ".lanes X[, Y[, Z]]",
+    ".grid": ".grid X[, Y[, Z]]",
+    ".stream": ".stream SIZE[, GRANULE]",
+    ".equ": ".equ NAME = VALUE",
+    ".set": ".set NAME = VALUE",
+    ".include": '.include "FILE"',
+    ".macro": ".macro NAME PARAMETER, ...",
+    ".endm": ".endm",
+    ".for": ".for NAME = FROM, TO[, STEP]",
+    ".endfor": ".endfor",
+    ".if": ".if CONDITION",
+    ".elif": ".elif CONDITION",
+    ".else": ".else",
+    ".endif": ".endif",
+    ".assert": '.assert CONDITION, "MESSAGE"',
+    ".error": '.error "MESSAGE"',
+}
+BRACES = "braces paste a number into a name; a body ends with `.end`"
+
+
+def _by_word(groups: dict[str, str]) -> dict[str, str]:
+    return {word: advice for words, advice in groups.items() for word in words.split()}
+
+
+_DIRECTIVES = _by_word(
+    {
+        ".entry .visible": ".kernel",
+        ".function .proc": ".func",
+        ".endkernel .endfunc .endproc .endp": ".end",
+        ".byte .short .word .long .quad .float .double .data .ascii": ".const",
+        ".globl .export .public": ".global",
+        ".import": ".extern",
+        ".define .def .eqv .equiv": ".equ",
+        ".endmacro .mend": ".endm",
+        ".rept .rep .repeat .irp": ".for",
+        ".endr .endrep .endrept": ".endfor",
+        ".ifdef .ifndef": ".if",
+        ".elseif .elsif": ".elif",
+        ".input": ".in",
+        ".output": ".out",
+        ".reqntid .maxntid .threads": ".block",
+    }
+)
+_NEEDLESS_DIRECTIVES = (".text", ".section", ".version", ".target", ".address_size", ".align")
+
+_MNEMONICS = _by_word(
+    {
+        "ld ld.global load ldr lw": "a load is `ldg.T d, [addr]`",
+        "st st.global store str sw": "a store is `stg.T [addr], a`",
+        "ld.shared": "a load from a shared array is `lds.T d, [addr]`",
+        "st.shared": "a store to a shared array is `sts.T [addr], a`",
+        "ld.param": "a parameter is read by its name, as in `mov.f32 r0, a`",
+        "setp cmp test": "a comparison is `setCC.T p, a, b`, as in `setlt.u32 p0, r1, r2`",
+        "selp cmov select": "a choice is `sel.T d, p, a, b`",
+        "jmp j b br goto jump": "a branch is `bra @label`",
+        "je jne jz jnz jl jle jg jge beq bne blt ble bgt bge beqz bnez": (
+            "a conditional branch is `bra.p0 @label`, or `bra.CC.T a, b, @label`"
+        ),
+        "bl jal jsr": "a call is `call @name`",
+        "return": "a function returns by `ret`",
+        "halt hlt stop": "a lane ends by `exit`",
+        "nop": "there is no `nop`; a label may stand alone on its line",
+        "li movi ldi move": "`mov.T d, a` takes a register or a literal",
+        "inc dec addi subi": "`add` and `sub` take a literal: `add.u32 r0, r0, 1`",
+        "mod": "the remainder is `rem.I d, a, b`",
+        "mul.lo": "the low half of a product is plain `mul`",
+        "mad.lo": "the low half of a product, plus c, is plain `mad`",
+        "mul.hi": "the high half of a product is `mulhi`",
+        "mul.wide": "widen with `cvt`, then use `mul`",
+        "sar asr lsr srl sra": "`shr` shifts right, arithmetically for signed types",
+        "lsl sll": "`shl` shifts left",
+        "rcp": "a reciprocal is `div.F d, 1, a`",
+        "bar barrier sync syncthreads __syncthreads": "a barrier is `bar.sync 0`",
+        "membar fence memfence": "a fence is `memfence.thread`, `.block`, `.device` or `.system`",
+        "red atomic atom.global atom.shared": "an atomic is `atom.OP.T d, [addr], a`",
+        "push pop": "there is no data stack; `.reg NAME` declares a private register",
+    }
+)
+_MODIFIERS = {"rn", "rz", "rm", "rp", "rni", "rzi", "rmi", "rpi", "ftz", "sat", "approx", "full"}
+
+_SPECIALS = _by_word(
+    {
+        "tid threadidx thread laneid": "lane",
+        "ctaid blockidx": "block",
+        "ntid": "blockdim",
+        "nctaid": "griddim",
+    }
+)
+
+
+@lru_cache(maxsize=256)
+def intended_directive(word: str) -> str | None:
+    """The directive that an unknown one stands for."""
+    return _DIRECTIVES.get(word.lower()) or closest(word, USAGE, cutoff=0.75)
+
+
+def directive(word: str) -> str | None:
+    if word.lower() in _NEEDLESS_DIRECTIVES:
+        return "Atlas needs no such directive: leave it out"
+    if word.lower() in (".ifdef", ".ifndef"):
+        return f"write `.if {'!' if 'n' in word.lower() else ''}defined(NAME)`"
+    intended = intended_directive(word)
+    return intended and f"did you mean `{USAGE[intended]}`?"
+
+
+def mnemonic(word: str) -> str | None:
+    parts = word.lower().split(".")
+    if f".{word.lower()}" in USAGE:
+        return f"a directive starts with a dot: `.{word}`"
+    habit = _MNEMONICS.get(".".join(parts[:2])) or _MNEMONICS.get(parts[0])
+    if not habit and _MODIFIERS.intersection(parts):
+        plain = ".".join(part for part in parts if part not in _MODIFIERS)
+        return f"each instruction has one fixed rounding: write `{plain}`"
+    return habit
+
+
+def special(name: str) -> str | None:
+    stem, dot, axis = name.lower().partition(".")
+    if stem in _SPECIALS:
+        return f"write `%{_SPECIALS[stem]}{dot}{axis}`"
+    if numbered := re.fullmatch(r"(?:(p)|r|rd|rs|f|fd)([0-9]+)", stem):
+        return f"a register has no `%`: write `{numbered[1] or 'r'}{numbered[2]}`"
+    return did_you_mean(name, SPECIALS, "%{}".format)
+
+
+def guard(word: str) -> str:
+    stem = word.partition(".")[0]
+    return f"a condition is written `{stem}.p0` or `{stem}.!p0`" + (
+        ", and a comparison `bra.lt.u32 a, b, @label`" if stem.lower() == "bra" else ""
+    )
+
+
+def comment(text: str) -> str | None:
+    """For a line that fails, and whose comment may have been meant as code."""
+    if re.match(r"#[-+]?[\w'(]", text):
+        return "`#` starts a comment; a literal is written without it"
+    if re.match(r"//\s*[\w(]+\s*($|[])},;])", text):
+        return "`//` starts a comment; to divide and round down, write `floor(a / b)`"
+    return None
