@@ -1,0 +1,1 @@
+"""Lowering to a small typed IR, and the analyses and passes that targets choose from."""

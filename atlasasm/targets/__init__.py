@@ -1,0 +1,1 @@
+"""One folder a target: each renders the IR, and loads and launches the result."""

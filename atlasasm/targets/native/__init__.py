@@ -1,0 +1,1 @@
+"""The native engine: gangs of lanes as SIMD vectors through LLVM, and blocks over threads."""

@@ -1,0 +1,89 @@
+"""Fills in the words that a compiled kernel asks of each launch."""
+
+import array
+import ctypes
+import itertools
+import struct
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from atlasasm.compiler.ir import BUFFER_FIELDS, Argument, BufferState
+from atlasasm.runtime.launch import Launch
+from atlasasm.runtime.memory import Region
+
+_Reader = Callable[[Launch], int]
+
+
+def address_of(data: NDArray[np.generic]) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(data.data))  # quicker, where it works
+    except (TypeError, ValueError):
+        return data.ctypes.data
+
+
+_FIELDS: dict[str, Callable[[Region], int]] = {
+    "base": lambda region: address_of(region.data),
+    "size": lambda region: len(region.data),
+    "state": lambda region: BufferState.WRITABLE if region.writable else BufferState.READ_ONLY,
+}
+_LAUNCH_WORDS: dict[str, _Reader] = {
+    "origin": lambda launch: launch.origin,
+    "shared_bytes": lambda launch: launch.shared_bytes,
+    "resonance": lambda launch: address_of(np.asarray(launch.memory.resonance)),
+    "resonance_sum": lambda launch: struct.unpack("Q", struct.pack("d", launch.resonance_sum))[0],
+}
+
+
+class ArgumentPacker:
+    def __init__(self, arguments: Sequence[Argument]) -> None:
+        self._readers = [_reader(argument) for argument in arguments]
+        kinds = [argument.kind for argument in arguments]
+        self._table_words = [kinds.index(k) for k in ("table", "table_rows") if k in kinds]
+
+    def pack(self, launch: Launch) -> tuple[list[int], object]:
+        """The words, and what must stay alive for as long as they are used."""
+        words = [read(launch) for read in self._readers]
+        if not self._table_words:
+            return words, None
+        table = _handle_table(launch.memory.buffers)
+        address, rows = self._table_words
+        words[address], words[rows] = table.buffer_info()[0], len(table) // len(BUFFER_FIELDS)
+        return words, table
+
+
+def _reader(argument: Argument) -> _Reader:
+    kind, key, axis = argument
+    name = str(key)
+    match kind:
+        case "scalar":
+            return lambda launch: launch.scalars[name]
+        case "handle":
+            return lambda launch: launch.arrays[name].handle
+        case "dimension":
+            return lambda launch: launch.arrays[name].shape[axis]
+        case "grid":
+            return lambda launch: launch.geometry.grid[axis]
+        case "extent":
+            return lambda launch: launch.geometry.extent[axis]
+        case "table" | "table_rows":
+            return lambda _launch: 0  # `pack` makes the table once, for both
+    if kind in _LAUNCH_WORDS:
+        return _LAUNCH_WORDS[kind]
+    field = _FIELDS[kind]
+    if isinstance(key, str):
+        return lambda launch: field(launch.memory.buffers[launch.arrays[name].handle])
+    return lambda launch: field(region) if (region := launch.memory.buffers.get(key)) else 0
+
+
+def _handle_table(buffers: dict[int, Region]) -> "array.array[int]":
+    """A buffer's row is its handle modulo the number of rows, chosen so that none clash."""
+    counts = (len(buffers) + 1 + step * step for step in itertools.count())
+    rows = next(n for n in counts if len({handle % n for handle in buffers}) == len(buffers))
+    width = len(BUFFER_FIELDS)
+    table = array.array("Q", bytes(8 * width * rows))
+    for handle, region in buffers.items():
+        row = [handle, *(_FIELDS[field](region) for field in BUFFER_FIELDS[1:])]
+        table[handle % rows * width : (handle % rows + 1) * width] = array.array("Q", row)
+    return table

@@ -1,0 +1,98 @@
+"""The native engine: compiles a kernel once for each shape of block, and launches it."""
+
+import ctypes
+import threading
+from functools import cached_property
+
+from atlasasm.compiler.ir import Specialisation
+from atlasasm.isa.checked import CheckedKernel
+from atlasasm.runtime.engine import Stop
+from atlasasm.runtime.launch import Launch
+from atlasasm.targets.native import cache, pools
+from atlasasm.targets.native.abi import ENTRY_POINT
+from atlasasm.targets.native.arguments import ArgumentPacker
+from atlasasm.targets.native.execution import Execution
+from atlasasm.targets.native.threads import available_threads
+
+_EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+
+
+class _Compiled:
+    """Loaded from the cache if it is there. LLVM and the compiler are imported only as needed."""
+
+    def __init__(
+        self, kernel: CheckedKernel, launch: Specialisation, optimise: bool, key: str
+    ) -> None:
+        from atlasasm.targets.native import llvm
+
+        stored = cache.read(key, llvm.fingerprint())
+        if stored is None:
+            from atlasasm.targets.native.generate import generate
+
+            text, manifest = generate(kernel, launch, optimise=optimise)
+            stored = manifest, llvm.compile_object(text, optimise=optimise)
+            cache.write(key, llvm.fingerprint(), *stored)
+        self.manifest, object_file = stored
+        names = (ENTRY_POINT, *(pools.EXPORTS if self.manifest.uses_pools else ()))
+        self.library = llvm.Library(object_file, names)
+        self.function = _EntryPoint(self.library.symbols[ENTRY_POINT])
+        self.packer = ArgumentPacker(self.manifest.arguments)
+
+
+class NativeEngine:
+    name = "native"
+
+    def __init__(self, kernel: CheckedKernel, *, threads: int | None, optimise: bool) -> None:
+        self._kernel = kernel
+        self._threads = threads or available_threads()
+        self._optimise = optimise
+        self._has_lanes = kernel.image.signature.lanes is not None
+        self._compiled: dict[Specialisation, _Compiled] = {}
+        self._compiling = threading.Lock()
+
+    def is_loaded(self, launch: Launch) -> bool:
+        return self._specialisation(launch) in self._compiled
+
+    def is_cached(self, launch: Launch) -> bool:
+        return cache.holds(self._key(self._specialisation(launch)))
+
+    def run(self, launch: Launch) -> Stop | None:
+        wanted = self._specialisation(launch)
+        compiled = self._compiled.get(wanted) or self._compile(wanted)
+        arguments, _alive = compiled.packer.pack(launch)
+
+        def execute(pool_table: int) -> Stop | None:
+            return Execution(
+                compiled.function, compiled.manifest, launch, self._threads, arguments, pool_table
+            ).run()
+
+        if not compiled.manifest.uses_pools:
+            return execute(0)
+        memory = launch.memory
+        assert memory.pools is not None
+        with pools.lent(
+            memory.pools, compiled.library.symbols, self._threads, kept=memory.kept
+        ) as table:
+            return execute(table)
+
+    def _specialisation(self, launch: Launch) -> Specialisation:
+        # A kernel with `.lanes` tests the extent even when it need not, to be compiled only once.
+        grid, block, extent = launch.geometry
+        ragged = self._has_lanes or any(
+            e < g * b for g, b, e in zip(grid, block, extent, strict=True)
+        )
+        return Specialisation(block, ragged)
+
+    @cached_property
+    def _digest(self) -> str:
+        return cache.kernel_digest(self._kernel)
+
+    def _key(self, launch: Specialisation) -> str:
+        return cache.key_of(self._digest, launch, self._optimise)
+
+    def _compile(self, launch: Specialisation) -> _Compiled:
+        with self._compiling:
+            if launch not in self._compiled:
+                key = self._key(launch)
+                self._compiled[launch] = _Compiled(self._kernel, launch, self._optimise, key)
+            return self._compiled[launch]

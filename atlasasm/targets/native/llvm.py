@@ -1,0 +1,88 @@
+"""LLVM itself: assembly text to an object file for this processor, and that into this process."""
+
+import functools
+import itertools
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import llvmlite
+from llvmlite import binding
+
+# Beyond this much text, the full pipeline takes too long for what it gains.
+_LARGE_MODULE = 1_500_000
+
+_lock = threading.Lock()
+_library_numbers = itertools.count()
+
+
+@functools.cache
+def host() -> tuple[str, str, str]:
+    """The triple, processor and features."""
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:
+        features = ""
+    return binding.get_process_triple(), binding.get_host_cpu_name(), features
+
+
+def fingerprint() -> str:
+    """All that an object file depends on, outside this package."""
+    return repr((llvmlite.__version__, binding.llvm_version_info, host()))
+
+
+def _machine(level: int) -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    triple, cpu, features = host()
+    return binding.Target.from_triple(triple).create_target_machine(
+        cpu, features, opt=level, reloc="pic", codemodel="small", jit=True
+    )
+
+
+_compiling_machine = functools.cache(_machine)
+
+
+@functools.cache
+def _jit() -> Any:
+    return binding.create_lljit_compiler(_machine(0), suppress_errors=True)
+
+
+def compile_object(text: str, *, optimise: bool) -> bytes:
+    with _lock:
+        machine = _compiling_machine(2 if optimise else 1)
+        module = optimised_module(text, machine, thorough=optimise and len(text) < _LARGE_MODULE)
+        return bytes(machine.emit_object(module))
+
+
+def optimised_module(text: str, machine: Any, *, thorough: bool) -> Any:
+    # A context of its own takes the module's types and constants with it when it goes.
+    module = binding.parse_assembly(text, binding.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    builder = binding.create_pass_builder(machine, options)
+    if thorough:
+        passes = builder.getModulePassManager()
+    else:
+        passes = binding.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_aggressive_dce_pass()
+        passes.add_simplify_cfg_pass()
+    passes.run(module, builder)
+    return module
+
+
+class Library:
+    """Loaded code, which stays in memory as long as this object lives."""
+
+    def __init__(self, object_file: bytes, names: Iterable[str]) -> None:
+        names = tuple(names)
+        builder = binding.JITLibraryBuilder().add_object_img(object_file).add_current_process()
+        for name in names:
+            builder.export_symbol(name)
+        with _lock:
+            self._tracker = builder.link(_jit(), f"kernel{next(_library_numbers)}")
+        self.symbols: dict[str, int] = {name: self._tracker[name] for name in names}
