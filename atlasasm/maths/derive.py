@@ -63,7 +63,7 @@ def _rounded(value: Real, type_: Type) -> float:
 
 
 def _fit(series: _Series, degree: int, type_: Type) -> list[float]:
-    """Coefficients of least relative error. Each is rounded, and those after it make up for that."""
+    """Coefficients of least relative error. Each is rounded, and the later ones make up for it."""
     span = mp.pi / (2 if series.is_even else 1)
     angles = (span * (point + 0.5) / _GRID_POINTS for point in range(_GRID_POINTS))
     arguments = [series.reach * mp.cos(angle) for angle in angles]
@@ -95,7 +95,7 @@ def _minimax(
             for x, value, weight in zip(grid, values, weights, strict=True)
         ]
         previous, nodes = nodes, _alternating_peaks(errors, nodes)
-    return coefficients
+    return list(coefficients)
 
 
 def _alternating_peaks(errors: Sequence[Real], nodes: Sequence[int]) -> list[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from atlasasm.diagnostics import Diagnostic, Location
 
@@ -10,15 +11,20 @@ class MalformedError(Exception):
     """Ends the check of one instruction or declaration. Its arguments are a kind and a message."""
 
 
+@dataclass(frozen=True)
 class Problems:
     """The errors so far: at most one for each instruction or declaration."""
 
-    def __init__(self) -> None:
-        self.diagnostics: list[Diagnostic] = []
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    fallback: Location | None = None
+
+    def inside(self, body: Location) -> "Problems":
+        """The same list, where an error with no place of its own stands at the body."""
+        return Problems(self.diagnostics, body)
 
     def add(self, error: MalformedError, location: Location | None) -> None:
         kind, message = error.args
-        self.diagnostics.append(Diagnostic("error", kind, message, location))
+        self.diagnostics.append(Diagnostic("error", kind, message, location or self.fallback))
 
     @contextmanager
     def at(self, location: Location | None) -> Iterator[None]:

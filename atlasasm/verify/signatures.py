@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection, Iterable
 from fractions import Fraction
 
-from atlasasm.diagnostics import Location
 from atlasasm.isa.expressions import OPERATORS, Apply, Expression
 from atlasasm.isa.limits import MAX_BLOCK_LANES, MAX_DIMENSIONS, MAX_NESTING, MAX_VALUE_BITS
 from atlasasm.isa.signature import Buffer, Extent, Parameter, Signature, Stream
@@ -15,23 +14,23 @@ from atlasasm.verify.problems import MalformedError, Problems, within
 _MAX_TERMS = 4096
 
 
-def check_signature(signature: Signature, kernel: Location, problems: Problems) -> None:
+def check_signature(signature: Signature, problems: Problems) -> None:
     """All but its names, which share a scope with the rest of the body."""
     integers = {
         *signature.sizes,
         *(p.name for p in signature.parameters if p.type in INTEGER_TYPES),
     }
     for parameter in signature.parameters:
-        with problems.at(parameter.location or kernel):
+        with problems.at(parameter.location):
             _check_parameter(parameter)
     for buffer in signature.buffers:
-        with problems.at(buffer.location or kernel):
+        with problems.at(buffer.location):
             _check_buffer(buffer, integers)
     for extent in filter(None, (signature.block, signature.lanes, signature.grid)):
-        with problems.at(extent.location or kernel):
+        with problems.at(extent.location):
             _check_extent(extent, signature, integers)
     if signature.stream:
-        with problems.at(signature.stream.location or kernel):
+        with problems.at(signature.stream.location):
             _check_stream(signature.stream, signature)
 
 

@@ -21,6 +21,8 @@ from atlasasm.verify.scope import FileScope, Scope, member_names
 from atlasasm.verify.signatures import check_signature
 
 _Declaration = Body | Buffer | Constant | External | Parameter | SharedArray
+# The names that each declaration makes: an array of registers makes many.
+_Names = list[tuple[list[str], Location | None]]
 
 
 def check_structure(module: Module) -> None:
@@ -33,7 +35,7 @@ def check_structure(module: Module) -> None:
             message = f"a linked program cannot leave {external.name} external"
             problems.add(MalformedError("UndefinedName", message), external.location)
     for body in module.bodies:
-        _check_declarations(body, problems)
+        _check_declarations(body, problems.inside(body.location))
     # Scopes rest on the declarations, and one bad declaration would make many errors.
     if not problems.diagnostics:
         file_scope = FileScope.of(module)
@@ -43,30 +45,36 @@ def check_structure(module: Module) -> None:
         raise AssemblyError(problems.diagnostics)
 
 
-def _names(*groups: Iterable[_Declaration]) -> list[tuple[str, Location | None]]:
-    return [(item.name, item.location) for group in groups for item in group]
+def _names(*groups: Iterable[_Declaration]) -> _Names:
+    return [([item.name], item.location) for group in groups for item in group]
 
 
-def _check_names(declared: Iterable[tuple[str, Location | None]], problems: Problems) -> None:
+def _check_names(declared: _Names, problems: Problems) -> None:
     seen = set()
-    for name, location in declared:
-        if not (isinstance(name, str) and is_name(name)):
-            problems.add(MalformedError("InvalidName", f"{name!r} cannot be a name"), location)
-        elif name in seen:
-            problems.add(MalformedError("DuplicateName", f"{name} is declared twice"), location)
-        else:
-            seen.add(name)
+    for names, location in declared:
+        with problems.at(location):
+            for name in names:
+                if not (isinstance(name, str) and is_name(name)):
+                    raise MalformedError("InvalidName", f"{name!r} cannot be a name")
+                if name in seen:
+                    raise MalformedError("DuplicateName", f"{name} is declared twice")
+                seen.add(name)
 
 
 def _check_arrays(owner: Module | Body, problems: Problems) -> None:
     for constant in owner.constants:
-        typed = isinstance(constant.type, Type) and isinstance(constant.data, bytes)
-        if not typed or len(constant.data) % constant.type.size:
-            message = f"the constant {constant.name} does not hold whole elements of a type"
-            problems.add(MalformedError("InvalidLiteral", message), constant.location)
+        with problems.at(constant.location):
+            _check_constant(constant)
     for array in owner.shared:
         with problems.at(array.location):
             _check_shared(array)
+
+
+def _check_constant(constant: Constant) -> None:
+    typed = isinstance(constant.type, Type) and isinstance(constant.data, bytes)
+    if not typed or len(constant.data) % constant.type.size:
+        message = f"the constant {constant.name} does not hold whole elements of a type"
+        raise MalformedError("InvalidLiteral", message)
 
 
 def _check_shared(array: SharedArray) -> None:
@@ -84,13 +92,13 @@ def _check_declarations(body: Body, problems: Problems) -> None:
     _check_arrays(body, problems)
     signature = body.signature or Signature()
     declared = _names(signature.parameters, signature.buffers, body.constants, body.shared)
-    declared += [(size, body.location) for size in signature.sizes]
-    with problems.at(body.location):
+    declared += [([size], None) for size in signature.sizes]
+    with problems.at(None):
         _check_variables(body.variables)
-        declared += [(name, v.location) for v in body.variables for name in member_names(v)]
-    _check_names(((name, location or body.location) for name, location in declared), problems)
-    check_signature(signature, body.location, problems)
-    with problems.at(body.location):
+        declared += [(member_names(v), v.location) for v in body.variables]
+    _check_names(declared, problems)
+    check_signature(signature, problems)
+    with problems.at(None):
         _check_frame(body)
 
 
