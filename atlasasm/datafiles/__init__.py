@@ -1,0 +1,1 @@
+"""Arrays as a command line gives them and as files hold them."""

@@ -36,6 +36,16 @@ def shaping_scalars(signature: Signature) -> frozenset[str]:
     return frozenset(signature.sizes).union(*map(names, expressions))
 
 
+def shaping_values(signature: Signature, scalars: Mapping[str, int]) -> dict[str, int]:
+    """The integers that the bit patterns of the shaping scalars stand for."""
+    shaping = shaping_scalars(signature) & scalars.keys()
+    return {name: int(value_of(scalars[name], signature.scalar_type(name))) for name in shaping}
+
+
+def default_bits(signature: Signature) -> dict[str, int]:
+    return {p.name: p.default for p in signature.parameters if p.default is not None}
+
+
 def check_complete(image: Image, passed: Collection[str]) -> None:
     """Refuse a call that leaves out an input, or a parameter that has no default."""
     signature = image.signature
@@ -53,20 +63,14 @@ def bind(
     image: Image,
     usage: Usage,
     config: LaunchConfig,
-    scalars: Mapping[str, int],
+    scalars: dict[str, int],
     given: Mapping[str, Given],
 ) -> Binding:
     """Check a call's scalars, as bit patterns, and its arrays' shapes against the kernel."""
     signature = image.signature
     check_complete(image, {*scalars, *given})
-    defaults = {p.name: p.default for p in signature.parameters if p.default is not None}
-    shaping = shaping_scalars(signature)
-    passed = {
-        name: int(value_of(bits, signature.scalar_type(name)))
-        for name, bits in {**defaults, **scalars}.items()
-        if name in shaping
-    }
-    values, shapes = bind_sizes(signature, passed, given)
+    defaults = default_bits(signature)
+    values, shapes = bind_sizes(signature, shaping_values(signature, defaults | scalars), given)
     for size, (type_, pc) in usage.narrowest_reads.items():
         if values[size] > type_.highest:
             raise ArgumentError(

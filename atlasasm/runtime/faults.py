@@ -34,14 +34,6 @@ _SHOWN_CALLS = 10
 _SHOWN_HANDLES = 8
 
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during a launch. `where` says where the kernel was."""
-
-    def __init__(self, where: Fault) -> None:
-        super().__init__(where)
-        self.where = where
-
-
 class _Wording(NamedTuple):
     message: str
     hint: str | None = None

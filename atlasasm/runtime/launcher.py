@@ -19,7 +19,7 @@ from atlasasm.runtime.binding import Binding, bind, shaping_scalars
 from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.conversion import ConversionError, scalar_bits
 from atlasasm.runtime.engine import Engine
-from atlasasm.runtime.faults import Interrupted, explain
+from atlasasm.runtime.faults import explain
 from atlasasm.runtime.launch import BoundArray, Launch
 from atlasasm.runtime.machine import Machine
 from atlasasm.runtime.memory import MachineMemory, Region
@@ -43,7 +43,7 @@ class Prepared:
     memory_limit: int
 
     def run(self, choose: Callable[[Launch], Engine]) -> Engine | None:
-        """Run every lane to its end, or raise a `Fault` or `Interrupted`.
+        """Run every lane to its end, or raise a `Fault`, or a `KeyboardInterrupt` that holds one.
 
         The result is the engine that ran, and None for an empty launch, which needs none.
         """
@@ -51,7 +51,7 @@ class Prepared:
         stop = None if engine is None else engine.run(self.launch)
         if stop is not None:
             fault = explain(stop, self.image, self.launch, self.memory_limit)
-            raise Interrupted(fault) if stop.kind == "Interrupted" else fault
+            raise KeyboardInterrupt(fault) if stop.kind == "Interrupted" else fault
         for original, copy in self.write_backs:
             original[...] = copy.view(original.dtype) if copy.dtype.kind == "V" else copy
         return engine
@@ -66,7 +66,7 @@ class Launcher:
         signature = image.signature
         self.outputs = tuple(buffer for buffer in signature.buffers if buffer.direction != "in")
         self._usage = find_usage(kernel)
-        self._buffers = {buffer.name: buffer for buffer in signature.buffers}
+        self.buffers = {buffer.name: buffer for buffer in signature.buffers}
         scalars = (*(parameter.name for parameter in signature.parameters), *signature.sizes)
         self._scalar_types = {name: signature.scalar_type(name) for name in scalars}
         self._shaping = shaping_scalars(signature)
@@ -90,9 +90,9 @@ class Launcher:
         taken: dict[str, Taken] = {}
         key: list[object] = [config, *arguments]
         for name, value in arguments.items():
-            buffer = self._buffers.get(name)
+            buffer = self.buffers.get(name)
             if buffer is None:
-                scalars[name] = bits = self._scalar_bits(name, value)
+                scalars[name] = bits = self.scalar_bits(name, value)
                 key.append(bits if name in self._shaping else None)
             elif _is_ready(buffer, value):
                 arrays[name] = value
@@ -112,7 +112,7 @@ class Launcher:
         write_backs, extra = self._adopt(taken, arrays, binding) if taken else ([], 0)
         for name, size in binding.allocated.items():
             machine.check_room(f"the output {name}", size, extra)
-            arrays[name] = zeros(binding.shapes[name], DTYPES[self._buffers[name].type])
+            arrays[name] = zeros(binding.shapes[name], DTYPES[self.buffers[name].type])
             extra += size
         for name, identity in self._merged:
             bits_of(arrays[name])[...] = identity
@@ -131,17 +131,17 @@ class Launcher:
             launch.resonance_sum = functools.reduce(operator.add, memory.resonance.tolist())
         return Prepared(self._image, binding, launch, arrays, write_backs, machine.limit)
 
-    def _scalar_bits(self, name: str, value: object) -> int:
+    def scalar_bits(self, name: str, value: object) -> int:
         type_ = self._scalar_types.get(name)
         if type_ is None:
-            raise self.unknown_argument(name)
+            raise self._unknown_argument(name)
         try:
             return scalar_bits(value, type_)
         except ConversionError as error:
             raise ArgumentError(f"{name} {error}") from None
 
-    def unknown_argument(self, name: object) -> ArgumentError:
-        known = [*self._buffers, *self._scalar_types]
+    def _unknown_argument(self, name: object) -> ArgumentError:
+        known = [*self.buffers, *self._scalar_types]
         takes = f"it takes {listed(known)}" if known else "it declares no parameters or buffers"
         message = f"{self._image.kernel.name} has no argument named {name}"
         return ArgumentError(message, hint=suggestion(str(name), known) or takes)
@@ -157,7 +157,7 @@ class Launcher:
             arrays[name] = array.reshape(binding.shapes[name])
             if original is not None:
                 copied += array.nbytes
-                if self._buffers[name].direction != "in":
+                if self.buffers[name].direction != "in":
                     write_backs.append((original, array))
         return write_backs, copied
 
@@ -181,7 +181,7 @@ class Launcher:
     ) -> dict[str, BoundArray]:
         """Give each declared and constant buffer a handle, for this launch only."""
         bound = {}
-        for name, buffer in self._buffers.items():
+        for name, buffer in self.buffers.items():
             handle = machine.take_handle()
             regions[handle] = Region(arrays[name].ravel().view(BYTE), buffer.direction != "in")
             bound[name] = BoundArray(handle, binding.shapes[name])

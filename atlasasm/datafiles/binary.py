@@ -1,0 +1,152 @@
+"""The formats that hold an array's own bytes: .npy, .npz and raw."""
+
+import io
+import math
+import tokenize
+import warnings
+from collections.abc import Mapping
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from atlasasm.datafiles.request import Data, Request
+from atlasasm.isa.limits import MAX_DIMENSIONS
+from atlasasm.isa.types import Type
+from atlasasm.runtime.arguments import numpy_name
+from atlasasm.runtime.arrays import BYTE, DTYPES, Array, Shape, type_of, zeros
+from atlasasm.runtime.conversion import ConversionError, converted, is_numeric
+from atlasasm.runtime.refusals import ArgumentError, counted
+
+NPY_MAGIC = b"\x93NUMPY"
+ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
+
+_PIECE_BYTES = 1 << 24
+
+
+def read_npy(stream: IO[bytes], file: str, request: Request, size: int | None = None) -> Data:
+    """`size` is the length of a stream that is slow to seek in."""
+    start = stream.tell()
+    size = _remaining(stream) if size is None else size
+    shape, fortran_order, dtype = _read_header(stream, file)
+    if not is_numeric(dtype):
+        held = "Python objects, which are never loaded" if dtype.hasobject else dtype
+        raise ArgumentError(f"{file} must hold real numbers, but holds {held}")
+    present, needed = size - (stream.tell() - start), math.prod(shape) * dtype.itemsize
+    if present != needed:
+        problem = "is cut short" if present < needed else "holds more than one array, or is damaged"
+        raise ArgumentError(f"{file} {problem}: it has {present:,} bytes of data, not {needed:,}")
+    request.check_room(file, math.prod(filter(None, shape)) * dtype.itemsize)
+    array = _read_array(stream, file, shape[::-1] if fortran_order else shape, dtype)
+    return Data(_in_type(array.T if fortran_order else array, file, request))
+
+
+def _read_header(stream: IO[bytes], file: str) -> tuple[Shape, bool, np.dtype[Any]]:
+    try:
+        first_version = npy.read_magic(stream) == (1, 0)
+        with warnings.catch_warnings(action="ignore"):  # about files that Python 2 wrote
+            read = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+            shape, fortran_order, dtype = read(stream)
+    except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError):
+        raise ArgumentError(f"{file} is no .npy file, or its header is damaged") from None
+    if min(shape, default=0) < 0 or len(shape) > MAX_DIMENSIONS:
+        raise ArgumentError(f"{file} is damaged: it gives the shape {shape}")
+    return tuple(map(int, shape)), fortran_order, dtype
+
+
+def _in_type(array: Array, file: str, request: Request) -> Array:
+    own = type_of(array.dtype.newbyteorder("="))
+    type_ = request.type or own or (Type.u8 if array.dtype.kind == "b" else Type.f64)
+    if array.dtype == DTYPES[type_] and array.flags.c_contiguous:
+        return array
+    request.check_room(request.name, array.size * type_.size)
+    try:
+        return converted(array, type_, request.rounding)
+    except ConversionError as error:
+        hint = f"{file} holds {'bfloat16' if own is Type.bf16 else array.dtype.name}"
+        if type_.is_float and not request.rounding:
+            cast = f".astype({numpy_name(type_)})"
+            hint += f": add --round to round it to {type_}, or save it with {cast}"
+        raise ArgumentError(f"{file}: {request.describe(error, array.shape)}", hint=hint) from None
+
+
+def read_npz(stream: IO[bytes], file: str, request: Request, key: str | None) -> Data:
+    import lzma
+    import zipfile
+    import zlib
+
+    try:
+        with zipfile.ZipFile(stream) as archive:
+            members = {
+                member.filename.removesuffix(".npy"): member
+                for member in archive.infolist()
+                if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX/")
+            }
+            if "[Content_Types].xml" in archive.namelist():
+                raise ArgumentError(f"{file} is a workbook or document", hint="save it as .csv")
+            name = request.choose(file, "array", members, key)
+            with archive.open(members[name]) as member:
+                return read_npy(member, f"{file}:{name}", request, members[name].file_size)
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+        EOFError,
+        OSError,
+        RuntimeError,
+        ValueError,
+    ) as error:
+        raise ArgumentError(f"{file} cannot be read as a .npz file: {error}") from None
+
+
+def read_raw(stream: IO[bytes], file: str, request: Request) -> Data:
+    type_, size = request.element_type, _remaining(stream)
+    if size % type_.size:
+        message = (
+            f"{file} has {counted(size, 'byte')}, which is no whole number of {type_} elements"
+        )
+        raise ArgumentError(message)
+    shape = (size // type_.size,)
+    request.reserve(shape)
+    return Data(_read_array(stream, file, shape, DTYPES[type_]), flat=True)
+
+
+def _remaining(stream: IO[bytes]) -> int:
+    start = stream.tell()
+    end = stream.seek(0, io.SEEK_END)
+    return end - stream.seek(start)
+
+
+def _read_array(stream: Any, file: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    array = zeros(shape, dtype)
+    unfilled = _bytes(array)
+    while unfilled:
+        count = stream.readinto(unfilled[:_PIECE_BYTES])
+        if not count:
+            raise ArgumentError(f"{file} is cut short")
+        unfilled = unfilled[count:]
+    return array
+
+
+def _bytes(array: Array) -> memoryview:
+    return array.reshape(-1).view(BYTE).data
+
+
+def write_raw(stream: IO[bytes], array: Array) -> None:
+    stream.write(_bytes(array))
+
+
+def write_npy(stream: IO[bytes], array: Array) -> None:
+    """Unlike `np.save`, this needs no seeking, so it can write to a pipe."""
+    npy.write_array_header_1_0(stream, npy.header_data_from_array_1_0(array))
+    write_raw(stream, array)
+
+
+def write_npz(stream: IO[bytes], arrays: Mapping[str, Array]) -> None:
+    import zipfile
+
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, array in arrays.items():
+            # A bare ZipInfo has a fixed date, so the same arrays give the same bytes.
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                write_npy(member, array)

@@ -1,0 +1,142 @@
+"""Which format a file has, and reading and writing it in that format."""
+
+import contextlib
+import io
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import IO, NamedTuple
+
+from atlasasm.datafiles import binary
+from atlasasm.datafiles.numerals import decode_text
+from atlasasm.datafiles.request import Data, Request
+from atlasasm.diagnostics import SourceFile
+from atlasasm.runtime.arrays import Array
+from atlasasm.runtime.budget import default_memory_limit, format_size
+from atlasasm.runtime.refusals import ArgumentError
+
+_DELIMITERS = {"csv": ",", "tsv": "\t", "txt": " "}
+FORMATS = ("npy", "npz", *_DELIMITERS, "json", "bin")
+
+_HEAD_BYTES = 4096
+_PIECE_BYTES = 1 << 20
+# Text takes several times its size while it is parsed.
+_SHARE_OF_MEMORY = 4
+
+
+class DataFile(NamedTuple):
+    """A path, or `-`. `key` names one of its arrays or columns."""
+
+    path: str
+    format: str | None = None
+    key: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "DataFile":
+        """`[FORMAT:]PATH`. Without FORMAT, the extension gives it, if it is a known one."""
+        prefix, colon, rest = text.partition(":")
+        if colon and prefix in FORMATS:
+            return cls(rest, prefix)
+        extension = os.path.splitext(text)[1][1:].lower()
+        return cls(os.path.expanduser(text), extension if extension in FORMATS else None)
+
+    @classmethod
+    def parse_input(cls, text: str) -> "DataFile":
+        """`[FORMAT:]PATH[:KEY]`."""
+        whole = cls.parse(text)
+        path, colon, key = text.rpartition(":")
+        if colon and not os.path.exists(whole.path):
+            file = cls.parse(path)
+            if file.format or file.path == "-" or os.path.exists(file.path):
+                return file._replace(key=key)
+        return whole
+
+
+def read_file(file: DataFile, request: Request) -> Data:
+    """Content outranks the extension, but a raw file may begin with any bytes."""
+    name = "<stdin>" if file.path == "-" else file.path
+    with _opened(file.path) as stream:
+        head = stream.read(_HEAD_BYTES)
+        format_ = "bin" if file.format == "bin" else _recognise(name, head, file, request)
+        stream = _rewound(stream, head, name)
+        if file.key is not None and format_ in ("npy", "bin"):
+            raise ArgumentError(f"{name} holds one array, with no name")
+        if format_ == "bin":
+            return binary.read_raw(stream, name, request)
+        if format_ == "npy":
+            return binary.read_npy(stream, name, request)
+        if format_ == "npz":
+            return binary.read_npz(stream, name, request, file.key)
+        source = SourceFile(name, decode_text(stream.read()))
+    if format_ == "json":
+        from atlasasm.datafiles.json_arrays import read_json
+
+        return read_json(source, request, file.key)
+    from atlasasm.datafiles.delimited import read_table
+
+    return read_table(source, request, file.key)
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[IO[bytes]]:
+    if path != "-":
+        with open(path, "rb") as stream:
+            yield stream
+    elif sys.stdin is None:
+        raise OSError("standard input is closed")
+    else:
+        yield sys.stdin.buffer
+
+
+def _recognise(name: str, head: bytes, file: DataFile, request: Request) -> str:
+    if head.startswith(binary.NPY_MAGIC):
+        return "npy"
+    if head.startswith(binary.ZIP_MAGICS):
+        return "npz"
+    if file.format in ("npy", "npz"):
+        return file.format
+    text = decode_text(head)
+    if re.search(r"[\x00-\x08\x0e-\x19]", text):
+        hint = f"if it holds raw elements, write {request.name}=bin:{file.path}"
+        raise ArgumentError(f"{name} is neither text nor a .npy or .npz file", hint=hint)
+    if file.format == "json" or re.match(r'\s*(\[\s*[-\d\["\]]|\{\s*")', text):
+        return "json"
+    return "csv"
+
+
+def _rewound(stream: IO[bytes], head: bytes, name: str) -> IO[bytes]:
+    """The stream as it was before `head` was read. A pipe or a device is read into memory."""
+    if os.path.isfile(stream.fileno()):
+        stream.seek(-len(head), io.SEEK_CUR)
+        return stream
+    whole, limit = io.BytesIO(), default_memory_limit() // _SHARE_OF_MEMORY
+    # A short read is the end: asking again would make a terminal wait for a second Ctrl-D.
+    more = whole.write(head) == _HEAD_BYTES
+    while more:
+        more = whole.write(stream.read(_PIECE_BYTES)) == _PIECE_BYTES
+        if whole.tell() > limit:
+            raise ArgumentError(f"{name} has not ended after {format_size(limit)}")
+    whole.seek(0)
+    return whole
+
+
+def write_file(stream: IO[bytes], format_: str, arrays: Mapping[str, Array]) -> None:
+    """Only .npz holds more than one array."""
+    if format_ == "npz":
+        binary.write_npz(stream, arrays)
+        return
+    (array,) = arrays.values()
+    if format_ == "npy":
+        binary.write_npy(stream, array)
+    elif format_ == "bin":
+        binary.write_raw(stream, array)
+    elif format_ == "json":
+        from atlasasm.datafiles.json_arrays import write_json_array
+
+        write_json_array(stream, array)
+        stream.write(b"\n")
+    else:
+        from atlasasm.datafiles.delimited import write_table
+
+        write_table(stream, array, _DELIMITERS[format_])

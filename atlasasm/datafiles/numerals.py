@@ -1,0 +1,94 @@
+"""Numbers as text, read exactly and written so that they read back the same."""
+
+import codecs
+import contextlib
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from atlasasm.isa.types import Type
+from atlasasm.runtime.arrays import Array, numbers_of
+from atlasasm.runtime.conversion import (
+    ConversionError,
+    Number,
+    from_each,
+    from_nearest,
+    from_numbers,
+)
+
+_DIGITS = r"\d+(?:_\d+)*"
+_DECIMAL = re.compile(
+    rf"[+-]?(?:(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:e[+-]?\d{{1,15}})?|inf(?:inity)?|nan)",
+    re.IGNORECASE,
+)
+_HEX_FLOAT = re.compile(r"([+-]?)0x([\da-f]+)(?:\.([\da-f]*))?p([+-]?\d{1,4})", re.IGNORECASE)
+
+
+def parse_number(text: str) -> Number | None:
+    """The exact value of `42`, `-1.5e3`, `0xFF`, `0x1.8p3`, `1_000`, `inf` or `nan`."""
+    text = text.strip().replace("−", "-")
+    if _DECIMAL.fullmatch(text):
+        return Decimal(text)
+    if match := _HEX_FLOAT.fullmatch(text):
+        sign, whole, fraction, exponent = match.groups("")
+        value = int(sign + whole + fraction, 16) * Fraction(2) ** (
+            int(exponent) - 4 * len(fraction)
+        )
+        return value or float(f"{sign}0")
+    try:
+        return int(text, 0)
+    except ValueError:
+        return None
+
+
+def exact_value(item: object) -> object:
+    """The number that an item of text stands for. Any other item is itself."""
+    if not isinstance(item, str):
+        return item
+    if not item.strip():
+        raise ConversionError("is empty")
+    number = parse_number(item)
+    return item if number is None else number
+
+
+def from_texts(items: Sequence[Any], type_: Type) -> Array:
+    """A flat list of integers and of numbers in text, each rounded once to a float type."""
+
+    def exact(position: int) -> object:
+        return exact_value(items[position])
+
+    quick: Array | list[int] | None = None
+    if set(map(type, items)) <= {str, int}:
+        with contextlib.suppress(ValueError, OverflowError):
+            if type_.is_float:
+                quick = np.fromiter(map(float, items), np.float64, len(items))
+            else:
+                quick = list(map(int, items))
+    if quick is None:
+        return from_each(len(items), type_, exact)
+    if isinstance(quick, list):
+        return from_numbers(quick, type_)
+    return from_nearest(quick, type_, exact)
+
+
+def to_texts(array: Array) -> list[str]:
+    """Each element in C order, as the shortest text that gives it back as an f32 or wider."""
+    values = numbers_of(array).reshape(-1)
+    if values.dtype.kind == "f" and values.itemsize < 8:
+        # NumPy finds an f32's digits, and Python lays them out like any other float's.
+        values = values.astype(np.float32).astype(bytes).astype(np.float64)
+    return list(map(repr, values.tolist()))
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8, UTF-16 with a mark, or else a Windows code page; with `\\n` line ends."""
+    marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if marked else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("utf-16" if marked else "cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")

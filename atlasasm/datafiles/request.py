@@ -1,0 +1,63 @@
+"""What a reader of arrays is asked for, and what it gives."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from atlasasm.isa.types import Type
+from atlasasm.runtime.arrays import Array, Shape, element_name
+from atlasasm.runtime.conversion import ConversionError
+from atlasasm.runtime.refusals import ArgumentError, listed, suggestion
+
+_SHOWN_CHOICES = 12
+
+
+class Data(NamedTuple):
+    """A new, writable, C-ordered array. If it is `flat`, only its elements count, not its shape."""
+
+    array: Array
+    flat: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """A buffer to fill. One that no kernel declares has no `rank`, and may have no `type`."""
+
+    name: str
+    type: Type | None
+    rank: int | None
+    check_room: Callable[[str, int], None]  # refuses so many bytes if they pass the memory limit
+    rounding: bool = False  # whether the values of a typed file may be rounded
+
+    @property
+    def element_type(self) -> Type:
+        """The type for data that does not bring one: bytes, unless a type is asked for."""
+        return self.type or Type.u8
+
+    @property
+    def type_hint(self) -> str | None:
+        return None if self.type else f"give it a type, such as {self.name}:f32=..."
+
+    def reserve(self, shape: Shape) -> None:
+        self.check_room(self.name, math.prod(filter(None, shape)) * self.element_type.size)
+
+    def describe(self, error: ConversionError, shape: Shape) -> str:
+        return f"{element_name(self.name, shape, error.position)} {error}"
+
+    def choose(self, file: str, noun: str, names: Collection[str], key: str | None) -> str:
+        """The array or column that `key` names, else the buffer's namesake, else the only one."""
+        wanted = self.name if key is None else key
+        folded = [name for name in names if name.casefold() == wanted.casefold()]
+        if len(exact := [name for name in folded if name == wanted] or folded) == 1:
+            return exact[0]
+        if key is None and len(names) == 1:
+            return next(iter(names))
+        if not names:
+            raise ArgumentError(f"{file} holds no {noun}")
+        shown = list(names)[:_SHOWN_CHOICES] + ["more"] * (len(names) > _SHOWN_CHOICES)
+        raise ArgumentError(
+            f"{file} has {f'several {noun}s' if exact else f'no {noun}'} named {wanted}: "
+            f"it has {listed(shown)}",
+            hint=(key and suggestion(key, names)) or f"choose one as {self.name}={file}:{shown[0]}",
+        )

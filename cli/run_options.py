@@ -1,0 +1,132 @@
+"""The words and options that describe a launch."""
+
+import functools
+import math
+import os
+import re
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import click
+
+from atlasasm.errors import AtlasError
+from atlasasm.isa.types import Type
+from atlasasm.runtime.config import LaunchConfig
+from atlasasm.runtime.refusals import listed
+
+_SIZE = re.compile(r"(\d{1,30}(?:\.\d{1,30})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE)
+_NUMBERED = re.compile(r"buf([0-9]{1,20})", re.IGNORECASE)
+
+
+class Assignment(NamedTuple):
+    """`NAME[:TYPE]=VALUE`. A name such as `buf3` has a `handle`."""
+
+    name: str
+    type: Type | None
+    value: str
+    handle: int | None
+    word: str
+
+
+def parse_assignment(word: str) -> Assignment | None:
+    """None if the word is not of that form, as a path such as `./a=b.atl` is not."""
+    target, equals, value = word.partition("=")
+    name, colon, type_name = target.partition(":")
+    if not equals or not name.isidentifier():
+        return None
+    type_ = Type.__members__.get(type_name.lower())
+    if colon and type_ is None:
+        raise click.UsageError(
+            f"{target}: no type is named {type_name!r}; use {listed(Type, 'or')}"
+        )
+    numbered = _NUMBERED.fullmatch(name)
+    if numbered and int(numbered[1]) <= Type.u64.highest:
+        return Assignment(f"buf{int(numbered[1])}", type_, value, int(numbered[1]), word)
+    return Assignment(name, type_, value, None, word)
+
+
+def split_words(words: Iterable[str]) -> tuple[list[str], list[Assignment]]:
+    """The program's files, and the arguments."""
+    files: list[str] = []
+    assignments: dict[str, Assignment] = {}
+    for word in words:
+        assignment = None if os.path.isfile(word) else parse_assignment(word)
+        if assignment is None and word.startswith("="):
+            raise click.UsageError("write NAME=VALUE with no space around the =")
+        if assignment is None:
+            files.append(word)
+        elif assignments.setdefault(assignment.name, assignment) is not assignment:
+            raise click.UsageError(f"{assignment.name} is given twice")
+    if not files:
+        raise click.UsageError("no program is given: name a FILE, or - for standard input")
+    return files, list(assignments.values())
+
+
+def _parse_axes(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"\d{1,30}(?:[,x] ?\d{1,30}){0,2}", text.replace("_", "")):
+        raise click.BadParameter(f"{text!r} is not one to three whole numbers, such as 16,16")
+    return [int(axis) for axis in re.split("[,x]", text.replace("_", ""))]
+
+
+def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    if match := _SIZE.fullmatch(text.replace("_", "")):
+        size = Fraction(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower())
+        if match[2] or size.denominator == 1:
+            return int(size)
+    raise click.BadParameter(f"{text!r} is not a size, such as 4096, 64K, 512M or 1.5G")
+
+
+def parse_seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        seconds = float(text.removesuffix("s"))
+    except ValueError:
+        seconds = math.nan
+    if seconds > 0:
+        return seconds
+    raise click.BadParameter(f"{text!r} is not a number of seconds above 0")
+
+
+def launch_options(callback: Callable[..., int]) -> Callable[..., int]:
+    """Adds the options of a launch, passed as `kernel`, `config`, `memory_limit` and `rounding`."""
+
+    @functools.wraps(callback)
+    def with_config(*, grid: Any, lanes: Any, block: Any, shared: Any, **others: Any) -> int:
+        try:
+            config = LaunchConfig(grid, block, lanes=lanes, shared=shared)
+        except AtlasError as error:
+            raise click.UsageError(error.message) from None
+        return callback(config=config, **others)
+
+    axes: dict[str, Any] = {"metavar": "X[,Y[,Z]]", "callback": _parse_axes}
+    options = (
+        click.option("-k", "--kernel", metavar="NAME", help="Run this kernel, not main."),
+        click.option("--grid", **axes, help="Launch this many blocks."),
+        click.option("--lanes", **axes, help="Launch this many lanes."),
+        click.option("--block", **axes, help="Give each block this many lanes."),
+        click.option(
+            "--shared", metavar="BYTES", callback=_parse_size, help="Size the array `shared`."
+        ),
+        click.option(
+            "--memory-limit",
+            metavar="SIZE",
+            callback=_parse_size,
+            help="Stop buffers and pools at SIZE, such as 512M.",
+        ),
+        click.option(
+            "--round",
+            "rounding",
+            is_flag=True,
+            help="Round .npy and .npz values to a buffer's float type.",
+        ),
+    )
+    decorated: Callable[..., int] = with_config
+    for option in reversed(options):
+        decorated = option(decorated)
+    return decorated

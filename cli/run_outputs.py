@@ -1,0 +1,159 @@
+"""Where a run's results go: to files, to tables, or to JSON."""
+
+import contextlib
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from typing import IO
+
+import click
+import numpy as np
+
+from atlasasm.datafiles.files import FORMATS, DataFile, write_file
+from atlasasm.diagnostics import printable
+from atlasasm.errors import AtlasError
+from atlasasm.files import replacing
+from atlasasm.isa.classes import BOUNDARY_HANDLE
+from atlasasm.isa.signature import Buffer
+from atlasasm.runtime.arrays import DTYPES, Array
+from atlasasm.runtime.machine import Machine
+from atlasasm.runtime.refusals import ArgumentError, listed, suggestion
+
+from .run_options import Assignment, parse_assignment
+from .tables import array_lines, resonance_lines
+
+_PIPE_COLUMNS = 80
+
+
+class Destinations:
+    """The `-o` options, all checked before the run."""
+
+    def __init__(
+        self, words: Sequence[str], outputs: Sequence[Buffer], given: Sequence[Assignment]
+    ) -> None:
+        self._known = [buffer.name for buffer in outputs]
+        self._known += [assignment.name for assignment in given if assignment.handle is not None]
+        self._files: list[tuple[DataFile, list[Assignment]]] = []
+        for word in words:
+            named = parse_assignment(word)
+            file = _checked_file(named.value if named else word)
+            targets = [self._checked(named)] if named else self._all(word, file)
+            shared = (others for known, others in self._files if known == file)
+            if file.format == "npz" and (others := next(shared, None)):
+                others += targets
+            else:
+                self._files.append((file, targets))
+
+    @property
+    def paths(self) -> list[str]:
+        return [file.path for file, _ in self._files]
+
+    def _checked(self, target: Assignment) -> Assignment:
+        name, known = target.name, self._known
+        if name not in known and target.handle != BOUNDARY_HANDLE:
+            if target.handle is not None:
+                hint = f"make it first, such as {name}:f32=zeros:8"
+            else:
+                choices = f"use {listed(known, 'or')}" if known else "the kernel declares none"
+                hint = suggestion(name, known) or choices
+            raise ArgumentError(f"-o {target.word}: there is no output named {name}", hint=hint)
+        if target.type and target.handle != BOUNDARY_HANDLE:
+            raise click.UsageError(f"-o {target.word}: {name} has a type already, so leave it out")
+        return target
+
+    def _all(self, word: str, file: DataFile) -> list[Assignment]:
+        """`-o FILE` stands for the only output, or for all of them in a .npz file."""
+        if len(self._known) != 1 and not (self._known and file.format == "npz"):
+            choice = f"NAME is {listed(self._known, 'or')}" if self._known else "there is no output"
+            raise click.UsageError(f"-o {word} is not of the form NAME=FILE; {choice}")
+        return [Assignment(name, None, word, None, word) for name in self._known]
+
+    def write(self, results: Mapping[str, Array], machine: Machine) -> dict[str, Array]:
+        """Write every file, or none. The result is what no file has taken."""
+
+        def array_of(target: Assignment) -> Array:
+            if target.type or target.name not in results:
+                data = machine.buffer(BOUNDARY_HANDLE)
+                return data.view(DTYPES[target.type]) if target.type else data
+            return results[target.name]
+
+        with contextlib.ExitStack() as drafts:
+            # Standard output cannot be taken back, so it comes last.
+            for file, targets in sorted(self._files, key=lambda entry: entry[0].path == "-"):
+                stream = (
+                    _stdout() if file.path == "-" else drafts.enter_context(replacing(file.path))
+                )
+                write_file(stream, file.format or "csv", {t.name: array_of(t) for t in targets})
+                stream.flush()
+        written = {target.name for _, targets in self._files for target in targets}
+        return {name: array for name, array in results.items() if name not in written}
+
+
+def _checked_file(text: str) -> DataFile:
+    file = DataFile.parse(text)
+    path = file.path
+    if not path:
+        raise click.UsageError("-o NAME=FILE has no FILE")
+    if path == "-":
+        if file.format in ("npy", "npz", "bin") and _stdout().isatty():
+            raise click.UsageError("binary output would go to the terminal: name a file")
+        return file
+    folder = os.path.dirname(os.path.realpath(path))
+    is_device = os.path.exists(path) and not os.path.isfile(path)
+    if os.path.isdir(path) or path.endswith(os.sep):
+        problem = "it is a folder"
+    elif file.format is None and not is_device:
+        extensions = listed((f".{name}" for name in FORMATS), "or")
+        raise click.UsageError(f"the format of {path} is not known: end its name in {extensions}")
+    elif not is_device and not os.path.isdir(folder):
+        problem = f"there is no folder {os.path.dirname(path) or folder}"
+    elif not is_device and not os.access(folder, os.W_OK | os.X_OK):
+        problem = "its folder is read-only"
+    elif os.path.exists(path) and not os.access(path, os.W_OK):
+        problem = "it is read-only"
+    else:
+        return file
+    raise AtlasError("FileError", f"cannot write {path}: {problem}")
+
+
+def _stdout() -> IO[bytes]:
+    if sys.stdout is None:
+        raise OSError("standard output is closed")
+    return sys.stdout.buffer
+
+
+def _nonzero(resonance: Array | None) -> dict[int, float]:
+    values = [] if resonance is None else resonance.tolist()
+    return {class_: value for class_, value in enumerate(values) if value != 0}
+
+
+def show_json(arrays: Mapping[str, Array], resonance: Array | None, engine: str) -> None:
+    import json
+
+    from atlasasm.datafiles.json_arrays import json_numbers, write_json_array
+
+    stream = _stdout()
+    stream.write(b'{"outputs": {')
+    for index, (name, array) in enumerate(arrays.items()):
+        stream.write(f"{', ' if index else ''}{json.dumps(name)}: ".encode())
+        write_json_array(stream, array)
+    sums = _nonzero(resonance)
+    by_class = json.dumps(dict(zip(sums, json_numbers(np.array([*sums.values()])), strict=True)))
+    stream.write(f'}}, "resonance": {by_class}, "engine": "{engine}"}}\n'.encode())
+
+
+def show_tables(arrays: Mapping[str, Array], resonance: Array | None, *, aside: bool) -> bool:
+    """Whether there was anything to show. `aside` keeps it out of standard output."""
+    stream = sys.stderr if aside else sys.stdout
+    on_terminal = stream is not None and stream.isatty()
+    width = shutil.get_terminal_size().columns if on_terminal else _PIPE_COLUMNS
+    tables = [array_lines(printable(name), array, width) for name, array in arrays.items()]
+    if sums := _nonzero(resonance):
+        tables.append(resonance_lines(sums, width))
+    if tables:
+        coloured = (
+            on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        )
+        click.echo("\n\n".join(map("\n".join, tables)), err=aside, color=coloured)
+    return bool(tables)
