@@ -79,6 +79,18 @@ class Body:
     def is_kernel(self) -> bool:
         return self.signature is not None
 
+    def own_names(self) -> set[str]:
+        """All that it declares, but its labels."""
+        signature = self.signature or Signature()
+        names = {*signature.sizes, *(parameter.name for parameter in signature.parameters)}
+        names.update(buffer.name for buffer in signature.buffers)
+        names.update(constant.name for constant in self.constants)
+        names.update(array.name for array in self.shared)
+        for variable in self.variables:
+            suffixes = [""] if variable.count is None else range(variable.count)
+            names.update(f"{variable.name}{suffix}" for suffix in suffixes)
+        return names
+
 
 @dataclass(frozen=True, slots=True)
 class External:
