@@ -1,0 +1,121 @@
+"""atlas-as: assemble one source file into an object."""
+
+import gc
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from atlasasm import binary
+from atlasasm.asm import Assembled, assemble_source, decode_source
+from atlasasm.asm.listing import listing
+from atlasasm.binary.recognition import FileKind
+from atlasasm.diagnostics import Diagnostic, SourceFile
+from atlasasm.errors import AssemblyError, AtlasError
+from atlasasm.link import read_input
+from atlasasm.verify import verify
+
+from . import options, reporting
+
+
+@click.command("atlas-as")
+@click.argument("path", metavar="SRC")
+@click.option(
+    "-o",
+    "--output",
+    metavar="OUT",
+    help="Write to OUT; - is standard output. Default: SRC's name, ending in .ato, in the current "
+    "folder.",
+)
+@click.option("--check", is_flag=True, help="Report errors and warnings, and write no object.")
+@click.option(
+    "-E",
+    "expand",
+    is_flag=True,
+    help="Print the source with macros, loops, includes and constants expanded.",
+)
+@click.option(
+    "--listing", "listing_path", metavar="FILE", help="Write each line, with its code, to FILE."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the diagnostics as JSON.")
+@options.source_options
+@options.version_option
+def command(
+    path: str,
+    output: str | None,
+    check: bool,
+    expand: bool,
+    listing_path: str | None,
+    as_json: bool,
+    include_dirs: tuple[str, ...],
+    defines: dict[str, str],
+    warning_policy: options.WarningPolicy,
+) -> int:
+    """Assemble SRC into an object, and verify it if it has no .extern.
+
+    SRC may be - for standard input; the object then goes to standard output.
+    """
+    if check:
+        output = None
+    elif output is None:
+        output = "-" if expand or path == "-" else Path(path).stem + ".ato"
+    if as_json and "-" in (output, listing_path):
+        raise click.UsageError("--json takes standard output: name a file for the other output")
+    try:
+        source = _read_source(path)
+        assembled = assemble_source(
+            source, defines=defines, include_dirs=include_dirs, nowarn=warning_policy.nowarn
+        )
+        included = [file.name for file in assembled.sources[1:]]
+        options.protect_inputs([path, *included], (output, listing_path))
+        # -E is most wanted for a program that the verifier rejects.
+        found = assembled.warnings if expand and not check else _verified(assembled, warning_policy)
+        warnings = warning_policy.apply(found)
+        outputs: dict[str, bytes | str] = {}
+        if output:
+            outputs[output] = (binary.disassemble if expand else binary.write_module)(
+                assembled.module
+            )
+        if listing_path:
+            outputs[listing_path] = listing(source, assembled.module)
+        if not as_json:
+            reporting.print_diagnostics(warnings)
+        reporting.write_outputs(outputs)
+    except (AtlasError, OSError) as error:
+        if not as_json:
+            raise
+        _print_json(reporting.diagnostics_of(error))
+        return reporting.REJECTED
+    if as_json:
+        _print_json(warnings)
+    return 0
+
+
+def _read_source(path: str) -> SourceFile:
+    given = read_input(path)
+    if given.kind is not FileKind.SOURCE:
+        advice = "atlas-dis turns it into source, and atlas-ld links it"
+        raise AtlasError("InvalidArgument", f"{given.name} is already assembled: {advice}")
+    return decode_source(given.name, given.data)
+
+
+def _verified(assembled: Assembled, policy: options.WarningPolicy) -> tuple[Diagnostic, ...]:
+    """The assembler's warnings, then the verifier's. With externals, the linker will verify."""
+    if assembled.module.externals:
+        return assembled.warnings
+    try:
+        return assembled.warnings + verify(assembled.module).warnings
+    except AssemblyError as error:
+        kept = (d for d in error.diagnostics if d.kind not in policy.nowarn)
+        raise AssemblyError([*assembled.warnings, *kept]) from None
+
+
+def _print_json(diagnostics: Iterable[Diagnostic]) -> None:
+    click.echo(json.dumps({"diagnostics": list(map(reporting.diagnostic_json, diagnostics))}))
+
+
+def main() -> None:
+    # Nearly all that an assembly allocates lives to its end, so collecting would only rescan it.
+    gc.disable()
+    reporting.run(command)
