@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from atlasasm.isa.types import Type, float_bits, format_value
+from atlasasm.isa.types import Type, float_bits, value_of
 from atlasasm.runtime.arrays import DTYPES, Array, bits_of, numbers_of, type_of, zeros
 
 Number = int | float | Fraction | Decimal
@@ -60,8 +60,8 @@ def scalar_bits(value: object, type_: Type) -> int:
     if type_.is_float:
         bits = float_bits(exact, type_)
         if finite and bits & ~type_.sign_bit == type_.infinity_bits:
-            greatest = format_value(type_.infinity_bits - 1, type_)
-            raise ConversionError(f"is {_shown(number)}, beyond {type_} (at most {greatest})")
+            greatest = value_of(type_.infinity_bits - 1, type_)
+            raise ConversionError(f"is {_shown(number)}, beyond {type_} (at most {greatest:.6g})")
         return bits
     if not finite or exact != int(exact):
         raise ConversionError(f"is {_shown(number)}, but {type_} holds whole numbers only")
