@@ -7,7 +7,12 @@ from atlasasm.diagnostics import Diagnostic, Location
 from atlasasm.errors import AssemblyError
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.image import Image, lay_out
-from atlasasm.isa.limits import MAX_NAMED_REGISTERS, NUMBERED_PREDICATES, NUMBERED_REGISTERS
+from atlasasm.isa.limits import (
+    MAX_NAMED_REGISTERS,
+    MAX_SHARED_BYTES,
+    NUMBERED_PREDICATES,
+    NUMBERED_REGISTERS,
+)
 from atlasasm.isa.module import Body, Module
 from atlasasm.verify.flow import Flow
 from atlasasm.verify.foresight import foreseen_diagnostics
@@ -40,11 +45,19 @@ def verify(module: Module) -> Verified:
 
 
 def _image(module: Module, kernel: Body) -> Image:
+    """The kernel with its functions, which must keep to the limits together."""
     image = lay_out(module, kernel)
     named = image.register_count - NUMBERED_REGISTERS, image.predicate_count - NUMBERED_PREDICATES
     if max(named) > MAX_NAMED_REGISTERS:
         message = f"{kernel.name} and its functions name more than {MAX_NAMED_REGISTERS} registers"
         raise AssemblyError([Diagnostic("error", "InvalidRegister", message, kernel.location)])
+    size = sum(array.nbytes for array in image.shared.values())
+    if size > MAX_SHARED_BYTES:
+        message = (
+            f"{kernel.name} needs {size} bytes of shared arrays, of at most {MAX_SHARED_BYTES}"
+        )
+        kind = "SharedMemoryAllocationFailed"
+        raise AssemblyError([Diagnostic("error", kind, message, kernel.location)])
     return image
 
 
