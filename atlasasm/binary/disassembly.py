@@ -1,6 +1,7 @@
 """From a module back to source that assembles to an equal one."""
 
 from collections.abc import Iterable, Iterator
+from itertools import dropwhile
 
 from atlasasm.diagnostics import printable
 from atlasasm.isa.expressions import Expression, format_expression
@@ -54,8 +55,9 @@ def _common_aliases(module: Module) -> list[Variable]:
     bare = next((body for body in module.bodies if body.bare), None)
     if bare is None:
         return []
-    common = set(bare.variables).intersection(*(body.variables for body in module.bodies))
-    return [variable for variable in bare.variables if variable in common and _is_alias(variable)]
+    # A body that declares the name itself hides the file's alias.
+    common = bare.own_names().intersection(*(body.own_names() for body in module.bodies))
+    return [v for v in bare.variables if v.name in common and _is_alias(v)]
 
 
 def _common_nowarn(module: Module) -> frozenset[str]:
@@ -70,11 +72,7 @@ def _body_lines(body: Body, aliases: list[Variable], nowarn: frozenset[str]) -> 
         yield from _nowarn_lines(body.nowarn - nowarn)
     if body.signature:
         yield from _signature_lines(body.signature)
-    declared = set(aliases)
-    for variable in body.variables:
-        if variable not in declared:
-            hidden = body.bare and _is_alias(variable)
-            yield ("; " if hidden else "") + _variable_line(variable)
+    yield from _variable_lines(body, aliases)
     yield from _array_lines(body.constants, body.shared)
     for index, text in code_lines(body):
         if index is None or body.bare:
@@ -97,6 +95,18 @@ def _float_comment(instruction: Instruction) -> str:
 
 def _nowarn_lines(names: frozenset[str]) -> list[str]:
     return [f".nowarn {printable(name)}" for name in sorted(names)]
+
+
+def _variable_lines(body: Body, aliases: list[Variable]) -> Iterator[str]:
+    if body.bare:
+        declared = set(aliases)
+        for variable in body.variables:
+            if variable not in declared:
+                yield ("; " if _is_alias(variable) else "") + _variable_line(variable)
+    else:
+        # The file's aliases come first among a body's variables, in the file's order.
+        remaining = iter(aliases)
+        yield from map(_variable_line, dropwhile(lambda v: v in remaining, body.variables))
 
 
 def _variable_line(variable: Variable) -> str:

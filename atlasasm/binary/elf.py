@@ -76,39 +76,38 @@ _KINDS = {
     ".strtab": _Kind(_STRTAB),
     ".shstrtab": _Kind(_STRTAB),
 }
-_NUMBERS = {name: number for number, name in enumerate(_KINDS)}
 _PAYLOADS = [name for name, kind in _KINDS.items() if kind.type == _PROGBITS]
 
 
 def pack(contents: Contents) -> bytes:
-    """The bytes of the file."""
-    symbol_names, symbol_table = _pack_symbols(contents.symbols)
-    section_names, name_offsets = _pack_strings(list(_KINDS)[1:])
+    """The bytes of the file. A section with neither bytes nor symbols is left out."""
     data = contents.sections | {
         ".note.atlas": _NOTE_HEADING + bytes(_STAMP.size),
         ".rela.text": b"".join(
             _RELOCATION.pack(offset, _R_ATLAS_SYMBOL, number, 0)
             for offset, number in contents.relocations.items()
         ),
-        ".shared": b"",
-        ".symtab": symbol_table,
-        ".strtab": symbol_names,
-        ".shstrtab": section_names,
     }
+    needed = {"", ".symtab", ".strtab", ".shstrtab", *(s.section for s in contents.symbols)}
+    names = [name for name in _KINDS if name in needed or data.get(name)]
+    numbers = {name: number for number, name in enumerate(names)}
+    data[".strtab"], data[".symtab"] = _pack_symbols(contents.symbols, numbers)
+    data[".shstrtab"], name_offsets = _pack_strings(names[1:])
     shared_size = sum(symbol.size for symbol in contents.symbols if symbol.section == ".shared")
     first_global = 1 + sum(not symbol.is_global for symbol in contents.symbols)
-    infos = {".rela.text": _NUMBERS[".text"], ".symtab": first_global}
+    infos = {".rela.text": numbers.get(".text", 0), ".symtab": first_global}
     file = bytearray(_HEADER.size)
     table = bytearray(_SECTION.size)
-    for (name, kind), name_offset in zip(list(_KINDS.items())[1:], name_offsets, strict=True):
+    for name, name_offset in zip(names[1:], name_offsets, strict=True):
+        kind = _KINDS[name]
         file += bytes(-len(file) % kind.alignment)
         extent = len(file), shared_size if kind.type == _NOBITS else len(data[name])
-        details = _NUMBERS[kind.link], infos.get(name, 0), kind.alignment, kind.entry_size
+        details = numbers[kind.link], infos.get(name, 0), kind.alignment, kind.entry_size
         table += _SECTION.pack(name_offset, kind.type, kind.flags, 0, *extent, *details)
-        file += data[name]
+        file += data.get(name, b"")
     file += bytes(-len(file) % 8)
     file_type = _EXECUTABLE if contents.linked else _RELOCATABLE
-    sizes = _HEADER.size, 0, 0, _SECTION.size, len(_KINDS), _NUMBERS[".shstrtab"]
+    sizes = _HEADER.size, 0, 0, _SECTION.size, len(names), numbers[".shstrtab"]
     _HEADER.pack_into(file, 0, _IDENTITY, file_type, MACHINE, 1, 0, 0, len(file), 0, *sizes)
     return seal(file + table)
 
@@ -133,12 +132,12 @@ def _pack_strings(strings: list[str]) -> tuple[bytes, list[int]]:
     return bytes(table), offsets
 
 
-def _pack_symbols(symbols: list[Symbol]) -> tuple[bytes, bytes]:
+def _pack_symbols(symbols: list[Symbol], sections: dict[str, int]) -> tuple[bytes, bytes]:
     names, offsets = _pack_strings([symbol.name for symbol in symbols])
     table = bytearray(_SYMBOL.size)
     for symbol, name in zip(symbols, offsets, strict=True):
         info = (_GLOBAL if symbol.is_global else _LOCAL) << 4 | symbol.type
-        table += _SYMBOL.pack(name, info, 0, _NUMBERS[symbol.section], symbol.offset, symbol.size)
+        table += _SYMBOL.pack(name, info, 0, sections[symbol.section], symbol.offset, symbol.size)
     return names, bytes(table)
 
 
@@ -165,8 +164,7 @@ def unpack(data: bytes) -> Contents:
                 require(name not in sections and type_ == kind.type, f"a wrong {name} section")
                 sections[name] = b"" if type_ == _NOBITS else _slice(data, offset, size)
                 section_names[number] = name
-    for name in list(_KINDS)[1:]:
-        require(name in sections, f"it has no {name} section")
+    sections = dict.fromkeys(_KINDS, b"") | sections
     return Contents(
         file_type == _EXECUTABLE,
         {name: sections[name] for name in _PAYLOADS},

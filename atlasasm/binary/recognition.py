@@ -14,7 +14,7 @@ _FOREIGN = {
     b"\x1f\x8b": "compressed with gzip: unpack it first",
     b"!<thin>\n": "a thin archive, which holds no members: make it without ar's T flag",
 }
-_TEXT_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")
+_TEXT_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")  # UTF-16 and UTF-32
 _SAMPLE_BYTES = 4096
 
 
@@ -40,9 +40,18 @@ def recognise(name: str, data: bytes) -> FileKind:
     if len(data) > 64 and data.count(0) == len(data):
         # Strictly the crate's empty program, with trailing bytes; in practice lost data.
         raise invalid(name, "holds only zero bytes")
-    if _starts_like_crate(data):
+    if data.startswith(_TEXT_MARKS) and data[3:8] != bytes(5):  # a count can begin like a mark
+        return FileKind.SOURCE
+    # Any bytes may stand in a comment, so only what is outside them counts as evidence.
+    code = re.sub(rb"(?:[;#]|//)[^\r\n]*", b"", data[:_SAMPLE_BYTES])
+    controls = len(re.findall(rb"[\0-\x08\x0e-\x19\x1b-\x1f\x7f]", code))
+    is_plain_text = code.strip() and not controls and data[-1] != 0
+    if _starts_like_crate(data) and not is_plain_text:
         return FileKind.CRATE
-    if _is_binary(data[:_SAMPLE_BYTES]):
+    if re.match(rb"\0?(?:[\t-~]\0){4}", data):
+        raise invalid(name, "looks like UTF-16 without a byte-order mark", "save it as UTF-8")
+    # A stray control character is left to the assembler, which can point at it.
+    if controls > 2 + len(code) // 32 or 0 < controls == len(code):
         raise invalid(name, "is a binary file, but no object, archive or serialised program")
     return FileKind.SOURCE
 
@@ -52,13 +61,3 @@ def _starts_like_crate(data: bytes) -> bool:
     if len(data) < 8:
         return len(data) > 1 and data[-1] == 0 and not any(data[2:])
     return not any(data[3:8]) and (not any(data[:3]) or not any(data[9:12]))
-
-
-def _is_binary(sample: bytes) -> bool:
-    """A stray control character is left to the assembler, which can point at it."""
-    is_unmarked_utf16 = len(sample) > 3 and not (any(sample[0:16:2]) and any(sample[1:16:2]))
-    if sample.startswith(_TEXT_MARKS) or is_unmarked_utf16:
-        return False
-    code = re.sub(rb"(?:[;#]|//)[^\r\n]*", b"", sample)
-    controls = len(re.findall(rb"[\0-\x08\x0e-\x1f\x7f]", code))
-    return controls > 2 + len(code) // 32 or 0 < controls == len(code)

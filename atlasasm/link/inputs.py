@@ -122,7 +122,8 @@ def load_unit(
         assembled = asm.assemble_source(
             asm.decode_source(name, data), defines=defines, include_dirs=include_dirs, nowarn=nowarn
         )
-        return Unit(name, assembled.module, tuple(assembled.warnings))
+        included = tuple(source.name for source in assembled.sources[1:])
+        return Unit(name, assembled.module, assembled.warnings, included)
     read = binary.read_crate if kind is FileKind.CRATE else binary.read_module
     module = read(name, data)
     try:

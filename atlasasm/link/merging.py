@@ -1,6 +1,5 @@
 """Joining the symbols in use into one module, in which no name captures another."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from atlasasm.isa.instruction import Leaf
@@ -25,37 +24,28 @@ def merge(resolution: Resolution) -> Module:
 def _rename_clashes(symbols: list[Symbol]) -> None:
     if all(symbol.unit is symbols[0].unit for symbol in symbols):
         return
-    declarers: dict[str, set[int]] = {}  # the ids of the units whose bodies declare a name
+    spoken_for = {symbol.name for symbol in symbols}  # what a new name must avoid
+    # A size, or a bare listing's name, cannot hide a name of the file, so the disassembly would
+    # not assemble if another unit brought in the same.
+    unhideable: dict[str, set[int]] = {}
     for symbol in symbols:
-        if isinstance(symbol.definition, Body):
-            for name in _own_names(symbol.definition):
-                declarers.setdefault(name, set()).add(id(symbol.unit))
-    spoken_for = {symbol.name for symbol in symbols} | declarers.keys()
-    taken = {symbol.name for symbol in symbols if symbol.exported}
+        if isinstance(body := symbol.definition, Body):
+            own = body.own_names()
+            spoken_for.update(own, body.labels)
+            for name in own if body.bare else body.signature.sizes if body.signature else ():
+                unhideable.setdefault(name, set()).add(id(symbol.unit))
+    taken: set[str] = set()
     copies: dict[str, int] = {}
-    for symbol in symbols:
-        if symbol.exported:
-            continue
+    for symbol in sorted(symbols, key=lambda symbol: not symbol.exported):
         name = symbol.name
-        if name in taken or declarers.get(name, set()) - {id(symbol.unit)}:
+        if not symbol.is_kernel and (
+            name in taken or unhideable.get(name, set()) - {id(symbol.unit)}
+        ):
             while symbol.name in spoken_for:
                 copies[name] = copies.get(name, 1) + 1
                 symbol.name = f"{name}_{copies[name]}"
             spoken_for.add(symbol.name)
         taken.add(symbol.name)
-
-
-def _own_names(body: Body) -> Iterator[str]:
-    yield from body.labels
-    yield from (constant.name for constant in body.constants)
-    yield from (array.name for array in body.shared)
-    for variable in body.variables:
-        yield variable.name
-        yield from (f"{variable.name}{index}" for index in range(variable.count or 0))
-    if signature := body.signature:
-        yield from signature.sizes
-        yield from (parameter.name for parameter in signature.parameters)
-        yield from (buffer.name for buffer in signature.buffers)
 
 
 def _placed(symbol: Symbol) -> Definition:
