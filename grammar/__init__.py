@@ -1,0 +1,1 @@
+"""The syntax: `atlas.lark`, and the tables that Lark makes of it."""

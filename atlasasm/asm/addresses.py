@@ -1,18 +1,15 @@
 """Reading memory operands: `[base + index*scale + disp]`, `[Φ(c, p, b)]` and `array[i, j]`."""
 
-from typing import NamedTuple
-
 from atlasasm.asm.evaluator import Compound, Evaluator, Term, Value
 from atlasasm.asm.lines import Line
 from atlasasm.asm.literals import to_bits, to_integer
-from atlasasm.asm.numbers import Number, compute
+from atlasasm.asm.numbers import Number
 from atlasasm.asm.operands import OperandReader
 from atlasasm.asm.parser import Node
 from atlasasm.asm.report import Report, counted
 from atlasasm.asm.symbols import Symbol
 from atlasasm.diagnostics import Note
 from atlasasm.isa.classes import CLASS_COUNT, PAGE_BYTES, PAGE_COUNT
-from atlasasm.isa.expressions import ExpressionError
 from atlasasm.isa.operands import (
     Address,
     BufferName,
@@ -38,14 +35,6 @@ _PHI_PARTS = (
     ("page", PAGE_COUNT, "InvalidBoundaryCoordinates"),
     ("byte", PAGE_BYTES, "InvalidBoundaryCoordinates"),
 )
-_ZERO, _ONE = Number(0), Number(1)
-
-
-class _Sum(NamedTuple):
-    """A constant, and terms with their factors, as they are written from the left."""
-
-    constant: Number
-    terms: list[tuple[Term, Number]]
 
 
 class AddressReader:
@@ -61,9 +50,9 @@ class AddressReader:
         value = self._evaluator.value(line, inner)
         if isinstance(value, Compound) and value.operator == "phi":
             return self._phi(line, value)
-        constant, parts = _as_sum(line, value, _ADDRESS_FORM)
-        first = next(at for at in range(inner.start, inner.stop) if line.words[at] != "(")
-        if not parts or parts[0][0].span.start != first or parts[0][1] != _ONE:
+        constant, parts = _as_sum(line, inner, value, _ADDRESS_FORM)
+        first = inner.steps[0].start
+        if not parts or parts[0][0].span.start != first or parts[0][1] != 1:
             message = "an address starts with its base: `bufN`, a register or a buffer's name"
             raise line.error("InvalidOperand", message, first, hint=_ADDRESS_FORM)
         if len(parts) > 2:
@@ -81,8 +70,8 @@ class AddressReader:
             return Address(base, None, 1, (displacement + index.bits * scale) & Type.u64.mask)
         return Address(base, index, scale, displacement)
 
-    def _wrapped(self, number: Number, line: Line, node: Node) -> int:
-        return to_bits(number, Type.u64, line, node, self._report, either_sign=True)
+    def _wrapped(self, value: int, line: Line, node: Node) -> int:
+        return to_bits(Number(value), Type.u64, line, node, self._report, either_sign=True)
 
     def _base(self, line: Line, term: Term) -> Source | SharedName:
         operand = self._evaluator.symbol(line, term).operand
@@ -123,15 +112,14 @@ class AddressReader:
         return Element(array.operand, tuple(self._index(line, child) for child in node.children))
 
     def _index(self, line: Line, node: Node) -> Index:
-        constant, parts = _as_sum(line, self._evaluator.value(line, node), _INDEX_FORM)
-        offset = to_integer(constant, line, node)
+        offset, parts = _as_sum(line, node, self._evaluator.value(line, node), _INDEX_FORM)
         if abs(offset) > Type.u64.highest:
-            raise line.error("InvalidLiteral", f"{constant} does not fit 64 bits", node)
+            raise line.error("InvalidLiteral", f"{Number(offset)} does not fit 64 bits", node)
         if not parts:
             return Index(None, offset)
         term, factor = parts[0]
         symbol = self._evaluator.symbol(line, term)
-        if len(parts) > 1 or factor != _ONE:
+        if len(parts) > 1 or factor != 1:
             message = f"compute {line.quote(node)} in a register first"
             raise line.error("InvalidOperand", message, node, hint=_INDEX_FORM)
         is_float = symbol.type is not None and symbol.type.is_float
@@ -140,26 +128,27 @@ class AddressReader:
         return Index(symbol.operand, offset)
 
 
-def _as_sum(line: Line, value: Value, form: str) -> _Sum:
-    if isinstance(value, Number):
-        return _Sum(value, [])
-    if isinstance(value, Term):
-        return _Sum(_ZERO, [(value, _ONE)])
-    operator, sums = value.operator, [_as_sum(line, part, form) for part in value.arguments]
-    try:
+def _as_sum(line: Line, node: Node, whole: Value, form: str) -> tuple[int, list[tuple[Term, int]]]:
+    """The constant, and the terms with their factors as they are written from the left."""
+    constant, parts, pending = 0, [], [(whole, 1)]
+    while pending:
+        value, factor = pending.pop()
+        if isinstance(value, Term):
+            parts.append((value, factor))
+            continue
+        if isinstance(value, Number):
+            constant += factor * to_integer(value, line, node)
+            continue
+        operator, first, last = value.operator, value.arguments[0], value.arguments[-1]
         if operator in ("+", "-"):
-            left, right = sums if len(sums) == 2 else (_Sum(_ZERO, []), *sums)
-            right = _scaled(right, Number(-1)) if operator == "-" else right
-            return _Sum(compute("+", left.constant, right.constant), left.terms + right.terms)
-        if operator == "*" and not (sums[0].terms and sums[1].terms):
-            factor, scaled = reversed(sums) if sums[0].terms else sums
-            return _scaled(scaled, factor.constant)
-    except ExpressionError as error:
-        raise line.error("InvalidLiteral", str(error), value.span) from None
-    message = f"compute {line.quote(value.span)} in a register first"
-    raise line.error("InvalidOperand", message, value.span, hint=form)
-
-
-def _scaled(total: _Sum, factor: Number) -> _Sum:
-    terms = [(term, compute("*", old, factor)) for term, old in total.terms]
-    return _Sum(compute("*", total.constant, factor), terms)
+            pending.append((last, factor if operator == "+" else -factor))
+            if len(value.arguments) == 2:
+                pending.append((first, factor))
+        elif operator == "*" and isinstance(last, Number):
+            pending.append((first, factor * to_integer(last, line, node)))
+        elif operator == "*" and isinstance(first, Number):
+            pending.append((last, factor * to_integer(first, line, node)))
+        else:
+            message = f"compute {line.quote(value.span)} in a register first"
+            raise line.error("InvalidOperand", message, value.span, hint=form)
+    return constant, parts

@@ -151,7 +151,7 @@ class Reader:
 def _first_words(line: SourceLine, count: int) -> SourceLine:
     words = line.words[:count]
     text = line.text[: line.offsets()[count]].rstrip()
-    return SourceLine(line.source, line.number, text, words, shape_of(words))
+    return SourceLine(line.source, line.number, text, words, shape_of(line.shape.kinds[:count]))
 
 
 def _blank_comment(text: str, start: int) -> tuple[str, bool]:

@@ -9,11 +9,12 @@ from atlasasm.asm.evaluator import Evaluator, Term
 from atlasasm.asm.lines import Line
 from atlasasm.asm.literals import read_type, to_bits
 from atlasasm.asm.mnemonics import find_form, unknown_mnemonic
-from atlasasm.asm.parser import END_OF_LINE, Mismatch, Node, Statement
+from atlasasm.asm.parser import Mismatch, Node, Statement
 from atlasasm.asm.report import FatalError, LineError, Report, did_you_mean
 from atlasasm.asm.symbols import Symbol, check_name, duplicate
 from atlasasm.asm.syntax import statement_of
 from atlasasm.diagnostics import WARNINGS, Location, Note, SourceFile
+from atlasasm.grammar.tables import END_OF_LINE
 from atlasasm.isa.limits import MAX_DIMENSIONS, MAX_NAMED_REGISTERS, MAX_SHARED_BYTES
 from atlasasm.isa.module import SharedArray
 from atlasasm.isa.operands import BufferName, ConstantName, FunctionName, ScalarName, SharedName

@@ -153,13 +153,17 @@ class Evaluator:
 
 
 def _apply(line: Line, span: range, name: str, arguments: list[Value]) -> Value:
-    numbers = [argument for argument in arguments if isinstance(argument, Number)]
+    numbers, depth = [], 1
+    for argument in arguments:
+        if isinstance(argument, Number):
+            numbers.append(argument)
+        elif isinstance(argument, Compound):
+            depth = max(depth, argument.depth + 1)
     if len(numbers) == len(arguments) and name != "phi":
         try:
             return compute(name, *numbers)
         except ExpressionError as error:
             raise line.error("InvalidLiteral", str(error), span) from None
-    depth = 1 + max([a.depth for a in arguments if isinstance(a, Compound)], default=0)
     if depth > MAX_NESTING:
         message = f"more than {MAX_NESTING} nested operations on a value that is not constant"
         raise line.error("LimitExceeded", message, span)

@@ -1,78 +1,66 @@
-"""The grammar, and its terminals as one regular expression that splits a line into words.
+"""Splitting a line into words by the terminals of the grammar."""
 
-A word's kind is its terminal's name, such as `NUMBER`; a keyword or punctuation is its own kind.
-"""
-
-import os
 import re
-from collections.abc import Iterable, Iterator
+import sys
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
 
-import atlasasm.grammar
+from atlasasm.grammar.tables import load_tables
 
-if TYPE_CHECKING:
-    from lark import Lark, Token
-
-GRAMMAR_PATH = os.path.join(os.path.dirname(atlasasm.grammar.__file__), "atlas.lark")
+Words = tuple[str, ...]
 
 
 @cache
-def load_grammar() -> "Lark":
-    """A parser that takes a list of tokens."""
-    from lark import Lark
-    from lark.lexer import Lexer
-
-    class GivenTokens(Lexer):
-        def __init__(self, configuration: Any) -> None:
-            pass
-
-        def lex(self, tokens: Iterable["Token"]) -> Iterator["Token"]:  # type: ignore[override]
-            return iter(tokens)
-
-    with open(GRAMMAR_PATH, encoding="utf-8") as stream:
-        return Lark(
-            stream.read(),
-            parser="lalr",
-            lexer=GivenTokens,
-            start=["line", "statement"],
-            keep_all_tokens=True,
-        )
+def _scanner() -> tuple[re.Pattern[str], list[str], frozenset[str]]:
+    """One expression for all terminals, in which an empty group marks the one that matched."""
+    tables = load_tables()
+    kinds, patterns = zip(*tables.terminals, strict=True)
+    expression = re.compile("|".join(f"{pattern}()" for pattern in patterns))
+    return expression, ["", *kinds], frozenset(tables.keywords)
 
 
-class Terminals(NamedTuple):
-    word: re.Pattern[str]  # group 1 is the word
-    kinds: tuple[str, ...]  # by the number of the empty group that ends each alternative
-    classifier: re.Pattern[str]
-    fixed: dict[str, str]  # the terminal of each keyword and punctuation
+def tokens(text: str) -> tuple[Words, Words]:
+    """The grammar's `line`: words that add up to the text, and the kind of each."""
+    expression, kind_by_group, keywords = _scanner()
+    words, kinds = [], []
+    for match in expression.finditer(text):
+        word, kind = match[0], kind_by_group[match.lastindex or 0]
+        if kind == "DIRECTIVE" and word.lower() in keywords:
+            kind = sys.intern(word.lower())
+        words.append(word)
+        kinds.append(kind)
+    return tuple(words), tuple(kinds)
 
 
-@cache
-def terminals() -> Terminals:
-    # The order in which Lark's own lexer tries them.
-    ordered = sorted(load_grammar().terminals, key=lambda t: (-t.priority, -len(t.pattern.value)))
-    fixed = {t.pattern.value: t.name for t in ordered if t.pattern.type == "str"}
-    # A keyword is lexed as a DIRECTIVE, and then found in `fixed`.
-    tried = [t for t in ordered if not t.pattern.flags and t.name != "SPACE"]
-    patterns = [t.pattern.to_regexp() for t in tried]
-    return Terminals(
-        re.compile(rf"\s*({'|'.join(patterns)})"),
-        ("", *(t.name for t in tried)),
-        re.compile("|".join(f"{pattern}()" for pattern in patterns)),
-        fixed,
-    )
+_chunk_tokens = lru_cache(maxsize=1 << 14)(tokens)
 
 
-def split_words(text: str) -> list[str]:
-    """The tokens of a line, but for its spaces."""
-    return terminals().word.findall(text.rstrip())
+def split_line(text: str) -> tuple[Words, Words, str]:
+    """The words that are code, their kinds, and the comment.
+
+    Only quotes and comments can hold a space, so the pieces between spaces, which recur far more
+    often than lines do, are mostly lexed once.
+    """
+    chunks = text.split()
+    if len(chunks) > 32 or '"' in text or "'" in text:
+        return _split_whole(text)
+    words: Words = ()
+    kinds: Words = ()
+    for chunk in chunks:
+        chunk_words, chunk_kinds = _chunk_tokens(chunk)
+        words += chunk_words
+        kinds += chunk_kinds
+        if kinds[-1] == "COMMENT":
+            return words[:-1], kinds[:-1], text[text.index(words[-1]) :].rstrip()
+    return words, kinds, ""
 
 
-@lru_cache(maxsize=1 << 14)
+def _split_whole(text: str) -> tuple[Words, Words, str]:
+    kept = [token for token in zip(*tokens(text.rstrip()), strict=True) if token[1] != "SPACE"]
+    comment = kept.pop()[0] if kept and kept[-1][1] == "COMMENT" else ""
+    return tuple(word for word, _ in kept), tuple(kind for _, kind in kept), comment
+
+
 def kind_of(word: str) -> str:
-    """The kind of a word that `split_words` gave."""
-    _, kinds, classifier, fixed = terminals()
-    if word.lower() in fixed:
-        return word.lower()
-    match = classifier.fullmatch(word)
-    return kinds[match.lastindex or 0] if match else "OTHER"
+    """The kind of a text that is one word, or else OTHER."""
+    _, kinds = _chunk_tokens(word)
+    return kinds[0] if len(kinds) == 1 else "OTHER"

@@ -1,11 +1,10 @@
 """A line as written, and as one expansion makes it; and the place of each of its words."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from atlasasm.asm.lexer import kind_of, split_words
+from atlasasm.asm.lexer import split_line
 from atlasasm.asm.parser import Node, Shape, shape_of
 from atlasasm.asm.report import LineError, quote
 from atlasasm.diagnostics import Diagnostic, Expansion, Location, Note, SourceFile
@@ -40,13 +39,11 @@ class SourceLine:
 
 def read_line(source: SourceFile, number: int, text: str) -> SourceLine | None:
     """None for a line with no words."""
-    words = split_words(text)
-    comment = words.pop() if words and kind_of(words[-1]) == "COMMENT" else ""
+    words, kinds, comment = split_line(text)
     if not words:
         return None
     text = text.rstrip().removesuffix(comment).rstrip()
-    kept = tuple(map(sys.intern, words))
-    return SourceLine(source, number, text, kept, shape_of(kept), comment)
+    return SourceLine(source, number, text, words, shape_of(kinds), comment)
 
 
 class Origin(NamedTuple):

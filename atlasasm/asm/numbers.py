@@ -2,6 +2,7 @@
 
 import math
 import operator
+from decimal import Context
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -25,12 +26,9 @@ class Number(NamedTuple):
         """Short text for a message."""
         if isinstance(self.value, float):
             return "".join(self.words())
-        text = str(self.value)
-        if len(text) <= 24 and not (self.has_float_literal and "/" in text):
-            return text
-        from decimal import Context
-
         top, bottom = self.value.as_integer_ratio()
+        if abs(top) * bottom < 10**24 and not (self.has_float_literal and bottom > 1):
+            return str(self.value)
         return f"{Context(prec=9).divide(top, bottom).normalize():g}"
 
     def words(self) -> tuple[str, ...]:
@@ -48,8 +46,11 @@ SPECIAL_NUMBERS = {"inf": Number(math.inf, True), "nan": Number(math.nan, True)}
 
 def read_number(word: str) -> Number:
     """The value of a NUMBER. Its size is judged before it is computed."""
-    if word.isdigit() and len(word) < 100:
-        return Number(int(word))
+    if len(word) < 100:
+        if word.isdigit():
+            return Number(int(word))
+        if word[1] == "x" and word.isalnum() and "p" not in word and "P" not in word:
+            return Number(int(word, 16))
     text = word.replace("_", "").lower()
     base = _BASES.get(text[:2], 10)
     digits, marked, power = (text if base == 10 else text[2:]).partition("p" if base > 10 else "e")

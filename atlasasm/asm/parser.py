@@ -3,20 +3,19 @@
 A parse therefore names words by their place in the line, and never holds their text.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from atlasasm.asm.lexer import kind_of, load_grammar, terminals
+from atlasasm.grammar.tables import END_OF_LINE, load_tables
 from atlasasm.isa.limits import MAX_NESTING
 
-if TYPE_CHECKING:
-    from lark import Token, Tree
-
-END_OF_LINE = "$END"
-
-_NAMING_KINDS = frozenset({"NAME", "STRING", "REGISTER", "PREDICATE", "BUFFER", "PHI"})
+_NAMING = frozenset({"NAME", "STRING", "REGISTER", "PREDICATE", "BUFFER", "PHI"})
+_NODE_RULES = frozenset(
+    {"label", "address", "element", "variable", "variables", "alias", "warning"}
+)
 _EXPRESSION_RULES = frozenset({"leaf", "special", "unary", "binary", "call", "group"})
 # Longer lines are rare, and would make the cache large.
 _LONGEST_CACHED = 256
@@ -44,16 +43,14 @@ class Node:
     children: tuple["Node", ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Statement:
+class Statement(NamedTuple):
     """What follows the mnemonic or directive: names and strings, and all else, each in order."""
 
     names: tuple[int, ...]
     nodes: tuple[Node, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Mismatch:
+class Mismatch(NamedTuple):
     """The word at which a parse fails. Nothing is `expected` where the nesting is too deep."""
 
     at: int
@@ -73,78 +70,105 @@ class Shape:
 
     @cached_property
     def statement(self) -> Statement | Mismatch:
-        return self._parse(list(enumerate(self.kinds)), self.head)
+        parsed = _parse(self.kinds, list(enumerate(self.kinds)))
+        if isinstance(parsed, Mismatch):
+            return parsed
+        places = (part for part in parsed if isinstance(part, int) and part > self.head)
+        return Statement(tuple(at for at in places if self.kinds[at] in _NAMING), _nodes(parsed))
 
     @cached_property
     def expression(self) -> Node | Mismatch:
         """The whole line as one expression, which is how `.if` takes it."""
-        parsed = self._parse([(-1, ".if"), *enumerate(self.kinds)], -1)
-        return parsed if isinstance(parsed, Mismatch) else parsed.nodes[0]
-
-    def _parse(self, placed: list[tuple[int, str]], head: int) -> Statement | Mismatch:
-        from lark import Token, UnexpectedToken
-
-        depths = accumulate((kind == "(") - (kind == ")") for kind in self.kinds)
-        for at, depth in enumerate(depths):
-            if depth > MAX_NESTING:
-                return Mismatch(at, frozenset())
-        fixed = terminals().fixed
-        tokens = [Token(fixed.get(kind, kind), kind, start_pos=at) for at, kind in placed]
-        try:
-            tree = load_grammar().parse(tokens, start="statement")  # type: ignore[arg-type]
-        except UnexpectedToken as error:
-            kinds = {name: kind for kind, name in fixed.items()}
-            expected = frozenset(kinds.get(name, name) for name in error.accepts)
-            ended = error.token.type == END_OF_LINE
-            return Mismatch(len(self.kinds) if ended else _place(error.token), expected)
-        words = (child for child in tree.children if isinstance(child, str))
-        names = tuple(_place(w) for w in words if w in _NAMING_KINDS and _place(w) > head)
-        return Statement(names, tuple(map(_node, _subtrees(tree))))
+        parsed = _parse(self.kinds, [(-1, ".if"), *enumerate(self.kinds)])
+        return parsed if isinstance(parsed, Mismatch) else _nodes(parsed)[0]
 
 
 _cached_shape = lru_cache(maxsize=4096)(Shape)
 
 
-def shape_of(words: tuple[str, ...]) -> Shape:
-    kinds = tuple(map(kind_of, words))
+def shape_of(kinds: tuple[str, ...]) -> Shape:
     return _cached_shape(kinds) if len(kinds) <= _LONGEST_CACHED else Shape(kinds)
 
 
-def _place(token: "Token") -> int:
-    return token.start_pos or 0
+class _Expression(NamedTuple):
+    """One that may still grow."""
+
+    steps: list[Step]
+    start: int
+    stop: int
 
 
-def _subtrees(tree: "Tree[Token]") -> "list[Tree[Token]]":
-    return [child for child in tree.children if not isinstance(child, str)]
+# An int is the place of a word.
+_Parts = list[int | _Expression | Node]
 
 
-def _node(tree: "Tree[Token]") -> Node:
-    if tree.data in _EXPRESSION_RULES:
-        return _expression(tree)
-    children = tuple(map(_node, _subtrees(tree)))
-    first, last = tree.children[0], tree.children[-1]
-    assert isinstance(first, str)
-    stop = _place(last) + 1 if isinstance(last, str) else children[-1].stop
-    has_names = tree.data != "address" or children[0].has_names
-    return Node(str(tree.data), _place(first), stop, has_names, children=children)
+def _parse(kinds: tuple[str, ...], tokens: list[tuple[int, str]]) -> _Parts | Mismatch:
+    """Run the LALR tables, for the parts of a `statement`."""
+    for at, depth in enumerate(accumulate((kind == "(") - (kind == ")") for kind in kinds)):
+        if depth > MAX_NESTING:
+            return Mismatch(at, frozenset())
+    states = [0]
+    values: list[_Parts] = []
+
+    def reduce(name: str, length: int) -> None:
+        first = len(values) - length
+        parts = values[first] if length else []
+        for more in values[first + 1 :]:
+            parts += more
+        values[first:] = [_reduced(name, parts, kinds)]
+
+    for at, kind in (*tokens, (len(kinds), END_OF_LINE)):
+        if not _advance(states, kind, reduce):
+            candidates = load_tables().states[states[-1]]
+            return Mismatch(at, frozenset(k for k in candidates if _advance(states.copy(), k)))
+        values.append([at])
+    return values[0]
 
 
-def _expression(root: "Tree[Token]") -> Node:
-    parents_first, pending = [], [root]
-    while pending:
-        parents_first.append(pending.pop())
-        pending += _subtrees(parents_first[-1])
-    steps = []
-    spans: list[tuple[int, int]] = []
-    for tree in reversed(parents_first):
-        words = [child for child in tree.children if isinstance(child, str)]
-        arity = len(tree.children) - len(words)
-        start, stop = _place(words[0]), _place(words[-1]) + 1
-        if arity:
-            start, stop = min(start, spans[-arity][0]), max(stop, spans[-1][1])
-            del spans[-arity:]
-        spans.append((start, stop))
-        if tree.data != "group":
-            rule = words[0].value if tree.data == "leaf" else str(tree.data)
-            steps.append(Step(rule, _place(words[0]), arity, start, stop))
-    return Node("expression", *spans[0], any(s.rule == "NAME" for s in steps), tuple(steps))
+def _advance(
+    states: list[int], kind: str, reduce: Callable[[str, int], None] | None = None
+) -> bool:
+    """Take one token, if it may come next."""
+    tables = load_tables()
+    while (action := tables.states[states[-1]].get(kind)) is not None:
+        if action >= 0:
+            states.append(action)
+            return True
+        origin, length, name = tables.rules[~action]
+        del states[len(states) - length :]
+        states.append(tables.states[states[-1]][origin])
+        if reduce:
+            reduce(name, length)
+    return kind == END_OF_LINE and states[-1] == tables.final_state
+
+
+def _reduced(rule: str, parts: _Parts, kinds: tuple[str, ...]) -> _Parts:
+    """What a rule makes of its parts. Most rules only pass them on."""
+    if rule not in _NODE_RULES and rule not in _EXPRESSION_RULES:
+        return parts
+    first, last = parts[0], parts[-1]
+    start = first if isinstance(first, int) else first.start
+    stop = last + 1 if isinstance(last, int) else last.stop
+    if rule in _NODE_RULES:
+        children = _nodes(parts)
+        has_names = rule != "address" or children[0].has_names
+        return [Node(rule, start, stop, has_names, children=children)]
+    operands = [part.steps for part in parts if isinstance(part, _Expression)]
+    steps = operands[0] if operands else []
+    for more in operands[1:]:
+        steps += more
+    if rule != "group":
+        at = next(part for part in parts if isinstance(part, int))
+        steps.append(Step(kinds[at] if rule == "leaf" else rule, at, len(operands), start, stop))
+    return [_Expression(steps, start, stop)]
+
+
+def _nodes(parts: _Parts) -> tuple[Node, ...]:
+    nodes = []
+    for part in parts:
+        if isinstance(part, _Expression):
+            has_names = any(step.rule == "NAME" for step in part.steps)
+            nodes.append(Node("expression", part.start, part.stop, has_names, tuple(part.steps)))
+        elif isinstance(part, Node):
+            nodes.append(part)
+    return tuple(nodes)

@@ -4,12 +4,11 @@ Every word keeps the namespace in which it was written, which makes macros hygie
 """
 
 import re
-from dataclasses import replace
 from typing import NamedTuple
 
 from atlasasm.asm import hints
 from atlasasm.asm.evaluator import Evaluator
-from atlasasm.asm.lexer import split_words
+from atlasasm.asm.lexer import kind_of, split_line
 from atlasasm.asm.lines import Argument, Line, Origin, SourceLine
 from atlasasm.asm.numbers import Number
 from atlasasm.asm.parser import Node, shape_of
@@ -53,7 +52,11 @@ class Substituter:
         for span in _argument_spans(use):
             origins = tuple(use.origin(at)._replace(given=(use, range(at, at + 1))) for at in span)
             words = use.words[span.start : span.stop]
-            node = shape_of(words).expression if len(words) > 1 else None
+            node = (
+                shape_of(use.shape.kinds[span.start : span.stop]).expression
+                if len(words) > 1
+                else None
+            )
             if isinstance(node, Node) and (value := self._constant(use, words, origins, node)):
                 words = value.words()
                 origins = (origins[0]._replace(given=(use, span)),) * len(words)
@@ -112,7 +115,7 @@ class Substituter:
             text += "".join(word for word, _ in words)
         pasted = own_parts > 1 or any(part.inside for part in run)
         origin = Origin(run[0].start, run[-1].stop, namespace, pasted, given)
-        return [(word, origin) for word in split_words(text)]
+        return [(word, origin) for word in split_line(text)[0]]
 
 
 def read_string(line: Line, at: int) -> str:
@@ -128,7 +131,8 @@ def read_string(line: Line, at: int) -> str:
 
 
 def _with_words(line: Line, words: tuple[str, ...], origins: tuple[Origin, ...]) -> Line:
-    return replace(line, words=words, shape=shape_of(words), origins=origins)
+    shape = shape_of(tuple(map(kind_of, words)))
+    return Line(line.written, line.frame, line.body, line.time, words, shape, origins)
 
 
 def _argument(line: Line, at: int) -> Argument:

@@ -2,9 +2,10 @@
 
 from atlasasm.asm import hints
 from atlasasm.asm.lines import Line
-from atlasasm.asm.parser import END_OF_LINE, Mismatch, Node, Statement
+from atlasasm.asm.parser import Mismatch, Node, Statement
 from atlasasm.asm.report import LineError, one_of
 from atlasasm.asm.symbols import not_an_identifier
+from atlasasm.grammar.tables import END_OF_LINE
 from atlasasm.isa.limits import MAX_NESTING
 
 _WORDING = {
