@@ -96,7 +96,7 @@ class Instruction:
             yield Read(self.guard.predicate, None, Role.PREDICATE)
         for slot, operand in zip(self.opcode.slots, self.operands, strict=True):
             if slot.role in _READING_ROLES:
-                yield Read(cast(Source | Predicate, operand), self.slot_type(slot), slot.role)
+                yield Read(cast("Source | Predicate", operand), self.slot_type(slot), slot.role)
             elif slot.role is Role.RANGE:
                 first, count = cast(tuple[Register, Literal], self.operands[1:])
                 for index in range(first.index, first.index + count.bits):
