@@ -97,7 +97,7 @@ version_option = click.version_option(VERSION, message="%(prog)s %(version)s")
 
 def protect_inputs(inputs: Iterable[str], outputs: Iterable[str | None]) -> None:
     """Refuse an output that is one of the inputs, under any name, or that is given twice."""
-    read = {_identity(path) for path in inputs if path != "-"}
+    read = {_identity("/dev/stdin" if path == "-" else path) for path in inputs}
     written = set()
     for path in outputs:
         if path == "":

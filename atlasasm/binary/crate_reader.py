@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from atlasasm.binary import crate_layout as layout
+from atlasasm.binary.collector import collector_paused
 from atlasasm.binary.disassembly import code_lines
 from atlasasm.binary.refusals import Malformed, reading, require
 from atlasasm.diagnostics import Location, SourceFile
@@ -23,10 +24,14 @@ _REGISTERS = [Register(index) for index in range(256)]
 _CONDITIONS = tuple(Condition)
 
 
+@collector_paused()
 def read_crate(name: str, data: bytes) -> Module:
     """A bare listing, whose disassembly serves as its source. Trailing bytes are ignored."""
     with reading(name, "serialised program"):
-        instructions, labels = _Reader(data).program()
+        try:
+            instructions, labels = _Reader(data).program()
+        except (EOFError, struct.error):
+            raise Malformed(f"it is cut short, at {len(data)} bytes") from None
     start = Location(SourceFile(name, ""), 1)
     body = Body("main", instructions, labels, Signature(), True, True, locations=(), location=start)
     lines = list(code_lines(body))
@@ -110,12 +115,13 @@ class _Reader:
 
     def _number(self, code: str) -> int:
         number = _NUMBERS[code]
-        value: int = number.unpack(self._take(number.size))[0]
+        value: int = number.unpack_from(self._data, self._at)[0]
+        self._at += number.size
         return value
 
     def _take(self, size: int) -> bytes:
         start = self._at
         self._at += size
         if self._at > len(self._data):
-            raise Malformed(f"it is cut short, at {len(self._data)} bytes")
+            raise EOFError
         return self._data[start : self._at]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from atlasasm.binary import code, elf
+from atlasasm.binary.collector import collector_paused
 from atlasasm.binary.lines import LineReader
 from atlasasm.binary.recognition import ELF_MAGIC
 from atlasasm.binary.records import Record
@@ -12,6 +13,7 @@ from atlasasm.isa.limits import MAX_DIMENSIONS
 from atlasasm.isa.module import Body, Constant, External, Module, SharedArray, Variable
 
 
+@collector_paused()
 def read_module(name: str, data: bytes) -> Module:
     """The module in the file `name`, or an `AssemblyError`, whatever the bytes."""
     if not ELF_MAGIC.startswith(data[: len(ELF_MAGIC)]):

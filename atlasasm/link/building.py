@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from atlasasm.binary.collector import collector_paused
 from atlasasm.binary.recognition import FileKind
 from atlasasm.diagnostics import Diagnostic
 from atlasasm.errors import AssemblyError
@@ -36,6 +37,7 @@ class Linked:
     files_read: tuple[str, ...]  # besides the inputs: libraries and included files
 
 
+@collector_paused()
 def build(
     inputs: Iterable[Input],
     *,

@@ -13,7 +13,7 @@ from atlasasm.link.inputs import Library, Unit
 Definition = Body | Constant | SharedArray
 Reference = FunctionName | ConstantName | SharedName
 
-_SHOWN_USES = 20
+_SHOWN = 50  # the most of anything that one report lists
 
 
 @dataclass(eq=False)
@@ -80,15 +80,15 @@ class _Resolver:
         self._missing: dict[str, list[Location]] = {}
         self._mismatched: dict[tuple[Reference, Symbol], list[Location]] = {}
         self._offers: dict[str, Unit] = {}
-        members = [member for library in libraries for member in library.members]
+        self._members = [member for library in libraries for member in library.members]
         for unit in units:
             self._add(unit)
         if not any(unit.module.kernels for unit in units):
-            for member in members:
+            for member in self._members:
                 if member.module.kernels:
                     self._add(member)
                     self._result.pulled.append((member, "its kernels"))
-        for member in members:
+        for member in self._members:
             for definition in filter(is_exported, definitions(member.module)):
                 if kind_of(definition) != "kernel":
                     self._offers.setdefault(definition.name, member)
@@ -106,7 +106,7 @@ class _Resolver:
                     queue.append(target)
         errors = [
             *(_duplicate(symbols) for symbols in self._exports.values() if len(symbols) > 1),
-            *(self._undefined(name, places) for name, places in self._missing.items()),
+            *self._undefined(),
             *(_mismatch(*pair, places) for pair, places in self._mismatched.items()),
         ]
         if errors:
@@ -145,28 +145,34 @@ class _Resolver:
             self._result.pulled.append((self._offers[name], f"{name}, used by {unit.name}"))
         return self._exports[name][0] if name in self._exports else None
 
-    def _undefined(self, name: str, places: list[Location]) -> Diagnostic:
+    def _undefined(self) -> Iterator[Diagnostic]:
+        if not self._missing:
+            return
         import difflib
 
-        notes = _further_uses(places)
-        members = (member for library in self._libraries for member in library.members)
-        everything = [(symbol.unit, symbol.definition) for symbol in self._result.symbols]
-        everything += [(member, d) for member in members for d in definitions(member.module)]
-        hint = "link the file or library that exports it"
-        if close := difflib.get_close_matches(name, [*self._exports, *self._offers], n=1):
-            hint = f"did you mean {close[0]}?"
-        for unit, definition in everything:
-            if definition.name == name:
+        private: dict[str, tuple[Unit, Definition]] = {}
+        units = {id(symbol.unit): symbol.unit for symbol in self._result.symbols}
+        for unit in (*units.values(), *self._members):
+            for definition in definitions(unit.module):
+                private.setdefault(definition.name, (unit, definition))
+        foreign = [name for library in self._libraries for name in library.passed_over]
+        for number, (name, places) in enumerate(self._missing.items()):
+            notes, hint = _further_uses(places), "link the file or library that exports it"
+            # Each search reads every export, and nobody reads a thousand hints.
+            known = [*self._exports, *self._offers] if number < _SHOWN else []
+            if close := difflib.get_close_matches(name, known, n=1):
+                hint = f"did you mean {close[0]}?"
+            if name in private:
+                unit, definition = private[name]
                 kind = kind_of(definition)
                 message = f"{unit.name} has a {kind} of this name, which others cannot use"
                 notes.append(Note(message, definition.location))
                 if kind in ("function", "constant"):
                     hint = f"add `.global {name}` there"
-                break
-        for library in self._libraries:
-            notes += [Note(f"{skipped} is no Atlas object") for skipped in library.passed_over]
-        message = f"undefined symbol {name}: no input exports it"
-        return Diagnostic("error", "UndefinedName", message, places[0], tuple(notes), hint)
+            if number == 0:
+                notes += [Note(f"{member} is no Atlas object") for member in foreign[:_SHOWN]]
+            message = f"undefined symbol {name}: no input exports it"
+            yield Diagnostic("error", "UndefinedName", message, places[0], tuple(notes), hint)
 
 
 def _wanted_kind(reference: Reference) -> str:
@@ -176,9 +182,9 @@ def _wanted_kind(reference: Reference) -> str:
 
 
 def _further_uses(places: list[Location]) -> list[Note]:
-    notes = [Note("also used here", place) for place in places[1:_SHOWN_USES]]
-    if len(places) > _SHOWN_USES:
-        notes.append(Note(f"and in {len(places) - _SHOWN_USES} more places"))
+    notes = [Note("also used here", place) for place in places[1:_SHOWN]]
+    if len(places) > _SHOWN:
+        notes.append(Note(f"and in {len(places) - _SHOWN} more places"))
     return notes
 
 
