@@ -1,8 +1,10 @@
 """The engines by name, and the choice that `auto` makes."""
 
+import math
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from atlasasm.api.costs import LOADING_SECONDS, Costs
 from atlasasm.errors import AtlasError
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.engine import Engine
@@ -27,9 +29,28 @@ class Engines:
         self._name = name
         self._threads = threads
         self._optimise = optimise
+        self._vector_seconds = 0.0
 
     def choose(self, launch: Launch) -> Engine:
-        return self._native if self._name == "native" else self._vector
+        """The engine for this launch, settled before any lane runs."""
+        if self._name == "native" or (self._name == "auto" and self._compiling_pays(launch)):
+            return self._native
+        return self._vector
+
+    def _compiling_pays(self, launch: Launch) -> bool:
+        """Whether the vector engine, with this launch, would have taken longer than compiling."""
+        if self._vector_seconds == math.inf:
+            return True
+        self._vector_seconds += self._costs.vector_seconds(launch.geometry)
+        if self._vector_seconds < LOADING_SECONDS:
+            return False
+        if self._vector_seconds > self._costs.compiling_seconds or self._native.is_cached(launch):
+            self._vector_seconds = math.inf
+        return self._vector_seconds == math.inf
+
+    @cached_property
+    def _costs(self) -> Costs:
+        return Costs(self._kernel)
 
     @cached_property
     def _vector(self) -> Engine:

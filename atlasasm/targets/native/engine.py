@@ -50,9 +50,6 @@ class NativeEngine:
         self._compiled: dict[Specialisation, _Compiled] = {}
         self._compiling = threading.Lock()
 
-    def is_loaded(self, launch: Launch) -> bool:
-        return self._specialisation(launch) in self._compiled
-
     def is_cached(self, launch: Launch) -> bool:
         return cache.holds(self._key(self._specialisation(launch)))
 

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test sweep lint docs clean
+
+run: $(VENV)/.with-runtime
+	@mkdir -p build
+	$(BIN)/atlas-as examples/saxpy.atl -o build/saxpy.ato
+	$(BIN)/atlas-ld build/saxpy.ato -o build/saxpy.atx
+	$(BIN)/atlas-run build/saxpy.atx x=range:1000000 y=ones:1000000 a=2.5 --engine native
+
+test: $(VENV)/.with-test
+	$(BIN)/pytest -q -n auto
+
+sweep: $(VENV)/.with-test
+	$(BIN)/pytest -q -n auto -m sweep
+
+# import-linter cannot see cli/ in an editable install, so it reads a built copy.
+lint: $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy atlasasm cli grammar
+	rm -rf build/lib build/installed
+	$(BIN)/pip install -q --no-deps --target build/installed .
+	cd build/installed && $(abspath $(BIN))/lint-imports --no-cache --config ../../pyproject.toml
+
+docs: $(VENV)/.with-runtime
+	$(BIN)/python docs/generate_instructions.py > docs/instructions.md
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "atlasasm needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.with-runtime: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q --disable-pip-version-check -e .
+	@touch $@
+
+$(VENV)/.with-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q --disable-pip-version-check -e '.[$*]'
+	@touch $@

@@ -1,0 +1,64 @@
+"""Prints docs/instructions.md from the instruction table. `make docs` runs it."""
+
+import itertools
+
+from atlasasm.isa.opcode import Opcode
+from atlasasm.isa.table import OPCODES
+from atlasasm.isa.types import ALL_TYPES, FLOAT_TYPES, INTEGER_TYPES, Type
+
+INTRODUCTION = """\
+# Instructions
+
+<!-- Generated from atlasasm/isa/table.py by `make docs`. -->
+
+[The machine](machine.md) defines types, addresses, barriers and faults, and
+[the language guide](language.md) the syntax.
+
+| Letter | Stands for |
+|---|---|
+| `d` | a destination register; an atomic's may be `_`, to drop the old value |
+| `a`, `b`, `c` | a register, literal, special operand, parameter, size or buffer name |
+| `p`, `q`, `s` | a predicate; as a source, also `0` or `1` |
+| `r`, `rB` | a register |
+| `N`, `EPS` | a constant expression |
+| `[addr]` | an address, or an element such as `x[i]` |
+| `T`, `S` | one of the types listed. An operand has the type `T`, unless it is listed too |
+| `CC` | `eq`, `ne`, `lt`, `le`, `gt` or `ge`; on integers also `ltu`, `leu`, `gtu` or `geu` |
+| `[.p]` | optionally `.p` (only if the predicate holds) or `.!p` (only if it does not) |
+
+Any instruction that reads a register can also fault with `UninitializedRegister` or
+`TypeMismatch`."""
+
+TYPE_SETS = {ALL_TYPES: "any", INTEGER_TYPES: "integer", FLOAT_TYPES: "float"}
+
+
+def form(opcode: Opcode) -> str:
+    text = opcode.mnemonic
+    if opcode.conditional:
+        text += "CC" if text == "set" else ".CC"
+    text += ".T" * bool(opcode.types) + ".S" * bool(opcode.source_types) + "[.p]" * opcode.guarded
+    return f"{text} {', '.join(slot.name for slot in opcode.slots)}".rstrip()
+
+
+def types(opcode: Opcode) -> str:
+    parts = [TYPE_SETS.get(opcode.types) or " ".join(map(str, opcode.types))]
+    parts += (
+        f"{slot.name}: {slot.type}"
+        for slot in opcode.slots
+        if isinstance(slot.type, Type) or slot.type == "S"
+    )
+    return "; ".join(filter(None, parts))
+
+
+def main() -> None:
+    print(INTRODUCTION)
+    for category, opcodes in itertools.groupby(OPCODES.values(), lambda opcode: opcode.category):
+        print(f"\n## {category.capitalize()}\n")
+        print("| Form | Types | Effect | Faults |\n|---|---|---|---|")
+        for opcode in opcodes:
+            faults = ", ".join(f"`{kind}`" for kind in opcode.faults)
+            print(f"| `{form(opcode)}` | {types(opcode)} | {opcode.summary} | {faults} |")
+
+
+if __name__ == "__main__":
+    main()

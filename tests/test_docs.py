@@ -1,0 +1,75 @@
+"""Runs what the docs show. Each page has a scratch folder that holds a copy of examples/."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.tools import ROOT, SCRIPTS
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCED = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+RUNNABLE = [page for page in PAGES if re.search("^```(console|python)$", page.read_text(), re.M)]
+
+
+def page_id(page):
+    return page.name
+
+
+def pattern_of(shown):
+    """A line of `...` stands for any lines."""
+    lines = (
+        "(?:.*\n)*" if s.strip() == "..." else re.escape(s) + " *\n" for s in shown.splitlines()
+    )
+    return "".join(lines)
+
+
+def run_session(text):
+    path = f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"
+    for entry in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+        command, shown = re.split(r"(?<!\\)\n", entry, maxsplit=1)
+        printed = subprocess.run(
+            ["bash", "-c", command],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=120,
+            env={**os.environ, "PATH": path, "COLUMNS": "80"},
+        ).stdout
+        assert re.fullmatch(pattern_of(shown), printed), f"$ {command}\n{printed}"
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=page_id)
+def test_a_page_does_what_it_shows(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for language, name, text in FENCED.findall(page.read_text()):
+        if name:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        elif language == "console":
+            run_session(text)
+        elif language == "python":
+            exec(compile(text, page.name, "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
+def test_links_lead_somewhere(page):
+    prose = FENCED.sub("", page.read_text())
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", re.sub(r"`[^`\n]*`", "", prose))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_instruction_reference_is_current():
+    script = ROOT / "docs" / "generate_instructions.py"
+    printed = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert printed.stdout == (ROOT / "docs" / "instructions.md").read_text(), "run `make docs`"

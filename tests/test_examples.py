@@ -1,0 +1,106 @@
+"""Each example against an independent answer, on both engines. docs/examples.md runs them too."""
+
+import collections
+import math
+import re
+
+import numpy as np
+import pytest
+
+import atlasasm
+from support.tools import ROOT
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture(params=["vector", "native"])
+def example(request):
+    def compiled(*names):
+        program = atlasasm.load(*(EXAMPLES / f"{name}.atl" for name in names))
+        assert not program.warnings
+        return atlasasm.compile(program, engine=request.param)
+
+    return compiled
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(1)
+
+
+def test_saxpy_and_vector_add(example, rng):
+    x, y = rng.normal(size=(2, 1001)).astype(np.float32)
+    assert np.array_equal(example("saxpy")(x=x, y=y, a=-3), np.float32(-3) * x + y)
+    assert np.array_equal(example("vector_add")(a=x, b=y), x + y)
+
+
+def test_collatz(example):
+    def steps(value):
+        return 0 if value <= 1 else 1 + steps(3 * value + 1 if value % 2 else value // 2)
+
+    assert example("collatz")(start=list(range(700))).tolist() == [steps(n) for n in range(700)]
+
+
+def test_reduce(example, rng):
+    x = rng.normal(size=1000).astype(np.float32)
+    tree = np.pad(x, (0, 24)).reshape(4, 256)
+    while tree.shape[1] > 1:
+        tree = np.add(*np.hsplit(tree, 2))
+    assert np.array_equal(example("reduce")(x=x), tree[:, 0])
+
+
+def test_collectives(example, rng):
+    x = rng.integers(-99, 99, 600, np.int32)
+    running, total = example("collectives")(x=x)
+    assert np.array_equal(running, np.concatenate([x[i : i + 256].cumsum() for i in (0, 256, 512)]))
+    assert total.tolist() == [x.sum()]
+
+
+def test_histogram(example, rng):
+    x = rng.integers(0, 50, 100_000, np.uint8)
+    assert np.array_equal(example("histogram")(x=x, bins=50), np.bincount(x))
+
+
+def test_matmul(example, rng):
+    a, b = (rng.integers(-9, 9, shape).astype(np.float32) for shape in ((37, 50), (50, 21)))
+    assert np.array_equal(example("matmul")(a=a, b=b), a @ b)
+
+
+def test_mandelbrot(example):
+    def steps(cx, cy):
+        x = y = np.float32(0)
+        for count in range(30):
+            if x * x + y * y > 4:
+                return count
+            x, y = x * x - y * y + cx, (x + x) * y + cy
+        return 30
+
+    xs, ys = (np.arange(n, dtype=np.float32) * np.float32(3 / n) for n in (41, 19))
+    wanted = [[steps(cx, cy) for cx in xs - 2] for cy in ys - np.float32(1.5)]
+    assert example("mandelbrot")(h=19, w=41, limit=30).tolist() == wanted
+
+
+def test_pools(example, rng):
+    x = rng.integers(0, 2**63, 3000, np.uint64)
+    for value, digit in zip(x, example("pools")(x=x), strict=True):
+        counts = collections.Counter(str(value))
+        assert counts[str(digit)] == max(counts.values())
+
+
+def test_macros(example):
+    x = np.linspace(-1, 1, 50, dtype=np.float32)
+    np.testing.assert_allclose(example("macros")(x=x), np.exp(x), rtol=1e-6)
+
+
+def test_linking(example, rng):
+    a, b = rng.integers(0, 10_000, (2, 500), np.uint32)
+    common = example("link_main", "link_util")(a=a, b=b)
+    assert common.tolist() == list(map(math.gcd, a.tolist(), b.tolist()))
+
+
+def test_the_examples_page_shows_every_example_and_its_command():
+    page = (ROOT / "docs" / "examples.md").read_text()
+    for path in EXAMPLES.glob("*.*"):
+        assert f"examples/{path.name}" in page
+        for command in re.findall(r"^; +(atlas-run .*)", path.read_text(), re.MULTILINE):
+            assert f"$ {command}\n" in page
