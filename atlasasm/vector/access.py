@@ -14,7 +14,7 @@ from atlasasm.vector.batch import Batch
 from atlasasm.vector.code import Operation
 from atlasasm.vector.faults import LaneFault, refuse
 from atlasasm.vector.lanes import Lanes
-from atlasasm.vector.places import Gather, Place, Window
+from atlasasm.vector.places import Gather, Place, Window, frame_of
 from atlasasm.vector.values import DTYPES, Array, constant
 
 # A view of the whole hull is worth reading if the lanes are at least this part of it.
@@ -68,7 +68,7 @@ class Access:
         else:
             index, unit = self._address_index(aligned)
         if row_bytes is not None:
-            starts = Affine(Type.u64, 0, self._batch.row_steps(row_bytes // unit))
+            starts = Affine(Type.u64, 0, self._batch.layout.row_steps(row_bytes // unit))
             index = index + starts.array(self._lanes)
         make = Gather.of_bytes if unit == 1 else Gather.of_items
         return make(memory, DTYPES[self._type], index)
@@ -167,10 +167,13 @@ class Access:
             return None
         start = span.start
         if self._target.row_bytes is not None:
-            rows = Affine(Type.u64, 0, self._batch.row_steps(self._target.row_bytes))
+            rows = Affine(Type.u64, 0, self._batch.layout.row_steps(self._target.row_bytes))
             offset, start = offset.plus(rows), start + hull.starts[2] * self._target.row_bytes
-        window = Window.over(self._target.memory, DTYPES[self._type], start, offset.steps, lanes)
-        return window if not self._writes or window.is_one_to_one else None
+        shape, strides, one_to_one = frame_of(offset.steps, hull, self._type.size)
+        if self._writes and not one_to_one:
+            return None
+        memory = self._target.memory.data
+        return Window(np.ndarray(shape, DTYPES[self._type], memory, start, strides), lanes)
 
     def _offset_formula(self) -> Affine | None:
         if not isinstance(self._memory, Element):

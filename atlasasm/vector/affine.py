@@ -35,35 +35,27 @@ class Affine(NamedTuple):
     steps: PerAxis = _LEVEL
 
     def plus(self, other: "Affine") -> "Affine":
-        steps = tuple(map(operator.add, self.steps, other.steps))
-        return Affine(self.type, self.base + other.base, steps)
+        return Affine(self.type, self.base + other.base, _summed(self.steps, other.steps))
 
     def times(self, factor: int, addend: int = 0) -> "Affine":
-        steps = tuple([step * factor for step in self.steps])
-        return Affine(self.type, self.base * factor + addend, steps)
+        return Affine(self.type, self.base * factor + addend, _scaled(self.steps, factor))
 
     def wrapped(self, type_: Type) -> "Affine":
         """In a type that is no wider, with each step as near to zero as it can be."""
-        half, mask = type_.sign_bit, type_.mask
-        steps = tuple([(step + half & mask) - half for step in self.steps])
-        return Affine(type_, self.base & mask, steps)
+        return Affine(type_, self.base & type_.mask, _wrapped(self.steps, type_))
 
     def span(self, hull: Hull) -> Span | None:
         """None if the value wraps around within the hull."""
-        least = self.type.lowest
-        start = (self._at(hull.starts) - least & self.type.mask) + least
-        lowest = highest = start
-        for step, count in zip(self.steps, hull.counts, strict=True):
-            if step > 0:
-                highest += step * (count - 1)
-            elif step:
-                lowest += step * (count - 1)
-        fits = lowest >= least and highest - least <= self.type.mask
-        return Span(start, lowest, highest) if fits else None
+        least, mask = self.type.lowest, self.type.mask
+        corner, below, above = _reach(self.steps, hull)
+        start = (self.base + corner - least & mask) + least
+        fits = start + below >= least and start + above - least <= mask
+        return Span(start, start + below, start + above) if fits else None
 
     def widened(self, type_: Type, hull: Hull, span: Span) -> "Affine":
         """The same exact values, within the hull, in a wider type."""
-        return Affine(type_, self.base + span.start - self._at(hull.starts), self.steps)
+        corner, _, _ = _reach(self.steps, hull)
+        return Affine(type_, span.start - corner, self.steps)
 
     def array(self, lanes: Lanes) -> Array:
         axes, size = lanes.layout.axes, self.type.size
@@ -74,12 +66,36 @@ class Affine(NamedTuple):
             values = values + lanes.take(_ramp(axes[3:], self.steps[3:], size))
         return values.view(DTYPES[self.type])
 
-    def _at(self, coordinates: PerAxis) -> int:
-        return self.base + int(sum(map(operator.mul, self.steps, coordinates)))
-
 
 Value = Array | Affine
 Shortcut = Callable[..., Value | None]
+
+
+# Batch after batch meets the same steps with another base, so what depends on steps is remembered.
+_remembered = functools.lru_cache(maxsize=1024)
+
+
+@_remembered
+def _summed(a: PerAxis, b: PerAxis) -> PerAxis:
+    return tuple(map(operator.add, a, b))
+
+
+@_remembered
+def _scaled(steps: PerAxis, factor: int) -> PerAxis:
+    return tuple(step * factor for step in steps)
+
+
+@_remembered
+def _wrapped(steps: PerAxis, type_: Type) -> PerAxis:
+    return tuple((step + type_.sign_bit & type_.mask) - type_.sign_bit for step in steps)
+
+
+@_remembered
+def _reach(steps: PerAxis, hull: Hull) -> tuple[int, int, int]:
+    """What the steps add at the hull's first corner, and the least and most beyond that."""
+    sides = [step * (count - 1) for step, count in zip(steps, hull.counts, strict=True)]
+    corner = sum(map(operator.mul, steps, hull.starts))
+    return corner, sum(min(side, 0) for side in sides), sum(max(side, 0) for side in sides)
 
 
 @functools.lru_cache(maxsize=32)

@@ -4,16 +4,17 @@ import copy
 
 import numpy as np
 
-from atlasasm.isa.operands import PRESET_REGISTERS, Literal, Named, ScalarName, Special
+from atlasasm.isa.operands import Literal, Named, ScalarName, Special
 from atlasasm.isa.types import Type
-from atlasasm.runtime.launch import Launch, Triple
-from atlasasm.vector.affine import Affine, Value, as_array, as_value
-from atlasasm.vector.code import FIRST_CALL_KEY, PHASE_KEY, Code, Input, Operation
+from atlasasm.runtime.launch import Launch
+from atlasasm.vector.affine import Value, as_array
+from atlasasm.vector.code import FIRST_CALL_KEY, Code, Input, Operation
 from atlasasm.vector.faults import LaneFault, refuse
-from atlasasm.vector.lanes import Lanes, Layout, Narrowing, PerAxis
+from atlasasm.vector.lanes import Lanes, Narrowing, layout_of
 from atlasasm.vector.plan import batch_at, shared_sizes
 from atlasasm.vector.registers import EMPTY_TAG, Cell, Registers, tag_of
 from atlasasm.vector.schedule import Group, Schedule
+from atlasasm.vector.specials import Specials
 from atlasasm.vector.values import DTYPES, Array, constant, recast
 
 _SHARED_ALIGNMENT = 8
@@ -26,8 +27,9 @@ class Batch:
         self.code = code
         self.launch = launch
         self.first_block = first_block
-        self._corner, counts = batch_at(launch.geometry, first_block, most_blocks)
-        self.layout = Layout(counts[::-1] + launch.geometry.block[::-1], use_boxes=code.optimise)
+        corner, counts = batch_at(launch.geometry, first_block, most_blocks)
+        self.layout = layout_of(counts[::-1] + launch.geometry.block[::-1], code.optimise)
+        self.specials = Specials(launch.geometry, launch.origin, corner, self.layout.axes)
         self.shared_sizes = shared_sizes(code, launch)
         # Each has a row for each block, padded so that the rows are aligned.
         self.shared: dict[str, Array] = {
@@ -35,13 +37,8 @@ class Batch:
             for name, size in self.shared_sizes.items()
         }
         self._fixed: dict[Input, Value] = {}
-        presets = {
-            index: Cell(self.special(special.name, type_), type_.value)
-            for index, (special, type_) in PRESET_REGISTERS.items()
-        }
-        presets[PHASE_KEY] = Cell(constant(0, Type.u32), Type.u32.value)
-        self.registers = Registers(self.layout, presets)
-        self.schedule = Schedule(code.ranking, self.layout, self._started())
+        self.registers = Registers(self.layout, self.specials.preset)
+        self.schedule = Schedule(code.ranking, self._started())
         self.narrowing: Narrowing | None = None  # of the latest branch
 
     def copy(self, launch: Launch) -> "Batch":
@@ -51,47 +48,18 @@ class Batch:
         twin.registers, twin.schedule = self.registers.copy(), self.schedule.copy()
         return twin
 
-    def special(self, name: str, type_: Type) -> Value:
-        return as_value(self._formula(name), type_)
-
-    def row_steps(self, stride: int) -> PerAxis:
-        """The steps of a value that grows by `stride` from each block to the next."""
-        _, height, width = self.layout.axes[:3]
-        return (stride * height * width, stride * width, stride, 0, 0, 0)
-
-    def _formula(self, name: str) -> Affine:
-        geometry = self.launch.geometry
-        kind, _, axis = name.partition(".")
-        if kind == "origin":
-            return Affine(Type.u64, self.launch.origin)
-        if kind in ("gid", "global"):
-            block, size, lane = (
-                self._formula(f"{part}.{axis}") for part in ("block", "blockdim", "lane")
-            )
-            return block.times(size.base).plus(lane)
-        x, y, z = geometry.block if kind in ("lane", "blockdim") else geometry.grid
-        if kind in ("blockdim", "griddim"):
-            return Affine(Type.u64, {"x": x, "y": y, "z": z, "": x * y * z}[axis])
-        weights: Triple = {"x": (0, 0, 1), "y": (0, 1, 0), "z": (1, 0, 0), "": (x * y, x, 1)}[axis]
-        base, steps = 0, (0, 0, 0, *weights)
-        if kind == "block":
-            base = sum(a * b for a, b in zip(weights, self._corner[::-1], strict=True))
-            steps = (*weights, 0, 0, 0)
-        pairs = zip(steps, self.layout.axes, strict=True)
-        return Affine(Type.u64, base, tuple(step if count > 1 else 0 for step, count in pairs))
-
-    def _started(self) -> Lanes | None:
+    def _started(self) -> Lanes:
         """The lanes that lie within the launch's extent."""
-        whole, geometry = self.layout.whole, self.launch.geometry
-        inside = constant(True, None)
-        for axis, corner, count, size, extent in zip(
-            "xyz", self._corner, self.layout.axes[2::-1], geometry.block, geometry.extent,
-            strict=True,
-        ):  # fmt: skip
-            if (corner + count) * size > extent:
-                inside = inside & (self._formula(f"global.{axis}").array(whole) < extent)
-        lanes = whole.split(inside).chosen
-        return lanes if self.code.optimise or not lanes else self.layout.lanes(lanes.ids)
+        _, block, extent = self.launch.geometry
+        lanes: Lanes = self.layout.whole
+        for axis, name in enumerate(("global.x", "global.y", "global.z")):
+            end = (self.specials.corner[axis] + self.layout.axes[2 - axis]) * block[axis]
+            if end > extent[axis]:
+                coordinates = as_array(self.specials.value(name, Type.u64), lanes)
+                inside = lanes.split(coordinates < extent[axis]).chosen
+                assert inside, "the grid is the extent rounded up"
+                lanes = inside
+        return lanes if self.code.optimise else self.layout.lanes(lanes.ids)
 
     def read(self, operation: Operation, lanes: Lanes) -> list[Value]:
         """The values of the inputs, in the lanes in focus, which are `lanes`."""
@@ -120,7 +88,7 @@ class Batch:
             return constant(operand.bits, type_)
         if isinstance(operand, Special):
             assert type_
-            return self.special(operand.name, type_)
+            return self.specials.value(operand.name, type_)
         if isinstance(operand, ScalarName):
             return constant(self.launch.scalars[operand.name], type_)
         assert isinstance(operand, Named)

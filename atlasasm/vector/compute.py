@@ -62,7 +62,7 @@ def map_boundary(batch: Batch, operation: Operation, group: Group, values: list[
 
 
 def block_class(batch: Batch, operation: Operation, group: Group, values: list[Value]) -> None:
-    blocks = as_array(batch.special("block.x", Type.u64), group.lanes)
+    blocks = as_array(batch.specials.value("block.x", Type.u64), group.lanes)
     batch.write(operation, (blocks % CLASS_COUNT).astype(DTYPES[Type.u8]))
 
 

@@ -90,23 +90,26 @@ def return_(
 
 def barrier(batch: Batch, operation: Operation, group: Group, values: list[Value]) -> None:
     """No other lane of the group's blocks can run, so any that has not ended waits elsewhere."""
-    lanes, width = group.lanes, batch.layout.width
-    for other in batch.schedule.parked():
-        present = lanes.table(_ALWAYS)
-        strays = other.lanes.ids[np.asarray(present.any(axis=1))[other.lanes.ids // width]]
-        if len(strays):
-            row, stray = divmod(strays.item(0), width)
-            lane = row * width + int(present[row].argmax())
-            raise LaneFault("BarrierDivergence", lane, stray, other.pc)
+    lanes = group.lanes
+    if others := list(batch.schedule.parked()):
+        is_here = np.zeros(batch.layout.height, np.bool_)
+        is_here[lanes.rows_of_ids] = True
+        for other in others:
+            _refuse_strays(lanes, other.lanes.ids[is_here[other.lanes.rows_of_ids]], other.pc)
     for level in range(group.depth):
         sites = batch.call_site(level, lanes)
         if sites.size > 1:
-            sites, rows = lanes.flat(sites), lanes.ids // width
-            changes = np.flatnonzero((sites[1:] != sites[:-1]) & (rows[1:] == rows[:-1]))
-            if len(changes):
-                row, stray = divmod(lanes.ids.item(changes[0] + 1), width)
-                lane = lanes.ids.item(rows.searchsorted(row))
-                raise LaneFault("BarrierDivergence", lane, stray, group.pc)
+            sites, rows = lanes.flat(sites), lanes.rows_of_ids
+            differs = (sites[1:] != sites[:-1]) & (rows[1:] == rows[:-1])
+            _refuse_strays(lanes, lanes.ids[1:][differs], group.pc)
+
+
+def _refuse_strays(lanes: Lanes, strays: Array, pc: int) -> None:
+    """Fault in the first of the lanes in the block of the first stray, which waits at `pc`."""
+    if len(strays):
+        row, stray = divmod(strays.item(0), lanes.layout.width)
+        lane = lanes.ids.item(lanes.rows_of_ids.searchsorted(row))
+        raise LaneFault("BarrierDivergence", lane, stray, pc)
 
 
 def collective(batch: Batch, operation: Operation, group: Group, values: list[Value]) -> None:

@@ -30,16 +30,12 @@ class VectorEngine:
         machine = self.start(launch)
         deadline = math.inf if launch.timeout is None else time.monotonic() + launch.timeout
         try:
-            while machine.next_group:
-                if time.monotonic() > deadline:
-                    return machine.halted("Timeout")
-                machine.step()
+            machine.run(lambda: time.monotonic() < deadline)
         except KeyboardInterrupt:
-            stop = machine.halted("Interrupted")
-            if stop is None:
-                raise
-            return stop
-        return machine.fault
+            if stop := machine.halted("Interrupted"):
+                return stop
+            raise
+        return machine.halted("Timeout") or machine.fault
 
 
 @functools.cache

@@ -8,7 +8,7 @@ A batch is a table with a row for each block and a column for each lane of a blo
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -35,13 +35,18 @@ class Hull(NamedTuple):
 class Layout:
     """The shape of a batch. Unless `use_boxes`, its sets of lanes are all `Scattered`."""
 
-    def __init__(self, axes: PerAxis, *, use_boxes: bool) -> None:
+    def __init__(self, axes: PerAxis, use_boxes: bool) -> None:
         self.axes = axes
         self.use_boxes = use_boxes
         self.height, self.width = math.prod(axes[:3]), math.prod(axes[3:])
         self.size = self.height * self.width
         self.whole = Box(self, range(self.height), range(self.width))
         self.loose_hull = Hull((0,) * len(axes), axes, exact=False)
+
+    def row_steps(self, stride: int) -> PerAxis:
+        """The steps of a value that grows by `stride` from each block to the next."""
+        _, height, width = self.axes[:3]
+        return (stride * height * width, stride * width, stride, 0, 0, 0)
 
     def lanes(self, ids: Array) -> "Lanes":
         """The set with these ids, which are in ascending order."""
@@ -61,6 +66,9 @@ class Layout:
         if self.use_boxes and sum(part.count for part in parts) == self.size:
             return self.whole
         return self.lanes(np.sort(np.concatenate([part.ids for part in parts]), kind="stable"))
+
+
+layout_of = lru_cache(maxsize=4)(Layout)
 
 
 class Narrowing(NamedTuple):
@@ -97,6 +105,11 @@ class Lanes(ABC):
     @abstractmethod
     def hull(self) -> Hull: ...
 
+    @cached_property
+    def rows_of_ids(self) -> Array:
+        """Each lane's block, counted within the batch."""
+        return self.ids // self.layout.width
+
     @abstractmethod
     def take(self, array: Array) -> Array:
         """This set's part of an array for the whole batch."""
@@ -105,9 +118,13 @@ class Lanes(ABC):
     def put(self, table: Array, array: Array) -> None:
         """Write this set's array into a full table of the batch."""
 
-    def selection(self, subset: "Lanes") -> Selection | None:
-        """From this set's arrays to those of another, if it is plainly a subset."""
-        return _unchanged if subset is self else None
+    def covers(self, other: "Lanes") -> bool:
+        """Whether the other set is plainly a subset, as can be seen without looking at ids."""
+        return other is self
+
+    def selection(self, subset: "Lanes") -> Selection:
+        """From this set's arrays to those of a set that it `covers`."""
+        return _unchanged
 
     def spread(self, array: Array) -> Array:
         """With an entry for each lane."""
@@ -155,13 +172,9 @@ class Box(Lanes):
         ids: Array = starts + np.arange(self.columns.start, self.columns.stop)
         return ids.reshape(-1)
 
-    @cached_property
+    @property
     def hull(self) -> Hull:
-        blocks = _hull_of(self.rows, self.layout.axes[:3])
-        lanes = _hull_of(self.columns, self.layout.axes[3:])
-        if blocks and lanes:
-            return Hull(blocks.starts + lanes.starts, blocks.counts + lanes.counts, exact=True)
-        return self.layout.loose_hull
+        return _exact_hull(self.rows, self.columns, self.layout.axes) or self.layout.loose_hull
 
     def take(self, array: Array) -> Array:
         return _cut(array, *self._slices)
@@ -169,14 +182,21 @@ class Box(Lanes):
     def put(self, table: Array, array: Array) -> None:
         table[self._slices] = array
 
-    def selection(self, subset: Lanes) -> Selection | None:
+    def covers(self, other: Lanes) -> bool:
+        if self.count == self.layout.size:
+            return True
+        return (
+            type(other) is Box
+            and _holds(self.columns, other.columns)
+            and _holds(self.rows, other.rows)
+        )
+
+    def selection(self, subset: Lanes) -> Selection:
         if self.count == self.layout.size:
             return subset.take
-        if isinstance(subset, Box):
-            rows, columns = _within(subset.rows, self.rows), _within(subset.columns, self.columns)
-            if rows and columns:
-                return lambda array: _cut(array, rows, columns)
-        return None
+        assert isinstance(subset, Box)
+        rows, columns = _within(subset.rows, self.rows), _within(subset.columns, self.columns)
+        return lambda array: _cut(array, rows, columns)
 
     def _divide(self, mask: Array, chosen: int) -> Split:
         by_rows = mask.shape[1] == 1
@@ -217,19 +237,15 @@ class Scattered(Lanes):
     def hull(self) -> Hull:
         return self.layout.loose_hull
 
-    @cached_property
-    def _rows(self) -> Array:
-        return self._ids // self.layout.width
-
     def take(self, array: Array) -> Array:
         if array.size == 1:
             return array
         if array.size == self.layout.size:
             places = self._ids
         elif array.shape[1] == 1:
-            places = self._rows
+            places = self.rows_of_ids
         else:
-            places = self._ids - self._rows * self.layout.width
+            places = self._ids - self.rows_of_ids * self.layout.width
         return array.take(places, mode="clip")[None]
 
     def put(self, table: Array, array: Array) -> None:
@@ -259,10 +275,20 @@ def _cut(array: Array, rows: slice, columns: slice) -> Array:
     return array[rows if height > 1 else _ALL, columns if width > 1 else _ALL]
 
 
-def _within(inner: range, outer: range) -> slice | None:
-    if inner.start < outer.start or inner.stop > outer.stop:
-        return None
+def _holds(outer: range, inner: range) -> bool:
+    return outer.start <= inner.start and inner.stop <= outer.stop
+
+
+def _within(inner: range, outer: range) -> slice:
     return slice(inner.start - outer.start, inner.stop - outer.start)
+
+
+@lru_cache(maxsize=256)
+def _exact_hull(rows: range, columns: range, axes: PerAxis) -> Hull | None:
+    blocks, lanes = _hull_of(rows, axes[:3]), _hull_of(columns, axes[3:])
+    if blocks and lanes:
+        return Hull(blocks.starts + lanes.starts, blocks.counts + lanes.counts, exact=True)
+    return None
 
 
 def _hull_of(run: range, axes: PerAxis) -> Hull | None:

@@ -18,6 +18,9 @@ from atlasasm.vector.faults import LaneFault
 from atlasasm.vector.plan import blocks_per_batch
 from atlasasm.vector.schedule import Group
 
+# With its usual, larger buffers NumPy copies an operand that is broadcast over rows of a block.
+_UFUNC_BUFFER_ITEMS = 256
+
 # Given the values read, it does the instruction. None means that all lanes go on to the next.
 Handler = Callable[[Batch, Operation, Group, list[Value]], control.Successors | None]
 
@@ -70,12 +73,32 @@ class Machine:
         twin.batch = self.batch.copy(dataclasses.replace(self.batch.launch, memory=memory))
         return twin
 
-    @np.errstate(all="ignore")
     def step(self) -> None:
         """Run one instruction for one group of lanes. One that faults changes nothing."""
+        self.run(lambda: False)
+
+    def run(self, keep_going: Callable[[], bool]) -> None:
+        """Take steps, to the end or until `keep_going` says no after one of them."""
+        with np.errstate(all="ignore"):
+            np.setbufsize(_UFUNC_BUFFER_ITEMS)
+            while self.batch.schedule.current:
+                self._step()
+                if not keep_going():
+                    return
+
+    def halted(self, kind: str) -> Stop | None:
+        """A stop at the first lane of the lowest block that has not ended, if there is one."""
+        if not self.next_group:
+            self._start_next_batch()  # Ctrl-C may have come between two
+        if not self.next_group:
+            return None
+        group = min([self.next_group, *self.batch.schedule.parked()], key=lambda g: g.lanes.first)
+        return self._stop(kind, group, group.lanes.first)
+
+    def _step(self) -> None:
         batch = self.batch
         group = batch.schedule.current
-        assert group, "the launch has ended"
+        assert group
         operation = batch.code[group.pc]
         batch.registers.focus(group.lanes, batch.narrowing)
         try:
@@ -90,15 +113,8 @@ class Machine:
         if successors is None:
             successors = (Group(group.pc + 1, group.depth, group.lanes),)
         batch.schedule.advance(successors)
-        while not self.next_group and not self.fault and self._start_next_batch():
-            pass
-
-    def halted(self, kind: str) -> Stop | None:
-        """A stop at the first lane of the lowest block that has not ended."""
-        if not self.next_group:
-            return self.fault
-        group = min([self.next_group, *self.batch.schedule.parked()], key=lambda g: g.lanes.first)
-        return self._stop(kind, group, group.lanes.first)
+        if not batch.schedule.current:
+            self._start_next_batch()
 
     def _part_with_one_buffer(
         self, operation: Operation, group: Group, values: list[Value]
@@ -114,13 +130,11 @@ class Machine:
         batch.registers.focus(same)
         return group, batch.read(operation, same)
 
-    def _start_next_batch(self) -> bool:
+    def _start_next_batch(self) -> None:
         done = self.batch
         first_block = done.first_block + done.layout.height
-        if first_block == done.launch.geometry.block_count:
-            return False
-        self.batch = Batch(done.code, done.launch, first_block, self._most_blocks)
-        return True
+        if not self.fault and first_block < done.launch.geometry.block_count:
+            self.batch = Batch(done.code, done.launch, first_block, self._most_blocks)
 
     def _stop(self, kind: str, group: Group, lane: int, values: tuple[int, ...] = ()) -> Stop:
         row, column = divmod(lane, self.batch.layout.width)

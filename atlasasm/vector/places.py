@@ -1,11 +1,12 @@
 """Where in memory a checked access goes. Every change to memory is a `write` to one of these."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from atlasasm.vector.lanes import Lanes, PerAxis
+from atlasasm.vector.lanes import Hull, Lanes, PerAxis
 from atlasasm.vector.values import Array
 
 
@@ -44,38 +45,33 @@ class Window(NamedTuple):
     view: Array
     lanes: Lanes
 
-    @classmethod
-    def over(
-        cls, memory: Array, dtype: np.dtype[Any], start: int, steps: PerAxis, lanes: Lanes
-    ) -> "Window":
-        counts = lanes.hull.counts
-        strides = [step if count > 1 else 0 for step, count in zip(steps, counts, strict=True)]
-        shape = [
-            *_collapsed(counts[:3], any(strides[:3])),
-            *_collapsed(counts[3:], any(strides[3:])),
-        ]
-        return cls(np.ndarray(shape, dtype, memory.data, start, strides), lanes)
-
-    @property
-    def is_one_to_one(self) -> bool:
-        """Whether each of its bytes is surely that of exactly one of the lanes."""
-        hull, reach = self.lanes.hull, self.view.itemsize
-        if not hull.exact or self.view.shape != hull.counts:
-            return False
-        for stride, count in sorted(zip(map(abs, self.view.strides), hull.counts, strict=True)):
-            if count > 1 and stride < reach:
-                return False
-            reach += stride * (count - 1)
-        return True
-
     def read(self) -> Array:
         values = self.view.copy().reshape(math.prod(self.view.shape[:3]), -1)
         return values if self.lanes.hull.exact else self.lanes.take(values)
 
     def write(self, values: Array) -> None:
         counts, (height, width) = self.view.shape, values.shape
-        shape = (*_collapsed(counts[:3], height > 1), *_collapsed(counts[3:], width > 1))
+        shape = _collapsed(counts[:3], height > 1) + _collapsed(counts[3:], width > 1)
         self.view[...] = values.reshape(shape)
+
+
+class Frame(NamedTuple):
+    """The form of a window."""
+
+    shape: PerAxis
+    strides: PerAxis
+    one_to_one: bool  # whether each of its bytes is surely that of exactly one of the lanes
+
+
+@functools.lru_cache(maxsize=1024)
+def frame_of(steps: PerAxis, hull: Hull, item_bytes: int) -> Frame:
+    counts, one_to_one, reach = hull.counts, hull.exact, item_bytes
+    strides = tuple(step if count > 1 else 0 for step, count in zip(steps, counts, strict=True))
+    for stride, count in sorted(zip(map(abs, strides), counts, strict=True)):
+        one_to_one &= count == 1 or stride >= reach
+        reach += stride * (count - 1)
+    shape = _collapsed(counts[:3], any(strides[:3])) + _collapsed(counts[3:], any(strides[3:]))
+    return Frame(shape, strides, one_to_one)
 
 
 Place = Gather | Window

@@ -5,9 +5,9 @@ from atlasasm.runtime.launch import Geometry, Launch, Triple
 from atlasasm.vector.code import Code
 
 # Enough lanes to hide the cost of a NumPy call, and few enough to stay in the cache.
-_BATCH_LANES = 1 << 16
+_BATCH_LANES = 1 << 17
 # Between barriers most steps are for a part of each block, and need more blocks to be as large.
-_BARRIER_BATCH_LANES = 1 << 18
+_BARRIER_BATCH_LANES = 1 << 19
 # In a loop around `atom.cas` one lane may win each round, while all the others try again.
 _CONTENDED_BATCH_LANES = 1 << 12
 

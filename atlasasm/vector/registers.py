@@ -7,6 +7,7 @@ changed, a copy of the registers shares them all.
 """
 
 import copy
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ class Cell(NamedTuple):
         return Cell(canonical(self.data, Type(self.tags)), self.tags)
 
 
-_EMPTY = Cell(np.zeros((1, 1), np.uint8), EMPTY_TAG)
+EMPTY = Cell(np.zeros((1, 1), np.uint8), EMPTY_TAG)
 
 
 def tag_of(type_: Type | None) -> int:
@@ -66,9 +67,10 @@ class _Layer(NamedTuple):
 class Registers:
     """Registers, predicates and whatever else each lane has one of, each under an integer key."""
 
-    def __init__(self, layout: Layout, presets: dict[int, Cell]) -> None:
+    def __init__(self, layout: Layout, preset: Callable[[int], Cell]) -> None:
         self._layout = layout
-        self._layers = {key: self._bottom(cell) for key, cell in presets.items()}
+        self._preset = preset
+        self._layers: dict[int, _Layer] = {}
         self._lanes: Lanes = layout.whole
         self._held: dict[int, Cell] = {}
         self._written: set[int] = set()
@@ -108,12 +110,15 @@ class Registers:
                 self._lay(key, self._lanes, self.read(key))
             self._lanes, self._wider, self._held, self._written = lanes, None, {}, set()
 
+    def _top(self, key: int) -> _Layer:
+        return self._layers.get(key) or self._bottom(self._preset(key))
+
     def _bottom(self, cell: Cell) -> _Layer:
         return _Layer(self._layout.whole, cell, None, self._layout.size)
 
     def _lay(self, key: int, lanes: Lanes, cell: Cell) -> None:
-        below: _Layer | None = self._layers.get(key) or self._bottom(_EMPTY)
-        while below and lanes.selection(below.lanes):
+        below: _Layer | None = self._top(key)
+        while below and lanes.covers(below.lanes):
             below = below.below
         weight = lanes.count + _LAYER_OVERHEAD_LANES + (below.weight if below else 0)
         layer = _Layer(lanes, cell, below, weight)
@@ -121,14 +126,10 @@ class Registers:
         self._layers[key] = self._merged(layer) if too_heavy else layer
 
     def _fetch(self, key: int) -> Cell:
-        top = self._layers.get(key)
-        if top is None:
-            return _EMPTY
-        selection = top.lanes.selection(self._lanes)
-        if selection is None:
+        top, lanes = self._top(key), self._lanes
+        if not top.lanes.covers(lanes):
             top = self._layers[key] = self._merged(top)
-            selection = self._lanes.take
-        return top.cell.select(selection)
+        return top.cell if top.lanes is lanes else top.cell.select(top.lanes.selection(lanes))
 
     def _merged(self, top: _Layer) -> _Layer:
         layers = [top]
@@ -136,7 +137,7 @@ class Registers:
             layers.append(below)
         layers.reverse()
         shape = self._layout.whole.shape
-        filled = [(lanes, cell.exact()) for lanes, cell, _, _ in layers if cell is not _EMPTY]
+        filled = [(lanes, cell.exact()) for lanes, cell, _, _ in layers if cell is not EMPTY]
         arrays = [(lanes, as_array(cell.data, lanes)) for lanes, cell in filled]
         dtypes = {array.dtype for _, array in arrays}
         data = np.zeros(shape, dtypes.pop() if len(dtypes) == 1 else UNSIGNED[8])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from atlasasm.isa.image import Image
 from atlasasm.isa.opcode import Effect
-from atlasasm.vector.lanes import Lanes, Layout
+from atlasasm.vector.lanes import Lanes
 
 # Of each period of steps, the last part goes to the lowest block, so that it cannot starve.
 _PERIOD = 4096
@@ -60,12 +60,12 @@ class Schedule:
     A group is current at a barrier only when no other lane of its blocks can run.
     """
 
-    def __init__(self, ranking: Ranking, layout: Layout, started: Lanes | None) -> None:
+    def __init__(self, ranking: Ranking, started: Lanes) -> None:
         self._rank = ranking
-        self._layout = layout
+        self._layout = started.layout
         self._steps = 0
         self._parked: dict[Rank, _Crowd] = {}
-        self.current = Group(0, 0, started) if started else None
+        self.current: Group | None = Group(0, 0, started)
 
     def copy(self) -> "Schedule":
         twin = copy.copy(self)
