@@ -12,6 +12,7 @@ from atlasasm.vector.batch import Batch
 from atlasasm.vector.code import FIRST_CALL_KEY, Operation
 from atlasasm.vector.compute import evaluate
 from atlasasm.vector.faults import LaneFault, refuse
+from atlasasm.vector.lanes import Lanes
 from atlasasm.vector.meanings import BY_TYPE
 from atlasasm.vector.registers import Cell
 from atlasasm.vector.schedule import Group
