@@ -8,7 +8,7 @@ from typing import TypeVar
 from atlasasm.diagnostics import Location
 from atlasasm.isa.instruction import Instruction, Leaf
 from atlasasm.isa.limits import NUMBERED_PREDICATES, NUMBERED_REGISTERS
-from atlasasm.isa.module import Body, Constant, Module, SharedArray
+from atlasasm.isa.module import Body, Constant, Module, SharedArray, Variable
 from atlasasm.isa.operands import (
     LAUNCH_SHARED,
     ConstantName,
@@ -69,14 +69,22 @@ class Image:
         private = operand.index >= (NUMBERED_PREDICATES if is_predicate else NUMBERED_REGISTERS)
         shift = placement.predicate_shift if is_predicate else placement.register_shift
         index = operand.index - shift if private else operand.index
-        for variable in placement.body.variables:
-            position = index - variable.index
-            if variable.is_predicate == is_predicate and 0 <= position < (variable.count or 1):
-                name = (variable.spelling or variable.name) + (
-                    "" if variable.count is None else str(position)
-                )
-                return name if private else f"{operand} ({name})"
-        return str(operand)
+        variable = self._variables.get((placement.start, is_predicate, index))
+        if variable is None:
+            return str(operand)
+        position = "" if variable.count is None else index - variable.index
+        name = f"{variable.spelling or variable.name}{position}"
+        return name if private else f"{operand} ({name})"
+
+    @cached_property
+    def _variables(self) -> dict[tuple[int, bool, int], Variable]:
+        """The first that names each index, by its body's start and whether it is a predicate."""
+        return {
+            (placement.start, variable.is_predicate, variable.index + position): variable
+            for placement in self.placements
+            for variable in reversed(placement.body.variables)
+            for position in range(variable.count or 1)
+        }
 
 
 def lay_out(module: Module, kernel: Body) -> Image:

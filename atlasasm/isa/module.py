@@ -52,6 +52,11 @@ class Variable:
     spelling: str = field(default="", compare=False)
     location: Location | None = field(default=None, compare=False, repr=False)
 
+    def names(self) -> list[str]:
+        """All that it declares, from `index` up."""
+        suffixes = [""] if self.count is None else range(self.count)
+        return [f"{self.name}{suffix}" for suffix in suffixes]
+
 
 @dataclass(frozen=True, slots=True)
 class Body:
@@ -87,8 +92,7 @@ class Body:
         names.update(constant.name for constant in self.constants)
         names.update(array.name for array in self.shared)
         for variable in self.variables:
-            suffixes = [""] if variable.count is None else range(variable.count)
-            names.update(f"{variable.name}{suffix}" for suffix in suffixes)
+            names.update(variable.names())
         return names
 
 
