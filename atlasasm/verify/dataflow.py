@@ -9,7 +9,7 @@ to its `ret`, and a call applies its callee's. Any block may be a callee, as any
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from atlasasm.verify.graph import Graph
 
@@ -51,7 +51,7 @@ def marks_at_starts(
     return found
 
 
-class _Batch(Generic[Mark]):
+class _Batch:
     """Some cells, laid out as bits, and what each block does to them."""
 
     def __init__(self, block_count: int) -> None:
@@ -73,8 +73,8 @@ class _Batch(Generic[Mark]):
             self.width += 1
 
 
-def _batches(writers: dict[int, dict[Mark, list[int]]], block_count: int) -> Iterator[_Batch[Mark]]:
-    batch: _Batch[Mark] = _Batch(block_count)
+def _batches(writers: dict[int, dict[Mark, list[int]]], block_count: int) -> Iterator[_Batch]:
+    batch = _Batch(block_count)
     for cell, marks in writers.items():
         if batch.width >= _BATCH_BITS:
             yield batch
@@ -83,7 +83,7 @@ def _batches(writers: dict[int, dict[Mark, list[int]]], block_count: int) -> Ite
     yield batch
 
 
-def _propagate(graph: Graph, batch: _Batch[Mark]) -> list[int]:
+def _propagate(graph: Graph, batch: _Batch) -> list[int]:
     """The set that holds where each block starts."""
     blocks, kills, makes = graph.blocks, batch.kills, batch.makes
     summaries = _summarise(graph, batch)
@@ -114,7 +114,7 @@ def _propagate(graph: Graph, batch: _Batch[Mark]) -> list[int]:
     return starts
 
 
-def _summarise(graph: Graph, batch: _Batch[Mark]) -> dict[int, tuple[int, int]]:
+def _summarise(graph: Graph, batch: _Batch) -> dict[int, tuple[int, int]]:
     """For each block that can return: the bits that some way to its `ret` keeps, and makes."""
     summaries = dict.fromkeys(graph.returning, (0, 0))
     everything = (1 << batch.width) - 1

@@ -1,16 +1,18 @@
 """What each register and predicate can hold where it is read."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
-from typing import NamedTuple
+from functools import lru_cache
+from itertools import filterfalse, repeat
+from typing import NamedTuple, cast
 
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.image import Image
 from atlasasm.isa.instruction import Instruction
 from atlasasm.isa.opcode import Role
-from atlasasm.isa.operands import PRESET_REGISTERS, Predicate, Register
-from atlasasm.isa.types import Type
+from atlasasm.isa.operands import PRESET_REGISTERS, Literal, Predicate, Register
+from atlasasm.isa.types import INTEGER_TYPES, Type
 from atlasasm.verify.dataflow import marks_at_starts
 from atlasasm.verify.graph import build_graph
 
@@ -24,21 +26,15 @@ class Untyped(Enum):
 
 
 Content = Type | Untyped
+Contents = tuple[Content, ...]
 
+# What an instruction does to cells: those that it reads, the contents that prove each read right,
+# the one that it writes, and what it leaves there. A plain tuple, as there is one an instruction.
+_Access = tuple[Sequence[int], Iterable[Contents], int | None, Contents]
 
-class _Use(NamedTuple):
-    """A read of a register or predicate. `needs` is empty for an index, which has a choice."""
-
-    cell: int
-    needs: tuple[Content, ...]
-    operand: Register | Predicate
-    role: Role
-
-
-class _Access(NamedTuple):
-    uses: tuple[_Use, ...]
-    cell: int | None  # the one written
-    leaves: tuple[Content]
+# By the type of a register's read. An index has none, and no contents prove it outright.
+_EXACTLY: dict[Type | None, Contents] = {None: (), **{type_: (type_,) for type_ in Type}}
+_BOOLEAN = (Untyped.BOOLEAN,)
 
 
 class Doubt(NamedTuple):
@@ -48,10 +44,10 @@ class Doubt(NamedTuple):
     operand: Register | Predicate
     role: Role
     needs: Content | None
-    contents: tuple[Content, ...]
+    contents: Contents
 
     def accepts(self, content: Content) -> bool:
-        return _is_integer(content) if self.needs is None else content is self.needs
+        return content in INTEGER_TYPES if self.needs is None else content is self.needs
 
     @property
     def is_certain(self) -> bool:
@@ -75,16 +71,13 @@ class Flow:
         distinct = {id(instruction): instruction for instruction in image.code}
         accesses = {key: _access(instruction) for key, instruction in distinct.items()}
         self._accesses = [accesses[id(instruction)] for instruction in image.code]
+        self._unproven: dict[int, frozenset[Register | Predicate]] = {}
         self._index_types: dict[tuple[int, int], Type] = {}
         self._last_writes: list[dict[int, int]] = []
         self.doubts = sorted(self._check_reads(self._contents_at_starts()), key=lambda d: d.pc)
 
     def checked_kernel(self) -> CheckedKernel:
-        unproven = defaultdict(set)
-        for doubt in self.doubts:
-            unproven[doubt.pc].add(doubt.operand)
-        frozen = {pc: frozenset(operands) for pc, operands in unproven.items()}
-        return CheckedKernel(self.image, self.reachable, frozen, self._index_types)
+        return CheckedKernel(self.image, self.reachable, self._unproven, self._index_types)
 
     def origins(self, doubts: Sequence[Doubt]) -> list[dict[int, Content]]:
         """For each doubt, the writes that its read can see, by position, with what they leave."""
@@ -98,27 +91,30 @@ class Flow:
         for doubt in doubts:
             block, cell = block_of[doubt.pc], _cell(doubt.operand)
             earlier = reversed(range(blocks[block].positions.start, doubt.pc))
-            local = next((pc for pc in earlier if self._accesses[pc].cell == cell), None)
+            local = next((pc for pc in earlier if self._written(pc) == cell), None)
             writes = sorted(at_starts[block][cell]) if local is None else [local]
             found.append({pc: self._content(pc, cell) for pc in writes})
         return found
 
+    def _written(self, pc: int) -> int | None:
+        _, _, cell, _ = self._accesses[pc]
+        return cell
+
     def _content(self, pc: int, cell: int) -> Content:
         if pc != START:
-            return self._accesses[pc].leaves[0]
+            _, _, _, (content,) = self._accesses[pc]
+            return content
         return PRESET_REGISTERS[cell][1] if cell in PRESET_REGISTERS else Untyped.EMPTY
 
-    def _contents_at_starts(self) -> list[dict[int, tuple[Content, ...]]]:
+    def _contents_at_starts(self) -> list[dict[int, Contents]]:
         """For each block, the contents of the cells that it reads before it writes them."""
         wanted = []
         for block in self.graph.blocks:
             written: dict[int, int] = {}
-            read = set()
+            read: set[int] = set()
             for pc in block.positions:
-                uses, cell, _ = self._accesses[pc]
-                for use in uses:
-                    if use.cell not in written:
-                        read.add(use.cell)
+                cells, _, cell, _ = self._accesses[pc]
+                read.update(filterfalse(written.__contains__, cells))
                 if cell is not None:
                     written[cell] = pc
             self._last_writes.append(written)
@@ -129,27 +125,48 @@ class Flow:
         ]
         return marks_at_starts(self.graph, writes, wanted, lambda cell: self._content(START, cell))
 
-    def _check_reads(self, at_starts: list[dict[int, tuple[Content, ...]]]) -> Iterator[Doubt]:
+    def _check_reads(self, at_starts: list[dict[int, Contents]]) -> Iterator[Doubt]:
         for block, held in zip(self.graph.blocks, at_starts, strict=True):
             for pc in block.positions:
-                uses, written, leaves = self._accesses[pc]
-                for cell, needs, operand, role in uses:
-                    contents = held[cell]
-                    if contents == needs:
-                        continue
-                    if not needs:
-                        integer = next(filter(_is_integer, contents), Type.u64)
-                        assert isinstance(integer, Type)
-                        self._index_types[pc, cell] = integer
-                        if contents == (integer,):
-                            continue
-                    yield Doubt(pc, operand, role, needs[0] if needs else None, contents)
+                cells, proofs, written, leaves = self._accesses[pc]
+                if not all(map(operator.eq, map(held.__getitem__, cells), proofs)):
+                    if isinstance(cells, range):
+                        yield self._doubt_of_range(pc, cells, held)
+                    else:
+                        yield from self._doubts_of_operands(pc, held)
                 if written is not None:
                     held[written] = leaves
 
+    def _doubt_of_range(self, pc: int, cells: range, held: dict[int, Contents]) -> Doubt:
+        """One stands for all: the first that is wrong on every path, or else the first."""
+        needs = self.image.code[pc].type
+        wrong = tuple(cell for cell in cells if held[cell] != (needs,))
+        self._unproven[pc] = _registers(wrong)
+        worst = next((cell for cell in wrong if needs not in held[cell]), wrong[0])
+        return Doubt(pc, Register(worst), Role.RANGE, needs, held[worst])
 
-def _is_integer(content: Content) -> bool:
-    return isinstance(content, Type) and not content.is_float
+    def _doubts_of_operands(self, pc: int, held: dict[int, Contents]) -> Iterable[Doubt]:
+        """One for each register and type that it is read as. It also settles the indices' types."""
+        doubts = {}
+        for operand, type_, role in self.image.code[pc].reads():
+            if not isinstance(operand, Register | Predicate):
+                continue
+            contents = held[_cell(operand)]
+            needs = type_ if isinstance(operand, Register) else Untyped.BOOLEAN
+            if needs is None:
+                type_ = next((t for t in INTEGER_TYPES if t in contents), Type.u64)
+                self._index_types[pc, operand.index] = type_
+            if contents != (needs or type_,):
+                doubts[operand, needs] = Doubt(pc, operand, role, needs, contents)
+        if doubts:
+            self._unproven[pc] = frozenset(operand for operand, _ in doubts)
+        return doubts.values()
+
+
+@lru_cache(maxsize=16)
+def _registers(indices: tuple[int, ...]) -> frozenset[Register]:
+    """Cached, so that the rounds of an unrolled loop share one large set."""
+    return frozenset(map(Register, indices))
 
 
 def _cell(operand: Register | Predicate) -> int:
@@ -158,11 +175,18 @@ def _cell(operand: Register | Predicate) -> int:
 
 
 def _access(instruction: Instruction) -> _Access:
-    uses = []
-    for operand, type_, role in instruction.reads():
-        if isinstance(operand, Register):
-            uses.append(_Use(operand.index, (type_,) if type_ else (), operand, role))
-        elif isinstance(operand, Predicate):
-            uses.append(_Use(_cell(operand), (Untyped.BOOLEAN,), operand, role))
     target, type_ = instruction.written() or (None, None)
-    return _Access(tuple(uses), _cell(target) if target else None, (type_ or Untyped.BOOLEAN,))
+    written, leaves = _cell(target) if target else None, _EXACTLY[type_] or _BOOLEAN
+    if instruction.opcode.category == "reduction":
+        # A range may be thousands of registers long, so it is never spelled out.
+        _, first, count = cast(tuple[Register, Register, Literal], instruction.operands)
+        return range(first.index, first.index + count.bits), repeat(leaves), written, leaves
+    cells, proofs = [], []
+    for operand, type_, _ in instruction.reads():
+        if isinstance(operand, Register):
+            cells.append(operand.index)
+            proofs.append(_EXACTLY[type_])
+        elif isinstance(operand, Predicate):
+            cells.append(_cell(operand))
+            proofs.append(_BOOLEAN)
+    return tuple(cells), tuple(proofs), written, leaves

@@ -15,6 +15,7 @@ from atlasasm.verify.flow import START, Content, Doubt, Flow, Untyped
 # Finding the writes behind a message takes a second analysis, so only so many of a kernel get one.
 _EXPLAINED = 100
 _SHOWN_WRITES = 4
+_WORD = re.compile(r"[\w\\%@{]+")
 
 
 class _Finding(NamedTuple):
@@ -40,9 +41,10 @@ def _grade(flows: Sequence[Flow]) -> dict[Flow, list[_Finding]]:
     """
     by_read = defaultdict(list)
     for flow in flows:
-        for doubt in _distinct(flow.doubts):
-            spelling = "" if doubt.role is Role.RANGE else flow.image.spelling(*doubt[:2])
-            by_read[_site(flow.image, doubt.pc), spelling, doubt.needs].append((flow, doubt))
+        for doubt in flow.doubts:
+            # A private register has one name in all kernels, but not one index.
+            name = "" if doubt.role is Role.RANGE else str(doubt.operand)
+            by_read[_site(flow.image, doubt.pc), name, doubt.needs].append((flow, doubt))
     visitors: Counter[tuple[str, int]] = Counter()
     if any(doubt.is_certain for flow in flows for doubt in flow.doubts):
         visitors.update(_site(flow.image, pc) for flow in flows for pc in flow.reachable)
@@ -60,16 +62,6 @@ def _grade(flows: Sequence[Flow]) -> dict[Flow, list[_Finding]]:
         if errors or _warning_name(doubt) not in flow.image.placement_at(doubt.pc).body.nowarn:
             findings[flow].append(_Finding(doubt, bool(errors)))
     return findings
-
-
-def _distinct(doubts: Sequence[Doubt]) -> list[Doubt]:
-    """One doubt for a register read twice as one type, and the worst one for a whole range."""
-    kept: dict[object, Doubt] = {}
-    for doubt in doubts:
-        key = doubt.pc, None if doubt.role is Role.RANGE else doubt.operand, doubt.needs
-        if key not in kept or doubt.is_certain > kept[key].is_certain:
-            kept[key] = doubt
-    return list(kept.values())
 
 
 def _site(image: Image, pc: int) -> tuple[str, int]:
@@ -125,10 +117,9 @@ def _message(doubt: Doubt, name: str) -> str:
 def _operand_location(image: Image, doubt: Doubt, name: str) -> Location:
     """The instruction's place, narrowed to the operand if its line spells that out."""
     location = image.locations[doubt.pc]
-    spellings = "|".join(re.escape(word.strip("()")) for word in name.split())
+    spellings = [word.strip("()") for word in name.split()]
     statement = location.source.line(location.line)[: location.column - 1 + location.width]
-    pattern = re.compile(rf"(?<![\w\\%@])(?:{spellings})(?![\w{{])")
-    matches = list(pattern.finditer(statement, location.column - 1))
+    matches = [m for m in _WORD.finditer(statement, location.column - 1) if m[0] in spellings]
     if not matches:
         return location
     target, _ = image.code[doubt.pc].written() or (None, None)

@@ -4,17 +4,11 @@ from collections import ChainMap
 from typing import NamedTuple
 
 from atlasasm.isa.limits import NUMBERED_PREDICATES, NUMBERED_REGISTERS
-from atlasasm.isa.module import Body, Constant, Module, SharedArray, Variable
+from atlasasm.isa.module import Body, Constant, Module, SharedArray
 from atlasasm.isa.operands import BufferName, ConstantName, Named, SharedName
 from atlasasm.isa.signature import Signature
 from atlasasm.isa.types import Type
 from atlasasm.verify.problems import MalformedError
-
-
-def member_names(variable: Variable) -> list[str]:
-    if variable.count is None:
-        return [variable.name]
-    return [f"{variable.name}{position}" for position in range(variable.count)]
 
 
 class FileScope(NamedTuple):
@@ -52,7 +46,7 @@ class Scope:
         for variable in body.variables:
             names = self.predicates if variable.is_predicate else self.registers
             if variable.index == len(names):
-                names += member_names(variable)
+                names += variable.names()
                 fresh = len(self.registers) - len(self.array_ends)
                 self.array_ends += [len(self.registers)] * fresh
 

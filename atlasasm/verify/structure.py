@@ -17,7 +17,7 @@ from atlasasm.isa.signature import Buffer, Parameter, Signature
 from atlasasm.isa.types import Type
 from atlasasm.verify.instructions import check_instruction
 from atlasasm.verify.problems import MalformedError, Problems, within
-from atlasasm.verify.scope import FileScope, Scope, member_names
+from atlasasm.verify.scope import FileScope, Scope
 from atlasasm.verify.signatures import check_signature
 
 _Declaration = Body | Buffer | Constant | External | Parameter | SharedArray
@@ -95,7 +95,7 @@ def _check_declarations(body: Body, problems: Problems) -> None:
     declared += [([size], None) for size in signature.sizes]
     with problems.at(None):
         _check_variables(body.variables)
-        declared += [(member_names(v), v.location) for v in body.variables]
+        declared += [(v.names(), v.location) for v in body.variables]
     _check_names(declared, problems)
     check_signature(signature, problems)
     with problems.at(None):
