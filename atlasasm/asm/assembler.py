@@ -40,14 +40,14 @@ def assemble_source(
 ) -> Assembled:
     """Raises an `AssemblyError` that holds every error and warning, in source order."""
     report = Report()
-    includes = Includes(source, include_dirs, files or Disk())
+    includes = Includes(source, include_dirs, Disk() if files is None else files)
     preprocessor = Preprocessor(source, includes, report)
     module, fatal = Module(), []
     try:
         predefine(defines, preprocessor)
         preprocessor.run(source)
         module = _SecondPass(preprocessor, report).module()
-        for warning in unused_defines(defines, includes.sources):
+        for warning in unused_defines(defines, includes.sources, preprocessor.symbols.equates):
             report.add(warning)
     except FatalError as error:
         fatal = [error.diagnostic] if error.diagnostic else []
@@ -127,8 +127,9 @@ class _SecondPass:
 
     def _variables(self, draft: Draft, signature: Signature) -> tuple[Variable, ...]:
         """The file's aliases that the body does not hide, then its own variables."""
-        others = (*signature.parameters, *signature.buffers, *draft.shared)
-        declared = {*signature.sizes, *draft.tables, *(other.name for other in others)}
+        declared = {*signature.sizes, *draft.tables, *(array.name for array in draft.shared)}
+        declared.update(parameter.name for parameter in signature.parameters)
+        declared.update(buffer.name for buffer in signature.buffers)
         own = name_variables(
             draft.variables, declared, self._file_names, self._evaluator, self._report
         )

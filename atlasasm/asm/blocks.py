@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from atlasasm.asm import hints
 from atlasasm.asm.lines import Line, SourceLine, read_line
@@ -47,6 +48,12 @@ class Block:
 
 
 Item = SourceLine | Block
+
+
+class Macro(NamedTuple):
+    head: Line
+    parameters: list[str]
+    items: list[Item]
 
 
 def directive_of(line: SourceLine | Line) -> str | None:
@@ -138,7 +145,7 @@ class Reader:
             raise line.error("SyntaxError", f"{line.quote(head)} follows `.else`", head, note)
         else:
             block.arms.append(Arm(line.written))
-        if directive != ".elif" and not line.shape.is_template:
+        if not line.shape.is_template:
             statement_of(line)
 
     def _abandon(self) -> None:

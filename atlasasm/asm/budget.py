@@ -1,15 +1,17 @@
-"""The limits on expansion, enforced before the work is done wherever that can be foreseen."""
+"""The limits on expansion."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from atlasasm.asm.blocks import Block, Item
-from atlasasm.asm.lines import Line, SourceLine
-from atlasasm.asm.report import FatalError
+from atlasasm.asm.forecast import plain_statement_count
+from atlasasm.asm.lines import Line
+from atlasasm.asm.report import FatalError, LineError
+from atlasasm.diagnostics import Location, SourceFile
 from atlasasm.isa.limits import MAX_NESTING
 
 MAX_STATEMENTS = 2_000_000
+_TOO_MANY = f"more than {MAX_STATEMENTS:,} statements after expansion"
 
 
 class Budget:
@@ -23,8 +25,15 @@ class Budget:
     def foresee(self, count: int, line: Line) -> None:
         """Refuse now if `count` more statements will pass the limit."""
         if self.statements + count > MAX_STATEMENTS:
-            message = f"more than {MAX_STATEMENTS:,} statements after expansion"
-            raise FatalError(line.error("LimitExceeded", message, line.shape.head))
+            raise FatalError(line.error("LimitExceeded", _TOO_MANY, line.shape.head))
+
+    def admit(self, source: SourceFile) -> None:
+        """Refuse a file that is plainly too long, without reading it."""
+        if (
+            source.text.count("\n") >= MAX_STATEMENTS
+            and plain_statement_count(source) > MAX_STATEMENTS
+        ):
+            raise FatalError(LineError.at(Location(source, 1), "LimitExceeded", _TOO_MANY))
 
     def count_directive(self, line: Line) -> None:
         """`.if` and `.for` are no statements, yet a loop full of them takes time."""
@@ -43,31 +52,3 @@ class Budget:
             yield
         finally:
             self._depths[what] -= 1
-
-
-class Forecast:
-    """How many statements some items must give, whatever their conditions decide."""
-
-    def __init__(
-        self,
-        macro_used_by: Callable[[SourceLine], list[Item]],
-        fixed_rounds: Callable[[SourceLine], int],
-    ) -> None:
-        self._macro_used_by = macro_used_by
-        self._fixed_rounds = fixed_rounds
-        self._known: dict[int, int] = {}
-
-    def least(self, items: list[Item], depth: int = 0) -> int:
-        if id(items) not in self._known and depth < MAX_NESTING:
-            self._known[id(items)] = 0  # for a macro that uses itself
-            self._known[id(items)] = sum(self._least_of(item, depth + 1) for item in items)
-        return self._known.get(id(items), 0)
-
-    def _least_of(self, item: Item, depth: int) -> int:
-        if not isinstance(item, Block):
-            used = self._macro_used_by(item)
-            return 1 + (self.least(used, depth) if used else 0)
-        if item.directive != ".for":
-            return 0
-        arm = item.arms[0]
-        return self._fixed_rounds(arm.head) * (1 + self.least(arm.items, depth))

@@ -1,6 +1,5 @@
 """The first pass: sorting statements into bodies, and declaring their names."""
 
-import math
 from collections.abc import Callable, Iterable
 
 from atlasasm.asm.blocks import directive_of
@@ -13,8 +12,8 @@ from atlasasm.asm.parser import Mismatch, Node, Statement
 from atlasasm.asm.report import FatalError, LineError, Report, did_you_mean
 from atlasasm.asm.symbols import Symbol, check_name, duplicate
 from atlasasm.asm.syntax import statement_of
+from atlasasm.asm.tables import END_OF_LINE
 from atlasasm.diagnostics import WARNINGS, Location, Note, SourceFile
-from atlasasm.grammar.tables import END_OF_LINE
 from atlasasm.isa.limits import MAX_DIMENSIONS, MAX_NAMED_REGISTERS, MAX_SHARED_BYTES
 from atlasasm.isa.module import SharedArray
 from atlasasm.isa.operands import BufferName, ConstantName, FunctionName, ScalarName, SharedName
@@ -170,15 +169,15 @@ class Declarations:
         symbol = Symbol("a shared array", location, SharedName(name), type_, _rank(line, statement))
         self._declare_array(line, at, symbol)
         shape = tuple(self._count(line, node, least=0) for node in statement.nodes)
-        arrays = self._section(line).shared
-        arrays.append(SharedArray(name, type_, shape, location))
-        # Those of the file count only for the kernels that use them, which the verifier knows.
-        together = arrays[-1:] if line.body.bare else arrays
-        size = sum(array.nbytes for array in together)
-        if size > MAX_SHARED_BYTES or math.prod(filter(None, shape)) > MAX_SHARED_BYTES:
-            arrays.pop()
+        array = SharedArray(name, type_, shape, location)
+        total = line.body.shared_bytes + array.nbytes
+        if max(total, *shape) > MAX_SHARED_BYTES:
             message = f"with `{name}`, a block needs more than {MAX_SHARED_BYTES:,} shared bytes"
             raise line.error("SharedMemoryAllocationFailed", message, at)
+        self._section(line).shared.append(array)
+        # Those of the file count only for the kernels that use them, which a launch finds out.
+        if not line.body.bare:
+            line.body.shared_bytes = total
 
     def _count(self, line: Line, node: Node, least: int) -> int:
         count = self._evaluator.integer(line, node)

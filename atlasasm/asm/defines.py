@@ -8,8 +8,8 @@ from fractions import Fraction
 from atlasasm.asm.lines import read_line
 from atlasasm.asm.numbers import Number
 from atlasasm.asm.preprocessor import Preprocessor
-from atlasasm.asm.report import FatalError, LineError, closest
-from atlasasm.asm.symbols import Equate, is_name
+from atlasasm.asm.report import FatalError, LineError, did_you_mean
+from atlasasm.asm.symbols import is_name
 from atlasasm.asm.syntax import expression_of
 from atlasasm.diagnostics import Diagnostic, SourceFile
 from atlasasm.isa.expressions import ExpressionError, apply
@@ -25,19 +25,19 @@ def predefine(defines: Defines, preprocessor: Preprocessor) -> None:
             value = _value(name, given, preprocessor)
         except LineError as error:
             raise FatalError(error) from None
-        preprocessor.symbols.root.names[None, name] = Equate(None, times=[0], values=[value])
+        preprocessor.symbols.predefine(name, value)
 
 
-def unused_defines(names: Iterable[str], sources: list[SourceFile]) -> Iterator[Diagnostic]:
+def unused_defines(
+    names: Iterable[str], sources: list[SourceFile], constants: Iterable[str]
+) -> Iterator[Diagnostic]:
     for name in names:
-        mention = re.compile(rf"^[^;#\n]*?(?<![\w@\\.%]){re.escape(name)}(?!\w)", re.MULTILINE)
+        # A branch that was not taken counts, so this looks at the text.
+        mention = re.compile(rf"(?m)^[^;#\n]*?(?<![\w@\\.]){re.escape(name)}(?!\w)")
         if not any(name in source.text and mention.search(source.text) for source in sources):
-            defined = (m for s in sources for m in re.findall(r"(?i)\.equ\s+(\w+)", s.text))
-            meant = closest(name, defined)
             message = f"-D {name} has no effect, since the source never mentions it"
-            yield Diagnostic(
-                "warning", "unused-define", message, hint=meant and f"did you mean `{meant}`?"
-            )
+            hint = did_you_mean(name, constants)
+            yield Diagnostic("warning", "unused-define", message, hint=hint)
 
 
 def _refusal(message: str) -> LineError:

@@ -62,6 +62,7 @@ class Draft(Section):
     is_kernel: bool = True
     bare: bool = False
     end: Location | None = None
+    shared_bytes: int = 0
     code: list[Line] = field(default_factory=list)
     labels: list[LabelDraft] = field(default_factory=list)
     parameters: list[Parameter] = field(default_factory=list)

@@ -53,6 +53,8 @@ class Encoder:
         self._scope: tuple[object, ...] = ()
 
     def encode(self, line: Line) -> Instruction:
+        if self._report.error_count:
+            self._report.skip_if_hopeless(line.written)
         words = line.words
         plan = self._plans.get(words[line.shape.head]) or self._new_plan(line)
         nodes = statement_of(line).nodes

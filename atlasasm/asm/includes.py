@@ -41,6 +41,7 @@ class Includes:
         self.sources = [main]
         self._folders = list(map(os.fspath, folders))
         self._files = files
+        self._found: dict[tuple[str, str], tuple[str, str]] = {}
         self._by_identity: dict[str, SourceFile] = {}
         self._size = len(main.text)
         self._chain = {files.identify(main.name): main.name}
@@ -48,7 +49,10 @@ class Includes:
     @contextmanager
     def opened(self, line: Line, at: int, name: str) -> Iterator[SourceFile]:
         """The file that the word at `at` names. Inside the block, including it again is a cycle."""
-        path, identity = self._find(line, at, name)
+        key = line.written.source.name, name
+        if key not in self._found:
+            self._found[key] = self._find(line, at, name)
+        path, identity = self._found[key]
         if identity in self._chain:
             chain = " -> ".join([*self._chain.values(), path])
             raise FatalError(line.error("IncludeCycle", f"a file includes itself: {chain}", at))

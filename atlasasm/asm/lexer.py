@@ -4,7 +4,7 @@ import re
 import sys
 from functools import cache, lru_cache
 
-from atlasasm.grammar.tables import load_tables
+from atlasasm.asm.tables import load_tables
 
 Words = tuple[str, ...]
 
@@ -31,7 +31,7 @@ def tokens(text: str) -> tuple[Words, Words]:
     return tuple(words), tuple(kinds)
 
 
-_chunk_tokens = lru_cache(maxsize=1 << 14)(tokens)
+cached_tokens = lru_cache(maxsize=1 << 14)(tokens)
 
 
 def split_line(text: str) -> tuple[Words, Words, str]:
@@ -46,7 +46,7 @@ def split_line(text: str) -> tuple[Words, Words, str]:
     words: Words = ()
     kinds: Words = ()
     for chunk in chunks:
-        chunk_words, chunk_kinds = _chunk_tokens(chunk)
+        chunk_words, chunk_kinds = cached_tokens(chunk)
         words += chunk_words
         kinds += chunk_kinds
         if kinds[-1] == "COMMENT":
@@ -62,5 +62,5 @@ def _split_whole(text: str) -> tuple[Words, Words, str]:
 
 def kind_of(word: str) -> str:
     """The kind of a text that is one word, or else OTHER."""
-    _, kinds = _chunk_tokens(word)
+    _, kinds = cached_tokens(word)
     return kinds[0] if len(kinds) == 1 else "OTHER"

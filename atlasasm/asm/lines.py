@@ -27,14 +27,16 @@ class SourceLine:
     words: tuple[str, ...]
     shape: Shape
     comment: str = ""
+    _offsets: list[int] | None = None
 
     def offsets(self) -> list[int]:
         """Where each word starts in `text`."""
-        offsets, end = [], 0
-        for word in self.words:
-            offsets.append(self.text.index(word, end))
-            end = offsets[-1] + len(word)
-        return offsets
+        if self._offsets is None:
+            self._offsets, end = [], 0
+            for word in self.words:
+                self._offsets.append(self.text.index(word, end))
+                end = self._offsets[-1] + len(word)
+        return self._offsets
 
 
 def read_line(source: SourceFile, number: int, text: str) -> SourceLine | None:
@@ -95,7 +97,8 @@ class Line:
         """The whole statement, without its label."""
         written = self.written
         text, head = written.text, written.shape.head
-        start = written.offsets()[head] if 0 < head < len(written.words) else _indent(text)
+        is_labelled = 0 < head < len(written.words)
+        start = written.offsets()[head] if is_labelled else text.index(written.words[0])
         width = len(text) - start
         return Location(written.source, written.number, start + 1, width, self.frame.expansion)
 
@@ -129,10 +132,6 @@ class Line:
 
     def warning(self, name: str, message: str, where: Where, hint: str | None = None) -> Diagnostic:
         return Diagnostic("warning", name, message, self.locate(where), hint=hint)
-
-
-def _indent(text: str) -> int:
-    return len(text) - len(text.lstrip())
 
 
 def _span(where: Where) -> Node | range:

@@ -13,7 +13,12 @@ _FOREIGN_TYPES = {
     **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
     **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
-    **{"half": "f16", "float": "f32", "double": "f64", "int": "i32", "uint": "u32", "byte": "u8"},
+    "half": "f16",
+    "float": "f32",
+    "double": "f64",
+    "int": "i32",
+    "uint": "u32",
+    "byte": "u8",
 }
 TYPES = {type_.name: type_ for type_ in Type}
 

@@ -86,8 +86,10 @@ def unknown_mnemonic(line: Line, at: int, macros: list[str]) -> LineError:
     """The error for a word that has no form."""
     word = line.words[at]
     stem, rest = _split(word)
-    habit = hints.mnemonic(word)
-    if stem is None or (rest and habit):
+    habit = _macro_hint(word, macros) or hints.mnemonic(word)
+    if [following.lower() for following in line.words[at + 1 : at + 2]] in (["="], ["equ"]):
+        habit = f"a constant is defined by `.equ {word} = VALUE`"
+    if stem is None or (habit and not all(part.lower() in TYPES for part in rest)):
         hint = habit or _spelling_hint(word, macros)
         return line.error("SyntaxError", f"unknown instruction {line.quote(at)}", at, hint=hint)
     name = word.rsplit(".", len(rest))[0]
@@ -115,14 +117,19 @@ def unknown_mnemonic(line: Line, at: int, macros: list[str]) -> LineError:
     return line.error("TypeMismatch", f"`{name}` does not take {rest[0].lower()}", at, hint=hint)
 
 
+def _macro_hint(word: str, macros: list[str]) -> str | None:
+    name, dot, _ = word.partition(".")
+    if name not in macros:
+        return None
+    if dot:
+        return f"the macro `{name}` takes no suffix; pass the type as an argument"
+    return f"the macro `{name}` must be defined above its use"
+
+
 def _spelling_hint(word: str, macros: list[str]) -> str | None:
     parts = word.split(".")
     count = next((n for n, part in enumerate(parts) if n and part.lower() in TYPES), len(parts))
     stem, suffix = ".".join(parts[:count]), "".join(f".{part}" for part in parts[count:])
-    if word in macros:
-        return f"the macro `{word}` must be defined above its use"
-    if stem in macros:
-        return f"the macro `{stem}` takes no suffix; pass the type as an argument"
     family = [name for name in _stem_forms() if name.startswith(f"{stem.lower()}.")]
     if family:
         return f"write {one_of(f'`{name}{suffix}`' for name in reversed(family))}"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
 from atlasasm.asm.drafts import Draft, VariableDraft
 from atlasasm.asm.evaluator import Evaluator, Term
@@ -101,7 +102,7 @@ def _unique_names(
             spellings.taken.update(_members(draft, _stem(draft)) or [_stem(draft)])
     spellings.avoided = file_names
     return [
-        spellings.claim(_stem(draft), lambda name, draft=draft: _members(draft, name))
+        spellings.claim(_stem(draft), partial(_members, draft))
         if draft.is_private
         else _stem(draft)
         for draft in drafts

@@ -36,8 +36,8 @@ class Number(NamedTuple):
         sign = ("-",) if _is_negative(self.value) else ()
         if isinstance(self.value, float):
             return (*sign, str(abs(self.value)))
-        top, bottom = abs(self.value).as_integer_ratio()
-        words = (*sign, f"{top}.0" if self.has_float_literal else str(top))
+        top, bottom = self.value.as_integer_ratio()
+        words = (*sign, f"{abs(top)}{'.0' if self.has_float_literal else ''}")
         return words if bottom == 1 else (*words, "/", str(bottom))
 
 

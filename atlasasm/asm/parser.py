@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from atlasasm.grammar.tables import END_OF_LINE, load_tables
+from atlasasm.asm.tables import END_OF_LINE, load_tables
 from atlasasm.isa.limits import MAX_NESTING
 
 _NAMING = frozenset({"NAME", "STRING", "REGISTER", "PREDICATE", "BUFFER", "PHI"})
@@ -63,10 +63,11 @@ class Shape:
     def __init__(self, kinds: tuple[str, ...]) -> None:
         self.kinds = kinds
         self.is_template = "ARGUMENT" in kinds or "{" in kinds
-        labelled = ":" in kinds and kinds[0] in ("LABEL", "@", "ARGUMENT")
-        self.head = kinds.index(":") + 1 if labelled else 0
-        self.head_kind = kinds[self.head] if self.head < len(kinds) else END_OF_LINE
         self.has_label = kinds[:2] == ("LABEL", ":")
+        self.head = 2 if self.has_label else 0
+        if self.is_template and ":" in kinds and kinds[0] in ("LABEL", "@", "ARGUMENT"):
+            self.head = kinds.index(":") + 1  # the label is still in parts
+        self.head_kind = kinds[self.head] if self.head < len(kinds) else END_OF_LINE
 
     @cached_property
     def statement(self) -> Statement | Mismatch:

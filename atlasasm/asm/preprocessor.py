@@ -1,16 +1,16 @@
 """Running a file's constants, includes, macros, loops and conditions."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
-from atlasasm.asm.blocks import Arm, Block, Item, Reader
-from atlasasm.asm.budget import MAX_STATEMENTS, Budget, Forecast
+from atlasasm.asm.blocks import Arm, Block, Item, Macro, Reader
+from atlasasm.asm.budget import MAX_STATEMENTS, Budget
 from atlasasm.asm.declarations import Declarations
 from atlasasm.asm.evaluator import Evaluator
+from atlasasm.asm.forecast import Forecast
 from atlasasm.asm.includes import Includes
 from atlasasm.asm.lines import Argument, Frame, Line, SourceLine
+from atlasasm.asm.loops import loop_values, round_count
 from atlasasm.asm.numbers import Number
 from atlasasm.asm.parser import Statement
 from atlasasm.asm.report import FatalError, LineError, Report, counted
@@ -21,12 +21,6 @@ from atlasasm.diagnostics import Expansion, Note, SourceFile
 
 # A failed line of these kinds declares nothing, so it excuses no later use.
 _DECLARING_NOTHING = (".block", ".lanes", ".grid", ".stream", ".assert", ".global", ".nowarn")
-
-
-class Macro(NamedTuple):
-    head: Line
-    parameters: list[str]
-    items: list[Item]
 
 
 class Preprocessor:
@@ -42,7 +36,7 @@ class Preprocessor:
         self._report = report
         self._substituter = Substituter(self.evaluator)
         self._budget = Budget()
-        self._forecast = Forecast(self._macro_used_by, self._fixed_rounds)
+        self._forecast = Forecast(self.macros, self.evaluator, self.place, includes.sources)
         self._files: dict[str, list[Item]] = {}
         self._top = Frame(self.symbols.root)
         self._handlers = {
@@ -64,12 +58,10 @@ class Preprocessor:
 
     def _run_file(self, source: SourceFile, frame: Frame) -> None:
         if source.name not in self._files:
+            self._budget.admit(source)
             reader = Reader(source, partial(self.place, frame=frame), self._report)
             self._files[source.name] = reader.read()
-        items = self._files[source.name]
-        if len(items) > MAX_STATEMENTS and isinstance(items[-1], SourceLine):
-            self._budget.foresee(self._forecast.least(items), self.place(items[-1], frame))
-        self._run(items, frame)
+        self._run(self._files[source.name], frame)
 
     def _run(self, items: list[Item], frame: Frame) -> None:
         # Conditions may nest without limit, so they take a stack instead of recursion.
@@ -108,6 +100,8 @@ class Preprocessor:
             )
 
     def _expanded(self, written: SourceLine, frame: Frame) -> Line:
+        if self._report.error_count:
+            self._report.skip_if_hopeless(written)
         line = self.place(written, frame)
         if written.shape.is_template:
             line = self._substituter.expand(line)
@@ -116,11 +110,11 @@ class Preprocessor:
         return line
 
     def _statement(self, written: SourceLine, frame: Frame) -> None:
+        self._budget.statements += 1
+        if self._budget.statements > MAX_STATEMENTS:
+            self._budget.foresee(0, self.place(written, frame))
         line = self._expanded(written, frame)
-        shape, budget = line.shape, self._budget
-        if budget.statements >= MAX_STATEMENTS:
-            budget.foresee(1, line)
-        budget.statements += 1
+        shape = line.shape
         if shape.has_label:
             with self._report:
                 self.declarations.label(line)
@@ -174,8 +168,8 @@ class Preprocessor:
         line, statement = self._block_head(arm, frame)
         name = line.words[statement.names[0]]
         check_name(line, statement.names[0], name)
-        values = self._range(line, statement)
-        self._budget.foresee(_length(values) * (1 + self._forecast.least(arm.items)), line)
+        values = loop_values(line, statement, self.evaluator)
+        self._budget.foresee(round_count(values) * (1 + self._forecast.least(arm.items)), line)
         location, declared = line.location(), line.locate(statement.names[0])
         with self._budget.nested("`.for` loops", line):
             for value in values:
@@ -185,43 +179,6 @@ class Preprocessor:
                 namespace = Namespace(frame.namespace, {(None, name): counter})
                 expansion = Expansion("for", f"{name} = {value}", location)
                 self._run(arm.items, Frame(namespace, expansion, frame.arguments))
-
-    def _range(self, line: Line, statement: Statement) -> range:
-        start, stop, *given = (self.evaluator.integer(line, node) for node in statement.nodes)
-        step = given[0] if given else 1
-        if step == 0 or (stop - start) * step < 0:
-            message = f"a step of {Number(step)} never gets from {Number(start)} to {Number(stop)}"
-            hint = None if given else "to count down, give a negative step: `.for i = 3, -1, -1`"
-            raise line.error("InvalidLiteral", message, statement.nodes[-1], hint=hint)
-        return range(start, stop, step)
-
-    def _fixed_rounds(self, head: SourceLine) -> int:
-        """The rounds of a `.for` whose bounds are the same wherever it runs, or else 0."""
-        line, statement = self.place(head), head.shape.statement
-        if not isinstance(statement, Statement):
-            return 0
-        for step in (step for node in statement.nodes for step in node.steps):
-            if step.rule == "NAME" and not self._is_fixed(line, step.at):
-                return 0
-        try:
-            return _length(self._range(line, statement))
-        except LineError:
-            return 0
-
-    def _is_fixed(self, line: Line, at: int) -> bool:
-        """Whether a name is a constant of the file that no other definition can hide."""
-        equate = self.symbols.equate(line, at)
-        definition = re.compile(rf"(?i:\.equ|\.set|\.for)\s+(?:{re.escape(line.words[at])}\b|\\)")
-        count = sum(len(definition.findall(source.text)) for source in self._includes.sources)
-        return equate is not None and not equate.is_settable and count <= 1
-
-    def _macro_used_by(self, line: SourceLine) -> list[Item]:
-        head = line.shape.head
-        # `name.\t` and `name{i}` are other words.
-        if line.shape.head_kind != "NAME" or line.shape.is_template and _is_joined(line, head):
-            return []
-        macro = self.macros.get(line.words[head])
-        return macro.items if macro else []
 
     def _define_macro(self, arm: Arm, frame: Frame) -> None:
         line, statement = self._block_head(arm, frame)
@@ -249,15 +206,6 @@ class Preprocessor:
         expansion = Expansion("macro", name, line.location())
         with self._budget.nested("macros", line, "a macro that uses itself needs an `.if` to stop"):
             self._run(macro.items, Frame(Namespace(line.frame.namespace), expansion, arguments))
-
-
-def _length(values: range) -> int:
-    """`len`, which fails on a huge range."""
-    return -((values.start - values.stop) // values.step)
-
-
-def _is_joined(line: SourceLine, at: int) -> bool:
-    return not line.text[line.offsets()[at] + len(line.words[at]) :][:1].isspace()
 
 
 def _distinct(line: Line, places: Sequence[int]) -> list[str]:

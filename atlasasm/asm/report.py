@@ -1,6 +1,6 @@
 """Collecting diagnostics, so that one run shows every mistake once."""
 
-import difflib
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable
 from itertools import islice
 from types import TracebackType
@@ -10,9 +10,11 @@ from atlasasm.diagnostics import Diagnostic, Location
 
 if TYPE_CHECKING:
     from atlasasm.asm.drafts import Draft
+    from atlasasm.asm.lines import SourceLine
 
 MAX_ERRORS = 1000
 _MOST_CANDIDATES = 1000
+_MOST_FAILURES_A_LINE = 100
 
 
 class LineError(Exception):
@@ -43,6 +45,7 @@ class Report:
         self.warning_count = 0
         self._entries: list[tuple[Diagnostic, Draft | None]] = []
         self._seen: set[Hashable] = set()
+        self._failures: Counter[tuple[str | None, int | None]] = Counter()
 
     def __enter__(self) -> None:
         pass
@@ -57,9 +60,15 @@ class Report:
     def reject(self, error: LineError) -> None:
         if error.diagnostic:
             self.add(error.diagnostic)
+            self._failures[error.diagnostic.file, error.diagnostic.line] += 1
         if self.error_count >= MAX_ERRORS:
             stop = Diagnostic("error", "LimitExceeded", f"stopping after {MAX_ERRORS} errors")
             raise FatalError(LineError(stop))
+
+    def skip_if_hopeless(self, line: "SourceLine") -> None:
+        """Spare a long `.for` from diagnosing the same line in every round."""
+        if self._failures.get((line.source.name, line.number), 0) >= _MOST_FAILURES_A_LINE:
+            raise LineError()
 
     def add(self, diagnostic: Diagnostic, body: "Draft | None" = None) -> None:
         """Record it, unless another round of a `.for` or use of a macro has said the same."""
@@ -95,6 +104,8 @@ def _path(location: Location | None) -> tuple[tuple[int, int, str], ...]:
 
 def closest(word: str, candidates: Iterable[str], cutoff: float = 0.7) -> str | None:
     """The candidate that `word` is most likely a slip for."""
+    import difflib
+
     by_lower = {name.lower(): name for name in islice(candidates, _MOST_CANDIDATES) if name != word}
     swapped = (name for name in by_lower if sorted(name) == sorted(word.lower()))
     matches = difflib.get_close_matches(word.lower()[:100], by_lower, 1, cutoff) or list(swapped)

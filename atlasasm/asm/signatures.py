@@ -11,7 +11,7 @@ from atlasasm.asm.numbers import Number
 from atlasasm.asm.parser import Node
 from atlasasm.asm.report import Report
 from atlasasm.asm.streams import check_stream
-from atlasasm.asm.symbols import Equate, Symbol
+from atlasasm.asm.symbols import Symbol
 from atlasasm.asm.syntax import statement_of
 from atlasasm.diagnostics import Diagnostic, Note
 from atlasasm.isa.expressions import Apply, Expression, as_offset_name
@@ -52,9 +52,11 @@ class SignatureReader:
                     stream = self._stream(line)
                 else:
                     extents[directive] = self._extent(line)
-        launch = (extents.get(directive) for directive in (".block", ".lanes", ".grid"))
+        block, lanes, grid = map(extents.get, (".block", ".lanes", ".grid"))
         parameters, sizes = tuple(kernel.parameters), tuple(self._sizes)
-        signature = Signature(parameters, sizes, tuple(buffers.values()), *launch, stream)
+        signature = Signature(
+            parameters, sizes, tuple(buffers.values()), block, lanes, grid, stream
+        )
         if stream and len(extents) + 1 == len(kernel.launch):
             check_stream(signature, buffers, report)
         return signature
@@ -76,8 +78,8 @@ class SignatureReader:
 
     def _warn_of_typo(self, line: Line, at: int) -> None:
         size = line.words[at]
-        for name, entry in self._symbols.entries(line, at):
-            if isinstance(entry, Equate) and entry.value_at(line.time) and _is_slip(size, name):
+        for name, entry in self._symbols.equates.items():
+            if entry.value_at(line.time) and _is_slip(size, name):
                 message = f"`{size}` is taken as a size, but looks like the constant `{name}`"
                 notes = (Note("it is defined here", entry.location),) if entry.location else ()
                 warning = Diagnostic("warning", "size-typo", message, line.locate(at), notes)

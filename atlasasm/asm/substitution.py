@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from atlasasm.asm import hints
 from atlasasm.asm.evaluator import Evaluator
-from atlasasm.asm.lexer import kind_of, split_line
+from atlasasm.asm.lexer import cached_tokens, kind_of
 from atlasasm.asm.lines import Argument, Line, Origin, SourceLine
 from atlasasm.asm.numbers import Number
 from atlasasm.asm.parser import Node, shape_of
@@ -115,7 +115,7 @@ class Substituter:
             text += "".join(word for word, _ in words)
         pasted = own_parts > 1 or any(part.inside for part in run)
         origin = Origin(run[0].start, run[-1].stop, namespace, pasted, given)
-        return [(word, origin) for word in split_line(text)[0]]
+        return [(word, origin) for word in cached_tokens(text)[0]]
 
 
 def read_string(line: Line, at: int) -> str:

@@ -109,6 +109,7 @@ class Symbols:
     def __init__(self) -> None:
         self.root = Namespace()
         self.time = 0
+        self.equates: dict[str, Equate] = {}  # those of `root`
         # Words of lines that failed. They might have been declared there, so they draw no error.
         self.excused: set[str] = set()
         self._reported: set[tuple[Draft, str]] = set()
@@ -125,13 +126,6 @@ class Symbols:
             namespace = namespace.parent
         # The crate prints `NaN`, and any such spelling is free to be declared as a name.
         return _BUILT_IN.get(word) or SPECIAL_NUMBERS.get(word.lower())
-
-    def entries(self, line: Line, at: int) -> Iterator[tuple[str, Symbol | Equate]]:
-        """All that is declared around a word, constants that are not yet defined included."""
-        for namespace in line.namespace(at).outwards():
-            for (body, name), entry in namespace.names.items():
-                if body is None or body is line.body:
-                    yield name, entry
 
     def equate(self, line: Line, at: int) -> Equate | None:
         """The innermost constant of this name, whether or not it has a value yet."""
@@ -183,12 +177,24 @@ class Symbols:
             if is_private or (entry.location and entry.home in (None, home)):
                 raise duplicate(line, at, word, entry)
         if entry is None:
-            entry = namespace.names[None, word] = Equate(None)
+            entry = self._new_equate(namespace, word)
         if not (settable and entry.is_settable):
             entry.location, entry.home, entry.is_settable = line.locate(at), home, settable
+        self._assign(entry, value)
+
+    def predefine(self, name: str, value: Number) -> None:
+        self._assign(self._new_equate(self.root, name), value)
+
+    def _new_equate(self, namespace: Namespace, name: str) -> Equate:
+        equate = namespace.names[None, name] = Equate(None)
+        if namespace is self.root:
+            self.equates[name] = equate
+        return equate
+
+    def _assign(self, equate: Equate, value: Number) -> None:
         self.time += 1
-        entry.times.append(self.time)
-        entry.values.append(value)
+        equate.times.append(self.time)
+        equate.values.append(value)
 
     def undefined(
         self, line: Line, at: int, word: str | None = None, advice: str | None = None
@@ -224,7 +230,12 @@ class Symbols:
             return f"a special operand is written `%{word}`"
         if self.find(line, at, f"{word}0"):
             return f"the registers of an array are written `{word}0`, or `{word}{{i}}` in a `.for`"
-        alike = (name for name, _ in self.entries(line, at) if (name[0] == "@") == (word[0] == "@"))
+        alike = (
+            name
+            for namespace in line.namespace(at).outwards()
+            for body, name in namespace.names
+            if body in (None, line.body) and (name[0] == "@") == (word[0] == "@")
+        )
         return did_you_mean(word, alike)
 
 

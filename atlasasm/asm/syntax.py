@@ -5,7 +5,7 @@ from atlasasm.asm.lines import Line
 from atlasasm.asm.parser import Mismatch, Node, Statement
 from atlasasm.asm.report import LineError, one_of
 from atlasasm.asm.symbols import not_an_identifier
-from atlasasm.grammar.tables import END_OF_LINE
+from atlasasm.asm.tables import END_OF_LINE
 from atlasasm.isa.limits import MAX_NESTING
 
 _WORDING = {

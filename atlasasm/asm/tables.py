@@ -1,18 +1,22 @@
-"""The lexer and LALR tables of `atlas.lark`, as plain data.
+"""The lexer and LALR tables of grammar/atlas.lark, as plain data.
 
 Importing Lark and analysing the grammar would double the time of a small assembly, so the tables
-are kept in `atlas.json`. They are rebuilt in memory whenever the grammar differs from the one that
-they came from; `python -m atlasasm.grammar.tables` saves them.
+are kept in grammar/atlas.json. They are rebuilt in memory whenever the grammar differs from the
+one that they came from; `save_tables` brings the file up to date.
 """
 
 import json
 import os
 import zlib
 from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
-GRAMMAR_PATH = os.path.join(os.path.dirname(__file__), "atlas.lark")
-SAVED_PATH = os.path.join(os.path.dirname(__file__), "atlas.json")
+from atlasasm.files import replacing
+
+_FOLDER = import_module("atlasasm.grammar").__path__[0]
+_GRAMMAR_PATH = os.path.join(_FOLDER, "atlas.lark")
+_SAVED_PATH = os.path.join(_FOLDER, "atlas.json")
 END_OF_LINE = "$END"
 
 
@@ -29,13 +33,13 @@ class Tables(NamedTuple):
 
 @cache
 def load_tables() -> Tables:
-    with open(SAVED_PATH, encoding="utf-8") as stream:
+    with open(_SAVED_PATH, encoding="utf-8") as stream:
         saved = Tables(**json.load(stream))
     return saved if saved.checksum == _checksum(read_grammar()) else build_tables()
 
 
 def read_grammar() -> str:
-    with open(GRAMMAR_PATH, encoding="utf-8") as stream:
+    with open(_GRAMMAR_PATH, encoding="utf-8") as stream:
         return stream.read()
 
 
@@ -84,6 +88,7 @@ def _checksum(grammar: str) -> int:
     return zlib.crc32(grammar.encode())
 
 
-if __name__ == "__main__":
-    with open(SAVED_PATH, "w", encoding="utf-8") as output:
-        print(json.dumps(build_tables()._asdict(), separators=(",", ":")), file=output)
+def save_tables() -> None:
+    text = json.dumps(build_tables()._asdict(), separators=(",", ":"))
+    with replacing(_SAVED_PATH) as stream:
+        stream.write(f"{text}\n".encode())
