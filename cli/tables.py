@@ -14,7 +14,6 @@ _ELLIPSIS = "..."
 _ROW_LENGTHS = (20, 16, 10, 8, 5, 4, 2, 1)
 _MOST_ROWS = 16
 _EDGE_ROWS = 4
-_MOST_SLICES = 4
 _SHORT_DIGITS = 5
 _CHUNK = 1 << 20
 
@@ -66,7 +65,8 @@ class _Table:
         """Each slice of the last two dimensions, or the first and last of many."""
         leading = array.shape[:-2]
         slices = array.reshape(-1, *array.shape[-2:])
-        for index in _kept(len(slices), _MOST_SLICES, 1):
+        most = max(2 * _MOST_ROWS // (array.shape[-2] + 2), 2)
+        for index in _kept(len(slices), most, 1):
             if index is None:
                 self._add([None])
                 continue

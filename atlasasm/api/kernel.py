@@ -1,7 +1,6 @@
 """A kernel as a Python function."""
 
 import collections
-import copy
 import functools
 import threading
 import warnings
@@ -14,7 +13,6 @@ from atlasasm.api.engines import Engines
 from atlasasm.api.options import Options
 from atlasasm.api.signature import Signature, signature_of
 from atlasasm.errors import AtlasWarning
-from atlasasm.isa.types import Type
 from atlasasm.runtime.arrays import public_dtype
 from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.launcher import Launcher
@@ -36,23 +34,28 @@ class CompiledKernel:
     """
 
     def __init__(
-        self, launcher: Launcher, engines: Engines, options: Options, state: KeptState | None
+        self,
+        launcher: Launcher,
+        engines: Engines,
+        options: Options,
+        state: KeptState | None,
+        config: LaunchConfig | None = None,
     ) -> None:
         self._launcher = launcher
         self._engines = engines
+        self._options = options
         self._timeout = options.seconds
         self._limit = options.limit
         self._state = state
-        self._config: LaunchConfig | None = None
+        self._config = config
 
     @property
     def signature(self) -> Signature:
         return signature_of(self._launcher.kernel.image)
 
     def __getitem__(self, config: LaunchConfig) -> "CompiledKernel":
-        configured = copy.copy(self)
-        configured._config = checked_config(config)
-        return configured
+        parts = self._launcher, self._engines, self._options, self._state
+        return CompiledKernel(*parts, checked_config(config))
 
     def __call__(self, /, *unnamed: Any, **arguments: Any) -> Any:
         if unnamed:
@@ -80,7 +83,7 @@ class CompiledKernel:
             result = arguments.get(buffer.name)
             if not isinstance(result, np.ndarray):
                 result = prepared.arrays[buffer.name]
-                if buffer.type is Type.bf16:
+                if result.dtype.kind == "V":
                     result = result.view(public_dtype(buffer.type))
             results.append(result)
         if len(results) > 1:

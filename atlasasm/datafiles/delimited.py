@@ -25,6 +25,7 @@ _SAMPLED_LINES = 50
 # A spreadsheet's #N/A and #DIV/0! are broken values, not comments.
 _SKIPPED = re.compile(r"[\s,;|]*$|\s*#(?!N/A|[A-Z/0]+[!?])")
 _STATED_DELIMITER = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_UNIT = re.compile(r"[(\[]\D.*[)\]]")
 _QUOTED = re.compile(r'"[^"]*"')
 # A cell that is meant as a value, well formed or not, so that a typo is never taken for a heading.
 _VALUE = re.compile(
@@ -50,7 +51,7 @@ class _Row(NamedTuple):
 
 def read_table(source: SourceFile, request: Request, key: str | None) -> Data:
     """The whole table, or for a buffer of one dimension the column that has its name."""
-    table = _Table(source)
+    table = _Table(source, key or request.name)
     columns = table.choose_columns(request, key)
     nearest = table.load_quickly(request.element_type)
     height = len(table.rows) if nearest is None else len(nearest)
@@ -58,10 +59,13 @@ def read_table(source: SourceFile, request: Request, key: str | None) -> Data:
     if request.rank != 2 and (1 in shape or not height):
         shape = (height * len(columns),)
     if request.rank == 1 and len(shape) == 2:
+        hint = f"choose a column, counted from 1, as {request.name}={source.name}:1"
+        if len(columns) == 2 and "," in source.text:
+            hint += "; if its commas mark decimals, make sep=; its first line"
         raise ArgumentError(
             f"{source.name} has {counted(height, 'row')} of {len(columns)} columns, "
             f"but {request.name} has one dimension",
-            hint=f"choose a column, counted from 1, as {request.name}={source.name}:1",
+            hint=hint,
         )
     request.reserve(shape)
     try:
@@ -76,24 +80,42 @@ def read_table(source: SourceFile, request: Request, key: str | None) -> Data:
 class _Table:
     """Titles and a row of headings may stand above the values, and comments anywhere."""
 
-    def __init__(self, source: SourceFile) -> None:
+    def __init__(self, source: SourceFile, wanted: str) -> None:
         self._source = source
         self._lines = source.text.split("\n")
         stated = _STATED_DELIMITER.fullmatch(self._lines[0])
         self._delimiter = stated[1] if stated else _guess_delimiter(self._lines)
-        self._headings: list[str] = []
-        self._first: _Row | None = None
-        for row in self._read_rows(1 if stated else 0):
-            labelled = not self._headings and row.cells[:2] == ["", "0"]  # as pandas numbers them
-            if not labelled and any(map(_is_value, row.cells)):
-                self._first = row
-                break
-            self._headings = row.cells
-        self._width = len(self._first.cells) if self._first else 0
-        if self._first and len(self._headings) > self._width and self._delimiter:
+        self._headings, self._first = self._find_start(1 if stated else 0, wanted.casefold())
+        self._width = len(self._first.cells if self._first else self._headings)
+        if len(self._headings) > self._width and self._delimiter:
             self._width = len(self._headings)
         elif len(self._headings) != self._width:
             self._headings = []
+
+    def _find_start(self, start: int, wanted: str) -> tuple[list[str], _Row | None]:
+        """The headings, and the first row of values. Under a wanted heading only units may stand."""
+        heading, named = None, False
+        for row in self._read_rows(start):
+            if heading is None and row.cells[:2] == ["", "0"]:
+                is_values = False  # pandas numbers its columns
+            elif named and len(row.cells) == 1:
+                is_values = not _UNIT.fullmatch(row.cells[0])
+            elif self._delimiter is None:
+                is_values = _is_value(row.cells[0])  # a title's words may include a number
+            else:
+                is_values = any(map(_is_value, row.cells))
+            if is_values or (self._delimiter is None and self._is_labelled(row)):
+                return heading.cells if heading else [], row
+            if not named:
+                heading, named = row, wanted in map(str.casefold, row.cells)
+        if heading and not named:
+            raise ArgumentError("this file holds no numbers", at=self.locate(heading, 0))
+        return heading.cells if heading else [], None
+
+    def _is_labelled(self, row: _Row) -> bool:
+        """Whether a row that starts with a word is laid out like the last one, so is no title."""
+        last = next(itertools.filterfalse(_SKIPPED.match, reversed(self._lines))).split()
+        return len(last) == len(row.cells) and any(map(_is_value, row.cells))
 
     def _read_rows(self, start: int) -> Iterator[_Row]:
         """The rows from the line of that index on, without their empty cells at the end."""
@@ -120,8 +142,6 @@ class _Table:
     def rows(self) -> list[_Row]:
         """The rows of values, which are slow to make, so only when they are needed."""
         if self._first is None:
-            if text := next(self._read_rows(0), None):
-                raise ArgumentError("this file holds no numbers", at=self.locate(text, 0))
             return []
         rows = list(self._read_rows(self._first.line - 1))
         for row in rows:

@@ -35,7 +35,7 @@ def public_dtype(type_: Type) -> np.dtype[Any]:
 
 def type_of(dtype: np.dtype[Any]) -> Type | None:
     """The type whose bytes an array of this dtype holds, if any."""
-    return Type.bf16 if dtype.name == "bfloat16" else _TYPES.get(dtype)
+    return _TYPES.get(dtype) or (Type.bf16 if dtype.type.__name__ == "bfloat16" else None)
 
 
 def zeros(shape: Shape, dtype: np.dtype[Any] = BYTE) -> Array:

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from atlasasm.diagnostics import Diagnostic
 from atlasasm.isa.expressions import names
 from atlasasm.isa.image import Image
 from atlasasm.isa.signature import Signature
 from atlasasm.isa.types import value_of
-from atlasasm.runtime.arrays import Shape
+from atlasasm.runtime.arrays import DTYPES
 from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.geometry import check_shared_memory, launch_warnings, settle_geometry
-from atlasasm.runtime.launch import Geometry
+from atlasasm.runtime.launch import BoundArray, Geometry
 from atlasasm.runtime.refusals import ArgumentError, listed
 from atlasasm.runtime.sizes import Given, bind_sizes, declared_type
 from atlasasm.runtime.usage import Usage
@@ -23,8 +26,8 @@ class Binding:
     geometry: Geometry
     empty: bool  # no lane starts
     scalars: dict[str, int]  # bit patterns of the sizes and of the parameters' defaults
-    shapes: dict[str, Shape]
-    allocated: dict[str, int]  # the bytes of each output that the caller does not pass
+    arrays: dict[str, BoundArray]  # with the handles that they get on a machine with no buffers
+    allocated: tuple[tuple[str, np.dtype[Any], int], ...]  # outputs not passed, with their bytes
     warnings: tuple[Diagnostic, ...]
 
 
@@ -79,15 +82,16 @@ def bind(
             )
     geometry = settle_geometry(signature, config, values)
     check_shared_memory(image, config.shared)
+    shapes |= {name: constant.shape for name, constant in image.constants.items()}
     return Binding(
         geometry,
         geometry.block_count == 0,
         defaults | {size: values[size] for size in signature.sizes},
-        shapes,
-        {
-            buffer.name: math.prod(shapes[buffer.name]) * buffer.type.size
+        {name: BoundArray(handle, shapes[name]) for handle, name in enumerate(shapes, 1)},
+        tuple(
+            (buffer.name, DTYPES[buffer.type], math.prod(shapes[buffer.name]) * buffer.type.size)
             for buffer in signature.buffers
             if buffer.name not in given
-        },
+        ),
         tuple(launch_warnings(image, usage, config, values)),
     )

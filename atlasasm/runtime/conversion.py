@@ -36,7 +36,9 @@ class ConversionError(ValueError):
 
 def as_number(value: object) -> Number:
     """A Python number of the same value as any real scalar."""
-    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+    if isinstance(value, np.number):
+        value = value.item()
+    elif isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
         value = numbers_of(np.asarray(value)).item()
     if isinstance(value, int | float | Fraction | Decimal):
         return value
@@ -50,11 +52,16 @@ def as_number(value: object) -> Number:
 
 def scalar_bits(value: object, type_: Type) -> int:
     """The bit pattern of a number in a type."""
-    if type(value) is int and not type_.is_float and type_.lowest <= value <= type_.highest:
+    if type(value) is float:
+        if type_ in _FLOAT_LAYOUTS and -1e38 < value < 1e38:
+            return int.from_bytes(_FLOAT_LAYOUTS[type_].pack(value), "little")
+    elif type(value) is int and -(2**53) < value < 2**53 and type_ in _FLOAT_LAYOUTS:
+        return scalar_bits(float(value), type_)
+    elif type(value) is int and not type_.is_float and type_.lowest <= value <= type_.highest:
         return value & type_.mask
-    if type(value) is float and type_ in _FLOAT_LAYOUTS and abs(value) < 1e38:
-        return int.from_bytes(_FLOAT_LAYOUTS[type_].pack(value), "little")
     number = as_number(value)
+    if type(number) is not type(value):
+        return scalar_bits(number, type_)
     exact = _expanded(number) if isinstance(number, Decimal) else number
     finite = not isinstance(exact, float) or math.isfinite(exact)
     if type_.is_float:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.classes import BOUNDARY_HANDLE
 from atlasasm.isa.image import Image
-from atlasasm.isa.signature import Buffer
 from atlasasm.isa.types import Type, identity_bits
 from atlasasm.runtime.arguments import Taken, check_overlaps, take_array
 from atlasasm.runtime.arrays import BYTE, DTYPES, Array, aligned_copy, bits_of, zeros
@@ -29,6 +29,7 @@ from atlasasm.runtime.usage import find_usage
 
 _REMEMBERED_BINDINGS = 256
 _KERNEL_DEFAULTS = LaunchConfig()
+_new_region = functools.partial(tuple.__new__, Region)  # in a third of the constructor's time
 
 
 @dataclass(slots=True)
@@ -71,10 +72,15 @@ class Launcher:
         self._scalar_types = {name: signature.scalar_type(name) for name in scalars}
         self._shaping = shaping_scalars(signature)
         self._merged = [(b.name, identity_bits(b.merge, b.type)) for b in self.outputs if b.merge]
-        self._constants = [
-            (name, constant.shape, Region(aligned_copy(np.frombuffer(constant.data, BYTE)), False))
+        self._constants = {
+            name: Region(aligned_copy(np.frombuffer(constant.data, BYTE)), False)
             for name, constant in image.constants.items()
-        ]
+        }
+        self._written = {buffer.name: buffer.direction != "in" for buffer in signature.buffers}
+        # NumPy does not track whether bf16 is aligned, so it never takes the quick way.
+        self._quick_dtypes = {
+            b.name: DTYPES[b.type] for b in signature.buffers if b.type is not Type.bf16
+        }
         self._bindings: dict[tuple[object, ...], Binding] = {}
 
     def prepare(
@@ -84,52 +90,72 @@ class Launcher:
         config: LaunchConfig | None = None,
         timeout: float | None = None,
     ) -> Prepared:
-        """Check the arguments, allocate the outputs that they leave out, and bind them all."""
+        """Check the arguments, allocate the outputs that they leave out, and bind them all.
+
+        A small launch spends much of its time here, so the usual case calls few functions.
+        """
         scalars: dict[str, int] = {}
         arrays: dict[str, Array] = {}
         taken: dict[str, Taken] = {}
         key: list[object] = [config, *arguments]
         for name, value in arguments.items():
-            buffer = self.buffers.get(name)
-            if buffer is None:
+            if type(value) is ndarray and value.dtype is self._quick_dtypes.get(name):
+                flags = value.flags
+                if flags.carray or (
+                    flags.c_contiguous and flags.aligned and not self._written[name]
+                ):
+                    arrays[name] = value
+                    key.append(value.shape)
+                    continue
+            if name in self.buffers:
+                taken[name] = take_array(self.buffers[name], value, machine)
+                key.append(taken[name].given)
+            else:
                 scalars[name] = bits = self.scalar_bits(name, value)
                 key.append(bits if name in self._shaping else None)
-            elif _is_ready(buffer, value):
-                arrays[name] = value
-                key.append(value.shape)
-            else:
-                taken[name] = take_array(buffer, value, machine)
-                key.append(taken[name].given)
-        binding = self._bindings.get(known := tuple(key))
+        binding = self._bindings.get(tuple(key))
         if binding is None:
-            given: dict[str, Given] = {name: array.shape for name, array in arrays.items()}
-            given |= {name: argument.given for name, argument in taken.items()}
-            binding = bind(self._image, self._usage, config or _KERNEL_DEFAULTS, scalars, given)
-            if len(self._bindings) >= _REMEMBERED_BINDINGS:
-                self._bindings.clear()
-            self._bindings[known] = binding
+            binding = self._bind(tuple(key), config, scalars, arrays, taken)
 
         write_backs, extra = self._adopt(taken, arrays, binding) if taken else ([], 0)
-        for name, size in binding.allocated.items():
+        for name, dtype, size in binding.allocated:
             machine.check_room(f"the output {name}", size, extra)
-            arrays[name] = zeros(binding.shapes[name], DTYPES[self.buffers[name].type])
+            arrays[name] = zeros(binding.arrays[name].shape, dtype)
             extra += size
         for name, identity in self._merged:
             bits_of(arrays[name])[...] = identity
 
-        memory = self._memory(machine, extra)
+        bound = binding.arrays
+        if machine.kept or machine.buffers:
+            bound = {name: BoundArray(machine.take_handle(), bound[name].shape) for name in bound}
         launch = Launch(
             binding.geometry,
-            memory,
+            self._memory(machine, arrays, bound, extra),
             binding.scalars | scalars,
-            self._place(arrays, binding, machine, memory.buffers),
+            bound,
             config.shared if config else 0,
-            timeout=timeout,
         )
-        if memory.resonance is not None:
+        launch.timeout = timeout
+        if self._usage.resonance:
             # Not `sum`, which compensates for rounding since Python 3.12.
-            launch.resonance_sum = functools.reduce(operator.add, memory.resonance.tolist())
+            launch.resonance_sum = functools.reduce(operator.add, machine.resonance().tolist())
         return Prepared(self._image, binding, launch, arrays, write_backs, machine.limit)
+
+    def _bind(
+        self,
+        key: tuple[object, ...],
+        config: LaunchConfig | None,
+        scalars: dict[str, int],
+        arrays: Mapping[str, Array],
+        taken: Mapping[str, Taken],
+    ) -> Binding:
+        given: dict[str, Given] = {name: array.shape for name, array in arrays.items()}
+        given |= {name: argument.given for name, argument in taken.items()}
+        binding = bind(self._image, self._usage, config or _KERNEL_DEFAULTS, scalars, given)
+        if len(self._bindings) >= _REMEMBERED_BINDINGS:
+            self._bindings.clear()
+        self._bindings[key] = binding
+        return binding
 
     def scalar_bits(self, name: str, value: object) -> int:
         type_ = self._scalar_types.get(name)
@@ -154,49 +180,33 @@ class Launcher:
         check_overlaps(self._image.signature.buffers, {**ready, **taken})
         write_backs, copied = [], 0
         for name, (array, _, original) in taken.items():
-            arrays[name] = array.reshape(binding.shapes[name])
+            arrays[name] = array.reshape(binding.arrays[name].shape)
             if original is not None:
                 copied += array.nbytes
-                if self.buffers[name].direction != "in":
+                if self._written[name]:
                     write_backs.append((original, array))
         return write_backs, copied
 
-    def _memory(self, machine: Machine, extra: int) -> MachineMemory:
+    def _memory(
+        self,
+        machine: Machine,
+        arrays: Mapping[str, Array],
+        bound: Mapping[str, BoundArray],
+        extra: int,
+    ) -> MachineMemory:
+        """What the machine holds, and for this launch only, the declared and constant buffers."""
         usage = self._usage
         if usage.boundary:
             machine.buffer(BOUNDARY_HANDLE)
+        regions = machine.buffers.copy()
+        for name, written in self._written.items():
+            data = arrays[name] if arrays[name].ndim == 1 else arrays[name].ravel()
+            regions[bound[name].handle] = _new_region((data.view(BYTE), written))
+        for name, region in self._constants.items():
+            regions[bound[name].handle] = region
         return MachineMemory(
-            machine.buffers.copy(),
+            regions,
             machine.resonance() if usage.resonance else None,
             machine.pools(extra) if usage.pools else None,
             machine.kept,
         )
-
-    def _place(
-        self,
-        arrays: Mapping[str, Array],
-        binding: Binding,
-        machine: Machine,
-        regions: dict[int, Region],
-    ) -> dict[str, BoundArray]:
-        """Give each declared and constant buffer a handle, for this launch only."""
-        bound = {}
-        for name, buffer in self.buffers.items():
-            handle = machine.take_handle()
-            regions[handle] = Region(arrays[name].ravel().view(BYTE), buffer.direction != "in")
-            bound[name] = BoundArray(handle, binding.shapes[name])
-        for name, shape, region in self._constants:
-            handle = machine.take_handle()
-            regions[handle] = region
-            bound[name] = BoundArray(handle, shape)
-        return bound
-
-
-def _is_ready(buffer: Buffer, value: Any) -> bool:
-    """The usual argument: an array that the kernel can use just as it is."""
-    if type(value) is not np.ndarray or value.dtype is not DTYPES[buffer.type]:
-        return False
-    flags = value.flags
-    if buffer.type is Type.bf16 or not (flags.c_contiguous and flags.aligned):
-        return False
-    return flags.writeable or buffer.direction == "in"

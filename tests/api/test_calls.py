@@ -87,6 +87,7 @@ def test_other_arrays_are_copied_in_and_back(saxpy):
     swapped = np.zeros(3, ">f4")
     saxpy(x=np.array([1, 2, 3], np.int64), y=np.broadcast_to(floats(1), 3), z=swapped)
     assert swapped.tolist() == [3.5, 6, 8.5]
+    assert saxpy(x=whole[2:3][::-1], y=whole[::9]).tolist() == [5]
 
 
 def test_a_copy_may_not_hide_a_write(saxpy):
