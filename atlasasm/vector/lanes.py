@@ -122,10 +122,6 @@ class Lanes(ABC):
         """Whether the other set is plainly a subset, as can be seen without looking at ids."""
         return other is self
 
-    def selection(self, subset: "Lanes") -> Selection:
-        """From this set's arrays to those of a set that it `covers`."""
-        return _unchanged
-
     def spread(self, array: Array) -> Array:
         """With an entry for each lane."""
         return array if array.shape == self.shape else np.broadcast_to(array, self.shape)
@@ -192,6 +188,7 @@ class Box(Lanes):
         )
 
     def selection(self, subset: Lanes) -> Selection:
+        """From this set's arrays to those of a set that it `covers`."""
         if self.count == self.layout.size:
             return subset.take
         assert isinstance(subset, Box)
@@ -260,10 +257,6 @@ class Scattered(Lanes):
         few, many = (Scattered(self.layout, self._ids[at]) for at in (of_few, of_many))
         narrowing = Narrowing(self, many, _picker(of_many), few, _picker(of_few))
         return Split(few, many, narrowing) if few_are_chosen else Split(many, few, narrowing)
-
-
-def _unchanged(array: Array) -> Array:
-    return array
 
 
 def _picker(places: Array) -> Selection:

@@ -15,7 +15,7 @@ import numpy as np
 from atlasasm.isa.types import Type
 from atlasasm.vector.affine import Affine, Value, as_array
 from atlasasm.vector.floats import canonical
-from atlasasm.vector.lanes import Lanes, Layout, Narrowing, Selection
+from atlasasm.vector.lanes import Box, Lanes, Layout, Narrowing, Selection
 from atlasasm.vector.values import UNSIGNED, Array, recast
 
 # What a lane holds is tagged with a `Type.value` or one of these.
@@ -102,6 +102,10 @@ class Registers:
         if lanes is self._lanes:
             return
         if narrowing and narrowing.parent is self._lanes and narrowing.many is lanes:
+            # What lay idle since the last narrowing may be dead: lay it now, to narrow it no more.
+            for key in self._written - self._held.keys():
+                self._lay(key, self._lanes, self.read(key))
+                self._written.remove(key)
             for key in self._written:
                 self._lay(key, narrowing.few, self.read(key).select(narrowing.of_few))
             self._lanes, self._wider, self._held = lanes, (self._held, narrowing.of_many), {}
@@ -129,7 +133,10 @@ class Registers:
         top, lanes = self._top(key), self._lanes
         if not top.lanes.covers(lanes):
             top = self._layers[key] = self._merged(top)
-        return top.cell if top.lanes is lanes else top.cell.select(top.lanes.selection(lanes))
+        if top.lanes is lanes:
+            return top.cell
+        assert isinstance(top.lanes, Box)
+        return top.cell.select(top.lanes.selection(lanes))
 
     def _merged(self, top: _Layer) -> _Layer:
         layers = [top]

@@ -4,7 +4,6 @@ import functools
 import os
 import signal
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -85,11 +84,13 @@ def test_ctrl_c_stops_a_launch_and_leaves_the_kernel_usable(setup):
     kernel, started = setup.compile(assemble(source), timeout=60), np.zeros(1, np.uint32)
     kernel(first=6, started=started)
 
+    returned = threading.Event()
+
     def interrupt():
-        while not started[0]:
-            time.sleep(0.01)
-        time.sleep(0.05)
-        os.kill(os.getpid(), signal.SIGINT)
+        while not returned.wait(0.02):
+            if started[0]:
+                os.kill(os.getpid(), signal.SIGINT)
+                return
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -97,6 +98,7 @@ def test_ctrl_c_stops_a_launch_and_leaves_the_kernel_usable(setup):
         with pytest.raises(KeyboardInterrupt) as caught:
             kernel(first=0, started=started)
     finally:
+        returned.set()
         signal.signal(signal.SIGINT, previous)
     (where,) = caught.value.args
     assert (where.kind, where.block) == ("Interrupted", 0)
@@ -104,13 +106,17 @@ def test_ctrl_c_stops_a_launch_and_leaves_the_kernel_usable(setup):
 
 
 @every_setup
-@pytest.mark.parametrize("spin", ["bra @spin", "bar.sync 1\nbra @spin"], ids=["plain", "barrier"])
+@pytest.mark.parametrize(
+    "spin",
+    ["bra.ne.u32 %gid, 12, @work\n@spin:", "bra.ne.u32 %block, 2, @work\n@spin: bar.sync 1"],
+    ids=["one lane", "at a barrier"],
+)
 def test_an_endless_block_does_not_hide_the_fault_of_a_lower_one(spin, setup):
     program = assemble(f"""
         .grid 4
         .block 5
-            bra.le.u32 %block, 1, @work
-        @spin: {spin}
+            {spin}
+            bra @spin
         @work:
             mov.u32 r0, 300
         @round:

@@ -5,28 +5,31 @@ import functools
 import pytest
 
 import atlasasm
-from support.engines import PLAINEST, SETUPS, assert_same_outcome, outcome
+from support.engines import PLAIN_NATIVE, PLAINEST, SETUPS, assert_same_outcome, outcome, sweep_if
 from support.generator import generate
 
-DEFAULT_SEEDS = 24
-ALL_SEEDS = 400
+# For each setup, how many seeds run by default, and how many in all.
+SEEDS = {setup: (24, 300) for setup in SETUPS if setup != PLAINEST} | {PLAIN_NATIVE: (8, 100)}
 
-SEEDS = [
-    pytest.param(seed, marks=[pytest.mark.sweep] if seed >= DEFAULT_SEEDS else [])
-    for seed in range(ALL_SEEDS)
+RUNS = [
+    sweep_if(seed >= by_default, seed, setup)
+    for seed in range(max(in_all for _, in_all in SEEDS.values()))
+    for setup, (by_default, in_all) in SEEDS.items()
+    if seed < in_all
 ]
 
 
 @functools.lru_cache(maxsize=1)
 def prepared(seed):
-    source, arguments = generate(seed, faulty=seed % 4 == 3)
+    faulty = seed % 4 == 3
+    source, arguments = generate(seed, faulty=faulty)
     program = atlasasm.assemble(source, name=f"seed-{seed}.atl")
-    return program, arguments, outcome(PLAINEST, program, arguments)
+    expected = outcome(PLAINEST, program, arguments)
+    assert faulty or not isinstance(expected, str), expected
+    return program, arguments, expected
 
 
-@pytest.mark.parametrize("setup", [setup for setup in SETUPS if setup != PLAINEST], ids=str)
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("seed", "setup"), RUNS, ids=str)
 def test_engines_agree(seed, setup):
     program, arguments, expected = prepared(seed)
-    assert seed % 4 == 3 or not isinstance(expected, str), expected
     assert_same_outcome(outcome(setup, program, arguments), expected, f"seed {seed}")

@@ -22,7 +22,7 @@ from atlasasm.isa.table import OPCODES
 from atlasasm.isa.types import Type, float_bits, value_of
 from support import reference
 from support.edges import edge_bits
-from support.engines import PLAINEST, every_setup
+from support.engines import PLAIN_NATIVE, PLAINEST, SETUPS, sweep_if
 
 BLOCK = 19
 RANDOM_LANES = 100
@@ -331,7 +331,7 @@ class Walk:
 walk_of = functools.cache(Walk)
 
 
-@every_setup
+@pytest.mark.parametrize("setup", [sweep_if(x == PLAIN_NATIVE, x) for x in SETUPS], ids=str)
 @pytest.mark.parametrize("type_", Type, ids=str)
 def test_each_form_gives_the_exact_result(type_, setup):
     walk = walk_of(type_)

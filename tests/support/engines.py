@@ -22,7 +22,15 @@ class Setup(NamedTuple):
 SETUPS = [Setup(engine, opt) for engine in ("vector", "native") for opt in (0, None)]
 PLAINEST = SETUPS[0]
 
+# It is slow to compile and seldom used, so the costlier tests leave much of it to the sweep.
+PLAIN_NATIVE = Setup("native", 0)
+
 every_setup = pytest.mark.parametrize("setup", SETUPS, ids=str)
+
+
+def sweep_if(condition, *values):
+    """A test's parameters, marked for the sweep on a condition."""
+    return pytest.param(*values, marks=[pytest.mark.sweep] if condition else [])
 
 
 def named_outputs(program, kernel, result):

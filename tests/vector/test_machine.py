@@ -12,7 +12,7 @@ from atlasasm.link import Input, build
 from atlasasm.runtime.launcher import Launcher
 from atlasasm.runtime.machine import Machine
 from atlasasm.vector import VectorEngine, plan, schedule
-from support.engines import PLAINEST, Setup, assert_same_outcome, outcome
+from support.engines import PLAINEST, Setup, assert_same_outcome, outcome, sweep_if
 from support.generator import generate
 
 VECTOR = Setup("vector")
@@ -65,15 +65,25 @@ def test_the_shortcuts_change_no_step(seed):
     assert finish(start(source, arguments)) == finish(start(source, arguments, optimise=False))
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(12, 18), *(pytest.param(x, marks=pytest.mark.sweep) for x in range(18, 100))]
-)
+@pytest.mark.parametrize("seed", [sweep_if(seed >= 18, seed) for seed in range(12, 100)])
 def test_batches_and_turns_change_no_result(seed, request):
     source, arguments = generate(seed, faulty=seed % 4 == 3)
     program = atlasasm.assemble(source)
     expected = outcome(PLAINEST, program, arguments)
     request.getfixturevalue("small_batches")
     assert_same_outcome(outcome(VECTOR, program, arguments), expected, f"seed {seed}")
+
+
+@pytest.mark.parametrize("address", ["out", "out + %gid", "out + %lane*(-2) + 8", "out + %block*4"])
+def test_the_shortcuts_change_no_outcome_of_a_race(address):
+    source = f"""
+        .out out u8[16]
+        .grid 3
+        .block 4
+        add.u32 r0, %gid, 0x10203040
+        stg.u32 [{address}], r0
+    """
+    assert finish(start(source, {})) == finish(start(source, {}, optimise=False))
 
 
 def test_a_step_that_faults_changes_nothing():

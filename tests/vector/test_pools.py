@@ -99,6 +99,11 @@ resource.setrlimit(resource.RLIMIT_AS, (held + (256 << 20),) * 2)
 pools = Pools(1 << 36)
 assert not len(pools.allocate(1 << 30))
 assert len(pools.allocate(1 << 20, 16)) == 16
+try:
+    pools.adopt([20, 21], [8, 1 << 30])
+except MemoryError:
+    pools.free(pools.allocate(8))
+assert len(pools.live()[0]) == 16 and pools.next_handle == 18
 bytearray(100 << 20)
 """
     if sys.platform != "linux":
