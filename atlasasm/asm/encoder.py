@@ -10,7 +10,7 @@ from typing import NamedTuple
 from atlasasm.asm import hints
 from atlasasm.asm.addresses import AddressReader
 from atlasasm.asm.evaluator import Evaluator, Term, numbered_predicate
-from atlasasm.asm.lexer import kind_of
+from atlasasm.asm.lexer import Words, kind_of
 from atlasasm.asm.lines import Line
 from atlasasm.asm.mnemonics import Form, find_form, unknown_mnemonic
 from atlasasm.asm.operands import Need, OperandReader
@@ -24,8 +24,9 @@ from atlasasm.isa.opcode import Role
 from atlasasm.isa.operands import Literal, Operand, Predicate, Register, SharedName, array_of
 from atlasasm.isa.table import OPCODES
 
-_Words = tuple[str, ...]
-_Known = dict[_Words, Operand]
+_Known = dict[Words, Operand]
+# With a register, it is another row of the table.
+_UNITY_TEST = OPCODES["unity.test"]
 
 
 class _Plan(NamedTuple):
@@ -33,7 +34,7 @@ class _Plan(NamedTuple):
 
     form: Form
     needs: tuple[Need, ...]
-    known: tuple[_Known, ...]  # for each slot, the operands without names
+    known: tuple[_Known, ...]  # for each slot, the operands that have been read
     is_checked: bool  # whether its operands must also agree with each other
 
 
@@ -48,9 +49,9 @@ class Encoder:
         self._macros = macros
         self._report = report
         self._plans: dict[str, _Plan] = {}
-        self._unnamed: defaultdict[Need, _Known] = defaultdict(dict)
-        self._named: dict[tuple[int, _Words], Operand] = {}
-        self._scope: tuple[object, ...] = ()
+        self._known: defaultdict[Need, _Known] = defaultdict(dict)
+        self._named: list[tuple[_Known, Words]] = []  # what holds only in the present scope
+        self._scope: object = None
 
     def encode(self, line: Line) -> Instruction:
         if self._report.error_count:
@@ -60,20 +61,33 @@ class Encoder:
         nodes = statement_of(line).nodes
         if len(nodes) != len(plan.needs):
             raise _wrong_count(line, plan.form, nodes)
-        if plan.is_checked:
-            plan = self._choose_row(line, plan, nodes)
-        operands = [
-            known.get(words[node.start : node.stop]) or self._read(line, node, need, known)
-            for node, need, known in zip(nodes, plan.needs, plan.known, strict=True)
-        ]
-        opcode, type_, source_type, condition, guard_text = plan.form
+        # The words of an expanded line may each come from another scope.
+        scope = line if line.origins else (line.frame.namespace, line.body, line.time)
+        if scope != self._scope:
+            self._enter(scope)
+        if plan.form.opcode is _UNITY_TEST and self._is_register(line, nodes[1]):
+            plan = self._plan(Form(OPCODES["unity.class"]))
+        (opcode, type_, source_type, condition, guard_text), needs, known, is_checked = plan
+        operands = []
+        for place, node in enumerate(nodes):
+            operand = known[place].get(words[node.start : node.stop]) or self._read(
+                line, node, needs[place], known[place]
+            )
+            if operand:
+                operands.append(operand)
         guard = self._guard(line, guard_text) if guard_text else None
-        if not all(operands):
+        if len(operands) < len(nodes):
             raise LineError()
-        instruction = Instruction(opcode, tuple(operands), type_, source_type, condition, guard)  # type: ignore[arg-type]
-        if plan.is_checked:
+        instruction = Instruction(opcode, tuple(operands), type_, source_type, condition, guard)
+        if is_checked:
             self._check(line, instruction, nodes)
         return instruction
+
+    def _enter(self, scope: object) -> None:
+        for known, words in self._named:
+            del known[words]
+        self._named.clear()
+        self._scope = scope
 
     def _new_plan(self, line: Line) -> _Plan:
         head = line.shape.head
@@ -89,40 +103,28 @@ class Encoder:
         opcode = form.opcode
         blank = Instruction(opcode, (), form.type, form.source_type)
         needs = tuple(Need(s.role, blank.slot_type(s), opcode.either_sign) for s in opcode.slots)
-        is_checked = opcode.name in ("ldg", "stg", "unity.test") or opcode.category == "reduction"
-        return _Plan(form, needs, tuple(self._unnamed[need] for need in needs), is_checked)
+        is_checked = opcode.name in ("ldg", "stg") or opcode.category == "reduction"
+        return _Plan(form, needs, tuple(self._known[need] for need in needs), is_checked)
 
-    def _choose_row(self, line: Line, plan: _Plan, nodes: tuple[Node, ...]) -> _Plan:
-        """`unity.test` of a register is another row than that of a constant."""
-        if plan.form.opcode.name != "unity.test" or nodes[1].rule != "expression":
-            return plan
-        is_term = isinstance(self._evaluator.value(line, nodes[1]), Term)
-        return self._plan(Form(OPCODES["unity.class"])) if is_term else plan
+    def _is_register(self, line: Line, node: Node) -> bool:
+        return node.rule == "expression" and isinstance(self._evaluator.value(line, node), Term)
 
     def _read(self, line: Line, node: Node, need: Need, known: _Known) -> Operand | None:
         """None after an error, so that the other operands are still checked."""
-        words = line.words[node.start : node.stop]
-        key = id(known), words
-        if node.has_names and not line.origins:
-            scope = line.frame.namespace, line.body, line.time
-            if scope != self._scope:
-                self._scope, self._named = scope, {}
-            if key in self._named:
-                return self._named[key]
         warnings = self._report.warning_count
         try:
-            if need.role is Role.MEMORY and node.rule in ("address", "element"):
+            if node.rule in ("address", "element") and need.role is Role.MEMORY:
                 operand: Operand = self._addresses.read(line, node, need.type)
             else:
                 operand = self._operands.read(line, node, need)
         except LineError as error:
             self._report.reject(error)
             return None
-        if self._report.warning_count == warnings:
-            if not node.has_names:
-                known[words] = operand
-            elif not line.origins:
-                self._named[key] = operand
+        if self._report.warning_count == warnings and not (node.has_names and line.origins):
+            words = line.words[node.start : node.stop]
+            known[words] = operand
+            if node.has_names:
+                self._named.append((known, words))
         return operand
 
     def _guard(self, line: Line, text: str) -> Guard:

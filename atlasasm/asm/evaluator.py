@@ -70,7 +70,10 @@ class Evaluator:
         stack: list[Value | LineError] = []
         for step in node.steps:
             try:
-                if step.arity:
+                if step.rule == "binary":
+                    last, first = stack.pop(), stack.pop()
+                    stack.append(_binary(line, step, first, last))
+                elif step.arity:
                     arguments = stack[-step.arity :]
                     del stack[-step.arity :]
                     stack.append(self._operation(line, step, arguments))
@@ -78,9 +81,7 @@ class Evaluator:
                     stack.append(self._leaf(line, step))
             except LineError as error:
                 stack.append(error)
-        if isinstance(stack[0], LineError):
-            raise stack[0]
-        return stack[0]
+        return _settled(stack[0])
 
     def number(self, line: Line, node: Node) -> Number:
         return self.constant(line, self.value(line, node))
@@ -138,18 +139,24 @@ class Evaluator:
             if step.stop != at + 2 or line.shape.kinds[at] != "NAME":
                 raise line.error("SyntaxError", "`defined` takes a name", at)
             return Number(int(bool(self.symbols.find(line, at)) or line.words[at] in self._macros))
-        first = given[0]
-        if isinstance(first, Number) and name == ("||" if first.value else "&&"):
-            return Number(int(name == "||"), first.has_float_literal)
-        arguments = []
-        for argument in given:
-            if isinstance(argument, LineError):
-                raise argument
-            arguments.append(argument)
+        arguments = list(map(_settled, given))
         span = range(step.start, step.stop)
         if step.arity > 2 and name != "phi":
             return reduce(lambda a, b: _apply(line, span, name, [a, b]), arguments)
         return _apply(line, span, name, arguments)
+
+
+def _settled(value: Value | LineError) -> Value:
+    if isinstance(value, LineError):
+        raise value
+    return value
+
+
+def _binary(line: Line, step: Step, first: Value | LineError, last: Value | LineError) -> Value:
+    name = line.words[step.at]
+    if isinstance(first, Number) and name == ("||" if first.value else "&&"):
+        return Number(int(name == "||"), first.has_float_literal)
+    return _apply(line, range(step.start, step.stop), name, [_settled(first), _settled(last)])
 
 
 def _apply(line: Line, span: range, name: str, arguments: list[Value]) -> Value:

@@ -60,6 +60,7 @@ def _split_whole(text: str) -> tuple[Words, Words, str]:
     return tuple(word for word, _ in kept), tuple(kind for _, kind in kept), comment
 
 
+@lru_cache(maxsize=1 << 14)
 def kind_of(word: str) -> str:
     """The kind of a text that is one word, or else OTHER."""
     _, kinds = cached_tokens(word)

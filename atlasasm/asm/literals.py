@@ -57,10 +57,11 @@ def to_bits(
     if type_.is_float:
         return _float_bits(number, type_, line, where, report)
     value = to_integer(number, line, where)
-    low, high = (-type_.sign_bit, type_.mask) if either_sign else (type_.lowest, type_.highest)
-    if not low <= value <= high:
-        message = f"{number} does not fit {type_}"
-        raise line.error("InvalidLiteral", message, where, hint=f"the range is {low} to {high}")
+    if not 0 <= value <= type_.mask >> 1:
+        low, high = (-type_.sign_bit, type_.mask) if either_sign else (type_.lowest, type_.highest)
+        if not low <= value <= high:
+            message, hint = f"{number} does not fit {type_}", f"the range is {low} to {high}"
+            raise line.error("InvalidLiteral", message, where, hint=hint)
     return value & type_.mask
 
 
@@ -75,7 +76,7 @@ def to_immediate(number: Number, type_: Type, line: Line, where: Where, report: 
     if bits != kept and value_of(bits, Type.i64) != kept - 2 * (kept & type_.sign_bit):
         message = f"{number} has more than {type_.bits} bits: only {kept:#x} is kept"
         report.add(line.warning("dropped-bits", message, where), line.body)
-    elif 0 < kept & ~type_.sign_bit < 1 << type_.fraction_bits:
+    elif type_.is_float and 0 < kept & ~type_.sign_bit < 1 << type_.fraction_bits:
         message = (
             f"`mov_imm` takes {number} as bits, which is {format_value(kept, type_)} in {type_}"
         )

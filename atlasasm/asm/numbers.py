@@ -68,8 +68,11 @@ def read_number(word: str) -> Number:
         (10, exponent - len(fraction)) if base == 10 else (2, exponent - 4 * len(fraction))
     )
     top = int(digits, base)
-    value = top * radix**shift if shift >= 0 else Fraction(top, radix**-shift)
-    return Number(apply("+", value), is_float)
+    value = Fraction(top, radix**-shift) if shift < 0 else top * radix**shift
+    top, bottom = value.as_integer_ratio()
+    if (top | bottom).bit_length() > MAX_VALUE_BITS:
+        raise ExpressionError(_TOO_LONG)
+    return Number(top if bottom == 1 else value, is_float)
 
 
 def read_character(word: str) -> Number:
@@ -87,8 +90,7 @@ def read_character(word: str) -> Number:
 def compute(name: str, *arguments: Number) -> Number:
     """One operator of `OPERATORS`. Raises ExpressionError."""
     values = [argument.value for argument in arguments]
-    is_float = any(argument.has_float_literal for argument in arguments)
-    if not is_float:
+    if not (arguments[0].has_float_literal or arguments[-1].has_float_literal):
         return Number(apply(name, *values))  # type: ignore[arg-type]
     if any(isinstance(value, float) and value != 0 for value in values):
         return Number(_beyond_finite(name, values), True)

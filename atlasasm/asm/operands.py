@@ -52,6 +52,9 @@ _CLASSES: dict[Role, tuple[type, ...]] = {
     Role.OLD_VALUE: (Register, Discard),
 }
 _SOURCE_ROLES = (Role.SOURCE, Role.CHOICE)
+_VALUE_ROLES = (*_SOURCE_ROLES, Role.CONSTANT)
+_TARGET_ROLES = (Role.LABEL, Role.CALLEE)
+_NO_EXPRESSION_ROLES = (*_TARGET_ROLES, Role.MEMORY)
 
 
 class Need(NamedTuple):
@@ -80,9 +83,9 @@ class OperandReader:
 
     def read(self, line: Line, node: Node, need: Need) -> Operand:
         role = need.role
-        if role in (Role.LABEL, Role.CALLEE) and node.rule == "label":
+        if node.rule == "label" and role in _TARGET_ROLES:
             return self._target(line, node.start, role)
-        if node.rule != "expression" or role in (Role.LABEL, Role.CALLEE, Role.MEMORY):
+        if node.rule != "expression" or role in _NO_EXPRESSION_ROLES:
             raise _wrong_shape(line, node, role)
         value = self._evaluator.value(line, node)
         if isinstance(value, Number):
@@ -119,10 +122,10 @@ class OperandReader:
 
     def _literal(self, line: Line, node: Node, number: Number, need: Need) -> Literal:
         role, type_, either_sign = need
+        if type_ and role in _VALUE_ROLES:
+            return Literal(to_bits(number, type_, line, node, self._report, either_sign))
         if type_ and role is Role.BITS:
             return Literal(to_immediate(number, type_, line, node, self._report))
-        if type_ and role in (*_SOURCE_ROLES, Role.CONSTANT):
-            return Literal(to_bits(number, type_, line, node, self._report, either_sign))
         if role is Role.PREDICATE:
             if number.value not in (0, 1):
                 raise line.error("InvalidLiteral", f"{number} is neither 0 nor 1", node)
@@ -167,7 +170,7 @@ def _wrong_shape(line: Line, node: Node, role: Role) -> LineError:
         hint = "only loads, stores and atomics reach memory: `ldg.T d, [addr]`, `stg.T [addr], a`"
     elif role is Role.MEMORY:
         hint = "an address is written `[base + offset]` or `array[index]`"
-    elif role in (Role.LABEL, Role.CALLEE) and line.shape.kinds[node.start] == "NAME":
+    elif role in _TARGET_ROLES and line.shape.kinds[node.start] == "NAME":
         hint = f"write `@{line.words[node.start]}`"
     message = f"expected {_NEEDED[role]}, but found {line.quote(node)}"
     return line.error("SyntaxError", message, node, hint=hint)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from atlasasm.asm.lines import SourceLine
 
 MAX_ERRORS = 1000
-_MOST_CANDIDATES = 1000
+MOST_CANDIDATES = 1000  # how many names a search for a likely slip tries
 _MOST_FAILURES_A_LINE = 100
 
 
@@ -106,7 +106,7 @@ def closest(word: str, candidates: Iterable[str], cutoff: float = 0.7) -> str | 
     """The candidate that `word` is most likely a slip for."""
     import difflib
 
-    by_lower = {name.lower(): name for name in islice(candidates, _MOST_CANDIDATES) if name != word}
+    by_lower = {name.lower(): name for name in islice(candidates, MOST_CANDIDATES) if name != word}
     swapped = (name for name in by_lower if sorted(name) == sorted(word.lower()))
     matches = difflib.get_close_matches(word.lower()[:100], by_lower, 1, cutoff) or list(swapped)
     return by_lower[matches[0]] if matches else None

@@ -1,6 +1,7 @@
 """A kernel's buffers, sizes and default launch."""
 
 import math
+from itertools import islice
 from typing import Literal, cast
 
 from atlasasm.asm.drafts import Draft
@@ -9,7 +10,7 @@ from atlasasm.asm.lines import Line
 from atlasasm.asm.literals import read_type, to_bits
 from atlasasm.asm.numbers import Number
 from atlasasm.asm.parser import Node
-from atlasasm.asm.report import Report
+from atlasasm.asm.report import MOST_CANDIDATES, Report
 from atlasasm.asm.streams import check_stream
 from atlasasm.asm.symbols import Symbol
 from atlasasm.asm.syntax import statement_of
@@ -78,8 +79,8 @@ class SignatureReader:
 
     def _warn_of_typo(self, line: Line, at: int) -> None:
         size = line.words[at]
-        for name, entry in self._symbols.equates.items():
-            if entry.value_at(line.time) and _is_slip(size, name):
+        for name, entry in islice(self._symbols.equates.items(), MOST_CANDIDATES):
+            if _is_slip(size, name) and entry.value_at(line.time):
                 message = f"`{size}` is taken as a size, but looks like the constant `{name}`"
                 notes = (Note("it is defined here", entry.location),) if entry.location else ()
                 warning = Diagnostic("warning", "size-typo", message, line.locate(at), notes)
@@ -168,10 +169,8 @@ def _merge(line: Line, keyword: int, at: int) -> Literal["add", "min", "max"]:
 
 def _is_slip(size: str, constant: str) -> bool:
     """Whether one letter is wrong, missing, added or swapped. All single letters are that close."""
-    if size.lower() == constant.lower():
-        return True
-    if min(len(size), len(constant)) < 2:
-        return False
+    if min(len(size), len(constant)) < 2 or size.lower() == constant.lower():
+        return size.lower() == constant.lower()
     same = next((n for n, (a, b) in enumerate(zip(size, constant, strict=False)) if a != b), None)
     if same is None:
         return abs(len(size) - len(constant)) == 1

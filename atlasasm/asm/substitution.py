@@ -50,7 +50,7 @@ class Substituter:
         """What a macro's use gives. A constant expression is evaluated here, once."""
         arguments = []
         for span in _argument_spans(use):
-            origins = tuple(use.origin(at)._replace(given=(use, range(at, at + 1))) for at in span)
+            origins = tuple(_given(use, at, at + 1) for at in span)
             words = use.words[span.start : span.stop]
             node = (
                 shape_of(use.shape.kinds[span.start : span.stop]).expression
@@ -59,7 +59,7 @@ class Substituter:
             )
             if isinstance(node, Node) and (value := self._constant(use, words, origins, node)):
                 words = value.words()
-                origins = (origins[0]._replace(given=(use, span)),) * len(words)
+                origins = (_given(use, span.start, span.stop),) * len(words)
             if sum(map(len, words)) > MAX_ARGUMENT_CHARACTERS:
                 message = f"a macro's argument of more than {MAX_ARGUMENT_CHARACTERS} characters"
                 raise FatalError(use.error("LimitExceeded", message, span))
@@ -85,16 +85,16 @@ class Substituter:
 
     def _part(self, line: Line, part: _Part, *, alone: bool) -> list[_Word]:
         start, stop, inside = part
-        here = Origin(start, stop, line.frame.namespace)
         if inside:
             inner = self._expand(line, inside)
             value = self._evaluator.integer(inner, expression_of(inner))
             if value < 0 and not alone:
                 message = f"a name cannot hold the negative number {Number(value)}"
                 raise line.error("InvalidLiteral", message, range(start, stop))
+            here = Origin(start, stop, line.frame.namespace)
             return [(word, here) for word in Number(value).words()]
         if line.shape.kinds[start] != "ARGUMENT":
-            return [(line.words[start], here)]
+            return [(line.words[start], Origin(start, stop, line.frame.namespace))]
         argument = _argument(line, start)
         origins = [Origin(start, stop, *origin[2:]) for origin in argument.origins]
         words = list(zip(argument.words, origins, strict=True))
@@ -128,6 +128,11 @@ def read_string(line: Line, at: int) -> str:
         return match[1] if match[1] in ('"', "\\") else match[0]
 
     return re.sub(r"\\(\w+|.)", replacement, line.words[at][1:-1])
+
+
+def _given(use: Line, start: int, stop: int) -> Origin:
+    """The origin of some words of a macro's use, which remembers their place there."""
+    return Origin(*use.origin(start)[:4], given=(use, range(start, stop)))
 
 
 def _with_words(line: Line, words: tuple[str, ...], origins: tuple[Origin, ...]) -> Line:

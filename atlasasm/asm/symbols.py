@@ -65,6 +65,7 @@ class Namespace:
             namespace = namespace.parent
 
 
+_MOST_HINTS = 50
 _BUILT_IN: dict[str, Symbol | Number] = {
     "shared": Symbol("the launch's shared array", operand=LAUNCH_SHARED),
     "_": Symbol("the mark of a dropped result", operand=Discard()),
@@ -218,7 +219,8 @@ class Symbols:
             for (body, name), entry in self.root.names.items()
             if name == word and body
         ]
-        hint = None if notes else self._spelling_hint(line, at, word) or advice
+        is_worth_a_search = not notes and len(self._reported) <= _MOST_HINTS
+        hint = (self._spelling_hint(line, at, word) or advice) if is_worth_a_search else None
         return line.error(kind, f"undefined {noun} {quote(word)}", at, *notes[:1], hint=hint)
 
     def _spelling_hint(self, line: Line, at: int, word: str) -> str | None:
