@@ -30,7 +30,9 @@ Example:
 """
 
 
-@click.command("atlas-run", epilog=_VALUES)
+@click.command(
+    "atlas-run", epilog=_VALUES, context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.argument("words", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]...")
 @click.option(
     "-o",

@@ -92,6 +92,8 @@ class Destinations:
 
 def _checked_file(text: str) -> DataFile:
     file = DataFile.parse(text)
+    if file.path == "/dev/stdout":  # which must not be replaced when it leads to a file
+        file = file._replace(path="-")
     path = file.path
     if not path:
         raise click.UsageError("-o NAME=FILE has no FILE")

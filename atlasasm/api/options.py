@@ -9,6 +9,8 @@ from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.budget import default_memory_limit
 from atlasasm.runtime.refusals import ArgumentError, listed
 
+_BEYOND_ANY_MEMORY = 1 << 56  # keeps sums of sizes within 64 bits
+
 
 @dataclass(frozen=True, slots=True)
 class Options:
@@ -37,7 +39,9 @@ class Options:
 
     @property
     def limit(self) -> int:
-        return default_memory_limit() if self.memory_limit is None else int(self.memory_limit)
+        if self.memory_limit is None:
+            return default_memory_limit()
+        return min(int(self.memory_limit), _BEYOND_ANY_MEMORY)
 
     def engines(self, kernel: CheckedKernel) -> Engines:
         threads = None if self.threads is None else int(self.threads)

@@ -25,7 +25,7 @@ _SAMPLED_LINES = 50
 # A spreadsheet's #N/A and #DIV/0! are broken values, not comments.
 _SKIPPED = re.compile(r"[\s,;|]*$|\s*#(?!N/A|[A-Z/0]+[!?])")
 _STATED_DELIMITER = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
-_UNIT = re.compile(r"[(\[]\D.*[)\]]")
+_UNIT = re.compile(r"[(\[]\D.*[)\]]")  # such as (mm), under a heading
 _QUOTED = re.compile(r'"[^"]*"')
 # A cell that is meant as a value, well formed or not, so that a typo is never taken for a heading.
 _VALUE = re.compile(
@@ -93,18 +93,21 @@ class _Table:
             self._headings = []
 
     def _find_start(self, start: int, wanted: str) -> tuple[list[str], _Row | None]:
-        """The headings, and the first row of values. Under a wanted heading only units may stand."""
+        """The headings, and the first row of values."""
         heading, named = None, False
         for row in self._read_rows(start):
             if heading is None and row.cells[:2] == ["", "0"]:
                 is_values = False  # pandas numbers its columns
             elif named and len(row.cells) == 1:
                 is_values = not _UNIT.fullmatch(row.cells[0])
-            elif self._delimiter is None:
-                is_values = _is_value(row.cells[0])  # a title's words may include a number
-            else:
+            elif named or self._delimiter:
                 is_values = any(map(_is_value, row.cells))
-            if is_values or (self._delimiter is None and self._is_labelled(row)):
+            else:
+                # Blanks cut a title into cells too, and one of its words may be a number.
+                is_values = _is_value(row.cells[0]) or self._is_labelled(row)
+                if is_values and heading and any(map(_is_value, heading.cells)):
+                    return [], heading  # with no heading under it, it is a damaged row
+            if is_values:
                 return heading.cells if heading else [], row
             if not named:
                 heading, named = row, wanted in map(str.casefold, row.cells)

@@ -214,6 +214,7 @@ def _no_buffer(scene: _Scene) -> _Wording:
         how = f"give atlas-run buf{handle}=VALUE, or call Backend.allocate_buffer"
         return _Wording(message, f"it was never made or has been freed: {how}")
     names = {array.handle: f" ({name})" for name, array in scene.launch.arrays.items()}
+    names[BOUNDARY_HANDLE] = " (the boundary pool)"
     live = sorted({BOUNDARY_HANDLE, *scene.launch.memory.buffers})
     shown = [f"{other}{names.get(other, '')}" for other in live[:_SHOWN_HANDLES]]
     if len(live) > len(shown):

@@ -8,20 +8,9 @@ import numpy as np
 import pytest
 
 import atlasasm
+from support.tools import ROOT
 
-SAXPY = """
-.kernel saxpy
-.param a f32 = 2.5
-.in  x f32[n]
-.in  y f32[n]
-.out z f32[n]
-.lanes n
-    ldg.f32 r0, x[%gid]
-    ldg.f32 r1, y[%gid]
-    mad.f32 r2, a, r0, r1
-    stg.f32 z[%gid], r2
-.end
-"""
+SAXPY = (ROOT / "examples/saxpy.atl").read_text()
 DOUBLE = ".inout v {T}[n]\n.lanes n\nldg.{T} r0, v[%gid]\nadd.{T} r0, r0, r0\nstg.{T} v[%gid], r0"
 
 

@@ -207,6 +207,12 @@ def test_timeout(run, engine):
     assert "k.atl:2:8: error: the kernel was still running here after 0.05 s" in done.err
 
 
+@ENGINES
+def test_a_memory_limit_beyond_any_machine(run, engine):
+    done = run(f"k.atl --memory-limit 999999999999999T --engine {engine}", "pool.alloc r0, 8")
+    assert done.status == 0
+
+
 def cpu_ticks(process):
     with open(f"/proc/{process.pid}/stat") as stat:
         return int(stat.read().rpartition(")")[2].split()[11])

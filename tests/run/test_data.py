@@ -159,6 +159,8 @@ def workbook():
         ("a.csv", "v\n1\n\n2.5\n", "a.csv:4:1: error: v[1] is 2.5"),
         ("a.csv", "v\noops\n2\n", "a.csv:2:1: error: v[0] is 'oops', not a number"),
         ("a.txt", "oops 1\n2 3\n", "2 rows of 2 columns"),
+        ("a.csv", "v\nabout 1\n2\n", "a.csv:3:"),
+        ("a.csv", "about 1\n2\n", "a.csv:2:"),
         ("a.csv", "1O\n2\n", "a.csv:1:1: error: v[0] is '1O', not a number"),
         ("a.csv", "1\n#N/A\n2\n", "a.csv:2:1: error: v[1] is '#N/A'"),
         ("a.csv", "u,v\n1,2\n3,\n", "a.csv:3:"),
