@@ -33,6 +33,7 @@ that are switched off. Integers wrap, and a NaN's bits are unspecified until `ca
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from atlasasm.isa.types import Type
@@ -155,6 +156,9 @@ class Op:
         """The bits, if this is a constant."""
         return self.detail if self.name == "const" else None
 
+    def restores(self, variable: Variable) -> bool:
+        return self.name == "restore" and self.detail is variable
+
 
 @dataclass(frozen=True, eq=False)
 class Fragment:
@@ -268,6 +272,15 @@ class Region:
 
     after: tuple[int, ...]  # the numbers of the barriers that lead here
     blocks: list[Block]
+
+    @property
+    def starts_kernel(self) -> bool:
+        return self.after == (0,)
+
+    @cached_property
+    def barriers(self) -> list[Barrier]:
+        """Those at which it can end."""
+        return [block.barrier for block in self.blocks if block.barrier]
 
     def ops(self) -> Iterator[Op]:
         return (op for block in self.blocks for op in block.ops)

@@ -113,7 +113,7 @@ class _Conversion:
             values[op.detail] = args[0]
         elif op.name == "buffer":
             self._new[op] = resolve_buffer(b, op.detail, args[0])
-        elif not (op.name == "save" and args[0].name == "restore" and args[0].detail is op.detail):
+        elif not (op.name == "save" and args[0].restores(op.detail)):
             self._new[op] = b.op(op.name, op.type, args, op.detail)
 
 

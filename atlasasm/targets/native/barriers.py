@@ -10,8 +10,8 @@ from atlasasm.targets.native.assembly import (
     type_name,
 )
 from atlasasm.targets.native.frame import Frame, lowest_lane
-from atlasasm.targets.native.gang import Position
 from atlasasm.targets.native.layout import Layout
+from atlasasm.targets.native.position import Position
 from atlasasm.targets.native.saves import Saves
 
 
@@ -33,18 +33,18 @@ class Barriers:
         has_tree = any(barrier.collective for barrier in kernel.barriers)
         self._tree = frame.reserve(8 * (self._tree_size + layout.width) if has_tree else 0)
 
-    def running_at(self, gang: Value) -> Value:
-        """The address of the mask of the gang's lanes that have not ended."""
-        return self._code.address(self._running, gang, self._layout.mask_type)
+    def running_lanes(self, gang: Value) -> Value:
+        """The mask of the gang's lanes that have not ended."""
+        mask_type = self._layout.mask_type
+        return self._code.load(mask_type, self._code.address(self._running, gang, mask_type))
 
-    def _running_lanes(self, gang: Value) -> Value:
-        return self._code.load(self._layout.mask_type, self.running_at(gang))
+    def set_running_lanes(self, gang: Value, mask: Value) -> None:
+        self._code.store(mask, self._code.address(self._running, gang, mask.type))
 
     def arrive(
         self, barrier: Barrier, position: Position, mask: Value, *, has_rivals: bool
     ) -> None:
         code = self._code
-        code.store(mask, self.running_at(position.number))
         if has_rivals:
             awaited = code.load("i32", self.awaited)
             lane = code.binary("add", position.first_lane, lowest_lane(code, mask))
@@ -79,9 +79,9 @@ class Barriers:
         code.store(integer(-1), model)
         with code.counting(layout.gang_count) as gang, code.counting(layout.width) as index:
             next_row, next_lane = code.label(), code.label()
-            mask = code.resize(self._running_lanes(gang), 64)
+            mask = code.resize(self.running_lanes(gang), 64)
             code.leave_unless(code.resize(code.binary("lshr", mask, index), 1), next_lane)
-            lane = code.binary("add", Position(self._frame, layout, gang).first_lane, index)
+            lane = code.binary("add", Position(code, layout, gang).first_lane, index)
             first = code.intrinsic("umin", code.load("i64", model), lane)
             code.store(first, model)
             code.store(integer(0), row)
@@ -96,7 +96,7 @@ class Barriers:
 
     def _contribution(self, collective: Collective, gang: Value) -> Value:
         code, width, operand = self._code, self._layout.width, collective.operand
-        running = code.cast("bitcast", self._running_lanes(gang), type_name(BOOL, width))
+        running = code.cast("bitcast", self.running_lanes(gang), type_name(BOOL, width))
         given = code.load(self._saves.type_of(operand), self._saves.address(operand, gang))
         return code.select(running, given, constant(collective.identity, operand.type, width))
 
@@ -109,7 +109,7 @@ class Barriers:
 
         # In ascending order, so that a gang overwrites the padding of the one before it.
         with code.counting(layout.gang_count) as gang:
-            first_lane = Position(self._frame, layout, gang).first_lane
+            first_lane = Position(code, layout, gang).first_lane
             code.store(self._contribution(collective, gang), node(first_lane))
         for lane in range(self._block_size, self._tree_size, layout.width):
             code.store(constant(collective.identity, type_, layout.width), node(lane))

@@ -40,7 +40,7 @@ class Effects:
         with code.unless(passes):
             self._fault(op.detail, self._lowest(failing), reported)
 
-    def access(self, op: Op) -> None:
+    def access(self, op: Op, *, is_used: bool) -> None:
         values, access = self._values, op.detail
         base, offset = op.args[:2]
         if values.shapes[op].is_uniform:  # all lanes do the same, so one does it
@@ -56,8 +56,14 @@ class Effects:
             self._load(op, is_linear)
         elif op.name == "store" and is_linear:
             self._store_linear(op)
-        elif result := self._by_lane(lambda lane: self._access_lane(op, lane), self._is_hot):
-            values.assign(op, result)
+        else:
+
+            def each(lane: OneLane) -> Value | None:
+                old = self._access_lane(op, lane)
+                return old if is_used else None
+
+            if result := self._by_lane(each, self._is_hot):
+                values.assign(op, result)
 
     def pool_operation(self, op: Op) -> None:
         code, frame = self._code, self._frame
@@ -255,9 +261,9 @@ class Effects:
         code.enter(done)
 
     def _store_masked(self, vector: Value, address: Value, is_local: bool) -> None:
-        code, on = self._code, self._values.spread(self._mask)
-        if is_local:  # no other thread can see the other lanes' bytes being written back
-            code.store(code.select(on, vector, code.load(vector.type, address)), address)
+        if is_local:
+            self._values.store_own(vector, address, self._mask)
         else:
             name = f"llvm.masked.store.{mangled(vector.type)}.p0"
-            code.call("void", name, vector, address, integer(1, 32), on)
+            on = self._values.spread(self._mask)
+            self._code.call("void", name, vector, address, integer(1, 32), on)

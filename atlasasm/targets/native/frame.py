@@ -1,6 +1,7 @@
 """What all parts of the compiled function share: its arguments, its faults and its polling."""
 
 from atlasasm.compiler.ir import Argument, Place, Site
+from atlasasm.compiler.lane import AXES
 from atlasasm.targets.native.abi import ABANDONED, CACHE_LINE, LaunchWord, WorkerWord
 from atlasasm.targets.native.assembly import Function, Value, integer
 
@@ -55,6 +56,8 @@ class Frame:
         self.saved_bytes = 0
         self.spill_rooms: list[Value] = []
         self.block = self.code.slot("i64")
+        self.block_coordinates = {f"block.{axis}": self.code.slot("i64") for axis in AXES}
+        self.block_coordinates["block"] = self.block
         self.local = self._read_once("i64", WORKER, WorkerWord.LOCAL)
         self.pools = self._read_once("ptr", LAUNCH, LaunchWord.POOLS)
         self.worker_number = self._read_once("i64", WORKER, WorkerWord.NUMBER)

@@ -1,14 +1,16 @@
-"""One gang's way through a region: its coordinates, masks, branches and phis."""
+"""One gang's way through a region: its masks, branches and phis."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from typing import NamedTuple
 
-from atlasasm.compiler.ir import ACCESSES, BOOL, POOL_OPERATIONS, Barrier, Block, Op, Region
+from atlasasm.compiler.ir import ACCESSES, BOOL, POOL_OPERATIONS, Block, Op, Region, Variable
 from atlasasm.compiler.shapes import Shapes
-from atlasasm.targets.native.assembly import Value, constant_vector, integer, vector_of, zero
+from atlasasm.targets.native.assembly import Value, integer, zero
+from atlasasm.targets.native.barriers import Barriers
 from atlasasm.targets.native.effects import Effects
 from atlasasm.targets.native.frame import Frame
 from atlasasm.targets.native.layout import Layout
+from atlasasm.targets.native.position import Position
 from atlasasm.targets.native.saves import Saves
 from atlasasm.targets.native.values import GangValues
 
@@ -17,99 +19,92 @@ _ACCESS_WORK = 4  # against 1 for arithmetic
 
 def work_of(blocks: list[Block]) -> int:
     """A rough cost of running each block once."""
-    return sum(_ACCESS_WORK if op.name in ACCESSES else 1 for b in blocks for op in b.ops) + len(
-        blocks
-    )
+    ops = (op for block in blocks for op in block.ops)
+    return len(blocks) + sum(_ACCESS_WORK if op.name in ACCESSES else 1 for op in ops)
 
 
-class Position:
-    """Where the gang of a given number lies in its block."""
+class Context(NamedTuple):
+    """What is settled for the whole kernel."""
 
-    def __init__(self, frame: Frame, layout: Layout, number: Value) -> None:
-        code = self._code = frame.code
-        self._layout = layout
-        self.number = number
-        self._row = code.binary("udiv", number, layout.gangs_per_row)
-        self._column = code.binary(
-            "mul", code.binary("urem", number, layout.gangs_per_row), layout.width
-        )
-        self.first_lane = code.binary(
-            "add", code.binary("mul", self._row, layout.row_length), self._column
-        )
-
-    def existing_lanes(self) -> Value:
-        """The mask of the lanes that lie within the row."""
-        layout = self._layout
-        full = integer(-1, layout.width)
-        tail = layout.row_length % layout.width
-        if not tail:
-            return full
-        is_last = self._code.compare("eq", self._column, layout.row_length - tail)
-        return self._code.select(is_last, integer((1 << tail) - 1, layout.width), full)
-
-    def coordinate(self, name: str, *, as_vector: bool) -> Value:
-        code, layout = self._code, self._layout
-        x, y, _ = layout.block
-        divisor, modulus = {"lane.x": (1, x), "lane.y": (x, y), "lane.z": (x * y, 0)}.get(
-            name, (1, 0)
-        )
-        if not as_vector:
-            if name == "lane.x":
-                return self._column
-            quotient = code.binary("udiv", self.first_lane, divisor)
-            return code.binary("urem", quotient, modulus) if modulus else quotient
-
-        def everywhere(value: int) -> Value:
-            return code.splat(integer(value, 16), layout.width)
-
-        firsts = code.splat(code.resize(self.first_lane, 16), layout.width)
-        lanes = code.binary("add", firsts, constant_vector(range(layout.width), 16))
-        lanes = code.binary("udiv", lanes, everywhere(divisor))
-        if modulus:
-            lanes = code.binary("urem", lanes, everywhere(modulus))
-        return code.cast("zext", lanes, vector_of("i64", layout.width))
+    frame: Frame
+    layout: Layout
+    shapes: Shapes
+    saves: Saves
+    barriers: Barriers
+    optimise: bool
 
 
 class GangRun:
     """Each block has a slot for the mask of the lanes that wait at it, and one for each phi."""
 
-    def __init__(
-        self,
-        frame: Frame,
-        shapes: Shapes,
-        region: Region,
-        position: Position,
-        values: GangValues,
-        saves: Saves,
-        arrive: Callable[[Barrier, Value], None],
-        *,
-        optimise: bool,
-    ) -> None:
-        code = self._code = frame.code
-        self._frame = frame
+    def __init__(self, context: Context, region: Region, gang: Value, resumed: Value) -> None:
+        self._frame, layout, self._shapes, self._saves, self._barriers, self._optimise = context
+        code = self._code = self._frame.code
         self._region = region
-        self._schedule = shapes.schedules[region]
-        self._position = position
-        self._values = values
-        self._saves = saves
-        self._arrive = arrive
-        self._optimise = optimise
+        self._schedule = self._shapes.schedules[region]
+        self._position = Position(code, layout, gang)
+        self._resumed = resumed
+        self._values = values = GangValues(code, self._shapes, layout.width, self._leaf)
         self._labels: dict[Block | None, str] = {b: code.label() for b in (*region.blocks, None)}
         self._masks = {block: code.slot(values.mask_type) for block in region.blocks}
         self._phis = {
             phi: code.slot(values.natural_type(phi)) for b in region.blocks for phi in b.phis()
         }
+        self._uses = Counter(arg for op in region.ops() for arg in op.args)
+        self._uses.update(block.condition for block in region.blocks if block.condition)
+        self._saved_in_place = self._find_saved_in_place() if self._optimise else {}
         self._dominated = defaultdict(list)
         for block in region.blocks:
             self._dominated[block.dominator].append(block)
 
-    def emit(self, mask: Value) -> None:
-        code, entry = self._code, self._region.blocks[0]
+    def _find_saved_in_place(self) -> dict[Op, Variable]:
+        """The phis that only choose between a saved vector and its new values, just to save it.
+
+        The lanes that change it store theirs on the way, so a gang with none touches nothing.
+        """
+        found = {}
+        for block in self._region.blocks:
+            join = block.predecessors[0] if block.barrier else None
+            if not join or len(join.successors) > 1 or any(p.loop for p in join.predecessors):
+                continue
+            phis = set(join.phis())
+            for save in block.ops:
+                phi = save.args[0]
+                if (
+                    save.name == "save"
+                    and phi in phis
+                    and self._uses[phi] == 1
+                    and self._values.natural_type(phi).startswith("<")
+                    and any(arg.restores(save.detail) for arg in phi.args)
+                ):
+                    found[phi] = save.detail
+        return found
+
+    def emit(self) -> None:
+        code, entry, gang = self._code, self._region.blocks[0], self._position.number
+        if self._region.starts_kernel:
+            mask = self._position.existing_lanes()
+            if self._region.barriers:
+                self._barriers.set_running_lanes(gang, mask)
+        else:
+            mask = self._barriers.running_lanes(gang)
         code.store(mask, self._masks[entry])
         code.branch(code.compare("ne", mask, 0), self._labels[entry], self._labels[None])
         for block in self._region.blocks:
             self._emit_block(block)
         code.start(self._labels[None])
+
+    def _leaf(self, op: Op) -> Value:
+        match op.name:
+            case "argument":
+                return self._frame.argument(op.detail)
+            case "local":
+                return self._code.binary("add", self._frame.local, op.detail)
+            case "resumed":
+                return self._resumed
+        if op.detail.startswith("block"):
+            return self._code.load("i64", self._frame.block_coordinates[op.detail])
+        return self._position.coordinate(op.detail, as_vector=not self._shapes[op].is_linear)
 
     def _emit_block(self, block: Block) -> None:
         code, values = self._code, self._values
@@ -129,17 +124,24 @@ class GangRun:
             elif op.name == "check":
                 effects.check(op)
             elif op.name in ACCESSES:
-                effects.access(op)
+                effects.access(op, is_used=op in self._uses)
             elif op.name in POOL_OPERATIONS:
                 effects.pool_operation(op)
             elif op.name == "save":
-                self._saves.save(op, values, self._position.number)
+                if op.args[0] not in self._saved_in_place:
+                    self._saves.save(op, values, self._position.number)
             elif op.name == "restore":
                 self._saves.restore(op, values, self._position.number)
             else:
                 values.compute(op)
         if block.barrier:
-            self._arrive(block.barrier, mask)
+            has_rivals = len(self._region.barriers) > 1
+            self._barriers.arrive(block.barrier, self._position, mask, has_rivals=has_rivals)
+        elif not block.successors and self._region.barriers:
+            running = self._barriers.running_lanes(self._position.number)
+            self._barriers.set_running_lanes(
+                self._position.number, code.binary("xor", running, mask)
+            )
         if block.loop and block.is_latch:
             body = self._region.blocks[block.loop.header.position : block.position + 1]
             self._frame.poll(integer(work_of(body)), block.place, self._position.first_lane, mask)
@@ -179,10 +181,15 @@ class GangRun:
         joins = (source, target) in self._schedule.joining
         way = target.predecessors.index(source)
         for phi in target.phis():
-            value = values.in_form(phi.args[way], values.natural_type(phi))
-            if joins:
-                value = self._blend(phi, mask, value, code.load(value.type, self._phis[phi]))
-            code.store(value, self._phis[phi])
+            brought, saved = phi.args[way], self._saved_in_place.get(phi)
+            if saved is None:
+                value = values.in_form(brought, values.natural_type(phi))
+                if joins:
+                    value = self._blend(phi, mask, value, code.load(value.type, self._phis[phi]))
+                code.store(value, self._phis[phi])
+            elif not brought.restores(saved):
+                address = self._saves.address(saved, self._position.number)
+                values.store_own(values.vector(brought), address, mask)
         if joins:
             mask = code.binary("or", mask, code.load(mask.type, self._masks[target]))
         code.store(mask, self._masks[target])

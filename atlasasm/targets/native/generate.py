@@ -1,14 +1,11 @@
 """A kernel's LLVM module: a thread claims blocks, and runs each region for each gang in turn."""
 
-from functools import partial
 from importlib import resources
 
 from atlasasm.compiler.ir import (
     POOL_OPERATIONS,
     Argument,
-    Barrier,
     Lowered,
-    Op,
     Place,
     Region,
     Specialisation,
@@ -19,13 +16,12 @@ from atlasasm.compiler.pipeline import to_regions
 from atlasasm.compiler.shapes import UNIFORM, VARYING, Shape, Shapes
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.targets.native.abi import CACHE_LINE, ENTRY_POINT, LaunchWord, Manifest, WorkerWord
-from atlasasm.targets.native.assembly import Value, integer, zero
+from atlasasm.targets.native.assembly import Value, integer
 from atlasasm.targets.native.barriers import Barriers
 from atlasasm.targets.native.frame import LAUNCH, POLL_FUNCTION, STOPPED, WORKER, Frame
-from atlasasm.targets.native.gang import GangRun, Position, work_of
-from atlasasm.targets.native.layout import choose_layout
+from atlasasm.targets.native.gang import Context, GangRun, work_of
+from atlasasm.targets.native.layout import usual_layout, widened
 from atlasasm.targets.native.saves import Saves
-from atlasasm.targets.native.values import GangValues
 
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512"'
 
@@ -34,35 +30,40 @@ def generate(
     kernel: CheckedKernel, launch: Specialisation, *, optimise: bool
 ) -> tuple[str, Manifest]:
     lowered, regions = to_regions(kernel, launch, optimise=optimise)
-    return _Generator(lowered, regions, launch, optimise).module()
+    return _Generator(lowered, regions, _analyse(lowered, regions, launch, optimise)).module()
+
+
+def _analyse(
+    kernel: Lowered, regions: list[Region], launch: Specialisation, optimise: bool
+) -> Context:
+    imposed: dict[Variable, Shape] = {}
+    for collective in filter(None, (barrier.collective for barrier in kernel.barriers)):
+        imposed |= {collective.result: UNIFORM} | {collective.operand: VARYING}
+    layout = usual_layout(launch)
+    unknown = dict.fromkeys(layout.coordinate_shapes(), VARYING)
+    shapes = Shapes(
+        regions, layout.width, layout.coordinate_shapes() if optimise else unknown, imposed
+    )
+    if optimise and (wider := widened(layout, regions, shapes)):
+        layout, shapes = wider, Shapes(regions, wider.width, wider.coordinate_shapes(), imposed)
+    in_block = Shapes(regions if kernel.barriers else [], launch.block_size, unknown, imposed)
+    frame = Frame()
+    saves = Saves(frame, layout, shapes, in_block)
+    return Context(frame, layout, shapes, saves, Barriers(frame, layout, kernel, saves), optimise)
 
 
 class _Generator:
-    def __init__(
-        self, kernel: Lowered, regions: list[Region], launch: Specialisation, optimise: bool
-    ) -> None:
+    def __init__(self, kernel: Lowered, regions: list[Region], context: Context) -> None:
         self._kernel = kernel
         self._regions = regions
-        self._optimise = optimise
-        self._frame = frame = Frame()
-        self._code = code = frame.code
-        self._layout = layout = choose_layout(launch, regions)
-
-        imposed: dict[Variable, Shape] = {}
-        for collective in filter(None, (barrier.collective for barrier in kernel.barriers)):
-            imposed |= {collective.result: UNIFORM} | {collective.operand: VARYING}
-        unknown = dict.fromkeys(layout.coordinate_shapes(), VARYING)
-        coordinates = layout.coordinate_shapes() if optimise else unknown
-        self._shapes = Shapes(regions, layout.width, coordinates, imposed)
-        in_block = Shapes(regions if kernel.barriers else [], launch.block_size, unknown, imposed)
-        self._saves = Saves(frame, layout, self._shapes, in_block)
-        self._barriers = Barriers(frame, layout, kernel, self._saves)
-        self._region_labels = {
-            n: label for r in regions for label in [code.label()] for n in r.after
-        }
+        self._context = context
+        self._frame = context.frame
+        self._code = code = context.frame.code
+        labels = {region: code.label() for region in regions}
+        self._region_labels = {n: labels[region] for region in regions for n in region.after}
         self._release_labels = {barrier: code.label() for barrier in kernel.barriers}
         self._block_done = code.label()
-        self._block_coordinates = {f"block.{axis}": code.slot("i64") for axis in AXES}
+        self._block_axes = [self._frame.block_coordinates[f"block.{axis}"] for axis in AXES]
         self._uses_pools = any(op.name in POOL_OPERATIONS for r in regions for op in r.ops())
 
     def module(self) -> tuple[str, Manifest]:
@@ -105,7 +106,7 @@ class _Generator:
             self._emit_region(region)
         for barrier, label in self._release_labels.items():
             code.start(label)
-            self._barriers.release(barrier)
+            self._context.barriers.release(barrier)
             code.jump(self._region_labels[barrier.number])
         code.start(self._block_done)
         code.branch(code.compare("ult", self._advance_block(), end), next_block, claim)
@@ -127,14 +128,14 @@ class _Generator:
     def _place_block(self, number: Value) -> None:
         code = self._code
         code.store(number, self._frame.block)
-        for axis, slot in enumerate(self._block_coordinates.values()):
+        for axis, slot in enumerate(self._block_axes):
             code.store(code.binary("urem", number, self._grid(axis)), slot)
             number = code.binary("udiv", number, self._grid(axis))
 
     def _advance_block(self) -> Value:
         """Count the coordinates on, which is cheaper than dividing for each block."""
         code, carry = self._code, integer(1)
-        for axis, slot in enumerate(self._block_coordinates.values()):
+        for axis, slot in enumerate(self._block_axes):
             moved = code.binary("add", code.load("i64", slot), carry)
             wraps = code.compare("eq", moved, self._grid(axis))
             code.store(code.select(wraps, integer(0), moved), slot)
@@ -157,56 +158,20 @@ class _Generator:
         frame.poll(work, Place(0), integer(0), integer(1))
 
     def _work(self, region: Region) -> int:
-        return work_of(region.blocks) * self._layout.gang_count
+        return work_of(region.blocks) * self._context.layout.gang_count
 
     def _emit_region(self, region: Region) -> None:
-        code, layout, barriers = self._code, self._layout, self._barriers
-        starts_kernel = region is self._regions[0]
-        exits = [block.barrier for block in region.blocks if block.barrier]
+        code, awaited = self._code, self._context.barriers.awaited
         code.start(self._region_labels[region.after[0]])
-        if not starts_kernel:
+        if not region.starts_kernel:
             place = region.blocks[0].place
             self._frame.poll(integer(self._work(region)), place, integer(0), integer(1))
-        resumed = code.load("i32", barriers.awaited)
-        code.store(integer(0, 32), barriers.awaited)
-        self._saves.start_region(region)
-        with code.counting(layout.gang_count) as number:
-            position = Position(self._frame, layout, number)
-            running = barriers.running_at(number)
-            mask = (
-                position.existing_lanes() if starts_kernel else code.load(layout.mask_type, running)
-            )
-            if exits:
-                code.store(zero(mask.type), running)
-
-            def arrive(barrier: Barrier, mask: Value, position: Position = position) -> None:
-                barriers.arrive(barrier, position, mask, has_rivals=len(exits) > 1)
-
-            values = GangValues(
-                code, self._shapes, layout.width, partial(self._leaf, position, resumed)
-            )
-            GangRun(
-                self._frame,
-                self._shapes,
-                region,
-                position,
-                values,
-                self._saves,
-                arrive,
-                optimise=self._optimise,
-            ).emit(mask)
-        cases = " ".join(f"i32 {b.number}, label %{self._release_labels[b]}" for b in exits)
-        code.do(f"switch {code.load('i32', barriers.awaited)}, label %{self._block_done} [{cases}]")
-
-    def _leaf(self, position: Position, resumed: Value, op: Op) -> Value:
-        code, frame = self._code, self._frame
-        match op.name:
-            case "argument":
-                return frame.argument(op.detail)
-            case "local":
-                return code.binary("add", frame.local, op.detail)
-            case "resumed":
-                return resumed
-        if op.detail.startswith("block"):
-            return code.load("i64", self._block_coordinates.get(op.detail, frame.block))
-        return position.coordinate(op.detail, as_vector=not self._shapes[op].is_linear)
+        resumed = code.load("i32", awaited)
+        code.store(integer(0, 32), awaited)
+        self._context.saves.start_region(region)
+        with code.counting(self._context.layout.gang_count) as gang:
+            GangRun(self._context, region, gang, resumed).emit()
+        cases = (f"i32 {b.number}, label %{self._release_labels[b]}" for b in region.barriers)
+        code.do(
+            f"switch {code.load('i32', awaited)}, label %{self._block_done} [{' '.join(cases)}]"
+        )

@@ -1,14 +1,14 @@
 """How a block's lanes are cut into gangs, each of which runs as one vector."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from atlasasm.compiler.ir import Region, Specialisation
-from atlasasm.compiler.shapes import UNIFORM, VARYING, Shape
+from atlasasm.compiler.ir import POOL_OPERATIONS, Op, Region, Specialisation
+from atlasasm.compiler.shapes import UNIFORM, VARYING, Shape, Shapes
 
 _USUAL_WIDTH = 16
-_WIDE_WIDTH = 32
+_WIDER_WIDTHS = (64, 32)
 _SHORTEST_ROW = 4  # shorter rows would leave most of a gang idle
-_FEW_CARRIED_VALUES = 4
+_MOST_VECTOR_BYTES = 1 << 16  # over all operations: compiling takes time in proportion
 
 
 @dataclass(frozen=True)
@@ -48,19 +48,33 @@ class Layout:
         }
 
 
-def choose_layout(launch: Specialisation, regions: list[Region]) -> Layout:
+def usual_layout(launch: Specialisation) -> Layout:
     size = launch.block_size
     row = launch.block[0] if launch.block[0] >= _SHORTEST_ROW else size
-    width = _WIDE_WIDTH if row % _WIDE_WIDTH == 0 and _is_latency_bound(regions) else _USUAL_WIDTH
-    return Layout(launch.block, min(width, 1 << (row - 1).bit_length()), row, size // row)
+    return Layout(launch.block, min(_USUAL_WIDTH, 1 << (row - 1).bit_length()), row, size // row)
 
 
-def _is_latency_bound(regions: list[Region]) -> bool:
-    """Whether loops carry few enough floats that twice the lanes still fit in registers."""
-    carried = [
-        sum(phi.type.bits // 32 for phi in block.phis() if phi.type.is_float)
-        for region in regions
-        for block in region.blocks
-        if block.is_header
-    ]
-    return 0 < max(carried, default=0) <= _FEW_CARRIED_VALUES
+def widened(layout: Layout, regions: list[Region], shapes: Shapes) -> Layout | None:
+    """A layout of wider gangs, if one is likely to be faster.
+
+    They share out the scalar work on masks and bounds, and hide the latency of long chains.
+    """
+    ops = [op for region in regions for op in region.ops()]
+    if any(_goes_lane_by_lane(op, shapes) for op in ops):
+        return None
+    lane_bytes = sum(op.type.bits // 8 for op in ops if shapes[op].stride is None)
+    # In a loop that lanes leave one by one, a gang runs for as long as its slowest lane.
+    diverges = any(s.loop for schedule in shapes.schedules.values() for s, _ in schedule.joining)
+    for width in _WIDER_WIDTHS[diverges:]:
+        if layout.row_length % width == 0 and lane_bytes * width <= _MOST_VECTOR_BYTES:
+            return replace(layout, width=width)
+    return None
+
+
+def _goes_lane_by_lane(op: Op, shapes: Shapes) -> bool:
+    """Whether a wider gang would only make it longer, or its slow case more frequent."""
+    if op.name in ("load", "store"):
+        return shapes[op.args[1]].stride not in (0, op.detail.type.size)
+    if op.name in ("div", "rem"):
+        return not shapes[op].exact
+    return op.name in (*POOL_OPERATIONS, "peek") and not shapes[op].is_uniform

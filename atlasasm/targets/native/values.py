@@ -15,6 +15,7 @@ from atlasasm.targets.native.assembly import (
     constant_vector,
     integer,
     type_name,
+    vector_of,
 )
 from atlasasm.targets.native.primitives import render
 
@@ -99,7 +100,21 @@ class GangValues:
         return self.spread(self.bits(op)) if self._has_bits(op) else self._render_vector(op)
 
     def spread(self, bits: Value) -> Value:
-        return self.code.cast("bitcast", bits, type_name(BOOL, self.width))
+        """A mask as a vector. LLVM would often make a plain `bitcast` one lane at a time."""
+        code, lanes = self.code, range(self.width)
+        count = -(-self.width // 32)
+        words = code.cast("bitcast", code.resize(bits, 32 * count), vector_of("i32", count))
+        order = constant_vector([lane // 32 for lane in lanes], 32)
+        copies = code.value(order.type, f"shufflevector {words}, {words}, {order}")
+        own = constant_vector([1 << lane % 32 for lane in lanes], 32)
+        picked = code.binary("and", copies, own)
+        return code.value(type_name(BOOL, self.width), f"icmp eq {picked}, {own.name}")
+
+    def store_own(self, vector: Value, address: Value, mask: Value) -> None:
+        """Store some lanes to this thread's own memory, where the rest may be written back."""
+        # Were the load not volatile, LLVM would make this a masked store, which is much slower.
+        old = self.code.value(vector.type, f"load volatile {vector.type}, {address}, align 1")
+        self.code.store(self.code.select(self.spread(mask), vector, old), address)
 
     def bits(self, op: Op) -> Value:
         if self.shapes[op].is_uniform:
@@ -183,8 +198,9 @@ class GangValues:
             )
 
         def lanes_before(distance: Value) -> Value:
-            lanes = code.intrinsic("umin", code.resize(distance, 64), integer(self.width))
-            return code.binary("sub", code.binary("shl", integer(1), lanes), 1)
+            lanes = code.resize(distance, 64)
+            some = code.binary("sub", code.binary("shl", integer(1), lanes), 1)
+            return code.select(code.compare("ult", lanes, self.width), some, integer(-1))
 
         def equal() -> Value:
             return code.binary("add", lanes_before(code.binary("sub", limit, first)), 1)
