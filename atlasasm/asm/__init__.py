@@ -1,7 +1,8 @@
 """The assembler: source text to a `Module`.
 
-`blocks` reads a file's lines and `preprocessor` expands them, handing each to `declarations`.
-Once every name is known, `signatures` and `encoder` make the bodies.
+`blocks` reads a file's lines, through `lexer` and `parser`, and `preprocessor` expands them,
+handing each to `declarations`. Once every name is known, `signatures` and `encoder`
+make the bodies.
 """
 
 from atlasasm.asm.assembler import Assembled, assemble_source

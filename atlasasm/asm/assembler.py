@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import MappingProxyType
 
 from atlasasm.asm.comments import check_comment
@@ -11,7 +12,8 @@ from atlasasm.asm.encoder import Encoder
 from atlasasm.asm.includes import Disk, Files, Includes
 from atlasasm.asm.naming import name_labels, name_variables
 from atlasasm.asm.operands import OperandReader
-from atlasasm.asm.preprocessor import Preprocessor
+from atlasasm.asm.preprocessor import MayRunAwayError, Preprocessor
+from atlasasm.asm.rehearsal import Rehearsal
 from atlasasm.asm.report import FatalError, LineError, Report, did_you_mean
 from atlasasm.asm.signatures import SignatureReader
 from atlasasm.diagnostics import Diagnostic, SourceFile
@@ -39,13 +41,24 @@ def assemble_source(
     files: Files | None = None,
 ) -> Assembled:
     """Raises an `AssemblyError` that holds every error and warning, in source order."""
+    new_includes = partial(Includes, source, include_dirs, Disk() if files is None else files)
+    try:
+        return _assemble(new_includes(), defines, nowarn, wary=True)
+    except MayRunAwayError:
+        pass
+    _rehearse(new_includes(), defines)
+    return _assemble(new_includes(), defines, nowarn, wary=False)
+
+
+def _assemble(
+    includes: Includes, defines: Defines, nowarn: Collection[str], *, wary: bool
+) -> Assembled:
     report = Report()
-    includes = Includes(source, include_dirs, Disk() if files is None else files)
-    preprocessor = Preprocessor(source, includes, report)
+    preprocessor = Preprocessor(includes, report, wary=wary)
     module, fatal = Module(), []
     try:
         predefine(defines, preprocessor)
-        preprocessor.run(source)
+        preprocessor.run()
         module = _SecondPass(preprocessor, report).module()
         for warning in unused_defines(defines, includes.sources, preprocessor.symbols.equates):
             report.add(warning)
@@ -55,6 +68,19 @@ def assemble_source(
     if report.error_count or fatal:
         raise AssemblyError(diagnostics)
     return Assembled(module, diagnostics, tuple(includes.sources))
+
+
+def _rehearse(includes: Includes, defines: Defines) -> None:
+    """Refuse now a source that is bound to pass a limit."""
+    rehearsal = Rehearsal(includes)
+    predefine(defines, rehearsal)
+    try:
+        rehearsal.run()
+    except FatalError as error:
+        # The real run finds any other error, after those that come before it.
+        found = error.diagnostic
+        if found and found.location and found.kind == "LimitExceeded":
+            raise AssemblyError([found]) from None
 
 
 class _SecondPass:

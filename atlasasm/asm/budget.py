@@ -11,6 +11,8 @@ from atlasasm.diagnostics import Location, SourceFile
 from atlasasm.isa.limits import MAX_NESTING
 
 MAX_STATEMENTS = 2_000_000
+_UNREMARKABLE_STATEMENTS = 4000
+_UNREMARKABLE_DEPTH = 3
 _TOO_MANY = f"more than {MAX_STATEMENTS:,} statements after expansion"
 
 
@@ -21,6 +23,13 @@ class Budget:
         self.statements = 0
         self._directives = 0
         self._depths: Counter[str] = Counter()
+
+    @property
+    def may_run_away(self) -> bool:
+        return (
+            self.statements > _UNREMARKABLE_STATEMENTS
+            and self._depths["macros"] > _UNREMARKABLE_DEPTH
+        )
 
     def foresee(self, count: int, line: Line) -> None:
         """Refuse now if `count` more statements will pass the limit."""

@@ -23,17 +23,23 @@ from atlasasm.diagnostics import Expansion, Note, SourceFile
 _DECLARING_NOTHING = (".block", ".lanes", ".grid", ".stream", ".assert", ".global", ".nowarn")
 
 
+class MayRunAwayError(Exception):
+    """Asks for a `Rehearsal` before the expansion goes on."""
+
+
 class Preprocessor:
     """Hands every statement that is left after expansion to `declarations`."""
 
-    def __init__(self, source: SourceFile, includes: Includes, report: Report) -> None:
+    def __init__(self, includes: Includes, report: Report, *, wary: bool = False) -> None:
+        """If `wary`, it raises `MayRunAwayError` once nested macros have given many statements."""
         self.macros: dict[str, Macro] = {}
         self.symbols = Symbols()
         self.evaluator = Evaluator(self.symbols, self.macros)
-        self.declarations = Declarations(source, self.evaluator, report)
+        self.declarations = Declarations(includes.sources[0], self.evaluator, report)
         self.commented: dict[SourceLine, Line] = {}
         self._includes = includes
         self._report = report
+        self._wary = wary
         self._substituter = Substituter(self.evaluator)
         self._budget = Budget()
         self._forecast = Forecast(self.macros, self.evaluator, self.place, includes.sources)
@@ -47,8 +53,8 @@ class Preprocessor:
             ".error": self._assert,
         }
 
-    def run(self, source: SourceFile) -> None:
-        self._run_file(source, self._top)
+    def run(self) -> None:
+        self._run_file(self._includes.sources[0], self._top)
         self.declarations.finish()
 
     def place(self, written: SourceLine, frame: Frame | None = None) -> Line:
@@ -204,8 +210,14 @@ class Preprocessor:
         arguments: dict[str, Argument] = {**macro.head.frame.arguments}
         arguments.update(zip(macro.parameters, given, strict=True))
         expansion = Expansion("macro", name, line.location())
-        with self._budget.nested("macros", line, "a macro that uses itself needs an `.if` to stop"):
-            self._run(macro.items, Frame(Namespace(line.frame.namespace), expansion, arguments))
+        frame = Frame(Namespace(line.frame.namespace), expansion, arguments)
+        self._run_macro(line, macro.items, frame)
+
+    def _run_macro(self, use: Line, items: list[Item], frame: Frame) -> None:
+        if self._wary and self._budget.may_run_away:
+            raise MayRunAwayError
+        with self._budget.nested("macros", use, "a macro that uses itself needs an `.if` to stop"):
+            self._run(items, frame)
 
 
 def _distinct(line: Line, places: Sequence[int]) -> list[str]:

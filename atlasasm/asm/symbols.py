@@ -110,6 +110,7 @@ class Symbols:
     def __init__(self) -> None:
         self.root = Namespace()
         self.time = 0
+        self.public_time = 0  # when a constant of `root` was last given a value
         self.equates: dict[str, Equate] = {}  # those of `root`
         # Words of lines that failed. They might have been declared there, so they draw no error.
         self.excused: set[str] = set()
@@ -182,6 +183,8 @@ class Symbols:
         if not (settable and entry.is_settable):
             entry.location, entry.home, entry.is_settable = line.locate(at), home, settable
         self._assign(entry, value)
+        if namespace is self.root:
+            self.public_time = self.time
 
     def predefine(self, name: str, value: Number) -> None:
         self._assign(self._new_equate(self.root, name), value)

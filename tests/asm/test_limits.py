@@ -61,6 +61,7 @@ def test_length_alone_is_no_limit(source):
     assert code_of(source) == ["trap 1"]
 
 
+FIBONACCI = ".macro m n\n.if \\n < 2\nexit\n.else\nm \\n - 1\nm \\n - 2\n.endif\n.endm\n"
 DOUBLING = ".macro m0\nexit\n.endm\n" + "".join(
     f".macro m{n + 1}\nm{n}\nm{n}\n.endm\n" for n in range(40)
 )
@@ -73,6 +74,7 @@ DOUBLING = ".macro m0\nexit\n.endm\n" + "".join(
         ".for i = 0, 1_000_001\nexit\n.endfor",
         ".equ N = 2000\n.for i = 0, N\n.for j = 0, N\n.endfor\n.endfor",
         DOUBLING + "m40",
+        FIBONACCI + "m 50",
         ".macro m a\nm \\a + \\a\n.endm\nm r0",
         ".macro m a\nm \\a\\a\n.endm\nm x",
         "exit\n" * 2_000_001,
@@ -86,6 +88,10 @@ DOUBLING = ".macro m0\nexit\n.endm\n" + "".join(
 )
 def test_too_much_is_refused_before_it_is_made(source):
     assert refusal(source).kind == "LimitExceeded"
+
+
+def test_a_large_recursion_within_the_limit_is_made_in_full():
+    assert len(code_of(FIBONACCI + "m 16")) == 1597
 
 
 def test_a_huge_loop_that_never_runs_is_no_error():
