@@ -1,5 +1,6 @@
 """The vector engine, as the runtime sees it."""
 
+import contextlib
 import functools
 import math
 import time
@@ -44,4 +45,5 @@ def _keep_freed_memory() -> None:
 
     It keeps up to twice the largest block that it has seen freed, if that is under 32 MiB.
     """
-    np.empty(31 << 20, np.uint8)
+    with contextlib.suppress(MemoryError):
+        np.empty(31 << 20, np.uint8)

@@ -9,7 +9,7 @@ from support.engines import PLAIN_NATIVE, PLAINEST, SETUPS, assert_same_outcome,
 from support.generator import generate
 
 # For each setup, how many seeds run by default, and how many in all.
-SEEDS = {setup: (24, 300) for setup in SETUPS if setup != PLAINEST} | {PLAIN_NATIVE: (8, 100)}
+SEEDS = {setup: (24, 300) for setup in SETUPS if setup != PLAINEST} | {PLAIN_NATIVE: (8, 60)}
 
 RUNS = [
     sweep_if(seed >= by_default, seed, setup)

@@ -58,6 +58,7 @@ class _Program(Accesses):
         weights |= {self.leave: 4 * bool(scope.exits and not scope.together)}
         if scope.in_kernel:
             weights |= {self.load: 3, self.load_element: 2, self.store: 2, self.store_element: 1}
+            weights |= {self.load_if_inside: 3}
             weights |= {self.own_atomic: 0.7, self.global_atomic: 1, self.finish_early: 0.5}
         if scope.together and self.has_barriers:
             weights |= {self.exchange: 3, self.shared_atomic: 1, self.collective: 3}

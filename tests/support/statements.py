@@ -17,20 +17,8 @@ from support.edges import edge_bits
 
 UNIFORM, STEPPING, ANYTHING = range(3)
 
-_BLOCKS = [
-    (1,),
-    (3,),
-    (8,),
-    (16,),
-    (17,),
-    (33,),
-    (64,),
-    (100,),
-    (5, 3),
-    (16, 4),
-    (32, 2),
-    (3, 2, 5),
-]
+_BLOCKS = [(width,) for width in (1, 3, 8, 16, 17, 33, 48, 64, 96, 100, 128)]
+_BLOCKS += [(5, 3), (16, 4), (32, 2), (20, 3), (3, 2, 5), (16, 2, 2)]
 UNIFORM_SPECIALS = ["%block", "%block.x", "%block.y", "%blockdim", "%blockdim.x", "%griddim"]
 STEPPING_SPECIALS = ["%lane", "%lane.x", "%lane.y", "%gid", "%global.x", "%global.y", "%global.z"]
 STRIDES = [1, 1, 2, 3, 5, 8, 37, 100, -1, -1, -2, -7, -64]
@@ -112,9 +100,36 @@ class _Values:
             return self.literal(type_)
         return self.rng.choice(STEPPING_SPECIALS if flavour else UNIFORM_SPECIALS)
 
+    def derive(self, register):
+        """Work out an index from the lane's place, as kernels do. The result is its type."""
+        rng, type_ = self.rng, self.rng.choice(INTEGER_TYPES)
+        self.emit(f"mov.{type_} {register}, {rng.choice(STEPPING_SPECIALS)}")
+        for _ in range(rng.randint(1, 4)):
+            power = 1 << rng.randrange(7)
+            addend = rng.choice([power, 3 * power // 2, -power, 1, type_.sign_bit - power])
+            operation, operand = rng.choice(
+                [
+                    ("add", value_of(addend, type_)),
+                    ("add", self.source(type_, UNIFORM)),
+                    ("sub", self.source(type_, STEPPING)),
+                    ("mul", value_of(rng.choice([power, *STRIDES]), type_)),
+                    ("and", value_of(rng.choice([power - 1, -power, power, ~power]), type_)),
+                    (rng.choice(["or", "xor"]), rng.choice([power, power - 1])),
+                    (rng.choice(["shl", "shr"]), rng.randrange(8)),
+                    (rng.choice(["div", "rem"]), rng.choice([power, 3, 24, "%griddim.x"])),
+                ]
+            )
+            self.emit(f"{operation}.{type_} {register}, {register}, {operand}")
+            if self.chance(0.4):
+                earlier, type_ = type_, rng.choice(INTEGER_TYPES)
+                self.emit(f"cvt.{type_}.{earlier} {register}, {register}")
+        return type_
+
     def fill(self, register, type_, flavour=ANYTHING):
         """Give a register a value of any type, from a variable or from the lane's place."""
-        if flavour == STEPPING and not type_.is_float and self.chance(0.6):
+        if flavour == STEPPING and self.chance(0.4):
+            self.emit(f"cvt.{type_}.{self.derive(register)} {register}, {register}")
+        elif flavour == STEPPING and not type_.is_float and self.chance(0.6):
             stride = value_of(self.rng.choice(STRIDES), type_)
             special = self.rng.choice(STEPPING_SPECIALS)
             self.emit(f"mad.{type_} {register}, {special}, {stride}, {self.literal(type_)}")
@@ -140,6 +155,9 @@ class _Values:
         """Such as `lt.i8` and `r7, 3`."""
         name, type_, flavour = self.variable()
         conditions = [x.name for x in Condition if not (x.is_unsigned and type_.is_float)]
+        if self.chance(0.2):
+            type_ = self.derive(T2)
+            return f"{self.rng.choice(conditions)}.{type_}", f"{T2}, {self.rng.choice([0, 1, 16])}"
         if self.chance(0.4):
             origin = self.rng.choice([HASH, *STEPPING_SPECIALS[:5], *UNIFORM_SPECIALS[:2]])
             self.emit(f"rem.u64 {T2}, {origin}, {self.rng.choice([2, 3, 7, 1000])}")
@@ -246,6 +264,19 @@ class Accesses(_Values):
         self.emit(f"cvt.{wide}.{index_type} {T0}, {T0}", f"cvt.u64.{wide} {T0}, {T0}")
         self.emit(f"ldg.{type_} {T0}, [{base} + {T0}*({scale}) + {middle}]")
         self.absorb(T0, type_)
+
+    def load_if_inside(self, scope):
+        """A branch, not the type of the index, keeps the access in bounds."""
+        type_, skip = self.derive(T0), self.label()
+        self.observe(T0, type_)
+        self.emit(f"bra.gtu.{type_} {T0}, {min(type_.highest, DATA_BYTES // 8)}, {skip}")
+        if self.chance(0.5):
+            self.emit(f"ldg.u8 {T0}, data[{T0}]")
+            self.absorb(T0, Type.u8)
+        else:
+            self.emit(f"cvt.u64.{type_} {T0}, {T0}", f"ldg.u32 {T0}, [data + {T0}*4]")
+            self.absorb(T0, Type.u32)
+        self.emit(f"{skip}:")
 
     def load_element(self, scope):
         indices = []
