@@ -1,13 +1,13 @@
 """Checking an address, an element or a pool offset, and finding its place in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from atlasasm.isa.classes import BOUNDARY_HANDLE
 from atlasasm.isa.operands import Address, Element, Named, PhiAddress, SharedName, array_of
-from atlasasm.isa.types import Type
+from atlasasm.isa.types import Type, value_of
 from atlasasm.runtime.pools import DEAD, Pools
 from atlasasm.vector.affine import Affine, Value, as_affine, as_array
 from atlasasm.vector.batch import Batch
@@ -19,6 +19,8 @@ from atlasasm.vector.values import DTYPES, Array, constant
 
 # A view of the whole hull is worth reading if the lanes are at least this part of it.
 _DENSE_ENOUGH = 1 / 3
+
+_ZERO = constant(0, Type.u64)
 
 
 class _Target(NamedTuple):
@@ -32,6 +34,18 @@ class _Target(NamedTuple):
     @property
     def overrun(self) -> str:
         return "BufferOutOfBounds" if self.row_bytes is None else "SharedOutOfBounds"
+
+
+class _Subscript(NamedTuple):
+    """One index of an element: `value + offset`, exactly."""
+
+    value: Value
+    type: Type
+    offset: int
+    dimension: int
+
+    def admits(self, lowest: int, highest: int) -> bool:
+        return lowest + self.offset >= 0 and highest + self.offset < self.dimension
 
 
 class Access:
@@ -94,9 +108,9 @@ class Access:
     def _terms(self) -> tuple[Value, int, int]:
         """An address's index, scale and displacement."""
         if isinstance(self._memory, PhiAddress):
-            return constant(0, Type.u64), 1, self._memory.offset
+            return _ZERO, 1, self._memory.offset
         assert isinstance(self._memory, Address)
-        index = self._parts[-1] if self._memory.index else constant(0, Type.u64)
+        index = self._parts[-1] if self._memory.index else _ZERO
         return index, self._memory.scale, self._memory.displacement
 
     def _address_index(self, aligned: bool) -> tuple[Array, int]:
@@ -105,8 +119,8 @@ class Access:
         value, scale, displacement = self._terms()
         index = as_array(value, lanes)
         if scale == size and displacement % size == 0 and self._batch.code.optimise:
-            steps = (displacement ^ Type.i64.sign_bit) - Type.i64.sign_bit
-            items = index + (steps // size & Type.u64.mask) if steps else index
+            skipped = int(value_of(displacement, Type.i64)) // size
+            items = index + (skipped & Type.u64.mask) if skipped else index
             if int(items.max()) < target.size // size:
                 return items, size
         offsets = index * scale + displacement
@@ -117,50 +131,41 @@ class Access:
         refuse(lanes, offsets & (size - 1) != 0, "MisalignedAtomic", target.handle, offsets)
         return offsets // size, size
 
-    def _dimensions(self, element: Element) -> list[tuple[Value, Type, int, int]]:
-        """For each index, its source's value and type, its offset and its dimension."""
+    def _subscripts(self, element: Element) -> Iterator[_Subscript]:
         batch, name = self._batch, element.array.name
         if isinstance(element.array, SharedName):
             shape = batch.code.image.shared[name].shape
         else:
             shape = batch.launch.arrays[name].shape
         sources = zip(self._parts, self._part_types, strict=True)
-        return [
-            (
-                *(next(sources) if index.source else (constant(0, Type.u64), Type.u64)),
-                index.offset,
-                size,
-            )
-            for index, size in zip(element.indices, shape, strict=True)
-        ]
+        for index, dimension in zip(element.indices, shape, strict=True):
+            value, type_ = next(sources) if index.source else (_ZERO, Type.u64)
+            yield _Subscript(value, type_, index.offset, dimension)
 
     def _element_index(self, element: Element) -> Array:
         """Each lane's checked index into the flat array."""
         lanes = self._lanes
-        dimensions = [
-            (as_array(x, lanes), at, size) for x, _, at, size in self._dimensions(element)
-        ]
-        if not all(-at <= int(x.min()) and int(x.max()) < size - at for x, at, size in dimensions):
+        axes = [(as_array(x.value, lanes), x) for x in self._subscripts(element)]
+        if not all(x.admits(int(index.min()), int(index.max())) for index, x in axes):
             outside = constant(False, None)
-            for index, offset, size in dimensions:
-                outside = outside | (index < -offset) | (index >= size - offset)
+            for index, x in axes:
+                outside = outside | (index < -x.offset) | (index >= x.dimension - x.offset)
             place = int(lanes.flat(outside).argmax())
-            exact = (lanes.flat(index).item(place) + offset for index, offset, _ in dimensions)
+            exact = (lanes.flat(index).item(place) + x.offset for index, x in axes)
             raise LaneFault(self._target.overrun, lanes.ids.item(place), *exact)
-        flat = constant(0, Type.u64)
-        for axis, (index, offset, size) in enumerate(dimensions):
+        flat = _ZERO
+        for index, x in axes:
             index = index.astype(np.uint64, copy=False)
-            if offset:
-                index = index + (offset & Type.u64.mask)
-            flat = flat * size + index if axis else index
+            if x.offset:
+                index = index + (x.offset & Type.u64.mask)
+            flat = index if flat is _ZERO else flat * x.dimension + index
         return flat
 
     def _window(self) -> Window | None:
         """The place as a view, if the offsets are a formula that is in bounds all over the hull."""
         lanes, hull = self._lanes, self._lanes.hull
-        usable = hull.exact or (
-            not self._writes and lanes.count >= lanes.layout.size * _DENSE_ENOUGH
-        )
+        dense = lanes.count >= lanes.layout.size * _DENSE_ENOUGH
+        usable = hull.exact or (dense and not self._writes)
         offset = self._offset_formula() if usable and self._batch.code.optimise else None
         span = offset and offset.span(hull)
         if not (offset and span) or span.highest > self._target.size - self._type.size:
@@ -181,12 +186,12 @@ class Access:
             index = as_affine(value, Type.u64)
             return index and index.times(scale, displacement).wrapped(Type.u64)
         hull, flat = self._lanes.hull, Affine(Type.u64, 0)
-        for value, type_, offset, size in self._dimensions(self._memory):
-            index = as_affine(value, type_)
+        for x in self._subscripts(self._memory):
+            index = as_affine(x.value, x.type)
             span = index and index.span(hull)
-            if not (index and span) or span.lowest < -offset or span.highest >= size - offset:
+            if not (index and span and x.admits(span.lowest, span.highest)):
                 return None
-            flat = flat.times(size, offset).plus(index.widened(Type.u64, hull, span))
+            flat = flat.times(x.dimension, x.offset).plus(index.widened(Type.u64, hull, span))
         return flat.times(self._type.size)
 
 

@@ -51,9 +51,10 @@ class Case:
     def check(self, setup):
         result = self.run(setup)
         if self.fault or isinstance(result, list):
-            assert result == self.fault
+            report = "\n;! ".join(["", *result]) if isinstance(result, list) else result
+            assert result == self.fault, f"the call gives {report}"
             return
-        assert list(result) == list(self.outputs)
+        assert list(result) == list(self.outputs), f"the outputs are {list(result)}"
         for name, got in result.items():
             want = _value(self.outputs[name], got.dtype, {})
             assert bits(got).tolist() == bits(want).tolist(), f"{name} is {got}, not {want}"
