@@ -1,10 +1,12 @@
-"""Output files that appear whole or not at all."""
+"""Where the bundled library lies, and output files that appear whole or not at all."""
 
 import contextlib
 import os
 import stat
 from collections.abc import Iterator
 from typing import BinaryIO
+
+BUNDLED_LIBRARY = os.path.join(os.path.dirname(__file__), "library")
 
 
 @contextlib.contextmanager
@@ -13,18 +15,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
     Nest these in an `ExitStack` to write several outputs before any of them appears.
     """
-    try:
-        mode = os.stat(path).st_mode
-    except FileNotFoundError:
-        mode = None
-    if mode is not None and not stat.S_ISREG(mode):
-        # A device or a pipe must be written to, never replaced.
-        with open(path, "wb") as stream:
-            yield stream
-        return
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".atlas-{os.urandom(8).hex()}.tmp")
     try:
+        mode = os.stat(path).st_mode if os.path.exists(path) else None
+        if mode is not None and not stat.S_ISREG(mode):
+            # A device or a pipe must be written to, never replaced.
+            with open(path, "wb") as stream:
+                yield stream
+            return
         with open(draft, "xb") as stream:
             yield stream
         if mode is not None:

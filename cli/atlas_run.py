@@ -30,9 +30,7 @@ Example:
 """
 
 
-@click.command(
-    "atlas-run", epilog=_VALUES, context_settings={"help_option_names": ["-h", "--help"]}
-)
+@click.command("atlas-run", epilog=_VALUES)
 @click.argument("words", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]...")
 @click.option(
     "-o",
@@ -148,9 +146,7 @@ def _run(
 
 
 def _report(error: AtlasError | OSError | MemoryError, as_json: bool) -> None:
-    diagnostics = (
-        (error.diagnostic,) if isinstance(error, ArgumentError) else reporting.diagnostics_of(error)
-    )
+    diagnostics = reporting.diagnostics_of(error)
     reporting.print_diagnostics(diagnostics)
     if as_json:
         import json

@@ -13,11 +13,14 @@ import click
 from atlasasm.diagnostics import Diagnostic, Location, printable
 from atlasasm.errors import AssemblyError, AtlasError, Fault
 from atlasasm.files import replacing
+from atlasasm.runtime.refusals import ArgumentError
 
 REJECTED = 1
 FAULTED = 3
 INTERRUPTED = 130
 PIPE_CLOSED = 141  # what a shell reports for a program that SIGPIPE ended
+
+HELP = ["-h", "--help"]
 
 _COLOURS = {"error": "red", "warning": "magenta", "note": "cyan", "hint": "green"}
 
@@ -46,9 +49,7 @@ def run(command: click.Command) -> NoReturn:
 
 def _invoke(command: click.Command) -> int:
     try:
-        with command.make_context(
-            command.name, sys.argv[1:], help_option_names=["-h", "--help"]
-        ) as context:
+        with command.make_context(command.name, sys.argv[1:], help_option_names=HELP) as context:
             status = command.invoke(context)
     except click.exceptions.Exit as stop:
         status = stop.exit_code
@@ -76,7 +77,7 @@ def diagnostics_of(error: AtlasError | OSError | MemoryError) -> tuple[Diagnosti
     """Any failure as diagnostics."""
     if isinstance(error, AssemblyError):
         return error.diagnostics
-    if isinstance(error, Fault):
+    if isinstance(error, Fault | ArgumentError):
         return (error.diagnostic,)
     if isinstance(error, AtlasError):
         return (Diagnostic("error", error.kind, error.message),)

@@ -5,6 +5,7 @@ from typing import Self
 from atlasasm.api.program import Program, assemble
 from atlasasm.errors import AtlasError
 from atlasasm.isa.instruction import Instruction
+from atlasasm.isa.names import is_label
 from atlasasm.runtime.refusals import ArgumentError
 
 
@@ -24,7 +25,7 @@ class Builder:
     def add_label(self, name: str) -> Self:
         """Label the next instruction. The `@` may be left out."""
         name = name.removeprefix("@")
-        if not name or not f"_{name}".replace(".", "_").isidentifier():
+        if not is_label(name):
             raise AtlasError("SyntaxError", f"{name!r} cannot be the name of a label")
         return self.add(f"@{name}:")
 

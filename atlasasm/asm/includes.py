@@ -7,10 +7,10 @@ from typing import Protocol
 
 from atlasasm.asm.lines import Line
 from atlasasm.asm.report import FatalError
-from atlasasm.asm.sources import MAX_SOURCE_BYTES, TOO_MUCH_SOURCE, decode_source
+from atlasasm.asm.sources import TOO_MUCH_SOURCE, decode_source
 from atlasasm.diagnostics import SourceFile
-
-_LIBRARY = os.path.join(os.path.dirname(os.path.dirname(__file__)), "library")
+from atlasasm.files import BUNDLED_LIBRARY
+from atlasasm.isa.limits import MAX_SOURCE_BYTES
 
 
 class Files(Protocol):
@@ -66,7 +66,7 @@ class Includes:
 
     def _find(self, line: Line, at: int, name: str) -> tuple[str, str]:
         beside = os.path.dirname(line.written.source.name)
-        for folder in (beside, *self._folders, _LIBRARY):
+        for folder in (beside, *self._folders, BUNDLED_LIBRARY):
             path = os.path.join(folder, name)
             if identity := self._files.identify(path):
                 return path, identity

@@ -11,7 +11,6 @@ from atlasasm.asm.literals import read_type, to_bits
 from atlasasm.asm.numbers import Number
 from atlasasm.asm.parser import Node
 from atlasasm.asm.report import MOST_CANDIDATES, Report
-from atlasasm.asm.streams import check_stream
 from atlasasm.asm.symbols import Symbol
 from atlasasm.asm.syntax import statement_of
 from atlasasm.diagnostics import Diagnostic, Note
@@ -19,6 +18,7 @@ from atlasasm.isa.expressions import Apply, Expression, as_offset_name
 from atlasasm.isa.limits import MAX_BLOCK_LANES, MAX_BLOCKS
 from atlasasm.isa.operands import ScalarName
 from atlasasm.isa.signature import Buffer, Extent, Signature, Stream
+from atlasasm.isa.streams import obstacle
 from atlasasm.isa.types import Type
 
 _MOST_LANES = {".block": (MAX_BLOCK_LANES, "lanes a block"), ".grid": (MAX_BLOCKS, "blocks")}
@@ -59,7 +59,9 @@ class SignatureReader:
             parameters, sizes, tuple(buffers.values()), block, lanes, grid, stream
         )
         if stream and len(extents) + 1 == len(kernel.launch):
-            check_stream(signature, buffers, report)
+            for line, buffer in buffers.items():
+                with report:
+                    _check_streamed(line, signature, stream, buffer)
         return signature
 
     def _declare_size(self, line: Line, node: Node) -> None:
@@ -141,6 +143,14 @@ class SignatureReader:
         if not isinstance(symbol.operand, ScalarName) or (symbol.type and symbol.type.is_float):
             needed = "a constant, an integer parameter or a size"
             raise self._evaluator.misplaced(line, term, needed, "TypeMismatch")
+
+
+def _check_streamed(line: Line, signature: Signature, stream: Stream, buffer: Buffer) -> None:
+    if found := obstacle(signature, buffer):
+        statement = statement_of(line)
+        where = statement.names[0] if found.axis is None else statement.nodes[found.axis]
+        note = Note(f"the kernel streams over `{stream.size}`", stream.location)
+        raise line.error("InvalidSignature", found.message, where, note, hint=found.hint)
 
 
 def _expression(line: Line, value: Value, around: Compound | None = None) -> Expression:

@@ -5,8 +5,8 @@ import re
 
 from atlasasm.diagnostics import Diagnostic, SourceFile
 from atlasasm.errors import AssemblyError
+from atlasasm.isa.limits import MAX_SOURCE_BYTES
 
-MAX_SOURCE_BYTES = 64 << 20
 TOO_MUCH_SOURCE = f"more than {MAX_SOURCE_BYTES >> 20} MiB of source"
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.

@@ -7,6 +7,8 @@ from atlasasm.diagnostics import Location
 from atlasasm.isa.expressions import Expression
 from atlasasm.isa.types import Type
 
+BLOCK_FOR_LANES = 256  # the default block of a launch that is given in lanes
+
 
 @dataclass(frozen=True, slots=True)
 class Parameter:

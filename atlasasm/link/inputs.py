@@ -14,15 +14,15 @@ from atlasasm.binary.elf import is_atlas
 from atlasasm.binary.recognition import ARCHIVE_MAGIC, ELF_MAGIC, FileKind, recognise
 from atlasasm.diagnostics import Diagnostic, Note
 from atlasasm.errors import AssemblyError
+from atlasasm.files import BUNDLED_LIBRARY
+from atlasasm.isa.limits import MAX_SOURCE_BYTES
 from atlasasm.isa.module import Module
 from atlasasm.verify import check_structure
 
 Defines = Mapping[str, int | float | Fraction | str]
 NO_DEFINES: Defines = MappingProxyType({})
 
-_BUNDLED_LIBRARIES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "library")
 _LIBRARY_FILES = ("lib{}.a", "{}.a", "{}.ato", "{}.atl")
-_MAX_SOURCE_BYTES = 64 << 20
 _MAX_OBJECT_BYTES = 1 << 30
 
 
@@ -72,7 +72,7 @@ def _read_bounded(name: str, stream: BinaryIO) -> Input:
     """A device or a pipe may never end."""
     pieces = [stream.read(len(ARCHIVE_MAGIC))]
     is_binary = pieces[0].startswith((ELF_MAGIC, ARCHIVE_MAGIC))
-    limit = _MAX_OBJECT_BYTES if is_binary else _MAX_SOURCE_BYTES
+    limit = _MAX_OBJECT_BYTES if is_binary else MAX_SOURCE_BYTES
     size = len(pieces[0])
     # A short read is the end: asking again would make a terminal wait for a second Ctrl-D.
     more = size == len(ARCHIVE_MAGIC)
@@ -90,7 +90,7 @@ def _read_bounded(name: str, stream: BinaryIO) -> Input:
 def find_library(name: str, directories: Sequence[str]) -> str:
     """The path that `-l name` stands for."""
     files = [pattern.format(name) for pattern in _LIBRARY_FILES]
-    for directory in (*directories, _BUNDLED_LIBRARIES):
+    for directory in (*directories, BUNDLED_LIBRARY):
         for file in files:
             if os.path.isfile(path := os.path.join(directory, file)):
                 return path

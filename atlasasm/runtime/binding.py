@@ -85,7 +85,7 @@ def bind(
     shapes |= {name: constant.shape for name, constant in image.constants.items()}
     return Binding(
         geometry,
-        geometry.block_count == 0,
+        geometry.block_count * geometry.block_size == 0,
         defaults | {size: values[size] for size in signature.sizes},
         {name: BoundArray(handle, shapes[name]) for handle, name in enumerate(shapes, 1)},
         tuple(

@@ -7,7 +7,7 @@ from atlasasm.diagnostics import Diagnostic
 from atlasasm.isa.expressions import ExpressionError, evaluate, format_expression
 from atlasasm.isa.image import Image
 from atlasasm.isa.limits import MAX_BLOCK_LANES, MAX_BLOCKS, MAX_SHARED_BYTES
-from atlasasm.isa.signature import Extent, Signature
+from atlasasm.isa.signature import BLOCK_FOR_LANES, Extent, Signature
 from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.launch import Geometry, Triple
 from atlasasm.runtime.refusals import launch_fault
@@ -15,7 +15,6 @@ from atlasasm.runtime.sizes import describe_values
 from atlasasm.runtime.usage import Usage
 
 _ONE = (1, 1, 1)
-_BLOCK_FOR_LANES = (256, 1, 1)
 
 
 def settle_geometry(
@@ -28,9 +27,12 @@ def settle_geometry(
         lanes = _evaluated(declared, values)
     elif declared:
         grid = _evaluated(declared, values)
-    default_block = _BLOCK_FOR_LANES if lanes or signature.lanes else _ONE
+    default_block = (BLOCK_FOR_LANES, 1, 1) if lanes or signature.lanes else _ONE
     block = _block(signature.block, config, values) or default_block
     x, y, z = block
+    if lanes and 0 in block:  # no number of such blocks would cover the lanes
+        message = f"a launch given in lanes needs a block that has some, not {_product(block)}"
+        raise launch_fault("InvalidLaunchConfig", message)
     if lanes:
         grid = (-(-lanes[0] // x), -(-lanes[1] // y), -(-lanes[2] // z))
     grid = grid or _ONE
@@ -49,8 +51,8 @@ def _block(
         block, location = _evaluated(declared, values), declared.location
     else:
         return None
-    if not 1 <= math.prod(block) <= MAX_BLOCK_LANES:
-        message = f"a block has 1 to {MAX_BLOCK_LANES:,} lanes, not {_product(block)}"
+    if math.prod(block) > MAX_BLOCK_LANES:
+        message = f"a block has at most {MAX_BLOCK_LANES:,} lanes, not {_product(block)}"
         raise launch_fault("InvalidLaunchConfig", message, location)
     return block
 

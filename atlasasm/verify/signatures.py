@@ -5,8 +5,15 @@ from collections.abc import Collection, Iterable
 from fractions import Fraction
 
 from atlasasm.isa.expressions import OPERATORS, Apply, Expression
-from atlasasm.isa.limits import MAX_BLOCK_LANES, MAX_DIMENSIONS, MAX_NESTING, MAX_VALUE_BITS
+from atlasasm.isa.limits import (
+    MAX_BLOCK_LANES,
+    MAX_BLOCKS,
+    MAX_DIMENSIONS,
+    MAX_NESTING,
+    MAX_VALUE_BITS,
+)
 from atlasasm.isa.signature import Buffer, Extent, Parameter, Signature, Stream
+from atlasasm.isa.streams import obstacle
 from atlasasm.isa.types import INTEGER_TYPES, Type
 from atlasasm.verify.problems import MalformedError, Problems, within
 
@@ -32,6 +39,11 @@ def check_signature(signature: Signature, problems: Problems) -> None:
     if signature.stream:
         with problems.at(signature.stream.location):
             _check_stream(signature.stream, signature)
+        # The rules of cutting read the dimensions, which must be sound by now.
+        for buffer in () if problems.diagnostics else signature.buffers:
+            with problems.at(buffer.location):
+                if found := obstacle(signature, buffer):
+                    raise _invalid(found.message)
 
 
 def _invalid(message: str) -> MalformedError:
@@ -64,8 +76,10 @@ def _check_extent(extent: Extent, signature: Signature, integers: Collection[str
         raise _invalid("a kernel has .lanes or .grid, not both")
     _check_counts(extent.axes, integers)
     lanes = math.prod(axis for axis in extent.axes if isinstance(axis, int))
-    if extent is signature.block and lanes > MAX_BLOCK_LANES:
-        raise MalformedError("InvalidLaunchConfig", f"a block has at most {MAX_BLOCK_LANES} lanes")
+    if extent is signature.block and not 1 <= lanes <= MAX_BLOCK_LANES:
+        raise MalformedError("InvalidLaunchConfig", f"a block has 1 to {MAX_BLOCK_LANES} lanes")
+    if extent is signature.grid and lanes > MAX_BLOCKS:
+        raise MalformedError("InvalidLaunchConfig", f"a grid has at most {MAX_BLOCKS} blocks")
 
 
 def _check_stream(stream: Stream, signature: Signature) -> None:

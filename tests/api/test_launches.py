@@ -49,7 +49,7 @@ def test_what_is_left_out_comes_from_the_kernel(declared, config, seen):
     ("source", "config", "kind", "text"),
     [
         ("", {"block": (41, 5, 5)}, "InvalidLaunchConfig", "not 41 x 5 x 5 = 1,025"),
-        ("", {"block": 0}, "InvalidLaunchConfig", "1 to 1,024 lanes, not 0"),
+        ("", {"block": 0, "lanes": 5}, "InvalidLaunchConfig", "a block that has some, not 0"),
         ("", {"grid": (2**16, 2**15)}, "InvalidLaunchConfig", "the limit of 2,147,483,647"),
         (".param k u8 = 3\n.lanes k / 2", {}, "InvalidLaunchConfig", "k / 2 with k = 3 is 3/2"),
         (".param k u8 = 0\n.grid 4 / k", {}, "InvalidLaunchConfig", "division by zero"),
@@ -112,3 +112,9 @@ def test_warnings(source, config, kind):
 def test_near_twins_are_silent(source, config, recwarn):
     launch(source, **config)
     assert not recwarn
+
+
+@pytest.mark.parametrize("config", [{"grid": (3, 0)}, {"lanes": 0}, {"block": (4, 1, 0)}])
+def test_a_launch_without_lanes_runs_nothing(config):
+    kernel = atlasasm.compile(atlasasm.assemble("trap 1"))
+    assert kernel[atlasasm.LaunchConfig(**config)]() is None

@@ -99,7 +99,7 @@ def test_a_damaged_member_is_named():
 
 
 def test_the_search_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(inputs, "_BUNDLED_LIBRARIES", str(tmp_path / "bundled"))
+    monkeypatch.setattr(inputs, "BUNDLED_LIBRARY", str(tmp_path / "bundled"))
     candidates = ["one/libx.a", "one/x.a", "one/x.ato", "one/x.atl", "two/libx.a", "bundled/x.atl"]
     for value, name in reversed(list(enumerate(candidates))):
         text = function("inner", value)

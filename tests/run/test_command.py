@@ -52,7 +52,7 @@ def test_float64_is_refused_with_the_way_out(run):
         ("saxpy.atl x=ones:100 y=ones:100 --memory-limit 1K", 1, "the output z needs 400 bytes"),
         ("store.atl --engine vector", 3, "store.atl:2:1: error: z[4] is outside z: f32[4]"),
         ("store.atl --engine native", 3, "store.atl:2:1: error: z[4] is outside z: f32[4]"),
-        ("saxpy.atl x=1 y=1 --block 1025", 3, "a block has 1 to 1,024 lanes"),
+        ("saxpy.atl x=1 y=1 --block 1025", 3, "a block has at most 1,024 lanes"),
         ("saxpy.atl x=1 x=2", 2, "x is given twice"),
         ("saxpy.atl x = 1", 2, "no space around the ="),
         ("x=1", 2, "no program is given"),

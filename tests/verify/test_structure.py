@@ -276,6 +276,10 @@ DECLARATIONS = {
         (signed(lanes=ROW), signed(lanes=ROW, grid=Extent((1,)))),
         (signed(lanes=Extent((1, 1, 1))), signed(lanes=Extent((1, 1, 1, 1)))),
         (signed(stream=Stream("n", 1)), signed(stream=Stream("n", 0))),
+        tuple(
+            signed(stream=Stream("n"), buffers=(INPUT, Buffer("sum", "out", f32, (1,), merge)))
+            for merge in ("add", None)
+        ),
     ],
 }
 
