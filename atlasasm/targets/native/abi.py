@@ -48,7 +48,8 @@ class Manifest:
 
     arguments: tuple[Argument, ...]
     sites: tuple[Site, ...]
-    stack_bytes: int
+    frame_bytes: int  # more than the function can need of its thread's stack
+    call_stack_bytes: int
     local_bytes: int  # without the array `shared`
     saved_bytes: int
     uses_pools: bool

@@ -65,7 +65,8 @@ class Function:
         self.prologue: list[str] = []
         self.lines: list[str] = []
         self._blocks = [self.prologue, self.lines]
-        self._count = 0
+        self.value_count = 0
+        self._label_count = 0
 
     def text(self) -> str:
         return "\n".join(line for lines in self._blocks for line in lines)
@@ -86,9 +87,9 @@ class Function:
         self.lines.append(instruction)
 
     def value(self, type_: str, instruction: str) -> Value:
-        self._count += 1
-        self.lines.append(f"%v{self._count} = {instruction}")
-        return Value(type_, f"%v{self._count}")
+        self.value_count += 1
+        self.lines.append(f"%v{self.value_count} = {instruction}")
+        return Value(type_, f"%v{self.value_count}")
 
     def binary(self, opcode: str, a: Value, b: Value | int) -> Value:
         return self.value(a.type, f"{opcode} {a}, {b if isinstance(b, int) else b.name}")
@@ -158,8 +159,8 @@ class Function:
         return self.call(result, name, addresses, integer(1, 32), everyone, Value(result, "poison"))
 
     def label(self) -> str:
-        self._count += 1
-        return f"b{self._count}"
+        self._label_count += 1
+        return f"b{self._label_count}"
 
     def start(self, label: str) -> None:
         self.do(f"{label}:")

@@ -13,7 +13,7 @@ from atlasasm.runtime.engine import Stop
 from atlasasm.runtime.launch import Launch
 from atlasasm.targets.native.abi import ABANDONED, CACHE_LINE, LaunchWord, Manifest, WorkerWord
 from atlasasm.targets.native.arguments import address_of
-from atlasasm.targets.native.threads import Job, Watch, helpers
+from atlasasm.targets.native.threads import DeepJob, Job, Watch, helpers
 
 # Waking a helper takes about this long, so a launch starts alone and asks for help if it lasts.
 _ALONE_NANOSECONDS = 30_000
@@ -21,6 +21,7 @@ _TICK_NANOSECONDS = 20_000_000
 _CLAIMS_PER_THREAD = 64
 # A gang reads and rewrites whole vectors of the call stacks, also past the last lane's entry.
 _OVERHANG_BYTES = 256
+_USUAL_STACK_BYTES = 4 << 20  # what any thread can be trusted to have left
 _GIVE_UP = 2**64 - 1  # -1 as `LAST_BLOCK`
 
 _idle_watches: list[Watch] = []
@@ -39,7 +40,7 @@ class _Worker:
             self.words[WorkerWord.LOCAL] = start + manifest.saved_bytes
 
     def call_stack(self, manifest: Manifest, block_size: int) -> tuple[int, ...]:
-        local = self._memory[self._skipped + manifest.saved_bytes :][: manifest.stack_bytes]
+        local = self._memory[self._skipped + manifest.saved_bytes :][: manifest.call_stack_bytes]
         depth, *calls = local.view(np.uint32)[self.words[WorkerWord.LANE] :: block_size].tolist()
         return tuple(calls[:depth])
 
@@ -65,22 +66,17 @@ class Execution:
         words[LaunchWord.CLOCK] = time.CLOCK_MONOTONIC
         words[LaunchWord.POOLS] = pool_table
         words.extend(arguments)
-        self._workers = [_Worker(manifest, launch.shared_bytes, 1)]
-        self._jobs: list[Job] = []
+        self._workers: list[_Worker] = []
+        self._jobs: list[Job | DeepJob] = []
         self._error: BaseException | None = None
         self._started = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
 
     def run(self) -> Stop | None:
         try:
-            watch = _idle_watches.pop()
-        except IndexError:
-            watch = Watch()
-        own = self._workers[0]
-        own.words[WorkerWord.CALLBACK] = watch.address
-        own.words[WorkerWord.CALLBACK_TIME] = self._started + _ALONE_NANOSECONDS
-        watch.watched = self
-        try:
-            self._work(own)
+            if self._manifest.frame_bytes <= _USUAL_STACK_BYTES:
+                self._work_watched()
+            else:
+                self._start_on_deep_stacks()
         except BaseException as error:
             self.abort(error)
         # The helpers use the launch's memory, so nothing may cut this wait short.
@@ -91,9 +87,30 @@ class Execution:
                 self._check_deadline()
             except BaseException as error:
                 self.abort(error)
+        return self._outcome()
+
+    def _work_watched(self) -> None:
+        try:
+            watch = _idle_watches.pop()
+        except IndexError:
+            watch = Watch()
+        own = self._new_worker()
+        own.words[WorkerWord.CALLBACK] = watch.address
+        own.words[WorkerWord.CALLBACK_TIME] = self._started + _ALONE_NANOSECONDS
+        watch.watched = self
+        self._work(own)
         watch.watched = None
         _idle_watches.append(watch)
-        return self._outcome()
+
+    def _start_on_deep_stacks(self) -> None:
+        stack_bytes = self._manifest.frame_bytes + _USUAL_STACK_BYTES
+        for _ in range(self._threads):
+            self._jobs.append(DeepJob(partial(self._work, self._new_worker()), stack_bytes))
+
+    def _new_worker(self) -> _Worker:
+        number = len(self._workers) + 1
+        self._workers.append(_Worker(self._manifest, self._launch.shared_bytes, number))
+        return self._workers[-1]
 
     def _work(self, worker: _Worker) -> None:
         self._function(self._words.buffer_info()[0], worker.words.buffer_info()[0])
@@ -119,10 +136,9 @@ class Execution:
         return elapsed
 
     def _call_helpers(self) -> None:
-        for number in range(2, self._threads + 1):
-            self._workers.append(_Worker(self._manifest, self._launch.shared_bytes, number))
-        self._jobs = [Job(partial(self._work, worker)) for worker in self._workers[1:]]
-        helpers.offer(self._jobs)
+        jobs = [Job(partial(self._work, self._new_worker())) for _ in range(self._threads - 1)]
+        self._jobs += jobs
+        helpers.offer(jobs)
 
     def _outcome(self) -> Stop | None:
         stopped = [worker for worker in self._workers if worker.words[WorkerWord.SITE]]
@@ -135,7 +151,7 @@ class Execution:
         site = self._manifest.sites[words[WorkerWord.SITE] - 1]
         kind = "Interrupted" if self._error else "Timeout" if site.kind == ABANDONED else site.kind
         calls = site.place.calls
-        if self._manifest.stack_bytes:
+        if self._manifest.call_stack_bytes:
             calls = worker.call_stack(self._manifest, self._launch.geometry.block_size)
         values = _decoded(site, words[WorkerWord.VALUES :]) if kind == site.kind else ()
         return Stop(

@@ -23,6 +23,7 @@ from atlasasm.targets.native.gang import Context, GangRun, work_of
 from atlasasm.targets.native.layout import usual_layout, widened
 from atlasasm.targets.native.saves import Saves
 
+_WIDEST_LANE_BYTES = 8
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512"'
 
 
@@ -81,6 +82,7 @@ class _Generator:
         manifest = Manifest(
             tuple(frame.arguments),
             tuple(frame.sites),
+            frame.code.value_count * 2 * _WIDEST_LANE_BYTES * self._context.layout.width,
             memory.stack_bytes,
             memory.launch_shared_offset,
             frame.saved_bytes,

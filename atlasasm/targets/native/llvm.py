@@ -9,8 +9,8 @@ from typing import Any
 import llvmlite
 from llvmlite import binding
 
-# Beyond this much text, the full pipeline takes too long for what it gains.
-_LARGE_MODULE = 1_500_000
+# LLVM's time grows faster than the number of basic blocks, unless it hardly optimises.
+_MOST_OPTIMISED_BLOCKS = 4000
 
 _lock = threading.Lock()
 _library_numbers = itertools.count()
@@ -49,28 +49,25 @@ def _jit() -> Any:
 
 
 def compile_object(text: str, *, optimise: bool) -> bytes:
+    optimise = optimise and text.count(":\n") <= _MOST_OPTIMISED_BLOCKS
     with _lock:
-        machine = _compiling_machine(2 if optimise else 1)
-        module = optimised_module(text, machine, thorough=optimise and len(text) < _LARGE_MODULE)
-        return bytes(machine.emit_object(module))
+        machine = _compiling_machine(2 if optimise else 0)
+        return bytes(machine.emit_object(_prepared_module(text, machine, optimise)))
 
 
-def optimised_module(text: str, machine: Any, *, thorough: bool) -> Any:
+def _prepared_module(text: str, machine: Any, optimise: bool) -> Any:
     # A context of its own takes the module's types and constants with it when it goes.
     module = binding.parse_assembly(text, binding.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
     options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     builder = binding.create_pass_builder(machine, options)
-    if thorough:
+    if optimise:
         passes = builder.getModulePassManager()
     else:
         passes = binding.create_new_module_pass_manager()
-        passes.add_always_inliner_pass()
-        passes.add_sroa_pass()
-        passes.add_aggressive_dce_pass()
-        passes.add_simplify_cfg_pass()
+        passes.add_dead_code_elimination_pass()
+    module.verify()
     passes.run(module, builder)
     return module
 

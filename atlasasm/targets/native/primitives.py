@@ -64,9 +64,7 @@ def render(code: Function, op: Op, args: Sequence[Value], width: int | None = No
         case "convert":
             return code.cast(_conversion(op), args[0], result)
         case "canonical":
-            assert isinstance(op.type, Type)
-            is_nan = code.value(type_name(BOOL, width), f"fcmp uno {args[0]}, zeroinitializer")
-            return code.select(is_nan, constant(op.type.nan_bits, op.type, width), args[0])
+            return _canonical(code, op, args[0], width)
     return _read_constant_memory(code, op, args[0], width)
 
 
@@ -81,6 +79,14 @@ def apply(
     for op in fragment.ops:
         values[op] = render(code, op, [value(arg) for arg in op.args], width)
     return value(fragment.result)
+
+
+def _canonical(code: Function, op: Op, value: Value, width: int | None) -> Value:
+    assert isinstance(op.type, Type)
+    # Without the fence LLVM sees that a square root "is a NaN anyway", and drops the select.
+    value = code.intrinsic("arithmetic.fence", value)
+    is_nan = code.value(type_name(BOOL, width), f"fcmp uno {value}, zeroinitializer")
+    return code.select(is_nan, constant(op.type.nan_bits, op.type, width), value)
 
 
 def _conversion(op: Op) -> str:

@@ -34,6 +34,33 @@ class Job:
         return self._turn.acquire(timeout=timeout)
 
 
+class DeepJob:
+    """Work that starts at once, on a thread of its own with a stack of the given size."""
+
+    _sizing = threading.Lock()
+
+    def __init__(self, work: Callable[[], None], stack_bytes: int) -> None:
+        self._work = work
+        self._done = threading.Event()
+        with self._sizing:
+            usual = threading.stack_size(stack_bytes + -stack_bytes % (1 << 20))
+            try:
+                threading.Thread(target=self._run, name="atlas-deep", daemon=True).start()
+            except RuntimeError:
+                raise MemoryError from None
+            finally:
+                threading.stack_size(usual)
+
+    def _run(self) -> None:
+        try:
+            self._work()
+        finally:
+            self._done.set()
+
+    def withdraw(self, timeout: float) -> bool:
+        return self._done.wait(timeout)
+
+
 class _Helpers:
     def __init__(self) -> None:
         self._reset()
