@@ -5,6 +5,7 @@ Call them with NumPy's floating-point warnings off.
 """
 
 import functools
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -217,18 +218,9 @@ _UNTYPED: dict[str, Meaning] = {
     "bound.map": _boundary_offset,
 }
 
-_COMPARISONS: dict[str, np.ufunc] = {
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-}
-
 
 def _comparison(condition: Condition, type_: Type) -> Meaning:
-    compare = _COMPARISONS[condition.name[:2]]
+    compare: Meaning = getattr(operator, condition.name[:2])
     if condition.is_unsigned:
         return lambda a, b: compare(unsigned(a), unsigned(b))
     if type_ in HALVES:
