@@ -43,10 +43,13 @@ class Pools:
         self._unswept = 0  # bytes freed since the holes were found
         self._untouched = 0  # from here up, the arena is still zero
 
+    @property
+    def most_pools(self) -> int:
+        return max(self.limit // _TABLE_BYTES_PER_POOL, _POOLS_ALWAYS_ALLOWED)
+
     def allocate(self, size: int, count: int = 1) -> NDArray[np.uint64]:
         """The handles of `count` new zeroed pools, or of as many as there is room for."""
-        most_pools = max(self.limit // _TABLE_BYTES_PER_POOL, _POOLS_ALWAYS_ALLOWED)
-        count = min(count, most_pools - self._live)
+        count = min(count, self.most_pools - self._live)
         if size:
             count = min(count, (min(self.limit, _MAX_ARENA_BYTES) - self.used) // size)
         if count <= 0:

@@ -15,7 +15,7 @@ EXPORTS = tuple(f"atlas_pools_{name}" for name in ("open", "list", "export", "cl
 
 _Helper = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)
 _LOCK_WORDS = 16
-_BYTES_PER_ENTRY = 24
+_BEYOND_ANY_MEMORY = 1 << 62
 _FEWEST_BUCKETS = 1024
 
 
@@ -43,9 +43,9 @@ def lent(pools: Pools, symbols: Mapping[str, int], threads: int, *, kept: bool) 
     table = np.zeros(len(_Table), np.uint64)
     table[_Table.BUCKET_COUNT] = max(_FEWEST_BUCKETS, 1 << len(handles).bit_length())
     table[_Table.LIVE] = len(handles)
-    table[_Table.MOST] = max(pools.limit // _BYTES_PER_ENTRY, _FEWEST_BUCKETS)
+    table[_Table.MOST] = min(pools.most_pools, _BEYOND_ANY_MEMORY)
     table[_Table.FIRST_HANDLE] = table[_Table.NEXT_HANDLE] = pools.next_handle
-    table[_Table.ROOM] = min(max(pools.limit - pools.used, 0), 1 << 62)
+    table[_Table.ROOM] = min(max(pools.limit - pools.used, 0), _BEYOND_ANY_MEMORY)
     table[_Table.LOCKS] = locks.ctypes.data
     table[_Table.THREADS] = threads
     if not open_(table.ctypes.data, entries.ctypes.data):
