@@ -23,7 +23,8 @@ lint: $(VENV)/.with-lint
 	$(BIN)/mypy atlasasm cli grammar
 	rm -rf build/lib build/installed
 	$(BIN)/pip install -q --no-deps --target build/installed .
-	cd build/installed && $(abspath $(BIN))/lint-imports --no-cache --config ../../pyproject.toml
+	cp pyproject.toml build/installed
+	cd build/installed && $(abspath $(BIN))/lint-imports --no-cache
 
 docs: $(VENV)/.with-runtime
 	$(BIN)/python docs/generate_instructions.py > docs/instructions.md
