@@ -92,14 +92,12 @@ def test_ctrl_c_stops_a_launch_and_leaves_the_kernel_usable(setup):
                 os.kill(os.getpid(), signal.SIGINT)
                 return
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         threading.Thread(target=interrupt, daemon=True).start()
         with pytest.raises(KeyboardInterrupt) as caught:
             kernel(first=0, started=started)
     finally:
         returned.set()
-        signal.signal(signal.SIGINT, previous)
     (where,) = caught.value.args
     assert (where.kind, where.block) == ("Interrupted", 0)
     assert kernel(first=6, started=started).tolist() == [1]
