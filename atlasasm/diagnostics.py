@@ -1,13 +1,14 @@
 """Places in source text, and messages about them."""
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 WARNINGS = {
     "commented-instruction": "an instruction stands after `;`, behind another",
     "commented-division": "a constant expression stands after `//`, behind a value",
+    "commented-directive": "a line starts like one for C's preprocessor, such as `#define`",
     "underflow": "a constant that is not zero rounds to zero",
     "dropped-bits": "`mov_imm` drops bits that are no sign extension",
     "subnormal-bits": "`mov_imm` makes a subnormal float from an integer",
@@ -33,7 +34,7 @@ class SourceFile:
     """A file as the user named it. `text` has `\\n` line ends, and need not be assembly."""
 
     name: str
-    text: str
+    text: str = field(repr=False)
 
     @cached_property
     def _lines(self) -> list[str]:

@@ -104,3 +104,10 @@ def test_the_examples_page_shows_every_example_and_its_command():
         assert f"examples/{path.name}" in page
         for command in re.findall(r"^; +(atlas-run .*)", path.read_text(), re.MULTILINE):
             assert f"$ {command}\n" in page
+
+
+def test_recursion(example):
+    wanted = [0, 1]
+    while len(wanted) < 13:
+        wanted.append(wanted[-2] + wanted[-1])
+    assert example("recursion")(x=list(range(13))).tolist() == wanted

@@ -1,6 +1,7 @@
 """Running programs: `compile` for arrays, and `Backend` for handles and kept state."""
 
 import dataclasses
+import functools
 import threading
 import weakref
 from collections.abc import Mapping
@@ -180,7 +181,8 @@ def compile(
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if backend is None:
         options = Options(memory_limit=memory_limit, **changes)
-        return CompiledKernel(launcher, options.engines(launcher.kernel), options, None)
+        recipe = functools.partial(compile, program, kernel, memory_limit=memory_limit, **changes)
+        return CompiledKernel(launcher, options.engines(launcher.kernel), options, recipe)
     if not isinstance(backend, Backend):
         hint = "an engine is chosen with engine=" if isinstance(backend, str) else None
         raise ArgumentError(f"backend takes a Backend, not {backend!r}", hint=hint)

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import operator
 import threading
 import warnings
 from collections.abc import Callable, Mapping
@@ -27,6 +28,10 @@ class KeptState(NamedTuple):
     lock: "threading.RLock"
 
 
+# Makes an equal kernel, and can be pickled.
+Recipe = Callable[[], "CompiledKernel"]
+
+
 class CompiledKernel:
     """Call it with arguments by name; `kernel[config](...)` sets the launch.
 
@@ -38,7 +43,7 @@ class CompiledKernel:
         launcher: Launcher,
         engines: Engines,
         options: Options,
-        state: KeptState | None,
+        home: KeptState | Recipe,
         config: LaunchConfig | None = None,
     ) -> None:
         self._launcher = launcher
@@ -46,7 +51,7 @@ class CompiledKernel:
         self._options = options
         self._timeout = options.seconds
         self._limit = options.limit
-        self._state = state
+        self._home = home
         self._config = config
 
     @property
@@ -54,8 +59,16 @@ class CompiledKernel:
         return signature_of(self._launcher.kernel.image)
 
     def __getitem__(self, config: LaunchConfig) -> "CompiledKernel":
-        parts = self._launcher, self._engines, self._options, self._state
+        parts = self._launcher, self._engines, self._options, self._home
         return CompiledKernel(*parts, checked_config(config))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another process compiles it again, for its own processor."""
+        if isinstance(self._home, KeptState):
+            raise ArgumentError("a kernel that runs on a backend cannot be copied or pickled")
+        return (
+            (operator.getitem, (self._home(), self._config)) if self._config else (self._home, ())
+        )
 
     def __call__(self, /, *unnamed: Any, **arguments: Any) -> Any:
         if unnamed:
@@ -66,10 +79,10 @@ class CompiledKernel:
         return f"<CompiledKernel {self.signature}>"
 
     def _launch(self, arguments: Mapping[str, Any], config: LaunchConfig | None) -> Any:
-        if self._state is None:
+        if not isinstance(self._home, KeptState):
             return self._launch_on(Machine(self._limit), arguments, config)
-        with self._state.lock:
-            return self._launch_on(self._state.machine, arguments, config)
+        with self._home.lock:
+            return self._launch_on(self._home.machine, arguments, config)
 
     def _launch_on(
         self, machine: Machine, arguments: Mapping[str, Any], config: LaunchConfig | None

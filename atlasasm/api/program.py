@@ -9,7 +9,7 @@ from atlasasm.diagnostics import Diagnostic
 from atlasasm.errors import AtlasError
 from atlasasm.isa.instruction import Instruction
 from atlasasm.link import Input, Linked, build, read_input
-from atlasasm.runtime.refusals import ArgumentError, choose_kernel, listed, suggestion
+from atlasasm.runtime.refusals import ArgumentError, choose_kernel, counted, listed, suggestion
 
 if TYPE_CHECKING:
     from atlasasm.runtime.launcher import Launcher
@@ -111,7 +111,9 @@ class Program:
         return disassemble(self._linked.module)
 
     def __repr__(self) -> str:
-        return f"<Program {', '.join(self.kernels)}: {len(self.instructions)} instructions>"
+        return (
+            f"<Program {', '.join(self.kernels)}: {counted(len(self.instructions), 'instruction')}>"
+        )
 
 
 def assemble(
@@ -145,6 +147,8 @@ def load(
     """Link any mix of sources, objects, archives and programs, each recognised by its content."""
     if not paths:
         raise ArgumentError("load needs at least one file")
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise ArgumentError("load takes each file's path as an argument of its own")
     inputs = [read_input(os.fspath(path)) for path in paths]
     return _built(inputs, defines, include_dirs, libraries, library_dirs, nowarn)
 
@@ -171,6 +175,8 @@ def _built(
     library_dirs: Iterable[_Path],
     nowarn: Collection[str],
 ) -> Program:
+    if not isinstance(defines, Mapping | None):
+        raise ArgumentError("defines takes a mapping", hint='such as {"TILE": 16}')
     linked = build(
         inputs,
         defines=defines or {},

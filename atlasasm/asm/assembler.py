@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
 
-from atlasasm.asm.comments import check_comment
+from atlasasm.asm.comments import c_directives, check_comment
 from atlasasm.asm.defines import Defines, predefine, unused_defines
 from atlasasm.asm.drafts import Draft
 from atlasasm.asm.encoder import Encoder
@@ -64,6 +64,9 @@ def _assemble(
             report.add(warning)
     except FatalError as error:
         fatal = [error.diagnostic] if error.diagnostic else []
+    for source in includes.sources:
+        for warning in c_directives(source):
+            report.add(warning)
     diagnostics = (*report.diagnostics({*nowarn, *preprocessor.declarations.file.nowarn}), *fatal)
     if report.error_count or fatal:
         raise AssemblyError(diagnostics)

@@ -1,5 +1,8 @@
 """Warnings for comments that look like code which the writer meant to run."""
 
+import re
+from collections.abc import Iterator
+
 from atlasasm.asm.evaluator import Evaluator, Term, terms
 from atlasasm.asm.lines import Line, SourceLine, read_line
 from atlasasm.asm.mnemonics import find_form
@@ -7,9 +10,29 @@ from atlasasm.asm.numbers import Number
 from atlasasm.asm.parser import Node, Statement
 from atlasasm.asm.report import LineError, Report
 from atlasasm.asm.symbols import Symbol
-from atlasasm.diagnostics import Diagnostic, Location
+from atlasasm.diagnostics import Diagnostic, Location, SourceFile
 from atlasasm.isa.opcode import Role
 from atlasasm.isa.operands import ScalarName
+
+_C_DIRECTIVES = {
+    "define": ".equ NAME = VALUE",
+    "include": '.include "FILE"',
+    "if": ".if CONDITION",
+    "ifdef": ".if defined(NAME)",
+    "ifndef": ".if !defined(NAME)",
+    "error": '.error "MESSAGE"',
+}
+_C_DIRECTIVE = re.compile(rf"[ \t]*(#({'|'.join(_C_DIRECTIVES)}))\b")
+
+
+def c_directives(source: SourceFile) -> Iterator[Diagnostic]:
+    """Lines meant for C's preprocessor. An `#else` or `#endif` has its `#if` reported."""
+    for number, text in enumerate(source.text.split("\n") if "#" in source.text else (), 1):
+        if found := _C_DIRECTIVE.match(text):
+            location = Location(source, number, found.start(1) + 1, len(found[1]))
+            message = f"`#` starts a comment, so this `{found[1]}` does nothing"
+            hint = f"write `{_C_DIRECTIVES[found[2]]}`"
+            yield Diagnostic("warning", "commented-directive", message, location, hint=hint)
 
 
 def check_comment(line: Line, evaluator: Evaluator, report: Report) -> None:

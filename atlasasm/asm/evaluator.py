@@ -117,6 +117,9 @@ class Evaluator:
         symbol = term.symbol or self.symbol(line, term)
         message = f"{line.quote(term.span)} is {symbol.what}, but {needed} is needed here"
         notes = [Note("it is declared here", symbol.location)] if symbol.location else []
+        written = line.written.words[line.origin(term.span.start).start]
+        if written in line.frame.arguments:
+            hint = hints.macro_argument(written)
         return line.error(kind, message, term.span, *notes, hint=hint)
 
     def _leaf(self, line: Line, step: Step) -> Number | Term:

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from atlasasm.asm.report import closest, did_you_mean
 from atlasasm.isa.operands import SPECIALS
+from atlasasm.isa.table import OPCODES
 
 USAGE = {
     ".kernel": ".kernel NAME",
@@ -67,6 +68,9 @@ _DIRECTIVES = _by_word(
 )
 _NEEDLESS_DIRECTIVES = (".text", ".section", ".version", ".target", ".address_size", ".align")
 
+_NO_WARPS = (
+    "there are no warps: lanes exchange values through `.shared` arrays, `block.add` and kin"
+)
 _MNEMONICS = _by_word(
     {
         "ld ld.global load ldr lw": "a load is `ldg.T d, [addr]`",
@@ -98,9 +102,19 @@ _MNEMONICS = _by_word(
         "membar fence memfence": "a fence is `memfence.thread`, `.block`, `.device` or `.system`",
         "red atomic atom.global atom.shared": "an atomic is `atom.OP.T d, [addr], a`",
         "push pop": "there is no data stack; `.reg NAME` declares a private register",
+        "ex2 exp2 pow": "`exp` and `log` make a power: a^b is exp(b * log(a))",
+        "lg2": "the logarithm to base 2 is `log2`",
+        "shfl vote ballot activemask redux": _NO_WARPS,
+        "block.sum": "the sum over a block is `block.add`",
+        "reduce.sum": "the sum of one lane's registers is `reduce.add`, and of a block `block.add`",
+        "atom.sub atom.inc atom.dec": "use `atom.add`, with a negated value to subtract",
     }
 )
-_MODIFIERS = {"rn", "rz", "rm", "rp", "rni", "rzi", "rmi", "rpi", "ftz", "sat", "approx", "full"}
+_MODIFIERS = {"rn", "rz", "rm", "rp", "rzi", "ftz", "sat", "approx", "full"}
+
+_GUARDED = {opcode.mnemonic for opcode in OPCODES.values() if opcode.guarded}
+_ROUNDINGS = {"rni": "round", "rmi": "floor", "rpi": "ceil"}
+_SIGNED_TYPE = re.compile(r"(?<=\.)s(?=\d+\b)")
 
 _SPECIALS = _by_word(
     {
@@ -121,6 +135,8 @@ def intended_directive(word: str) -> str | None:
 def directive(word: str) -> str | None:
     if word.lower() in _NEEDLESS_DIRECTIVES:
         return "Atlas needs no such directive: leave it out"
+    if word.lower() == ".local":
+        return "a lane's own array is `.reg w[16]`, or to index it at run time, `pool.alloc`"
     if word.lower() in (".ifdef", ".ifndef"):
         return f"write `.if {'!' if 'n' in word.lower() else ''}defined(NAME)`"
     intended = intended_directive(word)
@@ -132,19 +148,47 @@ def mnemonic(word: str) -> str | None:
     if f".{word.lower()}" in USAGE:
         return f"a directive starts with a dot: `.{word}`"
     habit = _MNEMONICS.get(".".join(parts[:2])) or _MNEMONICS.get(parts[0])
-    if not habit and _MODIFIERS.intersection(parts):
-        plain = ".".join(part for part in parts if part not in _MODIFIERS)
+    if habit:
+        return habit
+    kept = (part for part in parts if part not in _MODIFIERS and part not in _ROUNDINGS)
+    plain = _SIGNED_TYPE.sub("i", ".".join(kept))
+    if rounding := next(filter(None, map(_ROUNDINGS.get, parts)), None):
+        return f"`cvt` rounds toward zero: write `{rounding}.{parts[-1]}`, then `{plain}`"
+    if _MODIFIERS.intersection(parts):
         return f"each instruction has one fixed rounding: write `{plain}`"
-    return habit
+    if parts[0] == "cvt" and "pred" in parts:
+        return "a predicate becomes a number by `sel.T d, p, 1, 0`"
+    if any(re.fullmatch(r"!?p\d+", part) for part in parts[1:]) and parts[0] not in _GUARDED:
+        return "only `bra`, `exit`, `ret` and `trap` take a predicate: branch around this"
+    return None
 
 
 def special(name: str) -> str | None:
     stem, dot, axis = name.lower().partition(".")
     if stem in _SPECIALS:
         return f"write `%{_SPECIALS[stem]}{dot}{axis}`"
+    if stem == "gid" and axis:
+        return f"write `%global.{axis}`"
+    if stem.startswith("warp"):
+        return _NO_WARPS
     if numbered := re.fullmatch(r"(?:(p)|r|rd|rs|f|fd)([0-9]+)", stem):
         return f"a register has no `%`: write `{numbered[1] or 'r'}{numbered[2]}`"
     return did_you_mean(name, SPECIALS, "%{}".format)
+
+
+def bare_special(word: str) -> str | None:
+    """For a name such as `threadIdx.x`, which has no `%`."""
+    if word.lower() in SPECIALS:
+        return f"a special operand is written `%{word.lower()}`"
+    return special(word) if word.lower().partition(".")[0] in _SPECIALS else None
+
+
+def register_array(name: str) -> str:
+    return f"the registers of an array are written `{name}0`, or `{name}{{i}}` in a `.for`"
+
+
+def macro_argument(name: str) -> str:
+    return f"a macro's argument is written `\\{name}`"
 
 
 def guard(word: str) -> str:

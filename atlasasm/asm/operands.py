@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from atlasasm.asm import hints
 from atlasasm.asm.evaluator import Compound, Evaluator, Term, terms
 from atlasasm.asm.lines import Line
 from atlasasm.asm.literals import to_bits, to_immediate
@@ -86,7 +87,7 @@ class OperandReader:
         if node.rule == "label" and role in _TARGET_ROLES:
             return self._target(line, node.start, role)
         if node.rule != "expression" or role in _NO_EXPRESSION_ROLES:
-            raise _wrong_shape(line, node, role)
+            raise self._wrong_shape(line, node, role)
         value = self._evaluator.value(line, node)
         if isinstance(value, Number):
             return self._literal(line, node, value, need)
@@ -97,6 +98,8 @@ class OperandReader:
         operand = self._evaluator.symbol(line, value).operand
         if not isinstance(operand, _CLASSES.get(role, ())):
             hint = "`mov` copies what is not constant" if role is Role.BITS else None
+            if role is Role.PREDICATE and line.words[line.shape.head].lower().startswith("sel."):
+                hint = "the predicate comes before the values: `sel.T d, p, a, b`"
             raise self._evaluator.misplaced(line, value, _NEEDED[role], hint=hint)
         assert isinstance(operand, Register | Predicate | Discard)
         return operand
@@ -111,7 +114,8 @@ class OperandReader:
             if symbol.type is type_ or not (symbol.type or type_.is_float):
                 return operand
             text = "".join(line.words[term.span.start : term.span.stop])
-            hint = f"convert it first: `cvt.{type_}.{symbol.type or Type.u64} r0, {text}`"
+            held = symbol.type or Type.u64
+            hint = f"convert it into a free register: `cvt.{type_}.{held} d, {text}`"
         elif isinstance(operand, Literal | BufferName | ConstantName):
             if type_ is Type.u64:
                 return operand
@@ -163,14 +167,17 @@ class OperandReader:
         hint = "a function is reached by `call`" if is_function else None
         raise line.error("InvalidLabelTarget", message, at, *notes, hint=hint)
 
-
-def _wrong_shape(line: Line, node: Node, role: Role) -> LineError:
-    hint = None
-    if node.rule in ("address", "element"):
-        hint = "only loads, stores and atomics reach memory: `ldg.T d, [addr]`, `stg.T [addr], a`"
-    elif role is Role.MEMORY:
-        hint = "an address is written `[base + offset]` or `array[index]`"
-    elif role in _TARGET_ROLES and line.shape.kinds[node.start] == "NAME":
-        hint = f"write `@{line.words[node.start]}`"
-    message = f"expected {_NEEDED[role]}, but found {line.quote(node)}"
-    return line.error("SyntaxError", message, node, hint=hint)
+    def _wrong_shape(self, line: Line, node: Node, role: Role) -> LineError:
+        hint, first = None, line.words[node.start]
+        if node.rule == "element" and self._symbols.find(line, node.start, f"{first}0"):
+            hint = hints.register_array(first)
+        elif node.rule in ("address", "element"):
+            hint = (
+                "only loads, stores and atomics reach memory: `ldg.T d, [addr]`, `stg.T [addr], a`"
+            )
+        elif role is Role.MEMORY:
+            hint = "an address is written `[base + offset]` or `array[index]`"
+        elif role in _TARGET_ROLES and line.shape.kinds[node.start] == "NAME":
+            hint = f"write `@{first}`"
+        message = f"expected {_NEEDED[role]}, but found {line.quote(node)}"
+        return line.error("SyntaxError", message, node, hint=hint)

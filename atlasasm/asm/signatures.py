@@ -85,7 +85,8 @@ class SignatureReader:
             if _is_slip(size, name) and entry.value_at(line.time):
                 message = f"`{size}` is taken as a size, but looks like the constant `{name}`"
                 notes = (Note("it is defined here", entry.location),) if entry.location else ()
-                warning = Diagnostic("warning", "size-typo", message, line.locate(at), notes)
+                hint = f"write `{name}`, or give the size a name that differs more"
+                warning = Diagnostic("warning", "size-typo", message, line.locate(at), notes, hint)
                 self._report.add(warning, self._kernel)
 
     def _buffer(self, line: Line) -> Buffer:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from atlasasm.asm import hints
 from atlasasm.asm.lexer import kind_of
 from atlasasm.asm.lines import Line
 from atlasasm.asm.numbers import SPECIAL_NUMBERS, Number
@@ -16,7 +17,7 @@ from atlasasm.asm.report import LineError, did_you_mean, quote
 from atlasasm.diagnostics import Location, Note
 from atlasasm.isa import names
 from atlasasm.isa.instruction import Leaf
-from atlasasm.isa.operands import LAUNCH_SHARED, SPECIALS, Discard
+from atlasasm.isa.operands import LAUNCH_SHARED, Discard
 from atlasasm.isa.types import Type
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ class Namespace:
 
 
 _MOST_HINTS = 50
+_NEEDING_CONSTANTS = (".shared", ".for", ".if", ".elif", ".equ", ".set", ".assert", ".const")
 _BUILT_IN: dict[str, Symbol | Number] = {
     "shared": Symbol("the launch's shared array", operand=LAUNCH_SHARED),
     "_": Symbol("the mark of a dropped result", operand=Discard()),
@@ -217,6 +219,11 @@ class Symbols:
         if later := self.equate(line, at):
             note = Note("it is defined here; a constant is visible only below it", later.location)
             return line.error(kind, f"{quote(word)} is used before its definition", at, note)
+        dimensions = (buffer.words[buffer.shape.head + 3 :] for buffer in line.body.buffers)
+        if line.shape.head_kind in _NEEDING_CONSTANTS and any(word in each for each in dimensions):
+            message = f"{quote(word)} is a size, but a constant is needed here"
+            advice = "a size is known only at the launch: use `.equ`, which `-D` can override"
+            return line.error("InvalidOperand", message, at, hint=advice)
         notes = [
             Note(f"`{body.name}` has {entry.what} of that name, for itself alone", entry.location)
             for (body, name), entry in self.root.names.items()
@@ -228,13 +235,13 @@ class Symbols:
 
     def _spelling_hint(self, line: Line, at: int, word: str) -> str | None:
         if word in line.frame.arguments:
-            return f"a macro's argument is written `\\{word}`"
+            return hints.macro_argument(word)
         if word[0] != "@" and self.find(line, at, f"@{word}"):
             return f"a label is written `@{word}`"
-        if word.lower() in SPECIALS:
-            return f"a special operand is written `%{word}`"
+        if special := hints.bare_special(word):
+            return special
         if self.find(line, at, f"{word}0"):
-            return f"the registers of an array are written `{word}0`, or `{word}{{i}}` in a `.for`"
+            return hints.register_array(word)
         alike = (
             name
             for namespace in line.namespace(at).outwards()

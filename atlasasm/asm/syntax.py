@@ -87,6 +87,10 @@ def _hint(line: Line, at: int, kind: str, expected: frozenset[str]) -> str | Non
         return habit
     if kind != END_OF_LINE and at and words[at - 1] == "%":
         return hints.special(words[at])
+    if kind == "DOTTED" and (special := hints.bare_special(words[at])):
+        return special
+    if kind == "," and END_OF_LINE in expected and "{" in line.written.words:
+        return "braces paste one number into a name; a list of values stands without braces"
     if kind == "}":
         return hints.BRACES
     if line.shape.head_kind in (".if", ".elif", ".assert") and kind == "=":
@@ -108,6 +112,8 @@ def _bad_word(line: Line, at: int, kind: str) -> LineError:
     word = line.words[at]
     if kind == "BAD_NUMBER":
         hint = "numbers look like 42, 0xFF, 0b101, 1_000, 1.5, 1e-3 and 0x1.8p3, with no suffix"
+        if word[:2].lower() in ("0f", "0d"):
+            hint = f"a float is given by its bits with `mov_imm`, as `0x{word[2:20]}`"
         return line.error("InvalidLiteral", f"{line.quote(at)} is not a number", at, hint=hint)
     if word.startswith('"'):
         return line.error("SyntaxError", "this string has no closing quote", at)

@@ -73,6 +73,9 @@ def _flat(buffer: Buffer, value: object, machine: Machine) -> Array | None:
 
 def view_of(name: str, value: object) -> Array:
     """An array over the memory of a NumPy array, a buffer or a DLPack tensor."""
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        message = f"{name} has masked elements, and a kernel sees no mask"
+        raise ArgumentError(message, hint=f"pass {name}.filled(value)")
     try:
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
             return np.from_dlpack(value)

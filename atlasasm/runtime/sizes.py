@@ -68,9 +68,13 @@ class _Solver:
             pass
         unbound = tuple(size for size in self._signature.sizes if size not in self.values)
         if unbound:
+            hint = f"pass {listed(f'{size}=...' for size in unbound)}"
+            for buffer, _ in flat:
+                if set(unbound).intersection(_mentioned(buffer.dimensions)):
+                    hint += f", or give {buffer.name}, which is flat, a shape"
             raise ArgumentError(
                 f"no array gives the size{'s' * (len(unbound) > 1)} {listed(unbound)}",
-                hint=f"pass {listed(f'{size}=...' for size in unbound)}",
+                hint=hint,
                 missing=unbound,
             )
 
@@ -148,7 +152,7 @@ class _Solver:
 
     def _origin(self, name: str) -> str:
         source = self._bound_by.get(name)
-        reason = f" because {self._describe(source)}" if source else ""
+        reason = f" because {self._describe(source)}" if source else " as given"
         return f"{name} = {self.values[name]}{reason}"
 
     def _describe(self, name: str) -> str:

@@ -161,6 +161,9 @@ def _hint(image: Image, doubt: Doubt, name: str, writes: dict[int, Content]) -> 
         return f"{name} is preset: read {special}, which suits any integer type"
     if causes and all(pc != START and image.code[pc].opcode.name == "mov_imm" for pc in causes):
         return f"mov_imm gives its register a type too: write mov_imm.{needs} there"
+    reader = image.code[doubt.pc]
+    if reader.source_type and reader.type is held:
+        return f"the result's type comes first: write {reader.opcode.name}.{needs}.{held}"
     hint = f"convert the value with cvt.{needs}.{held}"
     if needs.bits == held.bits and needs.is_float != held.is_float:
         hint += f", or keep its bits with bitcast.{needs}.{held}"

@@ -14,6 +14,7 @@ from atlasasm.targets.native.arguments import ArgumentPacker
 from atlasasm.targets.native.execution import Execution
 from atlasasm.targets.native.threads import available_threads
 
+_MOST_THREADS = 1024
 _EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
 
@@ -44,7 +45,7 @@ class NativeEngine:
 
     def __init__(self, kernel: CheckedKernel, *, threads: int | None, optimise: bool) -> None:
         self._kernel = kernel
-        self._threads = threads or available_threads()
+        self._threads = min(threads or available_threads(), _MOST_THREADS)
         self._optimise = optimise
         self._has_lanes = kernel.image.signature.lanes is not None
         self._compiled: dict[Specialisation, _Compiled] = {}
