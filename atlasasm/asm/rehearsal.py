@@ -13,6 +13,8 @@ from atlasasm.asm.preprocessor import Preprocessor
 from atlasasm.asm.report import Report
 from atlasasm.asm.symbols import Equate
 
+_MOST_COMPARED_CONSTANTS = 100
+
 
 class Rehearsal(Preprocessor):
     """Expands each distinct use of a macro once, and only adds its count when it recurs."""
@@ -27,9 +29,17 @@ class Rehearsal(Preprocessor):
             budget.foresee(self._counts[circumstances], use)
             budget.statements += self._counts[circumstances]
             return
-        before = budget.statements
+        before, constants = budget.statements, self._public_constants()
         super()._run_macro(use, items, frame)
-        self._counts[circumstances] = budget.statements - before
+        if self._public_constants() == constants:  # else skipping it would lose its changes
+            self._counts[circumstances] = budget.statements - before
+
+    def _public_constants(self) -> Hashable:
+        """Their values, or if there are many, only the time at which one last changed."""
+        equates = self.symbols.equates.values()
+        if len(equates) > _MOST_COMPARED_CONSTANTS:
+            return self.symbols.public_time
+        return tuple(equate.values[-1] for equate in equates)
 
     def _circumstances(self, use: Line, frame: Frame) -> Hashable:
         """All that can steer an expansion: the macro, its arguments and the constants in sight."""
@@ -42,4 +52,4 @@ class Rehearsal(Preprocessor):
         named = tuple(value for value in found if isinstance(value, Number))
         arguments = tuple(argument.words for argument in frame.arguments.values())
         name = use.words[use.shape.head]
-        return name, arguments, named, frozenset(private.items()), self.symbols.public_time
+        return name, arguments, named, frozenset(private.items()), self._public_constants()

@@ -2,6 +2,7 @@
 
 import pytest
 
+import atlasasm
 from atlasasm.asm import budget, preprocessor
 from atlasasm.asm.report import MAX_ERRORS
 from atlasasm.errors import AssemblyError
@@ -115,3 +116,13 @@ def test_errors_stop_at_a_thousand():
     with pytest.raises(AssemblyError) as raised:
         assembled("trap -1\n" * 2 * MAX_ERRORS)
     assert len(raised.value.diagnostics) == MAX_ERRORS + 1
+
+
+def test_a_macro_that_multiplies_under_a_set_depth_is_refused_without_expanding():
+    source = (
+        ".set d = 0\n.macro m\n.if d < {}\n.set d = d + 1\nm\nm\n.set d = d - 1\n.endif\nexit\n"
+    )
+    source += ".endm\nm"
+    assert len(atlasasm.assemble(source.format(11)).instructions) == 2**12 - 1
+    with pytest.raises(atlasasm.AssemblyError, match="more than 2,000,000 statements"):
+        atlasasm.assemble(source.format(40))
