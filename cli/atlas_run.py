@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import click
 
 from atlasasm.diagnostics import Diagnostic
-from atlasasm.errors import AtlasError, Fault
+from atlasasm.errors import AssemblyError, AtlasError, Fault
 from atlasasm.link import build, read_input
 from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.refusals import ArgumentError, choose_kernel
@@ -16,6 +16,7 @@ from . import reporting
 from .options import WarningPolicy, library_options, protect_inputs, source_options, version_option
 from .run_options import launch_options, parse_seconds, split_words
 
+_DATA_ENDINGS = (".csv", ".tsv", ".json")
 _VALUES = """\b
 A buffer's VALUE is one of:
   1,2,3                      a list
@@ -106,7 +107,17 @@ def _run(
     **linking: Any,
 ) -> None:
     files, assignments = split_words(words)
-    linked = build(map(read_input, files), nowarn=warning_policy.nowarn, **linking)
+    try:
+        linked = build(map(read_input, files), nowarn=warning_policy.nowarn, **linking)
+    except AssemblyError as error:
+        for file in files:
+            if file.lower().endswith(_DATA_ENDINGS) and any(
+                d.file == file for d in error.diagnostics
+            ):
+                raise click.UsageError(
+                    f"{file} holds data, so it needs a name: NAME={file}"
+                ) from None
+        raise
     reporting.print_diagnostics(warning_policy.apply(linked.warnings))
     checked = linked.kernels[choose_kernel(linked.kernels, kernel, "-k NAME")]
 

@@ -16,7 +16,6 @@ from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.refusals import listed
 
 _SIZE = re.compile(r"(\d{1,30}(?:\.\d{1,30})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE)
-_DATA_ENDINGS = (".npy", ".npz", ".csv", ".tsv", ".json")
 _NUMBERED = re.compile(r"buf([0-9]{1,20})", re.IGNORECASE)
 
 
@@ -55,8 +54,6 @@ def split_words(words: Iterable[str]) -> tuple[list[str], list[Assignment]]:
         assignment = None if os.path.isfile(word) else parse_assignment(word)
         if assignment is None and word.startswith("="):
             raise click.UsageError("write NAME=VALUE with no space around the =")
-        if assignment is None and word.lower().endswith(_DATA_ENDINGS):
-            raise click.UsageError(f"{word} holds data, so it needs a buffer's name: NAME={word}")
         if assignment is None:
             files.append(word)
         elif assignments.setdefault(assignment.name, assignment) is not assignment:

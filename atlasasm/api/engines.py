@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from atlasasm.api.costs import LOADING_SECONDS, Costs
-from atlasasm.errors import AtlasError
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.engine import Engine
 from atlasasm.runtime.launch import Launch
@@ -22,9 +21,6 @@ class Engines:
     def __init__(
         self, kernel: CheckedKernel, name: str, *, threads: int | None, optimise: bool
     ) -> None:
-        if name not in ENGINE_NAMES:
-            choices = ", ".join(ENGINE_NAMES)
-            raise AtlasError("InvalidArgument", f"no engine is named {name!r}: use {choices}")
         self._kernel = kernel
         self._name = name
         self._threads = threads

@@ -178,7 +178,7 @@ class _Table:
         if self._first is None:
             return None
         dtype = np.float64 if type_.is_float else DTYPES[type_]
-        # Before NumPy 2.3, reading 1.5 as an integer only warns.
+        # NumPy warns where it has doubts, and then the careful reader takes over.
         with contextlib.suppress(ValueError, Warning), warnings.catch_warnings(action="error"):
             lines = self._lines[self._first.line - 1 :]
             table = np.loadtxt(lines, dtype, comments=None, delimiter=self._delimiter, ndmin=2)

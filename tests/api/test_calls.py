@@ -56,7 +56,13 @@ def test_one_array_may_be_passed_twice(saxpy):
 
 class Tensor:
     def __init__(self, data):
-        self.__dlpack__, self.__dlpack_device__ = data.__dlpack__, data.__dlpack_device__
+        self._data = data
+
+    def __dlpack__(self, **options):
+        return self._data.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._data.__dlpack_device__()
 
 
 def test_buffers_and_dlpack_are_used_in_place(saxpy):

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -254,3 +255,10 @@ def test_a_reader_that_goes_away(folder):
         assert child.stdout.readline() == b"3.5\n"
         child.stdout.close()
         assert child.stderr.read() == b""
+
+
+def test_a_table_given_as_a_program_is_told_to_take_a_name(run):
+    Path("data.csv").write_text("1,2\n3,4\n")
+    done = run("saxpy.atl data.csv")
+    assert done.status == 2
+    assert "NAME=data.csv" in done.err
