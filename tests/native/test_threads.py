@@ -75,11 +75,13 @@ def test_pools_that_threads_allocate_outlive_the_launch_in_a_backend():
 
 def test_freeing_a_pool_under_its_readers_is_a_fault_and_nothing_worse():
     program = atlasasm.assemble(
-        ".param pool u64\n.grid 64\n.block 16\nbra.ne.u32 %gid, 700, @use\npool.free pool\nexit\n"
-        "@use: mov.u32 r1, 2000\n@again: pool.store.u64 pool, 65000, %gid\nloop r1, @again"
+        ".param pool u64\n.grid 8\n.block 16\nbra.ne.u32 %block, 0, @use\n"
+        + DAWDLE
+        + "bra.ne.u32 %lane, 0, @end\npool.free pool\nexit\n"
+        "@use: pool.store.u64 pool, 65000, %gid\nbra @use\n@end:"
     )
-    backend = atlasasm.Backend(engine="native", threads=4)
-    for _ in range(5):
+    backend = atlasasm.Backend(engine="native", threads=4, timeout=60)
+    for _ in range(50):
         with pytest.raises(atlasasm.Fault) as caught:
             backend.execute_program(program, arguments={"pool": backend.allocate_pool(1 << 20)})
         assert caught.value.kind == "InvalidPoolHandle"
