@@ -1,6 +1,7 @@
 """Places in source text, and messages about them."""
 
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -111,6 +112,12 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else " " if c in "\t\xa0" else ascii(c)[1:-1] for c in text)
+
+
+def listed(items: Iterable[object], last: str = "and") -> str:
+    """Such as "a, b and c"."""
+    *most, final = map(str, items)
+    return f"{', '.join(most)} {last} {final}" if most else final
 
 
 def _entry(severity: str, message: str, location: Location | None) -> list[str]:

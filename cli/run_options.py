@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import click
 
+from atlasasm.diagnostics import listed
 from atlasasm.errors import AtlasError
 from atlasasm.isa.types import Type
 from atlasasm.runtime.config import LaunchConfig
-from atlasasm.runtime.refusals import listed
 
 _SIZE = re.compile(r"(\d{1,30}(?:\.\d{1,30})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE)
 _NUMBERED = re.compile(r"buf([0-9]{1,20})", re.IGNORECASE)

@@ -11,14 +11,14 @@ import click
 import numpy as np
 
 from atlasasm.datafiles.files import FORMATS, DataFile, write_file
-from atlasasm.diagnostics import printable
+from atlasasm.diagnostics import listed, printable
 from atlasasm.errors import AtlasError
 from atlasasm.files import replacing
 from atlasasm.isa.classes import BOUNDARY_HANDLE
 from atlasasm.isa.signature import Buffer
 from atlasasm.runtime.arrays import DTYPES, Array
 from atlasasm.runtime.machine import Machine
-from atlasasm.runtime.refusals import ArgumentError, listed, suggestion
+from atlasasm.runtime.refusals import ArgumentError, suggestion
 
 from .run_options import Assignment, parse_assignment
 from .tables import array_lines, resonance_lines

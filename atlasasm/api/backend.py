@@ -13,6 +13,7 @@ from atlasasm.api.engines import Engines
 from atlasasm.api.kernel import CompiledKernel, KeptState, checked_config
 from atlasasm.api.options import Options, check_count
 from atlasasm.api.program import Program, as_program
+from atlasasm.diagnostics import listed
 from atlasasm.errors import AtlasError
 from atlasasm.isa.classes import BOUNDARY_HANDLE, CLASS_BYTES, CLASS_COUNT
 from atlasasm.isa.types import Type
@@ -22,7 +23,7 @@ from atlasasm.runtime.budget import over_limit
 from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.launcher import Launcher
 from atlasasm.runtime.machine import Machine
-from atlasasm.runtime.refusals import ArgumentError, counted, listed
+from atlasasm.runtime.refusals import ArgumentError, counted
 
 
 class Backend:

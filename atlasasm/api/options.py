@@ -5,9 +5,10 @@ import numbers
 from dataclasses import dataclass
 
 from atlasasm.api.engines import ENGINE_NAMES, Engines
+from atlasasm.diagnostics import listed
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.budget import default_memory_limit
-from atlasasm.runtime.refusals import ArgumentError, listed
+from atlasasm.runtime.refusals import ArgumentError
 
 _BEYOND_ANY_MEMORY = 1 << 56  # keeps sums of sizes within 64 bits
 

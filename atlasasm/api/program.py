@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
 from typing import TYPE_CHECKING, Literal
 
-from atlasasm.diagnostics import Diagnostic
+from atlasasm.diagnostics import Diagnostic, listed
 from atlasasm.errors import AtlasError
 from atlasasm.isa.instruction import Instruction
 from atlasasm.link import Input, Linked, build, read_input
-from atlasasm.runtime.refusals import ArgumentError, choose_kernel, counted, listed, suggestion
+from atlasasm.runtime.refusals import ArgumentError, choose_kernel, counted, suggestion
 
 if TYPE_CHECKING:
     from atlasasm.runtime.launcher import Launcher

@@ -6,7 +6,7 @@ from itertools import islice
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-from atlasasm.diagnostics import Diagnostic, Location
+from atlasasm.diagnostics import Diagnostic, Location, listed
 
 if TYPE_CHECKING:
     from atlasasm.asm.drafts import Draft
@@ -124,8 +124,7 @@ def quote(text: str) -> str:
 
 
 def one_of(choices: Iterable[object]) -> str:
-    *others, last = map(str, choices)
-    return f"{', '.join(others)} or {last}" if others else last
+    return listed(choices, "or")
 
 
 def counted(count: int, noun: str) -> str:

@@ -6,7 +6,7 @@ from atlasasm.compiler import halves
 from atlasasm.compiler.builder import Builder
 from atlasasm.compiler.ir import Op
 from atlasasm.isa.opcode import Condition
-from atlasasm.isa.types import Type
+from atlasasm.isa.types import HALF_TYPES, Type
 from atlasasm.maths import FUNCTIONS
 
 _UNSIGNED = {8: Type.u8, 16: Type.u16, 32: Type.u32, 64: Type.u64}
@@ -14,7 +14,7 @@ _UNSIGNED = {8: Type.u8, 16: Type.u16, 32: Type.u32, 64: Type.u64}
 
 def storage(type_: Type) -> Type:
     """The IR type that holds a value of a machine type."""
-    return Type.u16 if type_ in halves.HALVES else type_
+    return Type.u16 if type_ in HALF_TYPES else type_
 
 
 def unsigned(b: Builder, value: Op) -> Op:
@@ -39,7 +39,7 @@ def calculate(b: Builder, name: str, type_: Type, operands: list[Op]) -> Op:
     if name == "rsqrt":
         one = convert(b, b.bits(1, Type.u8), Type.u8, type_)
         return calculate(b, "div", type_, [one, calculate(b, "sqrt", type_, operands)])
-    if type_ not in halves.HALVES:
+    if type_ not in HALF_TYPES:
         return b.unary("canonical", _calculate_float(b, name, type_, operands))
     if name == "fma":
         return halves.fused_multiply_add(b, operands, type_)
@@ -49,7 +49,7 @@ def calculate(b: Builder, name: str, type_: Type, operands: list[Op]) -> Op:
 
 
 def compare(b: Builder, condition: Condition, type_: Type, left: Op, right: Op) -> Op:
-    if type_ in halves.HALVES:
+    if type_ in HALF_TYPES:
         left, right = halves.widen(b, left, type_), halves.widen(b, right, type_)
     elif condition.is_unsigned:
         left, right = unsigned(b, left), unsigned(b, right)
@@ -57,9 +57,9 @@ def compare(b: Builder, condition: Condition, type_: Type, left: Op, right: Op) 
 
 
 def convert(b: Builder, value: Op, source: Type, target: Type) -> Op:
-    if source in halves.HALVES:
+    if source in HALF_TYPES:
         value = halves.widen(b, value, source)
-    if target in halves.HALVES:
+    if target in HALF_TYPES:
         return (halves.narrow if source.is_float else halves.from_integer)(b, value, target)
     if not source.is_float:
         return b.convert(value, target)

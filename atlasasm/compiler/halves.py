@@ -4,8 +4,6 @@ from atlasasm.compiler.builder import Builder
 from atlasasm.compiler.ir import Op
 from atlasasm.isa.types import Type
 
-HALVES = (Type.f16, Type.bf16)
-
 _MAGNITUDE = 0x7FFF_FFFF
 _F16_REBIAS = (127 - 15) << 23
 _F16_LEAST_NORMAL = _F16_REBIAS + (1 << 23)

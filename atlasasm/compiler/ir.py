@@ -54,6 +54,8 @@ class Truth(Enum):
 BOOL = Truth.BOOL
 ValueType = Type | Truth
 
+CACHE_LINE = 64
+
 LEAVES = frozenset({"const", "argument", "coordinate", "local", "resumed"})
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 ACCESSES = frozenset({"load", "store", "atomic"})

@@ -10,6 +10,7 @@ from atlasasm.compiler.builder import Builder, fragment
 from atlasasm.compiler.instructions import Instructions, operation_of, type_of
 from atlasasm.compiler.ir import (
     BOOL,
+    CACHE_LINE,
     Barrier,
     Block,
     Collective,
@@ -29,7 +30,6 @@ from atlasasm.isa.operands import LAUNCH_SHARED, array_of
 from atlasasm.isa.types import Type, identity_bits
 
 _INLINED_GROWTH = 4000  # instructions that inlining may add
-_CACHE_LINE = 64
 
 
 def lower(kernel: CheckedKernel, launch: Specialisation, *, optimise: bool) -> Lowered:
@@ -63,7 +63,7 @@ def _can_inline(image: Image) -> bool:
 
 def _local_memory(image: Image, stack_bytes: int) -> LocalMemory:
     def aligned(size: int) -> int:
-        return size + -size % _CACHE_LINE
+        return size + -size % CACHE_LINE
 
     end = stack_bytes = aligned(stack_bytes)
     offsets = {}

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from atlasasm.diagnostics import listed
 from atlasasm.isa.types import Type
 from atlasasm.runtime.arrays import Array, Shape, element_name
 from atlasasm.runtime.conversion import ConversionError
-from atlasasm.runtime.refusals import ArgumentError, listed, suggestion
+from atlasasm.runtime.refusals import ArgumentError, suggestion
 
 _SHOWN_CHOICES = 12
 

@@ -65,6 +65,7 @@ class Type(Enum):
 ALL_TYPES = tuple(Type)
 INTEGER_TYPES = tuple(t for t in Type if not t.is_float)
 FLOAT_TYPES = tuple(t for t in Type if t.is_float)
+HALF_TYPES = (Type.f16, Type.bf16)
 
 
 def float_bits(value: Fraction | int | float, type_: Type) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from atlasasm.diagnostics import Diagnostic
+from atlasasm.diagnostics import Diagnostic, listed
 from atlasasm.isa.expressions import names
 from atlasasm.isa.image import Image
 from atlasasm.isa.signature import Signature
@@ -16,7 +16,7 @@ from atlasasm.runtime.arrays import DTYPES
 from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.geometry import check_shared_memory, launch_warnings, settle_geometry
 from atlasasm.runtime.launch import BoundArray, Geometry
-from atlasasm.runtime.refusals import ArgumentError, listed
+from atlasasm.runtime.refusals import ArgumentError
 from atlasasm.runtime.sizes import Given, bind_sizes, declared_type
 from atlasasm.runtime.usage import Usage
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from atlasasm.diagnostics import Diagnostic, Note
+from atlasasm.diagnostics import Diagnostic, Note, listed
 from atlasasm.errors import Fault
 from atlasasm.isa.classes import BOUNDARY_BYTES, BOUNDARY_HANDLE, CLASS_COUNT, PAGE_COUNT
 from atlasasm.isa.image import Image
@@ -27,7 +27,7 @@ from atlasasm.runtime.budget import format_size
 from atlasasm.runtime.engine import Stop
 from atlasasm.runtime.geometry import axis_count
 from atlasasm.runtime.launch import Launch, Triple
-from atlasasm.runtime.refusals import counted, listed
+from atlasasm.runtime.refusals import counted
 
 _LONGEST_CYCLE = 6
 _SHOWN_CALLS = 10

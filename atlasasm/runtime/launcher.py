@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from atlasasm.diagnostics import listed
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.classes import BOUNDARY_HANDLE
 from atlasasm.isa.image import Image
@@ -23,7 +24,7 @@ from atlasasm.runtime.faults import explain
 from atlasasm.runtime.launch import BoundArray, Launch
 from atlasasm.runtime.machine import Machine
 from atlasasm.runtime.memory import MachineMemory, Region
-from atlasasm.runtime.refusals import ArgumentError, listed, suggestion
+from atlasasm.runtime.refusals import ArgumentError, suggestion
 from atlasasm.runtime.sizes import Given
 from atlasasm.runtime.usage import find_usage
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from atlasasm.diagnostics import Diagnostic, Location, Note
+from atlasasm.diagnostics import Diagnostic, Location, Note, listed
 from atlasasm.errors import AtlasError, Fault
 
 
@@ -55,12 +55,6 @@ def choose_kernel(kernels: Collection[str], name: str | None, option: str) -> st
         raise ArgumentError(message, hint=f"choose one with {option}")
     hint = suggestion(str(name), kernels) or f"it has {listed(kernels)}"
     raise ArgumentError(f"the program has no kernel named {name}", hint=hint)
-
-
-def listed(items: Iterable[object], last: str = "and") -> str:
-    """Such as "a, b and c"."""
-    *most, final = map(str, items)
-    return f"{', '.join(most)} {last} {final}" if most else final
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from atlasasm.isa.types import Type
+from atlasasm.isa.types import HALF_TYPES, Type
 from atlasasm.vector.values import DTYPES, SIGNED, Array, unsigned
-
-HALVES = (Type.f16, Type.bf16)
 
 
 def nan_lanes(a: Array, type_: Type) -> Array | None:
     """Where the NaNs are, if there are any."""
-    if type_ in HALVES:
+    if type_ in HALF_TYPES:
         found: Array = unsigned(a) & (type_.sign_bit - 1) > type_.infinity_bits
         return found if found.any() else None
     greatest = a.max()
@@ -32,7 +30,7 @@ def widen(a: Array, type_: Type) -> Array:
 
 def round_to(a: Array, type_: Type) -> Array:
     """An f32 or f64 rounded once, to nearest even, to any float type."""
-    if type_ not in HALVES:
+    if type_ not in HALF_TYPES:
         return a.astype(DTYPES[type_], copy=False)
     if a.dtype == np.float64:
         single = a.astype(np.float32)
@@ -57,7 +55,7 @@ def convert(a: Array, source: Type, target: Type) -> Array:
     a = widen(a, source)
     if source.is_float:
         return round_to(a, target) if target.is_float else _saturate(a, target)
-    if target not in HALVES:
+    if target not in HALF_TYPES:
         return a.astype(DTYPES[target])
     if source.bits == 64:
         # Round to odd within the 53 bits of an f64, so that only the last step really rounds.

@@ -14,9 +14,9 @@ from atlasasm.isa import classes
 from atlasasm.isa.instruction import Instruction
 from atlasasm.isa.opcode import Condition
 from atlasasm.isa.table import OPCODES
-from atlasasm.isa.types import Type, identity_bits
+from atlasasm.isa.types import HALF_TYPES, Type, identity_bits
 from atlasasm.vector import floats
-from atlasasm.vector.floats import HALVES, round_to, widen
+from atlasasm.vector.floats import round_to, widen
 from atlasasm.vector.values import DTYPES, UNSIGNED, Array, constant, unsigned
 
 Meaning = Callable[..., Array]
@@ -24,7 +24,7 @@ Meaning = Callable[..., Array]
 
 def _arithmetic(function: Meaning, type_: Type) -> Meaning:
     """f32 has enough further bits that rounding through it gives 16-bit floats the same result."""
-    if type_ not in HALVES:
+    if type_ not in HALF_TYPES:
         return function
     return lambda *values: round_to(function(*(widen(x, type_) for x in values)), type_)
 
@@ -136,7 +136,7 @@ def _transcendental(name: str, type_: Type) -> Meaning:
     from atlasasm.maths.numpy_ops import NumpyOps
 
     function, ops = FUNCTIONS[name], NumpyOps()
-    computed_as = Type.f32 if type_ in HALVES else type_
+    computed_as = Type.f32 if type_ in HALF_TYPES else type_
     return _arithmetic(lambda a: function(ops, a.ravel(), computed_as).reshape(a.shape), type_)
 
 
@@ -223,7 +223,7 @@ def _comparison(condition: Condition, type_: Type) -> Meaning:
     compare: Meaning = getattr(operator, condition.name[:2])
     if condition.is_unsigned:
         return lambda a, b: compare(unsigned(a), unsigned(b))
-    if type_ in HALVES:
+    if type_ in HALF_TYPES:
         return lambda a, b: compare(widen(a, type_), widen(b, type_))
     return compare
 

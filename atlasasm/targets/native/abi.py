@@ -10,7 +10,6 @@ from atlasasm.compiler.ir import Argument, Site
 from atlasasm.isa.limits import MAX_DIMENSIONS
 
 ENTRY_POINT = "atlas_run"
-CACHE_LINE = 64
 
 
 class LaunchWord(IntEnum):

@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from atlasasm.compiler.ir import Site
+from atlasasm.compiler.ir import CACHE_LINE, Site
 from atlasasm.isa.types import Type, value_of
 from atlasasm.runtime.engine import Stop
 from atlasasm.runtime.launch import Launch
-from atlasasm.targets.native.abi import ABANDONED, CACHE_LINE, LaunchWord, Manifest, WorkerWord
+from atlasasm.targets.native.abi import ABANDONED, LaunchWord, Manifest, WorkerWord
 from atlasasm.targets.native.arguments import address_of
 from atlasasm.targets.native.threads import DeepJob, Job, Watch, helpers
 

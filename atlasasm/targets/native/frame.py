@@ -1,8 +1,8 @@
 """What all parts of the compiled function share: its arguments, its faults and its polling."""
 
-from atlasasm.compiler.ir import Argument, Place, Site
+from atlasasm.compiler.ir import CACHE_LINE, Argument, Place, Site
 from atlasasm.compiler.lane import AXES
-from atlasasm.targets.native.abi import ABANDONED, CACHE_LINE, LaunchWord, WorkerWord
+from atlasasm.targets.native.abi import ABANDONED, LaunchWord, WorkerWord
 from atlasasm.targets.native.assembly import Function, Value, integer
 
 LAUNCH = Value("ptr", "%launch")

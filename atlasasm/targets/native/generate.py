@@ -3,6 +3,7 @@
 from importlib import resources
 
 from atlasasm.compiler.ir import (
+    CACHE_LINE,
     POOL_OPERATIONS,
     Argument,
     Lowered,
@@ -15,7 +16,7 @@ from atlasasm.compiler.lane import AXES
 from atlasasm.compiler.pipeline import to_regions
 from atlasasm.compiler.shapes import UNIFORM, VARYING, Shape, Shapes
 from atlasasm.isa.checked import CheckedKernel
-from atlasasm.targets.native.abi import CACHE_LINE, ENTRY_POINT, LaunchWord, Manifest, WorkerWord
+from atlasasm.targets.native.abi import ENTRY_POINT, LaunchWord, Manifest, WorkerWord
 from atlasasm.targets.native.assembly import Value, integer
 from atlasasm.targets.native.barriers import Barriers
 from atlasasm.targets.native.frame import LAUNCH, POLL_FUNCTION, STOPPED, WORKER, Frame

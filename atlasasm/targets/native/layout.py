@@ -7,6 +7,7 @@ from atlasasm.compiler.shapes import UNIFORM, VARYING, Shape, Shapes
 
 _USUAL_WIDTH = 16
 _WIDER_WIDTHS = (64, 32)
+_DIVERGENT_WIDTHS = (32,)
 _SHORTEST_ROW = 4  # shorter rows would leave most of a gang idle
 _MOST_VECTOR_BYTES = 1 << 16  # over all operations: compiling takes time in proportion
 
@@ -65,7 +66,7 @@ def widened(layout: Layout, regions: list[Region], shapes: Shapes) -> Layout | N
     lane_bytes = sum(op.type.bits // 8 for op in ops if shapes[op].stride is None)
     # In a loop that lanes leave one by one, a gang runs for as long as its slowest lane.
     diverges = any(s.loop for schedule in shapes.schedules.values() for s, _ in schedule.joining)
-    for width in _WIDER_WIDTHS[diverges:]:
+    for width in _DIVERGENT_WIDTHS if diverges else _WIDER_WIDTHS:
         if layout.row_length % width == 0 and lane_bytes * width <= _MOST_VECTOR_BYTES:
             return replace(layout, width=width)
     return None
