@@ -17,3 +17,12 @@ def interruptible():
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """Small launches on the vector engine then meet what large and long ones do."""
+    for name in ("", "_LOOPING", "_BARRIER", "_CONTENDED"):
+        monkeypatch.setattr(f"atlasasm.vector.plan.{name}_BATCH_LANES", 70)
+    monkeypatch.setattr("atlasasm.vector.schedule._PERIOD", 40)
+    monkeypatch.setattr("atlasasm.vector.schedule._LOWEST_BLOCK_FROM", 25)

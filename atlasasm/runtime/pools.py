@@ -120,14 +120,25 @@ class Pools:
         handles, offsets, sizes = self._live_table()
         return handles.astype(np.uint64), self._addresses(offsets), sizes.astype(np.uint64)
 
-    def __deepcopy__(self, memo: object) -> "Pools":
+    def bookmark(self) -> "Pools":
+        """A copy of which pools there are and where, in the same arena."""
         twin = copy.copy(self)
-        twin._table, twin._holes = self._table.copy(), self._holes.copy()
-        if self._mapping is not None:
-            twin._mapping = _map(len(self.arena))
-            twin.arena = np.frombuffer(twin._mapping, np.uint8)
-            twin.arena[: self._untouched] = self.arena[: self._untouched]
+        twin._table, twin._holes = self._table[:, : self._columns].copy(), self._holes.copy()
         return twin
+
+    def return_to(self, bookmark: "Pools") -> None:
+        """Have the bookmark's pools again. Their bytes are the caller's to put back."""
+        kept = {"arena": self.arena, "_mapping": self._mapping}
+        self.__dict__.update(bookmark.bookmark().__dict__ | kept)
+
+    @property
+    def version(self) -> tuple[int, int]:
+        """It differs after any pool has been made or freed."""
+        return self.next_handle, self._live
+
+    def holdings(self) -> tuple[object, ...]:
+        """All that it keeps alive but the arena, for measuring."""
+        return self._table, self._holes
 
     def _addresses(self, offsets: _Numbers) -> NDArray[np.uint64]:
         return offsets.astype(np.uint64) + np.uint64(self.arena.ctypes.data)

@@ -12,6 +12,7 @@ from atlasasm.runtime.pools import DEAD, Pools
 from atlasasm.vector.affine import Affine, Value, as_affine, as_array
 from atlasasm.vector.batch import Batch
 from atlasasm.vector.code import Operation
+from atlasasm.vector.events import Area
 from atlasasm.vector.faults import LaneFault, refuse
 from atlasasm.vector.lanes import Lanes
 from atlasasm.vector.places import Gather, Place, Window, frame_of
@@ -70,6 +71,13 @@ class Access:
         self._parts = values[:count]
         self._part_types = [input_.type or Type.u64 for input_ in operation.inputs[:count]]
         self._target = self._find_target()
+
+    @property
+    def area(self) -> Area:
+        array = array_of(self._memory)
+        if isinstance(array, SharedName):
+            return Area("shared", array.name)
+        return Area("buffer", self._target.handle)
 
     def place(self) -> Place:
         return self._window() or self.gather()
@@ -178,7 +186,7 @@ class Access:
         if self._writes and not one_to_one:
             return None
         memory = self._target.memory.data
-        return Window(np.ndarray(shape, DTYPES[self._type], memory, start, strides), lanes)
+        return Window(np.ndarray(shape, DTYPES[self._type], memory, start, strides), lanes, start)
 
     def _offset_formula(self) -> Affine | None:
         if not isinstance(self._memory, Element):

@@ -14,7 +14,7 @@ import numpy as np
 from atlasasm.isa.instruction import Instruction
 from atlasasm.isa.types import Type
 from atlasasm.vector.lanes import Hull, Lanes, PerAxis
-from atlasasm.vector.values import DTYPES, UNSIGNED, Array, constant
+from atlasasm.vector.values import DTYPES, UNSIGNED, Array, constant, unsigned
 
 _LEVEL = (0,) * 6
 
@@ -111,6 +111,17 @@ def _ramp(axes: PerAxis, steps: PerAxis, size: int) -> Array:
 
 def as_array(value: Value, lanes: Lanes) -> Array:
     return value.array(lanes) if isinstance(value, Affine) else value
+
+
+def bits_at(value: Value, lanes: Lanes, place: int) -> int:
+    """The bits of the lane at this place in the set."""
+    if not isinstance(value, Affine):
+        return int(unsigned(lanes.item(value, place)).item())
+    lane, bits = lanes.ids.item(place), value.base
+    for count, step in zip(lanes.layout.axes[::-1], value.steps[::-1], strict=True):
+        lane, coordinate = divmod(lane, count)
+        bits += step * coordinate
+    return bits & value.type.mask
 
 
 def as_affine(value: Value, type_: Type) -> Affine | None:

@@ -1,6 +1,7 @@
 """The state of the blocks that run together, and how their instructions read and write it."""
 
 import copy
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from atlasasm.isa.types import Type
 from atlasasm.runtime.launch import Launch
 from atlasasm.vector.affine import Value, as_array
 from atlasasm.vector.code import FIRST_CALL_KEY, Code, Input, Operation
+from atlasasm.vector.events import Observer, Transfer
 from atlasasm.vector.faults import LaneFault, refuse
 from atlasasm.vector.lanes import Lanes, Narrowing, layout_of
 from atlasasm.vector.plan import batch_at, shared_sizes
@@ -17,13 +19,21 @@ from atlasasm.vector.schedule import Group, Schedule
 from atlasasm.vector.specials import Specials
 from atlasasm.vector.values import DTYPES, Array, constant, recast
 
-_SHARED_ALIGNMENT = 8
-
 
 class Batch:
-    """From `first_block` on, as many blocks as make a box of the grid, up to `most_blocks`."""
+    """From `first_block` on, as many blocks as make a box of the grid, up to `most_blocks`.
 
-    def __init__(self, code: Code, launch: Launch, first_block: int, most_blocks: int) -> None:
+    It uses the first rows of the `shared` tables, which are zero.
+    """
+
+    def __init__(
+        self,
+        code: Code,
+        launch: Launch,
+        first_block: int,
+        most_blocks: int,
+        shared: Mapping[str, Array],
+    ) -> None:
         self.code = code
         self.launch = launch
         self.first_block = first_block
@@ -31,24 +41,31 @@ class Batch:
         self.layout = layout_of(counts[::-1] + launch.geometry.block[::-1], code.optimise)
         self.specials = Specials(launch.geometry, launch.origin, corner, self.layout.axes)
         self.shared_sizes = shared_sizes(code, launch)
-        # Each has a row for each block, padded so that the rows are aligned.
-        self.shared: dict[str, Array] = {
-            name: np.zeros((self.layout.height, size + -size % _SHARED_ALIGNMENT), np.uint8)
-            for name, size in self.shared_sizes.items()
-        }
+        self.shared = {name: table[: self.layout.height] for name, table in shared.items()}
         self._fixed: dict[Input, Value] = {}
         self.registers = Registers(self.layout, self.specials.preset)
-        self.schedule = Schedule(code.ranking, self._started())
+        self.schedule = Schedule(code.ranking, self.started())
         self.narrowing: Narrowing | None = None  # of the latest branch
+        self.observers: Sequence[Observer] = ()
+        self.transfer: Transfer | None = None  # of the step under way, if it is observed
 
-    def copy(self, launch: Launch) -> "Batch":
+    @property
+    def blocks(self) -> range:
+        return range(self.first_block, self.first_block + self.layout.height)
+
+    @property
+    def first_gid(self) -> int:
+        """The `%gid` of the lane with the id 0."""
+        return self.first_block * self.layout.width
+
+    def copy(self) -> "Batch":
+        """With its own registers and positions, but the same memory."""
         twin = copy.copy(self)
-        twin.launch = launch
-        twin.shared = {name: table.copy() for name, table in self.shared.items()}
+        twin.observers = ()
         twin.registers, twin.schedule = self.registers.copy(), self.schedule.copy()
         return twin
 
-    def _started(self) -> Lanes:
+    def started(self) -> Lanes:
         """The lanes that lie within the launch's extent."""
         _, block, extent = self.launch.geometry
         lanes: Lanes = self.layout.whole
@@ -118,12 +135,15 @@ class Batch:
             cell = Cell(value, operation.result_tag, operation.yields_raw_nans)
             self.registers.write(operation.result_key, cell)
 
+    def announce(self, transfer: Transfer) -> None:
+        self.transfer = transfer
+        for observer in self.observers:
+            observer.transferring(self, transfer)
+
     def call_site(self, level: int, lanes: Lanes) -> Array:
         """Where the lanes in focus made their open call at this level; 0 is the outermost."""
         return as_array(self.registers.read(FIRST_CALL_KEY + level).data, lanes)
 
-    def calls(self, group: Group, lane: int) -> tuple[int, ...]:
-        """The positions of the open calls of one of the group's lanes."""
-        alone = self.layout.lanes(np.array([lane]))
-        self.registers.focus(alone)
-        return tuple(self.call_site(level, alone).item() for level in range(group.depth))
+    def calls(self, depth: int, lane: int) -> tuple[int, ...]:
+        """The positions of a lane's open calls, outermost first."""
+        return tuple(self.registers.peek(FIRST_CALL_KEY + level, lane)[1] for level in range(depth))

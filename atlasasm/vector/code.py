@@ -60,6 +60,7 @@ class Needs(NamedTuple):
 
     values: int
     pool_bytes: int
+    has_loops: bool
     has_barriers: bool
     has_compare_and_swap: bool
 
@@ -94,7 +95,7 @@ class Code:
             inputs,
             checked=any(input_.checked for input_ in inputs),
             sees_nan_bits=keeps_bits or not self.optimise,
-            result_key=_key(target) if target else None,
+            result_key=key_of(target) if target else None,
             result_tag=tag_of(type_),
             yields_raw_nans=bool(type_ and type_.is_float) and not keeps_bits,
             meaning=meanings.neighbour(_last_literal(instruction))
@@ -116,12 +117,12 @@ class Code:
             elif isinstance(operand, ScalarName):
                 type_ = self.image.signature.scalar_type(operand.name)
         checked = operand in self._kernel.unproven.get(pc, ())
-        key = _key(operand) if isinstance(operand, Register | Predicate) else None
+        key = key_of(operand) if isinstance(operand, Register | Predicate) else None
         input_ = Input(operand, type_, key, checked)
         return self._inputs.setdefault((operand, type_, checked), input_)
 
 
-def _key(operand: Register | Predicate) -> int:
+def key_of(operand: Register | Predicate) -> int:
     return operand.index if isinstance(operand, Register) else ~operand.index
 
 
@@ -142,6 +143,7 @@ def _needs(kernel: CheckedKernel) -> Needs:
         values=len(registers)
         + (MAX_CALL_DEPTH if may_recurse else min(len(calls), MAX_CALL_DEPTH)),
         pool_bytes=sum(_last_literal(x) for x in code if x.opcode.name == "pool.alloc"),
+        has_loops=any(target <= pc for pc, target in image.targets.items()),
         has_barriers=any(Effect.BARRIER in opcode.effects for opcode in opcodes),
         has_compare_and_swap=any(opcode.name == "atom.cas" for opcode in opcodes),
     )

@@ -11,7 +11,7 @@ from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.engine import Stop
 from atlasasm.runtime.launch import Launch
 from atlasasm.vector.code import Code
-from atlasasm.vector.machine import Machine
+from atlasasm.vector.machine import Allocate, Machine
 
 
 class VectorEngine:
@@ -22,10 +22,10 @@ class VectorEngine:
     def __init__(self, kernel: CheckedKernel, *, optimise: bool = True) -> None:
         self._code = Code(kernel, optimise=optimise)
 
-    def start(self, launch: Launch) -> Machine:
+    def start(self, launch: Launch, allocate: Allocate | None = None) -> Machine:
         """The launch, stopped before its first step."""
         _keep_freed_memory()
-        return Machine(self._code, launch)
+        return Machine(self._code, launch, allocate)
 
     def run(self, launch: Launch) -> Stop | None:
         machine = self.start(launch)

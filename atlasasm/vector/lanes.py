@@ -111,6 +111,15 @@ class Lanes(ABC):
         return self.ids // self.layout.width
 
     @abstractmethod
+    def place_of(self, lane: int) -> int | None:
+        """How many of the set's lanes come before the one with this id, if that is in the set."""
+
+    def item(self, array: Array, place: int) -> Array:
+        """The array for just the lane at this place."""
+        row, column = divmod(place, self.shape[1])
+        return _cut(array, slice(row, row + 1), slice(column, column + 1))
+
+    @abstractmethod
     def take(self, array: Array) -> Array:
         """This set's part of an array for the whole batch."""
 
@@ -171,6 +180,12 @@ class Box(Lanes):
     @property
     def hull(self) -> Hull:
         return _exact_hull(self.rows, self.columns, self.layout.axes) or self.layout.loose_hull
+
+    def place_of(self, lane: int) -> int | None:
+        row, column = divmod(lane, self.layout.width)
+        if row not in self.rows or column not in self.columns:
+            return None
+        return (row - self.rows.start) * len(self.columns) + column - self.columns.start
 
     def take(self, array: Array) -> Array:
         return _cut(array, *self._slices)
@@ -233,6 +248,10 @@ class Scattered(Lanes):
     @property
     def hull(self) -> Hull:
         return self.layout.loose_hull
+
+    def place_of(self, lane: int) -> int | None:
+        place = int(self._ids.searchsorted(lane))
+        return place if place < self.count and self._ids.item(place) == lane else None
 
     def take(self, array: Array) -> Array:
         if array.size == 1:

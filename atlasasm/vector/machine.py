@@ -1,28 +1,30 @@
 """A launch in progress, as one fixed sequence of steps over state that can be copied."""
 
+import contextlib
 import copy
-import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from atlasasm.isa.table import OPCODES
 from atlasasm.runtime.engine import Stop
 from atlasasm.runtime.launch import Launch
-from atlasasm.runtime.memory import MachineMemory
 from atlasasm.vector import compute, control, transfer
 from atlasasm.vector.affine import Value, as_array
 from atlasasm.vector.batch import Batch
 from atlasasm.vector.code import Code, Operation
+from atlasasm.vector.events import Observer, Step
 from atlasasm.vector.faults import LaneFault
-from atlasasm.vector.plan import blocks_per_batch
+from atlasasm.vector.plan import blocks_per_batch, shared_shapes
 from atlasasm.vector.schedule import Group
+from atlasasm.vector.values import Array
 
 # With its usual, larger buffers NumPy copies an operand that is broadcast over rows of a block.
 _UFUNC_BUFFER_ITEMS = 256
 
 # Given the values read, it does the instruction. None means that all lanes go on to the next.
 Handler = Callable[[Batch, Operation, Group, list[Value]], control.Successors | None]
+Allocate = Callable[[str, tuple[int, int]], Array]
 
 _SPECIAL_HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("mov", "mov.pred"), compute.move),
@@ -55,11 +57,18 @@ _HANDLERS = {opcode: _SPECIAL_HANDLERS.get(name, compute.pure) for name, opcode 
 
 
 class Machine:
-    """Batches run in turn. On a fault, lower blocks finish and higher ones are dropped."""
+    """Batches run in turn. On a fault, lower blocks finish and higher ones are dropped.
 
-    def __init__(self, code: Code, launch: Launch) -> None:
+    `allocate` gives the zeroed bytes of a shared array's table, by its name and shape.
+    """
+
+    def __init__(self, code: Code, launch: Launch, allocate: Allocate | None = None) -> None:
         self._most_blocks = blocks_per_batch(code, launch)
-        self.batch = Batch(code, launch, 0, self._most_blocks)
+        self._shared = {
+            name: allocate(name, shape) if allocate else np.zeros(shape, np.uint8)
+            for name, shape in shared_shapes(code, launch, self._most_blocks).items()
+        }
+        self.batch = Batch(code, launch, 0, self._most_blocks, self._shared)
         self.fault: Stop | None = None  # of the lowest block that has faulted so far
 
     @property
@@ -67,24 +76,37 @@ class Machine:
         """What the next step runs, or None at the end."""
         return self.batch.schedule.current
 
-    def copy(self, memory: MachineMemory) -> "Machine":
-        """A machine that goes on from here by itself, in `memory`, a copy of this one's."""
+    def copy(self) -> "Machine":
+        """One that goes on from here by itself, once memory is put back as it is now."""
         twin = copy.copy(self)
-        twin.batch = self.batch.copy(dataclasses.replace(self.batch.launch, memory=memory))
+        twin.batch = self.batch.copy()
         return twin
 
     def step(self) -> None:
         """Run one instruction for one group of lanes. One that faults changes nothing."""
         self.run(lambda: False)
 
-    def run(self, keep_going: Callable[[], bool]) -> None:
+    def run(self, keep_going: Callable[[], bool], observers: Sequence[Observer] = ()) -> None:
         """Take steps, to the end or until `keep_going` says no after one of them."""
-        with np.errstate(all="ignore"):
-            np.setbufsize(_UFUNC_BUFFER_ITEMS)
-            while self.batch.schedule.current:
-                self._step()
-                if not keep_going():
-                    return
+        self.batch.observers = observers
+        try:
+            with np.errstate(all="ignore"):
+                np.setbufsize(_UFUNC_BUFFER_ITEMS)
+                while self.batch.schedule.current:
+                    self._step()
+                    if not keep_going():
+                        return
+        finally:
+            self.batch.observers, self.batch.transfer = (), None
+
+    def settle(self) -> None:
+        """Make `next_group` exact where the next step would take only part of it."""
+        batch = self.batch
+        group = batch.schedule.current
+        if group and (operation := batch.code[group.pc]).handle_in_register:
+            batch.registers.focus(group.lanes, batch.narrowing)
+            with contextlib.suppress(LaneFault):
+                self._part_with_one_buffer(operation, group, batch.read(operation, group.lanes))
 
     def halted(self, kind: str) -> Stop | None:
         """A stop at the first lane of the lowest block that has not ended, if there is one."""
@@ -110,6 +132,10 @@ class Machine:
             self.fault = self._stop(fault.kind, group, fault.lane, fault.values)
             batch.schedule.drop_from(fault.lane // batch.layout.width)
             return
+        if batch.observers:
+            step, batch.transfer = Step(batch, operation, group, values, batch.transfer), None
+            for observer in batch.observers:
+                observer.stepped(step)
         if successors is None:
             successors = (Group(group.pc + 1, group.depth, group.lanes),)
         batch.schedule.advance(successors)
@@ -132,11 +158,17 @@ class Machine:
 
     def _start_next_batch(self) -> None:
         done = self.batch
-        first_block = done.first_block + done.layout.height
-        if not self.fault and first_block < done.launch.geometry.block_count:
-            self.batch = Batch(done.code, done.launch, first_block, self._most_blocks)
+        first_block = done.blocks.stop
+        if self.fault or first_block == done.launch.geometry.block_count:
+            return
+        for observer in done.observers:
+            observer.leaving(done)
+        for table in done.shared.values():
+            table.fill(0)
+        self.batch = Batch(done.code, done.launch, first_block, self._most_blocks, self._shared)
+        self.batch.observers = done.observers
 
     def _stop(self, kind: str, group: Group, lane: int, values: tuple[int, ...] = ()) -> Stop:
         row, column = divmod(lane, self.batch.layout.width)
-        calls = self.batch.calls(group, lane)
+        calls = self.batch.calls(group.depth, lane)
         return Stop(kind, group.pc, self.batch.first_block + row, column, calls, values)

@@ -30,6 +30,11 @@ class Gather(NamedTuple):
         values: Array = self.items[self.indices.reshape(-1)]
         return values.reshape(self.indices.shape)
 
+    def offsets(self) -> Array:
+        """In bytes, from the start of the memory."""
+        offsets: Array = self.indices * self.items.strides[0]
+        return offsets
+
     def write(self, values: Array, fold: np.ufunc | None = None) -> None:
         """Store the values, or fold them into memory, one entry after another."""
         index, values = np.broadcast_arrays(self.indices, values)
@@ -44,9 +49,20 @@ class Window(NamedTuple):
 
     view: Array
     lanes: Lanes
+    start: int  # the offset of the view's first item
 
     def read(self) -> Array:
-        values = self.view.copy().reshape(math.prod(self.view.shape[:3]), -1)
+        return self._by_lane(self.view.copy())
+
+    def offsets(self) -> Array:
+        """In bytes, from the start of the memory."""
+        offsets = np.array(self.start)
+        for count, stride in zip(self.view.shape, self.view.strides, strict=True):
+            offsets = offsets[..., None] + np.arange(count) * stride
+        return self._by_lane(offsets)
+
+    def _by_lane(self, values: Array) -> Array:
+        values = values.reshape(math.prod(self.view.shape[:3]), -1)
         return values if self.lanes.hull.exact else self.lanes.take(values)
 
     def write(self, values: Array) -> None:

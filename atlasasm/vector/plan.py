@@ -6,11 +6,14 @@ from atlasasm.vector.code import Code
 
 # Enough lanes to hide the cost of a NumPy call, and few enough to stay in the cache.
 _BATCH_LANES = 1 << 17
+# A lane that leaves a loop waits for the rest of its batch, and so does a debugger that steps it.
+_LOOPING_BATCH_LANES = 1 << 16
 # Between barriers most steps are for a part of each block, and need more blocks to be as large.
 _BARRIER_BATCH_LANES = 1 << 19
 # In a loop around `atom.cas` one lane may win each round, while all the others try again.
 _CONTENDED_BATCH_LANES = 1 << 12
 
+_SHARED_ALIGNMENT = 8
 _BATCH_BYTES = 64 << 20
 _BYTES_PER_VALUE = 16  # with its share of the layers that divergence leaves
 
@@ -23,7 +26,9 @@ def shared_sizes(code: Code, launch: Launch) -> dict[str, int]:
 
 def blocks_per_batch(code: Code, launch: Launch) -> int:
     needs, width = code.needs, launch.geometry.block_size
-    lanes = _BARRIER_BATCH_LANES if needs.has_barriers else _BATCH_LANES
+    lanes = _LOOPING_BATCH_LANES if needs.has_loops else _BATCH_LANES
+    if needs.has_barriers:
+        lanes = _BARRIER_BATCH_LANES
     if needs.has_compare_and_swap:
         lanes = _CONTENDED_BATCH_LANES
     lane_bytes = needs.values * _BYTES_PER_VALUE + needs.pool_bytes
@@ -32,6 +37,13 @@ def blocks_per_batch(code: Code, launch: Launch) -> int:
     if needs.pool_bytes and (pools := launch.memory.pools):
         blocks = min(blocks, (pools.limit - pools.used) // (width * needs.pool_bytes))
     return max(blocks, 1)
+
+
+def shared_shapes(code: Code, launch: Launch, most_blocks: int) -> dict[str, tuple[int, int]]:
+    """For each shared array a table of bytes, with an aligned row for each block of a batch."""
+    rows = min(most_blocks, launch.geometry.block_count)
+    sizes = shared_sizes(code, launch)
+    return {name: (rows, size + -size % _SHARED_ALIGNMENT) for name, size in sizes.items()}
 
 
 def batch_at(geometry: Geometry, first_block: int, most_blocks: int) -> tuple[Triple, Triple]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from atlasasm.isa.types import Type
-from atlasasm.vector.affine import Affine, Value, as_array
+from atlasasm.vector.affine import Affine, Value, as_array, bits_at
 from atlasasm.vector.floats import canonical
 from atlasasm.vector.lanes import Box, Lanes, Layout, Narrowing, Selection
 from atlasasm.vector.values import UNSIGNED, Array, recast
@@ -48,6 +48,14 @@ class Cell(NamedTuple):
             return self
         assert isinstance(self.tags, int) and not isinstance(self.data, Affine)
         return Cell(canonical(self.data, Type(self.tags)), self.tags)
+
+    def at(self, lanes: Lanes, place: int) -> tuple[int, int]:
+        """The tag and the very bits of the lane at this place in the cell's set."""
+        if self.raw_nans:
+            alone = self.select(lambda array: lanes.item(array, place))
+            return alone.exact().at(lanes, 0)
+        tag = self.tags if isinstance(self.tags, int) else lanes.item(self.tags, place).item()
+        return tag, bits_at(self.data, lanes, place)
 
 
 EMPTY = Cell(np.zeros((1, 1), np.uint8), EMPTY_TAG)
@@ -92,6 +100,20 @@ class Registers:
                 cell = self._fetch(key)
             self._held[key] = cell
         return cell
+
+    def peek(self, key: int, lane: int) -> tuple[int, int]:
+        """The tag and bits of the lane with this id, whether or not it is in focus."""
+        if key in self._written and (place := self._lanes.place_of(lane)) is not None:
+            return self.read(key).at(self._lanes, place)
+        layer = self._top(key)
+        while (place := layer.lanes.place_of(lane)) is None:
+            assert layer.below, "the bottom layer has every lane"
+            layer = layer.below
+        return layer.cell.at(layer.lanes, place)
+
+    def holdings(self) -> tuple[object, ...]:
+        """All that it keeps alive, for measuring."""
+        return self._layers, self._lanes, self._held, self._wider
 
     def write(self, key: int, cell: Cell) -> None:
         self._held[key] = cell

@@ -108,6 +108,18 @@ class Schedule:
                 self.park(group._replace(lanes=lower))
         self._choose()
 
+    def retire(self, lanes: Lanes | None) -> None:
+        """End the current group's lanes, but for these."""
+        assert self.current
+        if lanes:
+            self.current = self.current._replace(lanes=lanes)
+        else:
+            self._choose()
+
+    def holdings(self) -> tuple[object, ...]:
+        """All that it keeps alive, for measuring."""
+        return self._parked, self.current
+
     def _choose(self) -> None:
         if not self._parked:
             self.current = None

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from atlasasm.isa.opcode import Effect
 from atlasasm.isa.types import Type
 from atlasasm.runtime.pools import DEAD, Pools
 from atlasasm.vector import atomics, floats
@@ -10,20 +11,34 @@ from atlasasm.vector.affine import Value, as_array
 from atlasasm.vector.batch import Batch
 from atlasasm.vector.code import Operation
 from atlasasm.vector.compute import checked_class
+from atlasasm.vector.events import POOLS, RESONANCE, Area, Transfer
 from atlasasm.vector.faults import LaneFault, refuse
 from atlasasm.vector.lanes import Lanes
-from atlasasm.vector.places import Gather
+from atlasasm.vector.places import Gather, Place
 from atlasasm.vector.schedule import Group
 from atlasasm.vector.values import Array
 
 
+def _announce(batch: Batch, operation: Operation, area: Area, place: Place, lanes: Lanes) -> None:
+    type_, effects = operation.instruction.type, operation.instruction.opcode.effects
+    assert type_
+    loads, stores = Effect.LOADS in effects, Effect.STORES in effects
+    batch.announce(Transfer(area, place, lanes, type_, loads, stores))
+
+
 def load(batch: Batch, operation: Operation, group: Group, values: list[Value]) -> None:
-    place = Access(batch, operation, group.lanes, values, writes=False).place()
+    access = Access(batch, operation, group.lanes, values, writes=False)
+    place = access.place()
+    if batch.observers:
+        _announce(batch, operation, access.area, place, group.lanes)
     batch.write(operation, place.read())
 
 
 def store(batch: Batch, operation: Operation, group: Group, values: list[Value]) -> None:
-    place = Access(batch, operation, group.lanes, values, writes=True).place()
+    access = Access(batch, operation, group.lanes, values, writes=True)
+    place = access.place()
+    if batch.observers:
+        _announce(batch, operation, access.area, place, group.lanes)
     place.write(as_array(values[-1], group.lanes))
 
 
@@ -35,7 +50,10 @@ def atomic(batch: Batch, operation: Operation, group: Group, values: list[Value]
     lanes, type_ = group.lanes, operation.instruction.type
     assert type_
     name = operation.instruction.opcode.name.removeprefix("atom.")
-    place = Access(batch, operation, lanes, values, writes=True).gather(aligned=True)
+    access = Access(batch, operation, lanes, values, writes=True)
+    place = access.gather(aligned=True)
+    if batch.observers:
+        _announce(batch, operation, access.area, place, lanes)
     operands = [as_array(value, lanes) for value in values[operation.address_inputs :]]
     fold = atomics.plain_fold(name, type_)
     if fold and operation.result_key is None and batch.code.optimise:
@@ -62,6 +80,8 @@ def accumulate_resonance(
     lanes, resonance = group.lanes, batch.launch.memory.resonance
     assert resonance is not None
     place = Gather(resonance, checked_class(lanes, values[0]).astype(np.int64))
+    if batch.observers:
+        batch.announce(Transfer(RESONANCE, place, lanes, Type.f64, loads=True, stores=True))
     _fold_into(place, lanes, np.add, Type.f64, as_array(values[1], lanes))
 
 
@@ -87,6 +107,8 @@ def free_pool(batch: Batch, operation: Operation, group: Group, values: list[Val
     missing = np.ones(lanes.count, np.bool_)
     missing[first_places] = pools.lookup(distinct)[1] == DEAD
     refuse(lanes, missing.reshape(lanes.shape), "InvalidPoolHandle", handles.reshape(lanes.shape))
+    for observer in batch.observers:
+        observer.freeing(batch, lanes, handles)
     pools.free(distinct)
 
 
@@ -94,6 +116,8 @@ def access_pool(batch: Batch, operation: Operation, group: Group, values: list[V
     handles, offsets, *stored = (as_array(value, group.lanes) for value in values)
     assert operation.instruction.type
     place = pool_place(_pools(batch), group.lanes, operation.instruction.type, handles, offsets)
+    if batch.observers:
+        _announce(batch, operation, POOLS, place, group.lanes)
     if stored:
         place.write(stored[0])
     else:

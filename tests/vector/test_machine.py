@@ -1,7 +1,5 @@
 """The vector engine as a sequence of steps."""
 
-import copy
-import random
 import tracemalloc
 
 import numpy as np
@@ -11,7 +9,7 @@ import atlasasm
 from atlasasm.link import Input, build
 from atlasasm.runtime.launcher import Launcher
 from atlasasm.runtime.machine import Machine
-from atlasasm.vector import VectorEngine, plan, schedule
+from atlasasm.vector import VectorEngine, plan
 from support.engines import PLAINEST, Setup, assert_same_outcome, outcome, sweep_if
 from support.generator import generate
 
@@ -39,24 +37,6 @@ def finish(machine):
         {handle: memory.pools.view(handle).tobytes() for handle in pools},
         None if memory.resonance is None else memory.resonance.tolist(),
     )
-
-
-@pytest.fixture
-def small_batches(monkeypatch):
-    """Small launches then meet what large and long ones do."""
-    for name in ("_BATCH_LANES", "_BARRIER_BATCH_LANES", "_CONTENDED_BATCH_LANES"):
-        monkeypatch.setattr(plan, name, 70)
-    monkeypatch.setattr(schedule, "_PERIOD", 40)
-    monkeypatch.setattr(schedule, "_LOWEST_BLOCK_FROM", 25)
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_a_copy_made_on_the_way_ends_as_the_original_does(seed, small_batches):
-    machine = start(*generate(seed, faulty=seed % 4 == 3))
-    for _ in range(random.Random(seed).randrange(30, 200)):
-        machine.step()
-    twin = machine.copy(copy.deepcopy(machine.batch.launch.memory))
-    assert finish(machine) == finish(twin)
 
 
 @pytest.mark.parametrize("seed", range(8, 12))
@@ -136,8 +116,8 @@ def test_lanes_that_recurse_from_different_calls_stay_together():
     ids=["divergence", "shared", "pools"],
 )
 def test_memory_does_not_grow_with_the_lanes(body, monkeypatch):
-    monkeypatch.setattr(plan, "_BATCH_LANES", 1 << 14)
-    monkeypatch.setattr(plan, "_BARRIER_BATCH_LANES", 1 << 14)
+    for name in ("_BATCH_LANES", "_LOOPING_BATCH_LANES", "_BARRIER_BATCH_LANES"):
+        monkeypatch.setattr(plan, name, 1 << 14)
     kernel = VECTOR.compile(atlasasm.assemble(f".block 256\n{body}"))
 
     def peak(blocks):

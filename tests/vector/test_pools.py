@@ -1,4 +1,3 @@
-import copy
 import ctypes
 import random
 import subprocess
@@ -79,15 +78,16 @@ def test_adopted_pools_lie_at_the_addresses_given():
     assert not len(pools.adopt([], []))
 
 
-def test_a_copy_goes_its_own_way():
+def test_a_bookmark_brings_back_the_pools_that_there_were():
     pools = Pools(100)
     pools.allocate(4, 2)
     pools.view(1)[:] = 9
-    twin = copy.deepcopy(pools)
-    pools.view(1)[:] = 1
+    bookmark = pools.bookmark()
     pools.free([2])
-    assert np.array_equal(twin.view(1), [9] * 4)
-    assert (twin.size(2), twin.allocate(1).tolist()) == (4, [3])
+    pools.allocate(8, 3)
+    pools.return_to(bookmark)
+    assert np.array_equal(pools.view(1), [9] * 4)
+    assert (pools.size(2), pools.used, pools.allocate(1).tolist()) == (4, 8, [3])
 
 
 def test_a_small_address_space_is_shared_with_the_rest_of_the_process():
