@@ -6,17 +6,15 @@ from typing import Any, NoReturn
 
 import click
 
-from atlasasm.diagnostics import Diagnostic
-from atlasasm.errors import AssemblyError, AtlasError, Fault
-from atlasasm.link import build, read_input
+from atlasasm.diagnostics import Diagnostic, printable
+from atlasasm.errors import AtlasError, Fault
 from atlasasm.runtime.config import LaunchConfig
-from atlasasm.runtime.refusals import ArgumentError, choose_kernel
 
 from . import reporting
 from .options import WarningPolicy, library_options, protect_inputs, source_options, version_option
-from .run_options import launch_options, parse_seconds, split_words
+from .run_options import debugger_command, launch_options, parse_seconds, split_words
+from .run_program import load_program
 
-_DATA_ENDINGS = (".csv", ".tsv", ".json")
 _VALUES = """\b
 A buffer's VALUE is one of:
   1,2,3                      a list
@@ -81,6 +79,8 @@ def command(as_json: bool, **settings: Any) -> int:
         raise
     except (AtlasError, OSError, MemoryError) as error:
         _report(error, as_json)
+        if isinstance(error, Fault) and error.block is not None:
+            _offer_debugger(error, settings)
         return reporting.FAULTED if isinstance(error, Fault) else reporting.REJECTED
     except KeyboardInterrupt as interrupt:
         if not interrupt.args:
@@ -107,48 +107,31 @@ def _run(
     **linking: Any,
 ) -> None:
     files, assignments = split_words(words)
-    try:
-        linked = build(map(read_input, files), nowarn=warning_policy.nowarn, **linking)
-    except AssemblyError as error:
-        for file in files:
-            if file.lower().endswith(_DATA_ENDINGS) and any(
-                d.file == file for d in error.diagnostics
-            ):
-                raise click.UsageError(
-                    f"{file} holds data, so it needs a name: NAME={file}"
-                ) from None
-        raise
-    reporting.print_diagnostics(warning_policy.apply(linked.warnings))
-    checked = linked.kernels[choose_kernel(linked.kernels, kernel, "-k NAME")]
+    checked = load_program(files, kernel, warning_policy, linking).kernel
 
     # These load NumPy, which a program that is rejected need not wait for.
     from atlasasm.api.options import Options
     from atlasasm.runtime.launcher import Launcher
     from atlasasm.runtime.machine import Machine
 
-    from .run_inputs import Inputs, data_paths, with_example
+    from .run_inputs import prepare_launch, read_paths
     from .run_outputs import Destinations, show_json, show_tables
 
     options = Options(engine, threads, opt, timeout, memory_limit)
     launcher, machine = Launcher(checked), Machine(options.limit)
-    read = [*files, *data_paths(launcher, assignments)]
-    if read.count("-") > 1:
-        raise click.UsageError("standard input can be read only once")
+    read = read_paths(files, launcher, assignments)
     destinations = Destinations(outputs, launcher.outputs, assignments)
     sources = {location.source.name for location in checked.image.locations}
     protect_inputs([*read, *sources], destinations.paths)
     if as_json and "-" in destinations.paths:
         raise click.UsageError("--json and an output named - would both go to standard output")
-    try:
-        inputs = Inputs(launcher, machine, assignments, rounding)
-        prepared = launcher.prepare(inputs.arguments, machine, config, options.seconds)
-    except ArgumentError as error:
-        raise with_example(error, checked.image, assignments) if error.missing else error from None
+    prepared, numbered = prepare_launch(launcher, machine, assignments, config, rounding)
+    prepared.launch.timeout = options.seconds
     reporting.print_diagnostics(warning_policy.apply(prepared.binding.warnings))
     ran = prepared.run(options.engines(checked).choose)
 
     results = {buffer.name: prepared.arrays[buffer.name] for buffer in launcher.outputs}
-    shown = destinations.write(results | inputs.numbered, machine)
+    shown = destinations.write(results | numbered, machine)
     resonance = prepared.launch.memory.resonance
     if as_json:
         show_json(shown, resonance, ran.name if ran else engine.replace("auto", "vector"))
@@ -163,6 +146,13 @@ def _report(error: AtlasError | OSError | MemoryError, as_json: bool) -> None:
         import json
 
         click.echo(json.dumps(_failure_json(error, diagnostics)))
+
+
+def _offer_debugger(fault: Fault, settings: dict[str, Any]) -> None:
+    commands = [f"lane {fault.lane} block {fault.block}"]
+    if fault.kind != "Timeout":
+        commands.append("fault")
+    click.echo(f"  debug: {printable(debugger_command(commands, **settings))}", err=True)
 
 
 def _failure_json(error: Exception, diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:

@@ -90,10 +90,14 @@ def diagnostics_of(error: AtlasError | OSError | MemoryError) -> tuple[Diagnosti
 
 def print_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
     """To standard error, in colour on a terminal."""
-    coloured = _wants_colour()
     for diagnostic in diagnostics:
-        text = str(diagnostic)
-        click.echo(_colour(text) if coloured else text, err=True, color=coloured)
+        print_report(str(diagnostic))
+
+
+def print_report(text: str) -> None:
+    """Printable text in the form of a diagnostic."""
+    coloured = _wants_colour()
+    click.echo(_colour(text) if coloured else text, err=True, color=coloured)
 
 
 def _wants_colour() -> bool:

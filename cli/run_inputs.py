@@ -4,8 +4,10 @@ import contextlib
 import math
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+
+import click
 
 from atlasasm.api.signature import signature_of
 from atlasasm.datafiles.numerals import parse_number
@@ -19,7 +21,8 @@ from atlasasm.isa.signature import Buffer
 from atlasasm.runtime.arguments import Flat
 from atlasasm.runtime.arrays import BYTE, Array
 from atlasasm.runtime.binding import check_complete, default_bits, shaping_values
-from atlasasm.runtime.launcher import Launcher
+from atlasasm.runtime.config import LaunchConfig
+from atlasasm.runtime.launcher import Launcher, Prepared
 from atlasasm.runtime.machine import Machine
 from atlasasm.runtime.refusals import ArgumentError
 from atlasasm.runtime.sizes import bind_sizes, declared_type
@@ -30,14 +33,37 @@ _EXAMPLE_SIZES = (8, 64, 1024)
 _LONGEST_RANGE = 128  # every type holds the numbers below it
 
 
-def data_paths(launcher: Launcher, assignments: Sequence[Assignment]) -> Iterator[str]:
-    """The files that these arguments will be read from."""
+def read_paths(
+    files: Sequence[str], launcher: Launcher, assignments: Sequence[Assignment]
+) -> list[str]:
+    """The program's files, and those that these arguments will be read from."""
+    paths = [*files]
     for name, _, value, handle, _ in assignments:
         if (handle is not None or name in launcher.buffers) and (file := file_of(value)):
-            yield file.path
+            paths.append(file.path)
+    if paths.count("-") > 1:
+        raise click.UsageError("standard input can be read only once")
+    return paths
 
 
-class Inputs:
+def prepare_launch(
+    launcher: Launcher,
+    machine: Machine,
+    assignments: Sequence[Assignment],
+    config: LaunchConfig,
+    rounding: bool,
+) -> tuple[Prepared, dict[str, Array]]:
+    """The launch, and the numbered buffers by name."""
+    try:
+        inputs = _Inputs(launcher, machine, assignments, rounding)
+        return launcher.prepare(inputs.arguments, machine, config), inputs.numbered
+    except ArgumentError as error:
+        if error.missing:
+            _add_example(error, launcher.kernel.image, assignments)
+        raise
+
+
+class _Inputs:
     """`arguments` go to the launcher. The `numbered` buffers, by name, are in the machine."""
 
     def __init__(
@@ -97,10 +123,11 @@ class Inputs:
         self.numbered[name] = array
 
 
-def with_example(error: ArgumentError, image: Image, given: Sequence[Assignment]) -> ArgumentError:
-    """The refusal of missing arguments, with the kernel's signature and a command that fits it."""
+def _add_example(error: ArgumentError, image: Image, given: Sequence[Assignment]) -> None:
+    """Add the kernel's signature, and a command that fits it, to a refusal."""
     words = {assignment.word for assignment in given if assignment.handle is None}
-    command = ["atlas-run", *(word for word in sys.argv[1:] if word not in words)]
+    program = click.get_current_context().command.name or ""
+    command = [program, *(word for word in sys.argv[1:] if word not in words)]
     hint = error.diagnostic.hint
     for size in _EXAMPLE_SIZES:
         with contextlib.suppress(ArgumentError):
@@ -108,7 +135,6 @@ def with_example(error: ArgumentError, image: Image, given: Sequence[Assignment]
             break
     note = Note(f"the kernel is {signature_of(image)}")
     error.diagnostic = replace(error.diagnostic, notes=(note,), hint=hint)
-    return error
 
 
 def _example_arguments(image: Image, size: int) -> list[str]:

@@ -4,7 +4,8 @@ import functools
 import math
 import os
 import re
-from collections.abc import Callable, Iterable
+import shlex
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -71,7 +72,7 @@ def _parse_axes(_: click.Context, __: click.Parameter, text: str | None) -> list
     return [int(axis) for axis in re.split("[,x]", text.replace("_", ""))]
 
 
-def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+def parse_size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
     if match := _SIZE.fullmatch(text.replace("_", "")):
@@ -111,12 +112,12 @@ def launch_options(callback: Callable[..., int]) -> Callable[..., int]:
         click.option("--lanes", **axes, help="Launch this many lanes."),
         click.option("--block", **axes, help="Give each block this many lanes."),
         click.option(
-            "--shared", metavar="BYTES", callback=_parse_size, help="Size the array `shared`."
+            "--shared", metavar="BYTES", callback=parse_size, help="Size the array `shared`."
         ),
         click.option(
             "--memory-limit",
             metavar="SIZE",
-            callback=_parse_size,
+            callback=parse_size,
             help="Stop buffers and pools at SIZE, such as 512M.",
         ),
         click.option(
@@ -130,3 +131,41 @@ def launch_options(callback: Callable[..., int]) -> Callable[..., int]:
     for option in reversed(options):
         decorated = option(decorated)
     return decorated
+
+
+def debugger_command(
+    commands: Iterable[str],
+    *,
+    words: Iterable[str],
+    kernel: str | None,
+    config: LaunchConfig,
+    memory_limit: int | None,
+    rounding: bool,
+    defines: Mapping[str, str],
+    include_dirs: Iterable[str],
+    libraries: Iterable[str],
+    library_dirs: Iterable[str],
+    **_: object,
+) -> str:
+    """The shell command that makes the same launch under atlas-dbg, and gives it these commands."""
+    extents = {"--grid": config.grid, "--lanes": config.lanes, "--block": config.block}
+    options: dict[str, Iterable[object]] = {
+        "-k": [kernel],
+        **{
+            flag: [",".join(map(str, axes)).removesuffix(",1").removesuffix(",1")]
+            for flag, axes in extents.items()
+            if axes
+        },
+        "--shared": [config.shared or None],
+        "--memory-limit": [memory_limit],
+        "-D": [f"{name}={value}" for name, value in defines.items()],
+        "-I": include_dirs,
+        "-l": libraries,
+        "-L": library_dirs,
+        "-e": commands,
+    }
+    paths = (f"./{word}" if word.startswith("-") and word != "-" else word for word in words)
+    flags = [
+        str(x) for flag, all_ in options.items() for v in all_ if v is not None for x in (flag, v)
+    ]
+    return shlex.join(["atlas-dbg", *paths, *(["--round"] if rounding else []), *flags])

@@ -23,7 +23,7 @@ from atlasasm.runtime.refusals import ArgumentError, suggestion
 from .run_options import Assignment, parse_assignment
 from .tables import array_lines, resonance_lines
 
-_PIPE_COLUMNS = 80
+PIPE_COLUMNS = 80
 
 
 class Destinations:
@@ -37,7 +37,7 @@ class Destinations:
         self._files: list[tuple[DataFile, list[Assignment]]] = []
         for word in words:
             named = parse_assignment(word)
-            file = _checked_file(named.value if named else word)
+            file = checked_file(named.value if named else word)
             targets = [self._checked(named)] if named else self._all(word, file)
             shared = (others for known, others in self._files if known == file)
             if file.format == "npz" and (others := next(shared, None)):
@@ -90,7 +90,8 @@ class Destinations:
         return {name: array for name, array in results.items() if name not in written}
 
 
-def _checked_file(text: str) -> DataFile:
+def checked_file(text: str) -> DataFile:
+    """A file that an array can be written to."""
     file = DataFile.parse(text)
     if file.path == "/dev/stdout":  # which must not be replaced when it leads to a file
         file = file._replace(path="-")
@@ -149,7 +150,7 @@ def show_tables(arrays: Mapping[str, Array], resonance: Array | None, *, aside: 
     """Whether there was anything to show. `aside` keeps it out of standard output."""
     stream = sys.stderr if aside else sys.stdout
     on_terminal = stream is not None and stream.isatty()
-    width = shutil.get_terminal_size().columns if on_terminal else _PIPE_COLUMNS
+    width = shutil.get_terminal_size().columns if on_terminal else PIPE_COLUMNS
     tables = [array_lines(printable(name), array, width) for name, array in arrays.items()]
     if sums := _nonzero(resonance):
         tables.append(resonance_lines(sums, width))

@@ -30,7 +30,7 @@ def array_lines(name: str, array: Array, width: int) -> list[str]:
         table.add_slices(array)
     if table.shortened:
         heading += f" (to {_SHORT_DIGITS} digits)"
-    return [heading, *table.lines, *(_summary(array, width) if table.elided else ())]
+    return [heading, *table.lines, *(summary_lines(array, width) if table.elided else ())]
 
 
 def resonance_lines(sums: Mapping[int, float], width: int) -> list[str]:
@@ -147,7 +147,7 @@ def _width(grid: Sequence[list[str] | None]) -> int:
     return sum(len(_GAP) + width for width in _column_widths(grid))
 
 
-def _summary(array: Array, width: int) -> list[str]:
+def summary_lines(array: Array, width: int) -> list[str]:
     """The least, greatest and mean of the finite values, and how many are not finite."""
     flat, extremes, mean = array.reshape(-1), [], 0.0
     others = {"nan": 0, "infinite": 0}

@@ -11,6 +11,7 @@ from atlasasm.asm.drafts import Draft
 from atlasasm.asm.encoder import Encoder
 from atlasasm.asm.includes import Disk, Files, Includes
 from atlasasm.asm.naming import name_labels, name_variables
+from atlasasm.asm.numbers import Number
 from atlasasm.asm.operands import OperandReader
 from atlasasm.asm.preprocessor import MayRunAwayError, Preprocessor
 from atlasasm.asm.rehearsal import Rehearsal
@@ -25,11 +26,15 @@ from atlasasm.isa.signature import Signature
 
 @dataclass(frozen=True)
 class Assembled:
-    """An object, not yet linked or verified. `sources` starts with the file itself."""
+    """An object, not yet linked or verified. `sources` starts with the file itself.
+
+    `equates` has the last value of each `.equ`, `.set` and `-D`, which no object keeps.
+    """
 
     module: Module
     warnings: tuple[Diagnostic, ...]
     sources: tuple[SourceFile, ...]
+    equates: dict[str, Number]
 
 
 def assemble_source(
@@ -70,7 +75,8 @@ def _assemble(
     diagnostics = (*report.diagnostics({*nowarn, *preprocessor.declarations.file.nowarn}), *fatal)
     if report.error_count or fatal:
         raise AssemblyError(diagnostics)
-    return Assembled(module, diagnostics, tuple(includes.sources))
+    equates = {name: x.values[-1] for name, x in preprocessor.symbols.equates.items() if x.values}
+    return Assembled(module, diagnostics, tuple(includes.sources), equates)
 
 
 def _rehearse(includes: Includes, defines: Defines) -> None:

@@ -1,8 +1,9 @@
 """The whole way from inputs to a verified program."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from atlasasm.binary.collector import collector_paused
 from atlasasm.binary.recognition import FileKind
@@ -25,6 +26,9 @@ from atlasasm.link.merging import merge
 from atlasasm.link.resolution import Resolution, resolve
 from atlasasm.verify import verify
 
+if TYPE_CHECKING:
+    from atlasasm.asm.numbers import Number
+
 
 @dataclass(frozen=True, eq=False)
 class Linked:
@@ -35,6 +39,7 @@ class Linked:
     warnings: tuple[Diagnostic, ...]
     resolution: Resolution
     files_read: tuple[str, ...]  # besides the inputs: libraries and included files
+    equates: Mapping[str, "Number"]  # the sources' constants; the first file's wins
 
 
 @collector_paused()
@@ -83,7 +88,8 @@ def build(
     warnings = _wanted([*found, *verified.warnings], nowarn)
     for unit in (*units, *(member for archive in archives for member in archive.members)):
         files_read += unit.included
-    return Linked(module, verified.kernels, warnings, resolution, tuple(files_read))
+    equates = {name: value for unit in reversed(units) for name, value in unit.equates.items()}
+    return Linked(module, verified.kernels, warnings, resolution, tuple(files_read), equates)
 
 
 def _settle_unused_defines(

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from types import MappingProxyType
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from atlasasm import binary
 from atlasasm.binary.archive import read_archive
@@ -18,6 +18,9 @@ from atlasasm.files import BUNDLED_LIBRARY
 from atlasasm.isa.limits import MAX_SOURCE_BYTES
 from atlasasm.isa.module import Module
 from atlasasm.verify import check_structure
+
+if TYPE_CHECKING:
+    from atlasasm.asm.numbers import Number
 
 Defines = Mapping[str, int | float | Fraction | str]
 NO_DEFINES: Defines = MappingProxyType({})
@@ -44,6 +47,7 @@ class Unit(NamedTuple):
     module: Module
     warnings: tuple[Diagnostic, ...] = ()  # the assembler's
     included: tuple[str, ...] = ()  # the files that assembling it read
+    equates: Mapping[str, "Number"] = MappingProxyType({})
 
 
 class Library(NamedTuple):
@@ -123,7 +127,7 @@ def load_unit(
             asm.decode_source(name, data), defines=defines, include_dirs=include_dirs, nowarn=nowarn
         )
         included = tuple(source.name for source in assembled.sources[1:])
-        return Unit(name, assembled.module, assembled.warnings, included)
+        return Unit(name, assembled.module, assembled.warnings, included, assembled.equates)
     read = binary.read_crate if kind is FileKind.CRATE else binary.read_module
     module = read(name, data)
     try:

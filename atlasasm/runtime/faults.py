@@ -26,7 +26,7 @@ from atlasasm.runtime.arrays import Shape, format_shape
 from atlasasm.runtime.budget import format_size
 from atlasasm.runtime.engine import Stop
 from atlasasm.runtime.geometry import axis_count
-from atlasasm.runtime.launch import Launch, Triple
+from atlasasm.runtime.launch import Launch, Triple, coordinates
 from atlasasm.runtime.refusals import counted
 
 _LONGEST_CYCLE = 6
@@ -111,13 +111,9 @@ def explain(stop: Stop, image: Image, launch: Launch, memory_limit: int) -> Faul
     )
 
 
-def _coordinates(index: int, axes: Triple) -> Triple:
-    return index % axes[0], index // axes[0] % axes[1], index // (axes[0] * axes[1])
-
-
 def _indexed(index: int, axes: Triple) -> str:
     count = axis_count(axes)
-    return f"{index} {_coordinates(index, axes)[:count]}" if count > 1 else str(index)
+    return f"{index} {coordinates(index, axes)[:count]}" if count > 1 else str(index)
 
 
 def _position(scene: _Scene) -> str:
@@ -126,7 +122,7 @@ def _position(scene: _Scene) -> str:
     count = max(axis_count(grid), axis_count(block))
     if count == 1:
         return f"{text}, %gid {stop.block * block[0] + stop.lane}"
-    parts = zip(_coordinates(stop.block, grid), block, _coordinates(stop.lane, block), strict=True)
+    parts = zip(coordinates(stop.block, grid), block, coordinates(stop.lane, block), strict=True)
     return f"{text}, %global {tuple(b * size + lane for b, size, lane in parts)[:count]}"
 
 
@@ -134,7 +130,7 @@ def _call_notes(image: Image, calls: tuple[int, ...]) -> list[Note]:
     """The open calls, innermost first, with runs of one call or of a short cycle folded."""
     notes: list[Note] = []
     shown = 0
-    for cycle, rounds in _cycles(calls[::-1]):
+    for cycle, rounds in call_cycles(calls[::-1]):
         if len(notes) >= _SHOWN_CALLS:
             return [*notes, Note(f"and from {counted(len(calls) - shown, 'more call')}")]
         times = f", {rounds} times" if rounds > 1 and len(cycle) == 1 else ""
@@ -147,7 +143,8 @@ def _call_notes(image: Image, calls: tuple[int, ...]) -> list[Note]:
     return notes
 
 
-def _cycles(calls: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], int]]:
+def call_cycles(calls: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], int]]:
+    """The calls as short cycles, each with how many times in a row it comes."""
     while calls:
         best, most = calls[:1], 1
         for length in range(1, min(_LONGEST_CYCLE, len(calls)) + 1):

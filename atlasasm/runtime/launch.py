@@ -9,6 +9,11 @@ from atlasasm.runtime.memory import MachineMemory
 Triple = tuple[int, int, int]
 
 
+def coordinates(index: int, axes: Triple) -> Triple:
+    """Of a block in its grid, or of a lane in its block."""
+    return index % axes[0], index // axes[0] % axes[1], index // (axes[0] * axes[1])
+
+
 class Geometry(NamedTuple):
     """A lane starts if its `%global` coordinates are all below `extent`."""
 

@@ -15,7 +15,7 @@ from atlasasm.vector.faults import LaneFault, refuse
 from atlasasm.vector.lanes import Lanes, Narrowing, layout_of
 from atlasasm.vector.plan import batch_at, shared_sizes
 from atlasasm.vector.registers import EMPTY_TAG, Cell, Registers, tag_of
-from atlasasm.vector.schedule import Group, Schedule
+from atlasasm.vector.schedule import Schedule
 from atlasasm.vector.specials import Specials
 from atlasasm.vector.values import DTYPES, Array, constant, recast
 

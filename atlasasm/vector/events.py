@@ -57,6 +57,9 @@ class Step(NamedTuple):
 class Observer:
     """It takes no notice of any event but those that a subclass overrides."""
 
+    def starting(self, batch: "Batch", operation: Operation, group: Group) -> None:
+        """The group, which is in focus, is about to run the instruction, or to fault in it."""
+
     def transferring(self, batch: "Batch", transfer: Transfer) -> None:
         """Memory is about to be read or written."""
 

@@ -127,6 +127,8 @@ class Machine:
             values = batch.read(operation, group.lanes)
             if operation.handle_in_register:
                 group, values = self._part_with_one_buffer(operation, group, values)
+            for observer in batch.observers:
+                observer.starting(batch, operation, group)
             successors = _HANDLERS[operation.instruction.opcode](batch, operation, group, values)
         except LaneFault as fault:
             self.fault = self._stop(fault.kind, group, fault.lane, fault.values)

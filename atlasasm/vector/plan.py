@@ -1,7 +1,7 @@
 """How a launch is cut into batches: runs of blocks that are also boxes of the grid."""
 
 from atlasasm.isa.operands import LAUNCH_SHARED
-from atlasasm.runtime.launch import Geometry, Launch, Triple
+from atlasasm.runtime.launch import Geometry, Launch, Triple, coordinates
 from atlasasm.vector.code import Code
 
 # Enough lanes to hide the cost of a NumPy call, and few enough to stay in the cache.
@@ -49,8 +49,7 @@ def shared_shapes(code: Code, launch: Launch, most_blocks: int) -> dict[str, tup
 def batch_at(geometry: Geometry, first_block: int, most_blocks: int) -> tuple[Triple, Triple]:
     """The coordinates of the first block, and how many blocks the batch has along each axis."""
     width, height, depth = geometry.grid
-    rest, x = divmod(first_block, width)
-    z, y = divmod(rest, height)
+    x, y, z = coordinates(first_block, geometry.grid)
     if most_blocks < width:
         counts = (min(most_blocks, width - x), 1, 1)
     elif most_blocks < width * height:

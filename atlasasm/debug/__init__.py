@@ -1,0 +1,1 @@
+"""The debugger, without a terminal. Start at `debugger.Debugger`."""

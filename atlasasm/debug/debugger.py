@@ -1,0 +1,361 @@
+"""The debugger: a launch, a lane in focus, and the ways to move through time."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from atlasasm.asm.numbers import Number
+from atlasasm.debug.edits import EndLanes, SetMemory
+from atlasasm.debug.errors import DebugError, InterruptError
+from atlasasm.debug.expressions import Compiler
+from atlasasm.debug.goals import BarrierGoal, Goal, LaneGoal
+from atlasasm.debug.inspection import LaneView
+from atlasasm.debug.locations import Locations
+from atlasasm.debug.monitor import Monitor
+from atlasasm.debug.motion import Backwards, Forwards, Outcome, Reason, counted_hits
+from atlasasm.debug.point_table import PointTable
+from atlasasm.debug.points import Breakpoint, Point
+from atlasasm.debug.provenance import Origin, Tracer
+from atlasasm.debug.scenes import ManyLanes
+from atlasasm.debug.timeline import DEFAULT_BUDGET, Timeline
+from atlasasm.errors import Fault
+from atlasasm.isa.checked import CheckedKernel
+from atlasasm.observe.catalog import Catalog
+from atlasasm.observe.records import Executed, executed, place_in
+from atlasasm.runtime.engine import Stop
+from atlasasm.runtime.faults import explain
+from atlasasm.runtime.launcher import Prepared
+from atlasasm.vector.events import Observer, Step
+from atlasasm.vector.schedule import Group
+from atlasasm.vector.values import Array
+
+
+class Subject(NamedTuple):
+    """What to debug. The debugger works on a copy of the launch's memory."""
+
+    kernel: CheckedKernel
+    prepared: Prepared
+    numbered: Mapping[str, Array] = {}  # the buffers that were given as `bufN`
+    equates: Mapping[str, Number] = {}
+
+
+class Listener:
+    """It hears what a run has to say on the way."""
+
+    def printed(self, line: str) -> None:
+        """By a `dprintf`."""
+
+    def traced(self, time: int, what: Executed) -> None:
+        """The lane in focus has run an instruction, while `tracing`."""
+
+
+class Debugger:
+    """It starts before the first step. A request that cannot be met raises `DebugError`."""
+
+    def __init__(self, subject: Subject, budget: int = DEFAULT_BUDGET) -> None:
+        kernel, prepared, numbered, equates = subject
+        if prepared.binding.empty:
+            raise DebugError("the launch has no lanes, so there is nothing to debug")
+        self.image = kernel.image
+        self.catalog = Catalog(kernel.image, prepared.launch, numbered)
+        self.compiler = Compiler(self.catalog, prepared.launch.scalars, equates)
+        self.locations = Locations(kernel.image)
+        self.points = PointTable(self.compiler, self.locations)
+        self.timeline = Timeline(kernel, prepared.launch, budget)
+        self.focus = 0
+        self.tracing = False
+        self.listener = Listener()
+        self._memory_limit = prepared.memory_limit
+        self._departures: dict[tuple[int, int], int] = {}
+        # What has been reported of the step at `_noted_time`, and is no news on leaving.
+        self._noted_time = 0
+        self._noted_points: set[Point] = set()
+        self._noted_fault: Stop | None = None
+
+    @property
+    def time(self) -> int:
+        return self.timeline.time
+
+    @property
+    def has_ended(self) -> bool:
+        return self.timeline.machine.next_group is None
+
+    def view(self) -> LaneView:
+        """Of the lane in focus."""
+        return LaneView(self.timeline, self.compiler, self.focus)
+
+    def interrupt(self) -> None:
+        """Stop at the end of the step under way. A signal handler or a thread may call it."""
+        self.timeline.interrupted = True
+
+    def worded(self, stop: Stop) -> Fault:
+        return explain(stop, self.image, self.timeline.memory.launch, self._memory_limit)
+
+    def run(self) -> Outcome:
+        """From the start, without any earlier `assign`."""
+        self.timeline.restart()
+        self._forget_future()
+        for point in self.points:
+            point.hits = 0
+        return self.resume()
+
+    def resume(self) -> Outcome:
+        self._require_running()
+        return self._forwards(Goal())
+
+    def step(self, count: int = 1) -> Outcome:
+        self._own_group()
+        return self._advance(count, lambda group: True, follows=True)
+
+    def next(self, count: int = 1) -> Outcome:
+        depth = self._own_group().depth
+
+        def counts(group: Group) -> bool:
+            nonlocal depth
+            depth, deepest = min(depth, group.depth), depth
+            return group.depth <= deepest
+
+        return self._advance(count, counts, follows=True)
+
+    def finish(self) -> Outcome:
+        depth = self._calling_group().depth
+        return self._advance(1, lambda group: group.depth < depth)
+
+    def until(self, location: str | None) -> Outcome:
+        """Without a location, to a later instruction, and so out of a loop."""
+        pc, depth, _ = self._own_group()
+        if location is None:
+            return self._advance(1, lambda x: x.depth < depth or (x.depth == depth and x.pc > pc))
+        pcs = set(self.locations.resolve(location, pc))
+        return self._advance(1, lambda group: group.pc in pcs or group.depth < depth)
+
+    def barrier(self) -> Outcome:
+        self._require_running()
+        view = self.view()
+        if not view.is_in_batch:
+            raise self._ended_lane()
+        return self._forwards(BarrierGoal(self.timeline, view.block))
+
+    def to_fault(self) -> Outcome:
+        """Run until the lane in focus, or an earlier one, faults.
+
+        An engine that runs a block's lanes in turn reports that lane, though a later one may
+        fault at an earlier instruction. Such later lanes are ended, as if they had not started.
+        """
+        self._own_group()
+        lane, width = self.focus, self.timeline.batch.layout.width
+        while True:
+            goal = LaneGoal(self.timeline, lane, 1, lambda group: False, {})
+            outcome = self._forwards(goal)
+            if not outcome.fault or self.focus <= lane:
+                return outcome
+            if self.focus // width == lane // width:
+                self.timeline.edit(EndLanes(self.focus))
+                self._forget_future()
+            self.focus = lane
+
+    def reverse_resume(self) -> Outcome:
+        return self._backwards(None, 1, lambda depth: True)
+
+    def reverse_step(self, count: int = 1) -> Outcome:
+        return self._backwards(self.focus, count, lambda depth: True)
+
+    def reverse_next(self, count: int = 1) -> Outcome:
+        group = self.view().group
+        deepest = group.depth if group else None
+
+        def counts(depth: int) -> bool:
+            nonlocal deepest
+            deepest = depth if deepest is None else min(deepest, depth)
+            return depth == deepest
+
+        return self._backwards(self.focus, count, counts)
+
+    def reverse_finish(self) -> Outcome:
+        own = self._calling_group().depth
+        return self._backwards(self.focus, 1, lambda depth: depth < own)
+
+    def focus_on(self, gid: int) -> bool:
+        """Whether time had to move, to the start of the lane's batch."""
+        timeline, geometry = self.timeline, self.catalog.geometry
+        count, block = geometry.block_count * geometry.block_size, gid // geometry.block_size
+        if not 0 <= gid < count:
+            raise DebugError(f"there is no lane {gid}: they are 0 to {count - 1}")
+        position = self.catalog.global_position(gid)
+        if any(at >= end for at, end in zip(position, geometry.extent, strict=True)):
+            name = self.catalog.lane_name(gid)
+            raise DebugError(f"{name} never starts: it lies beyond the lanes of the launch")
+        moves = block not in timeline.batch.blocks
+        if moves:
+            with self._back_on_failure():
+                self._go_to_batch(block)
+        self.focus = gid
+        return moves
+
+    def assign(self, target: str, value: str) -> str:
+        """Gives the name of what it changed. Each replay does it again; the future is discarded."""
+        edit = self.view().assignment(target, value)
+        self.timeline.edit(edit)
+        self._forget_future(keep_points=True)
+        return self.catalog.spot_name(edit.spot) if isinstance(edit, SetMemory) else target
+
+    def why(self, text: str, depth: int | None = None) -> Origin:
+        origin, now = self.view().origin(text), self.time
+        with self._back_on_failure():
+            Tracer(self.timeline, self.compiler).explain(origin, depth)
+            self.timeline.seek(now)
+        return origin
+
+    def rewind(self, text: str) -> Origin:
+        """Go to just before the last write, and focus the lane that makes it."""
+        origin = self.view().origin(text)
+        with self._back_on_failure():
+            Tracer(self.timeline, self.compiler).find_write(origin)
+            if origin.write is None:
+                raise DebugError(f"no instruction wrote {origin.name}: {origin.notes[0]}")
+            self.timeline.seek(origin.write.time)
+        self.focus = origin.write.what.lane
+        return origin
+
+    def _go_to_batch(self, block: int) -> None:
+        timeline = self.timeline
+        start = timeline.batch_time(block)
+        if block < timeline.batch.first_block or start > timeline.time:
+            timeline.seek(start)
+        if block not in timeline.batch.blocks:
+            timeline.run(lambda: block >= timeline.batch.blocks.stop)
+            timeline.check_interrupt()
+        if block not in timeline.batch.blocks and (fault := timeline.machine.fault):
+            faulty, wanted = map(self.catalog.block_name, (fault.block, block))
+            raise DebugError(f"{wanted} never starts, as {faulty} faults", "`run` goes there")
+
+    @contextlib.contextmanager
+    def _back_on_failure(self) -> Iterator[None]:
+        now = self.time
+        try:
+            yield
+        except (DebugError, InterruptError):
+            try:
+                self.timeline.seek(now)
+            finally:
+                self._keep_focus_started()
+            raise
+
+    def _require_running(self) -> None:
+        if self.has_ended:
+            hint = "`run` starts it again; `reverse-step` and `reverse-continue` go back"
+            raise DebugError("the launch has ended", hint)
+
+    def _own_group(self) -> Group:
+        self._require_running()
+        if group := self.view().group:
+            return group
+        raise self._ended_lane()
+
+    def _calling_group(self) -> Group:
+        group = self.view().group
+        if group is None:
+            raise self._ended_lane()
+        if not group.depth:
+            raise DebugError(f"lane {self.focus} is not inside a call")
+        return group
+
+    def _ended_lane(self) -> DebugError:
+        hint = "`reverse-step` goes back into it, and `lanes` shows which are still running"
+        return DebugError(f"lane {self.focus} has ended", hint)
+
+    def _advance(
+        self, count: int, counts: Callable[[Group], bool], *, follows: bool = False
+    ) -> Outcome:
+        goal = LaneGoal(self.timeline, self.focus, count, counts, self._departures)
+        return self._forwards(goal, follows=follows)
+
+    def _forwards(self, goal: Goal, *, follows: bool = False) -> Outcome:
+        self._note_time()
+        known, block = self._noted_fault, self.focus // self.timeline.batch.layout.width
+        if known and type(goal) is not Goal and known.block <= block:
+            # Passing it would drop the very lane that is being stepped.
+            return self._stopped(Outcome(Reason.FAULT, fault=known))
+        if outcome := self._leave(follows):
+            return self._stopped(outcome)
+        points = self.points.enabled()
+        monitor = Monitor(self.timeline, self.compiler, points, self.focus, follows=follows)
+        motion = Forwards(monitor, goal, self.focus if follows else None, self._say)
+        observers = [_LaneTrace(self)] if self.tracing else []
+        outcome = self._stopped(motion.run(known, observers))
+        self._noted_points |= {x for x in points if isinstance(x, Breakpoint) and x.message}
+        return outcome
+
+    def _leave(self, follows: bool) -> Outcome | None:
+        """Heed the breakpoints at the present step, but not one that the focus plainly sits on."""
+        timeline = self.timeline
+        points = [point for point in self.points.enabled() if point not in self._noted_points]
+        hits = Monitor(timeline, self.compiler, points, self.focus, follows=True).arrivals(
+            self._say
+        )
+        self._noted_points.update(points)
+        if self.time != timeline.batch_time(timeline.batch.first_block):
+            hits = [hit for hit in hits if hit.lane != self.focus]
+        hits = [] if follows else counted_hits(hits)
+        return Outcome(Reason.HIT, hits) if hits else None
+
+    def _say(self, point: Breakpoint, pc: int, scene: ManyLanes) -> None:
+        point.hits += 1
+        if point.ignored:
+            point.ignored -= 1
+        elif message := point.sites[pc].message:
+            for line in message.lines(scene):
+                if self.timeline.interrupted:
+                    return
+                self.listener.printed(line)
+
+    def _backwards(self, lane: int | None, count: int, counts: Callable[[int], bool]) -> Outcome:
+        points, follows = self.points.enabled(), lane is not None
+        monitor = Monitor(self.timeline, self.compiler, points, self.focus, follows=follows)
+        return self._stopped(Backwards(monitor, lane, count, counts).run(self._departures))
+
+    def _stopped(self, outcome: Outcome) -> Outcome:
+        self._note_time()
+        if outcome.fault:
+            self._noted_fault = stop = outcome.fault
+            self.focus = stop.block * self.timeline.batch.layout.width + stop.lane
+        elif outcome.hits:
+            self.focus = outcome.hits[0].lane
+        elif outcome.reason is Reason.INTERRUPTED and not self.view().group:
+            self._focus_next_lane()
+        self._keep_focus_started()
+        for point, *_ in outcome.hits:
+            self._noted_points.add(point)
+            if point.temporary:
+                self.points.remove(point)
+        return outcome
+
+    def _keep_focus_started(self) -> None:
+        batch = self.timeline.batch
+        if self.focus >= batch.first_gid + batch.layout.size:
+            self._focus_next_lane()
+
+    def _focus_next_lane(self) -> None:
+        batch = self.timeline.batch
+        group = batch.schedule.current
+        self.focus = batch.first_gid + (group.lanes.first if group else 0)
+
+    def _note_time(self) -> None:
+        if self._noted_time != self.time:
+            self._noted_time, self._noted_points, self._noted_fault = self.time, set(), None
+
+    def _forget_future(self, *, keep_points: bool = False) -> None:
+        self._noted_fault = None
+        self._departures = {key: t for key, t in self._departures.items() if key[1] < self.time}
+        if not keep_points:
+            self._noted_points = set()
+
+
+class _LaneTrace(Observer):
+    def __init__(self, debugger: Debugger) -> None:
+        self._debugger = debugger
+
+    def stepped(self, step: Step) -> None:
+        debugger = self._debugger
+        if (place := place_in(step.batch, step.group.lanes, debugger.focus)) is not None:
+            debugger.listener.traced(debugger.time, executed(step, place))

@@ -1,0 +1,190 @@
+"""From an expression's text to its nodes, by the names that a position in the code can see."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+
+from atlasasm.asm.numbers import Number, read_character, read_number
+from atlasasm.debug import arithmetic, nodes
+from atlasasm.debug.arithmetic import CONSTANTS, FUNCTIONS, Plain, Values, exact, of_datum
+from atlasasm.debug.errors import DebugError, NoValueError
+from atlasasm.debug.nodes import Applied, Computed, InMemory, InRegister, Node, constant_node
+from atlasasm.debug.scenes import Scene
+from atlasasm.debug.scope import Scopes, numbered_key
+from atlasasm.debug.syntax import Syntax, branches, parse, parse_all, words
+from atlasasm.isa.expressions import ExpressionError
+from atlasasm.isa.operands import SPECIALS
+from atlasasm.isa.types import Type
+from atlasasm.observe.catalog import Catalog, NamedArray
+from atlasasm.observe.data import Datum
+from atlasasm.runtime.refusals import counted, suggestion
+from atlasasm.vector.code import PHASE_KEY
+from atlasasm.vector.events import Area
+
+_BUFFER = re.compile(r"buf([0-9]{1,20})", re.IGNORECASE)
+
+
+class Compiler:
+    def __init__(
+        self, catalog: Catalog, scalars: Mapping[str, int], equates: Mapping[str, Number]
+    ) -> None:
+        self.catalog = catalog
+        self.scopes = Scopes(catalog.image)
+        type_of = catalog.image.signature.scalar_type
+        self.scalars = {name: Datum(type_of(name), bits) for name, bits in scalars.items()}
+        self.equates = equates
+
+    def compile(self, text: str, pc: int, *, watching: bool = False) -> Node:
+        """Only a watchpoint's condition, which is `watching`, may use `$old` and `$new`."""
+        return _Reader(self, pc, watching).node(parse(text))
+
+    def compile_all(self, text: str, pc: int) -> list[Node]:
+        return [_Reader(self, pc, False).node(tree) for tree in parse_all(text)]
+
+    def compile_address(self, text: str, pc: int) -> InMemory:
+        """As if it stood in brackets, unless it names memory as it is."""
+        reader, tree = _Reader(self, pc, False), parse(text)
+        return reader.address(tree) if tree.data == "binary" else reader.base(tree)
+
+    def names(self, pc: int) -> Iterator[str]:
+        """All that stand for a value, the nearest first."""
+        yield from (self.scopes.name_of(key, pc) for key in self.scopes.visible(pc))
+        yield from (*self.scalars, *self.catalog.arrays, *self.equates, *self.scopes.anywhere)
+        yield "phase"
+
+
+class _Reader:
+    def __init__(self, compiler: Compiler, pc: int, watching: bool) -> None:
+        self._compiler = compiler
+        self._pc = pc
+        self._watching = watching
+
+    def node(self, tree: Syntax) -> Node:
+        try:
+            node: Node = getattr(self, f"_{tree.data}")(tree)
+        except ExpressionError as error:
+            raise DebugError(str(error)) from None
+        return node
+
+    def _number(self, tree: Syntax) -> Node:
+        return constant_node(exact(*read_number(words(tree)[0])))
+
+    def _character(self, tree: Syntax) -> Node:
+        return constant_node(exact(*read_character(words(tree)[0])))
+
+    def _name(self, tree: Syntax) -> Node:
+        compiler, name = self._compiler, str(words(tree)[0])
+        key = compiler.scopes.own(self._pc).get(name, numbered_key(name))
+        if key is not None:
+            return InRegister(key, name)
+        if name in compiler.scalars:
+            return constant_node(of_datum(compiler.scalars[name]))
+        if array := self._array(name):
+            return nodes.Indexed(array)
+        if name in compiler.equates:
+            return constant_node(exact(*compiler.equates[name]))
+        if name in compiler.scopes.anywhere:
+            return InRegister(compiler.scopes.anywhere[name], name)
+        if name == "phase":
+            return InRegister(PHASE_KEY, name)
+        if name in CONSTANTS:
+            return constant_node(CONSTANTS[name])
+        known = [*compiler.names(self._pc), *(f"%{special}" for special in SPECIALS)]
+        raise DebugError(f"nothing is named {name}", suggestion(name, known))
+
+    def _array(self, name: str) -> NamedArray | None:
+        catalog = self._compiler.catalog
+        if numbered := _BUFFER.fullmatch(name):
+            if array := catalog.by_area.get(Area("buffer", int(numbered[1]))):
+                return array
+            raise DebugError(f"no buffer has the handle {numbered[1]}", "`info buffers` lists them")
+        return catalog.arrays.get(name)
+
+    def _watched(self, tree: Syntax) -> Node:
+        name = str(words(tree)[0])
+        if not self._watching:
+            raise DebugError(f"only a watchpoint's condition can use {name}")
+
+        def compute(scene: Scene) -> Values:
+            if name not in scene.watched:
+                raise NoValueError(f"there is no {name}")
+            return scene.watched[name]
+
+        return Computed(compute)
+
+    def _special(self, tree: Syntax) -> Node:
+        name = words(tree)[1].lower()
+        if name not in SPECIALS:
+            hint = suggestion(f"%{name}", (f"%{special}" for special in SPECIALS))
+            raise DebugError(f"there is no special operand %{name}", hint)
+        return Computed(lambda scene: Values(scene.special(name), Plain.INTEGER))
+
+    def _unary(self, tree: Syntax) -> Node:
+        return Applied(functools.partial(arithmetic.unary, words(tree)[0]), self._parts(tree))
+
+    def _binary(self, tree: Syntax) -> Node:
+        symbol, parts = str(words(tree)[0]), self._parts(tree)
+        if symbol in ("&&", "||"):
+            return nodes.Logical(symbol == "||", *parts)
+        return Applied(functools.partial(arithmetic.binary, symbol), parts)
+
+    def _parts(self, tree: Syntax) -> list[Node]:
+        return [self.node(branch) for branch in branches(tree)]
+
+    def _arguments(self, tree: Syntax, count: int) -> list[Node]:
+        arguments = self._parts(branches(tree)[0])
+        if len(arguments) != count:
+            raise DebugError(f"{words(tree)[0]} takes {counted(count, 'argument')}")
+        return arguments
+
+    def _call(self, tree: Syntax) -> Node:
+        name = str(words(tree)[0])
+        if name == "pool":
+            return nodes.Handled(self._arguments(tree, 1)[0], is_pool=True)
+        if name not in FUNCTIONS:
+            raise DebugError(f"there is no function {name}", suggestion(name, [*FUNCTIONS, "pool"]))
+        count, compute = FUNCTIONS[name]
+        return Applied(compute, self._arguments(tree, count))
+
+    def _phi(self, tree: Syntax) -> Node:
+        return nodes.Phi(self._arguments(tree, 3))
+
+    def _element(self, tree: Syntax) -> Node:
+        name, indices = str(words(tree)[0]), branches(tree)
+        array = self._array(name)
+        if array is None:
+            hint = suggestion(name, self._compiler.catalog.arrays) or "`info buffers` lists them"
+            raise DebugError(f"no array is named {name}", hint)
+        if len(indices) > len(array.shape):
+            raise DebugError(f"{len(indices)} indices are too many for {array}")
+        return nodes.Indexed(array, [self._index(index) for index in indices])
+
+    def _index(self, tree: Syntax) -> Node | nodes.Slice:
+        if tree.data != "slice":
+            return self.node(tree)
+        start, stop = (self.node(end) if end else None for end in tree.children)  # type: ignore[arg-type]
+        return start, stop
+
+    def _typed(self, tree: Syntax) -> Node:
+        (base,), type_ = self._parts(tree), Type[words(tree)[0][1:]]
+        if not isinstance(base, InMemory):
+            raise DebugError(f":{type_} is for memory", f"convert a value with {type_}(...)")
+        return nodes.Retyped(base, type_)
+
+    def _address(self, tree: Syntax) -> Node:
+        return self.address(branches(tree)[0])
+
+    def address(self, tree: Syntax) -> InMemory:
+        """As in assembly, the first term of a sum says which array, and the others count bytes."""
+        terms = []
+        while tree.data == "binary" and words(tree)[0] in "+-":
+            terms.append((str(words(tree)[0]), self.node(branches(tree)[1])))
+            tree = branches(tree)[0]
+        distance = nodes.NOUGHT
+        for symbol, term in terms:
+            distance = Applied(functools.partial(arithmetic.binary, symbol), [distance, term])
+        return nodes.Address(self.base(tree), distance)
+
+    def base(self, tree: Syntax) -> InMemory:
+        node = self.node(tree)
+        return node if isinstance(node, InMemory) else nodes.Handled(node, is_pool=False)

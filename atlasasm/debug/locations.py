@@ -1,0 +1,96 @@
+"""From a line, label or function, as the user names it, to positions in the code."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from atlasasm.debug.errors import DebugError
+from atlasasm.diagnostics import Location, SourceFile, listed
+from atlasasm.isa.image import Image
+from atlasasm.runtime.refusals import counted, suggestion
+
+_LINE = re.compile(r"(?:(.+):)?([0-9]{1,12})")
+
+
+class Locations:
+    def __init__(self, image: Image) -> None:
+        self._image = image
+        self.sources: dict[str, SourceFile] = {}
+        self._at_line: dict[str, dict[int, list[int]]] = {}
+        previous: list[Location] = []
+        for pc, location in enumerate(image.locations):
+            chain = list(expansions_of(location))
+            for link in chain:
+                self.sources.setdefault(link.source.name, link.source)
+            # A macro's use stands for its first instruction; an implied end may share a line.
+            for link in _lines_of(chain):
+                if link not in previous:
+                    lines = self._at_line.setdefault(link.source.name, {})
+                    lines.setdefault(link.line, []).append(pc)
+            previous = chain
+
+    def labels(self, near: int) -> dict[str, int]:
+        """Labels, functions and the kernel. Those of the body around a position win."""
+        image, table = self._image, {}
+        for placement in (*reversed(image.placements), image.placement_at(near)):
+            table[placement.body.name] = placement.start
+            table |= {name: placement.start + at for name, at in placement.body.labels.items()}
+        return table
+
+    def line_of(self, text: str, near: int) -> tuple[SourceFile, int] | None:
+        """If the text is `LINE` or `FILE:LINE`."""
+        match = _LINE.fullmatch(text)
+        if match is None:
+            return None
+        if match[1] is None:
+            return outermost(self._image.locations[near]).source, int(match[2])
+        return self._source(match[1]), int(match[2])
+
+    def resolve(self, text: str, near: int) -> list[int]:
+        """A line without an instruction stands for the next line that has one."""
+        if named := self.line_of(text, near):
+            source, number = named
+            lines = self._at_line.get(source.name, {})
+            found = min((line for line in lines if line >= number), default=None)
+            if found is None or not number:
+                raise DebugError(f"{source.name} has no instruction at or after line {number}")
+            return lines[found]
+        if match := re.fullmatch(r"\*\s*([0-9]{1,12})", text):
+            if int(match[1]) >= len(self._image.code):
+                count = counted(len(self._image.code), "instruction")
+                raise DebugError(f"the program has only {count}")
+            return [int(match[1])]
+        labels, name = self.labels(near), text.removeprefix("@")
+        if name in labels:
+            return [labels[name]]
+        hint = suggestion(f"@{name}", (f"@{label}" for label in labels))
+        forms = "a location is LINE, FILE:LINE, @label or *POSITION"
+        raise DebugError(f"there is no label or function @{name}", hint or forms)
+
+    def _source(self, name: str) -> SourceFile:
+        wanted = os.path.abspath(name)
+        found = [known for known in self.sources if os.path.abspath(known) == wanted]
+        found = found or [known for known in self.sources if known.endswith(os.sep + name)]
+        if len(found) > 1:
+            raise DebugError(f"{name} may be {listed(found, 'or')}")
+        if not found:
+            raise DebugError(f"no code comes from {name}", f"it comes from {listed(self.sources)}")
+        return self.sources[found[0]]
+
+
+def expansions_of(location: Location) -> Iterator[Location]:
+    """The place itself, then the macro use, `.for` or `.include` that brought it in, and so on."""
+    yield location
+    while location.expansion:
+        location = location.expansion.at
+        yield location
+
+
+def outermost(location: Location) -> Location:
+    """Where the macro that it comes from is used, if it comes from one."""
+    return _lines_of(list(expansions_of(location)))[-1]
+
+
+def _lines_of(chain: list[Location]) -> list[Location]:
+    uses = (x.expansion.at for x in chain if x.expansion and x.expansion.kind == "macro")
+    return [chain[0], *uses]

@@ -1,0 +1,126 @@
+"""The names of the registers and predicates that the code at some position can use."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from atlasasm.debug.errors import DebugError
+from atlasasm.debug.locations import expansions_of
+from atlasasm.diagnostics import Expansion
+from atlasasm.isa.image import Image, Placement
+from atlasasm.isa.instruction import Leaf
+from atlasasm.isa.limits import NUMBERED_PREDICATES, NUMBERED_REGISTERS
+from atlasasm.isa.module import Variable
+from atlasasm.isa.operands import Predicate, Register
+from atlasasm.vector.code import key_of
+
+_NUMBERED = re.compile(r"([rp])([0-9]{1,9})", re.IGNORECASE)
+
+
+class Use(NamedTuple):
+    """The positions of the instructions that read a register, and of those that write it."""
+
+    readers: set[int]
+    writers: set[int]
+
+
+class Scopes:
+    """A register's key is that of `vector.code`."""
+
+    def __init__(self, image: Image) -> None:
+        self._image = image
+        self._variables: dict[int, dict[str, int]] = {}
+        self._in_macros: dict[Expansion | None, dict[str, int]] = {}  # by the names as written
+        self._latest_names: tuple[int, dict[int, str]] = (-1, {})
+        for placement in image.placements:
+            table = self._variables[placement.start] = {}
+            for variable, name, key in _variables_of(placement):
+                table[name] = key
+                if variable.spelling and variable.location and variable.location.expansion:
+                    written = variable.spelling + name.removeprefix(variable.name)
+                    self._in_macros.setdefault(variable.location.expansion, {})[written] = key
+
+    def own(self, pc: int) -> dict[str, int]:
+        """The variables of the body around a position, and of the macros that it comes from."""
+        table = self._variables[self._image.placement_at(pc).start]
+        for place in reversed([*expansions_of(self._image.locations[pc])]):
+            if place.expansion in self._in_macros:
+                table = table | self._in_macros[place.expansion]
+        return table
+
+    @functools.cached_property
+    def anywhere(self) -> dict[str, int]:
+        """Those of all bodies; the kernel's come first."""
+        tables = reversed(self._variables.values())
+        return {name: key for table in tables for name, key in table.items()}
+
+    @functools.cached_property
+    def uses(self) -> dict[int, Use]:
+        uses: dict[int, Use] = {}
+        for pc, instruction in enumerate(self._image.code):
+            for operand, _, _ in instruction.reads():
+                if isinstance(operand, Register | Predicate):
+                    uses.setdefault(key_of(operand), Use(set(), set())).readers.add(pc)
+            if written := instruction.written():
+                uses.setdefault(key_of(written[0]), Use(set(), set())).writers.add(pc)
+        return uses
+
+    def use_of(self, key: int) -> Use:
+        return self.uses.get(key) or Use(set(), set())
+
+    def visible(self, pc: int) -> list[int]:
+        """The body's variables in order, then the numbered registers that the program uses."""
+        numbered = [key for key in self.uses if -NUMBERED_PREDICATES <= key < NUMBERED_REGISTERS]
+        numbered.sort(key=lambda key: (key < 0, abs(key)))
+        return list(dict.fromkeys([*self.own(pc).values(), *numbered]))
+
+    def name_of(self, key: int, pc: int) -> str:
+        """A name that an expression at this position can use."""
+        return self.names_at(pc).get(key) or self._any_name(key)
+
+    def names_at(self, pc: int) -> dict[int, str]:
+        """Of the variables of `own`, by key."""
+        if self._latest_names[0] != pc:
+            self._latest_names = pc, {key: name for name, key in self.own(pc).items()}
+        return self._latest_names[1]
+
+    def _any_name(self, key: int) -> str:
+        if -NUMBERED_PREDICATES <= key < NUMBERED_REGISTERS:
+            return f"r{key}" if key >= 0 else f"p{~key}"
+        return self._private_names.get(key, "phase")
+
+    @functools.cached_property
+    def _private_names(self) -> dict[int, str]:
+        return {key: name for table in self._variables.values() for name, key in table.items()}
+
+    def instruction_text(self, pc: int) -> str:
+        """With its registers by name, also the numbered ones."""
+
+        def named(leaf: Leaf) -> Leaf:
+            if isinstance(leaf, Register | Predicate):
+                return type(leaf)(leaf.index, self.name_of(key_of(leaf), pc))
+            return leaf
+
+        return str(self._image.code[pc].map_leaves(named))
+
+
+def numbered_key(name: str) -> int | None:
+    """Of a name such as `r3` or `p0`."""
+    match = _NUMBERED.fullmatch(name)
+    if match is None:
+        return None
+    letter, index = match[1].lower(), int(match[2])
+    count = NUMBERED_REGISTERS if letter == "r" else NUMBERED_PREDICATES
+    if index >= count:
+        raise DebugError(f"there is no {name}: they are {letter}0 to {letter}{count - 1}")
+    return index if letter == "r" else ~index
+
+
+def _variables_of(placement: Placement) -> Iterator[tuple[Variable, str, int]]:
+    for variable in placement.body.variables:
+        is_predicate = variable.is_predicate
+        shift = placement.predicate_shift if is_predicate else placement.register_shift
+        private = variable.index >= (NUMBERED_PREDICATES if is_predicate else NUMBERED_REGISTERS)
+        for index, name in enumerate(variable.names(), variable.index + shift * private):
+            yield variable, name, ~index if is_predicate else index

@@ -1,0 +1,69 @@
+"""Parsing the debugger's expressions, by `grammar/debug.lark`."""
+
+import functools
+import re
+from importlib import resources
+
+from lark import Lark, Token, Tree
+from lark.exceptions import UnexpectedInput, UnexpectedToken
+
+from atlasasm.debug.errors import DebugError
+
+Syntax = Tree[Token]
+
+_MOST_CHARACTERS = 2000
+_MOST_DEPTH = 100
+
+
+@functools.cache
+def _parser() -> Lark:
+    with resources.as_file(resources.files("atlasasm.grammar") / "debug.lark") as path:
+        return Lark.open(str(path), parser="lalr", lexer="basic", start="values")
+
+
+@functools.lru_cache(maxsize=64)
+def parse_all(text: str) -> list[Syntax]:
+    """Expressions with commas between them."""
+    if not text.strip():
+        raise DebugError("an expression is missing")
+    if len(text) > _MOST_CHARACTERS:
+        raise DebugError(f"an expression may have {_MOST_CHARACTERS:,} characters at most")
+    try:
+        tree = _parser().parse(text)
+    except UnexpectedInput as error:
+        raise _refusal(text, error) from None
+    level = [tree]
+    for _ in range(_MOST_DEPTH):
+        level = [child for parent in level for child in branches(parent)]
+    if level:
+        raise DebugError(f"an expression may nest {_MOST_DEPTH} deep at most")
+    return branches(tree)
+
+
+def parse(text: str) -> Syntax:
+    first, *others = parse_all(text)
+    if others:
+        raise DebugError(f"`{text}` is several expressions, but one is needed")
+    return first
+
+
+def branches(tree: Syntax) -> list[Syntax]:
+    return [child for child in tree.children if isinstance(child, Tree)]
+
+
+def words(tree: Syntax) -> list[Token]:
+    return [child for child in tree.children if isinstance(child, Token)]
+
+
+def _refusal(text: str, error: UnexpectedInput) -> DebugError:
+    if isinstance(error, UnexpectedToken) and error.token.type == "$END":
+        return DebugError(f"`{text}` ends too early")
+    rest = text[error.pos_in_stream or 0 :]
+    hint = None
+    if rest.startswith("="):
+        hint = "compare with ==, or change a value with set"
+    elif re.match(r"(and|or|not)\b", rest):
+        hint = "the logical operators are &&, || and !"
+    elif rest.startswith("$"):
+        hint = "a register needs no $"
+    return DebugError(f"cannot read `{text}` from `{rest}` on", hint)

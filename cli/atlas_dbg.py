@@ -1,0 +1,112 @@
+"""atlas-dbg: step any lane of a kernel, forwards and backwards."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from atlasasm.runtime.config import LaunchConfig
+
+from . import reporting
+from .options import WarningPolicy, library_options, source_options, version_option
+from .run_options import launch_options, parse_size, split_words
+from .run_program import load_program
+
+if TYPE_CHECKING:
+    from .debugger.session import Loading
+
+_EXAMPLES = """\b
+Files and values are those of atlas-run. At the prompt, `help` lists the commands.
+
+\b
+Examples:
+  atlas-dbg saxpy.atl x=range:8 y=ones:8 a=2.5
+  atlas-dbg saxpy.atl x=range:8 y=ones:8 a=2.5 --batch -e run -e 'why z[3]'
+"""
+
+
+class _InOrder(click.Command):
+    """It keeps `-x` and `-e` in the order given, which click does not."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, order = self.make_parser(ctx).parse_args(list(args))
+        ctx.meta["order"] = [parameter.name for parameter in order]
+        return super().parse_args(ctx, args)
+
+
+@click.command("atlas-dbg", cls=_InOrder, epilog=_EXAMPLES)
+@click.argument("words", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]...")
+@click.option(
+    "-x", "--script", "scripts", multiple=True, metavar="SCRIPT", help="Run the commands in SCRIPT."
+)
+@click.option(
+    "-e", "--execute", "commands", multiple=True, metavar="COMMAND", help="Run this command."
+)
+@click.option("--batch", is_flag=True, help="Exit after the commands, with no prompt.")
+@click.option(
+    "--history",
+    metavar="SIZE",
+    callback=parse_size,
+    help="Keep at most SIZE for going back; 512M by default.",
+)
+@launch_options
+@source_options
+@library_options
+@version_option
+def command(
+    scripts: Sequence[str],
+    commands: Sequence[str],
+    batch: bool,
+    history: int | None,
+    **settings: Any,
+) -> int:
+    """Debug a kernel. It starts stopped before the first instruction, in lane 0."""
+    loading = _load(**settings)
+
+    from .debugger.driver import Line, drive, read_script
+    from .debugger.session import Session
+
+    given = {"scripts": iter(scripts), "commands": iter(commands)}
+    lines: list[Line] = []
+    for name in click.get_current_context().meta["order"]:
+        if name in given:
+            word = next(given[name])
+            lines += read_script(word) if name == "scripts" else [Line(word)]
+    return drive(Session(loading, lambda: _load(**settings), history), lines, batch=batch)
+
+
+def _load(
+    *,
+    words: Sequence[str],
+    kernel: str | None,
+    config: LaunchConfig,
+    memory_limit: int | None,
+    rounding: bool,
+    warning_policy: WarningPolicy,
+    **linking: Any,
+) -> "Loading":
+    files, assignments = split_words(words)
+    linked, checked = load_program(files, kernel, warning_policy, linking)
+
+    # These load NumPy, which a program that is rejected need not wait for.
+    from atlasasm.api.options import Options
+    from atlasasm.debug.debugger import Subject
+    from atlasasm.runtime.launcher import Launcher
+    from atlasasm.runtime.machine import Machine
+
+    from .debugger.session import Loading
+    from .run_inputs import prepare_launch, read_paths
+
+    launcher, machine = Launcher(checked), Machine(Options(memory_limit=memory_limit).limit)
+    read = read_paths(files, launcher, assignments)
+    prepared, numbered = prepare_launch(launcher, machine, assignments, config, rounding)
+    reporting.print_diagnostics(warning_policy.apply(prepared.binding.warnings))
+    subject = Subject(checked, prepared, numbered, linked.equates)
+    return Loading(subject, [*read, *linked.files_read])
+
+
+def main() -> NoReturn:
+    # No kernel uses BLAS, whose threads only slow down NumPy's import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    reporting.run(command)

@@ -1,0 +1,1 @@
+"""The terminal side of atlas-dbg, over `atlasasm.debug`."""

@@ -1,0 +1,56 @@
+"""The commands that change the state, the program or the sitting."""
+
+import re
+
+from atlasasm.debug.errors import DebugError
+
+from ..registry import Request, choose, command, whole_number
+from ..session import QuitError, Session
+from ..views import stops
+from ..views.values import value_text
+
+_ASSIGNMENT = re.compile(r"(?:var(?:iable)?\s+(?=[^\s=\[]))?(.+?)(?<![=!<>])=(?!=)(.*)", re.DOTALL)
+
+
+@command("Change", "set TARGET = EXPRESSION", "set out[0] = 7", completes="expression", moves=True)
+def set_(session: Session, request: Request) -> None:
+    """Change a register of the lane in focus, or an item of memory.
+
+    A register keeps its type. The change belongs to this moment: going back undoes it, and coming
+    here again redoes it. It discards any changes made at later moments.
+    """
+    match = _ASSIGNMENT.fullmatch(request.text)
+    if match is None:
+        raise DebugError("set needs TARGET = EXPRESSION")
+    target, debugger = match[1].strip(), session.debugger
+    name = debugger.assign(target, match[2].strip())
+    session.note_registers()
+    session.screen.line(f"{name} = ", (value_text(debugger.view().evaluate(name)), "cyan"))
+
+
+@command("Change", "trace on|off", "trace on", completes=("on", "off"))
+def trace(session: Session, request: Request) -> None:
+    """Print each instruction that the lane in focus runs forwards, with its result."""
+    if request.text:
+        session.debugger.tracing = choose(request.text, ("on", "off"), "setting") == "on"
+    session.screen.line(f"Tracing is {'on' if session.debugger.tracing else 'off'}.")
+
+
+@command("Change", "reload", "reload")
+def reload(session: Session, request: Request) -> None:
+    """Read the source and the data again, and go to the start.
+
+    Breakpoints stay, and follow their lines. If the source has an error, nothing changes.
+    """
+    session.reload()
+    stops.show_launch(session.screen, session.debugger)
+    session.show_position()
+
+
+@command("Other", "quit [STATUS]", "quit", "q", "exit")
+def quit_(session: Session, request: Request) -> None:
+    """Leave the debugger. Ctrl-D does too."""
+    status = whole_number(request.text, "the status") if request.text else None
+    if status is not None and status > 255:
+        raise DebugError("the status must be 0 to 255")
+    raise QuitError(status)

@@ -1,0 +1,48 @@
+"""`help`."""
+
+from ..registry import AREAS, COMMANDS, Request, command, find
+from ..screen import Piece
+from ..session import Session
+
+_EXPRESSIONS = {
+    "r3  p0  sum  phase": "registers and predicates of the lane",
+    "n  LIMIT": "parameters, sizes and constants",
+    "%gid  %lane.x": "special operands",
+    "out[3, 7]  R[5]": "elements; a shared array is the block's own",
+    "out  out[3]  x[2:6]": "arrays and their parts",
+    "[x + 8]:f32": "memory at an address, as a type",
+    "Φ(5, 12, 0):u32": "the boundary pool; phi(...) is the same",
+    "[pool(r1) + 4]:u32": "a pool, by its handle",
+    "+ - * / % << >> & | ^ ~": "as in C, but integers never wrap",
+    "== != < <= > >= && || !": "comparisons and logic",
+    "u8(a)  f32(a)  bits(a)": "conversions, as by cvt, and a value's bits",
+    "isnan isinf isfinite": "tests of floats",
+    "abs min max sqrt exp ...": "as the instructions compute them",
+    "$old  $new": "in a watchpoint's condition",
+}
+
+
+@command("Other", "help [COMMAND | expressions]", "help watch", "h", "?", completes="command")
+def help_(session: Session, request: Request) -> None:
+    """List the commands, or explain one."""
+    screen = session.screen
+    if not request.text:
+        for area in AREAS:
+            names = [entry.name for entry in COMMANDS.values() if entry.area == area]
+            screen.prose(", ".join(names), first=(area.ljust(8), "bold"), later=" " * 8)
+        screen.line()
+        screen.prose(
+            "`help COMMAND` explains one, with an example; see also `help expressions`. Any start "
+            "of a name that fits only one will do, and Enter repeats a step.",
+            later="",
+        )
+    elif len(request.text) > 2 and "expressions".startswith(request.text):
+        rows: list[list[Piece]] = [[(form, "cyan"), what] for form, what in _EXPRESSIONS.items()]
+        screen.table(rows)
+    else:
+        entry = find(request.text.split()[0])
+        aliases = f"  (also {', '.join(entry.aliases)})" if entry.aliases else ""
+        screen.prose((entry.usage, "bold"), (aliases, "dim"))
+        for paragraph in entry.help.split("\n\n"):
+            screen.prose(paragraph.replace("\n", " "), first="  ")
+        screen.prose(("Example: ", "dim"), (entry.example, "cyan"), first="  ")

@@ -1,0 +1,146 @@
+"""`info`, and its topics."""
+
+import numpy as np
+
+from atlasasm.debug.errors import DebugError
+from atlasasm.debug.points import Breakpoint, Watchpoint
+from atlasasm.isa import classes
+from atlasasm.observe.catalog import BOUNDARY
+from atlasasm.runtime.arrays import format_shape
+from atlasasm.runtime.budget import format_size
+from atlasasm.runtime.refusals import counted
+from atlasasm.vector.code import PHASE_KEY
+from atlasasm.vector.events import RESONANCE
+
+from ..registry import Action, Request, choose, command
+from ..screen import Piece
+from ..session import Session
+from ..views.values import ranges, ranges_text
+from . import lanes, looking
+from .stopping import describe
+
+_SHOWN_POOLS = 12
+_SHOWN_BYTES = 16
+_SHOWN_CLASSES = 8
+
+
+def _headed(*names: str) -> list[list[Piece]]:
+    return [[(name, "bold") for name in names]]
+
+
+def _breakpoints(session: Session, request: Request) -> None:
+    rows = _headed("Number", "Kind", "Hits", "What")
+    for point in session.debugger.points:
+        kind = "tbreak" if point.temporary else "break"
+        kind = point.kind if isinstance(point, Watchpoint) else kind
+        what = describe(session, point)
+        if isinstance(point, Breakpoint) and point.message:
+            kind, what = "dprintf", f"{what}: {point.message}"
+        what += f"; ignoring the next {point.ignored}" if point.ignored else ""
+        what += "" if point.enabled else "; disabled"
+        rows.append(
+            [str(point.number), kind, str(point.hits), (what, "" if point.enabled else "dim")]
+        )
+    if len(rows) > 1:
+        session.screen.table(rows, right=[0, 2])
+    else:
+        session.screen.line("There are no breakpoints or watchpoints.")
+
+
+def _buffers(session: Session, request: Request) -> None:
+    rows = _headed("Name", "Handle", "Kind", "Type", "Size")
+    for array in session.debugger.catalog.arrays.values():
+        if array.area != RESONANCE:
+            handle = str(array.area.key) if array.area.kind == "buffer" else ""
+            described = f"{array.type}{format_shape(array.shape)}"
+            rows.append([array.name, handle, array.role, described, format_size(array.nbytes)])
+    session.screen.table(rows, right=[1, 4])
+
+
+def _arguments(session: Session, request: Request) -> None:
+    scalars = session.debugger.compiler.scalars
+    rows: list[list[Piece]] = [[name, (str(x.type), "dim"), str(x)] for name, x in scalars.items()]
+    session.screen.table(rows or [["The kernel has no parameters or sizes."]])
+
+
+def _pools(session: Session, request: Request) -> None:
+    screen, pools = session.screen, session.debugger.timeline.memory.pools
+    handles = pools.live()[0] if pools else np.empty(0, np.uint64)
+    if not pools or not len(handles):
+        screen.line("There are no pools.")
+        return
+    where = ranges_text(handles, screen.width // 2)
+    screen.prose(f"{counted(len(handles), 'pool')}, {format_size(pools.used)} in all: {where}")
+    rows = _headed("Handle", "Size", "First bytes")
+    for handle in handles[:_SHOWN_POOLS].tolist():
+        data = pools.view(handle)
+        assert data is not None
+        first = data[:_SHOWN_BYTES].tobytes().hex(" ") + (
+            " ..." if len(data) > _SHOWN_BYTES else ""
+        )
+        rows.append([str(handle), format_size(len(data)), first])
+    screen.table(rows, right=[0, 1])
+    if len(handles) > _SHOWN_POOLS:
+        screen.line(
+            (f"and {len(handles) - _SHOWN_POOLS:,} more: `view pool(HANDLE)` shows any", "dim")
+        )
+
+
+def _classes(session: Session, request: Request) -> None:
+    screen, view, memory = session.screen, session.debugger.view(), session.debugger.timeline.memory
+    data = memory.bytes_of(BOUNDARY).reshape(classes.CLASS_COUNT, classes.PAGE_COUNT, -1)
+    counts = np.count_nonzero(data, axis=2)
+    used = counts.any(axis=1).nonzero()[0]
+    summary = f"bytes that are not zero in the classes {ranges_text(used, 30)}" if len(used) else ""
+    screen.prose(("Boundary pool", "bold"), f": {summary or 'all zero'}")
+    for class_ in used[:_SHOWN_CLASSES].tolist():
+        pages = ranges(counts[class_].nonzero()[0], _SHOWN_CLASSES)
+        screen.flow(
+            f"  class {class_}: {counted(int(counts[class_].sum()), 'byte')}, in page", pages
+        )
+    resonance = memory.launch.memory.resonance
+    assert resonance is not None
+    sums = [f"R[{class_}] = {value!r}" for class_, value in enumerate(resonance.tolist()) if value]
+    screen.flow(("R:", "bold"), sums or ["all zero"])
+    if view.is_in_batch:
+        screen.line(("Phase", "bold"), f" of lane {view.gid}: {view.scene.held(PHASE_KEY)}")
+
+
+def _history(session: Session, request: Request) -> None:
+    timeline = session.debugger.timeline
+    used = f"{format_size(timeline.history_bytes)} of {format_size(timeline.budget)}"
+    edits = counted(sum(map(len, timeline.edits.values())), "change")
+    snapshots = counted(timeline.snapshot_count, "snapshot")
+    session.screen.prose(f"At step {timeline.time}. {snapshots} in {used}; {edits} to replay.")
+
+
+_TOPICS: dict[str, Action] = {
+    "breakpoints": _breakpoints,
+    "buffers": _buffers,
+    "pools": _pools,
+    "classes": _classes,
+    "args": _arguments,
+    "history": _history,
+    "registers": looking.registers,
+    "lanes": lanes.lanes,
+}
+_AS_IN_GDB = {
+    "b": "breakpoints",
+    "watchpoints": "breakpoints",
+    "locals": "registers",
+    "threads": "lanes",
+}
+
+
+@command("Look", "info TOPIC", "info buffers", "i", completes=tuple(_TOPICS))
+def info(session: Session, request: Request) -> None:
+    """List the breakpoints, buffers, pools, classes, args or history.
+
+    `classes` shows the boundary pool, R and the phase. `args` shows the parameters and sizes.
+    `history` shows the memory that is kept for going back.
+    """
+    if not request.text:
+        raise DebugError("info needs a topic", f"use {', '.join(_TOPICS)}")
+    _TOPICS[_AS_IN_GDB.get(request.text) or choose(request.text, _TOPICS, "topic")](
+        session, request
+    )

@@ -1,0 +1,106 @@
+"""The commands that choose a lane, or look at many."""
+
+import math
+import re
+
+from atlasasm.debug.errors import DebugError
+from atlasasm.debug.positions import census
+from atlasasm.runtime.geometry import axis_count
+from atlasasm.runtime.launch import Geometry, Triple
+from atlasasm.runtime.refusals import counted
+
+from ..registry import Request, command
+from ..session import Session
+from ..views.lanes import coverage, show_across, show_crowds
+from ..views.values import form_of
+
+_POSITION = r"\(?\s*([0-9]{1,20}(?:\s*,\s*[0-9]{1,20}){0,2})\s*\)?"
+_LANE = re.compile(rf"(global\s*)?(?:{_POSITION})?\s*(?:(?:of\s+)?block\s*{_POSITION})?")
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(part) for part in text.split(",")]
+
+
+def _index(position: list[int], axes: Triple, what: str) -> int:
+    """A single number counts through all the axes."""
+    x, y, z = [*position, 0, 0][:3]
+    limits = axes if len(position) > 1 else (math.prod(axes), 1, 1)
+    if any(at >= limit for at, limit in zip((x, y, z), limits, strict=True)):
+        last = ",".join(str(limit - 1) for limit in limits[: axis_count(limits)])
+        raise DebugError(f"there is no {what} {','.join(map(str, position))}: the last is {last}")
+    return (z * axes[1] + y) * axes[0] + x
+
+
+def _gid(text: str, geometry: Geometry, focus: int) -> int:
+    match = _LANE.fullmatch(text.replace("_", ""))
+    if not match or (match[1] and (match[3] or not match[2])):
+        raise DebugError(f"`{text}` names no lane", "use GID, X,Y,Z block X,Y,Z or global X,Y,Z")
+    block, lane = divmod(focus, geometry.block_size)
+    if match[1]:
+        position = [*_numbers(match[2]), 0, 0][:3]
+        _index(position, geometry.extent, "global position")
+        pairs = [divmod(at, size) for at, size in zip(position, geometry.block, strict=True)]
+        block = _index([pair[0] for pair in pairs], geometry.grid, "block")
+        lane = _index([pair[1] for pair in pairs], geometry.block, "lane")
+    elif match[2] and not match[3] and "," not in match[2]:
+        return int(match[2])
+    else:
+        lane = _index(_numbers(match[2]), geometry.block, "lane") if match[2] else lane
+        block = _index(_numbers(match[3]), geometry.grid, "block") if match[3] else block
+    return block * geometry.block_size + lane
+
+
+@command(
+    "Lanes",
+    "lane [GID | X,Y,Z block X,Y,Z | global X,Y,Z]",
+    "lane 5 block 0",
+    *("t", "thread"),
+    completes=("block", "global"),
+    moves=True,
+)
+def lane(session: Session, request: Request) -> None:
+    """Focus on a lane, or show where the lane in focus is.
+
+    Name it by its %gid, by its place in a block, or by its %global coordinates. A large launch runs
+    in batches of blocks; for a lane of another batch, time moves to its first instruction.
+    """
+    debugger, before = session.debugger, session.debugger.time
+    gid = _gid(request.text, debugger.catalog.geometry, debugger.focus)
+    if request.text and debugger.focus_on(gid):
+        direction = "back" if debugger.time < before else "on"
+        news = (
+            f"That lane is in another batch: time has moved {direction} to its first instruction."
+        )
+        session.screen.prose((news, "bold yellow"))
+    session.show_position()
+
+
+@command("Lanes", "lanes", "lanes")
+def lanes(session: Session, request: Request) -> None:
+    """Group the lanes by position and state, and draw a map of the block in focus.
+
+    It covers the batch of blocks that is running. `next` marks the lanes that the next step runs.
+    """
+    show_crowds(session.screen, session.debugger, census(session.debugger.timeline.machine))
+
+
+@command(
+    "Look",
+    "across[/FORMAT] EXPRESSION [if CONDITION]",
+    "across x if %lane < 8",
+    completes="expression",
+)
+def across(session: Session, request: Request) -> None:
+    """Show a value over the lanes: each of a few, or a summary of many.
+
+    It covers the batch of blocks that is running, wherever each lane is, or those of its lanes that
+    meet the condition.
+    """
+    (text, condition), form = request.split_condition(), form_of(request.form)
+    parts = session.debugger.view().across(text, condition)
+    scope = coverage(session.debugger)
+    if condition:
+        scope = f"{counted(sum(len(part.gids) for part in parts), 'lane')} of {scope}"
+    session.screen.prose((text, "bold"), f" across {scope}{':' if parts else ''}")
+    show_across(session.screen, parts, form)

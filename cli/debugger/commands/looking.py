@@ -1,0 +1,125 @@
+"""The commands that show the lane in focus and its code."""
+
+import re
+
+from atlasasm.debug.arithmetic import of_datum
+from atlasasm.debug.errors import DebugError
+from atlasasm.debug.locations import outermost
+from atlasasm.diagnostics import SourceFile
+from atlasasm.runtime.refusals import counted
+
+from ..registry import Request, command, whole_number
+from ..screen import Piece
+from ..session import Session
+from ..views import source, stops
+from ..views.values import form_of, value_text
+
+_LISTED_LINES = 10
+_WHOLE_BODY_UP_TO = 40
+
+
+@command("Look", "print[/FORMAT] EXPRESSION", "print/x %gid * 4", "p", completes="expression")
+def print_(session: Session, request: Request) -> None:
+    """Show a value in the lane in focus. /x, /o and /t (binary) show its bits.
+
+    `help expressions` says what an expression can hold.
+    """
+    text = value_text(session.debugger.view().evaluate(request.text), form_of(request.form))
+    session.screen.line(f"{request.text} = ", (text, "cyan"))
+
+
+@command("Look", "display[/FORMAT] [EXPRESSION]", "display %gid", "disp", completes="expression")
+def display(session: Session, request: Request) -> None:
+    """Show a value at every stop. Without one, show them all now."""
+    debugger, shown = session.debugger, session.displays
+    if request.text:
+        form_of(request.form)
+        debugger.compiler.compile(request.text, debugger.view().near)
+        shown = {max(session.displays, default=0) + 1: request}
+        session.displays |= shown
+    for number, each in shown.items():
+        stops.show_display(session.screen, debugger, number, each)
+
+
+@command("Look", "undisplay [NUMBER]...", "undisplay")
+def undisplay(session: Session, request: Request) -> None:
+    """Stop showing these values at every stop, or all of them."""
+    numbers = {whole_number(word, "a display's number", 1) for word in request.text.split()}
+    if unknown := numbers - session.displays.keys():
+        raise DebugError(f"there is no display {min(unknown)}")
+    for number in numbers or list(session.displays):
+        del session.displays[number]
+
+
+@command("Look", "registers", "registers", "regs")
+def registers(session: Session, request: Request) -> None:
+    """Show the registers of the lane in focus. A * marks what the last move changed."""
+    screen, view = session.screen, session.debugger.view()
+    name_of, held = session.debugger.compiler.scopes.name_of, view.registers()
+    rows: list[list[Piece]] = []
+    for key, datum in held.items():
+        if datum is not None:
+            mark, style = ("*", "bold yellow") if key in session.changed else (" ", "")
+            bits = of_datum(datum).text(0, "x") if datum.type else ""
+            name, type_ = f"{mark} {name_of(key, view.near)}", str(datum.type or "pred")
+            rows.append([(name, style), (type_, "dim"), (str(datum), style), (bits, "dim")])
+    screen.table(rows, right=[2])
+    if empty := [name_of(key, view.near) for key, datum in held.items() if datum is None]:
+        screen.flow(("  empty:", "dim"), empty, most_lines=3)
+    elif not rows:
+        screen.line("The program uses no register.")
+
+
+@command("Look", "backtrace", "backtrace", "bt", "where")
+def backtrace(session: Session, request: Request) -> None:
+    """Show the open calls of the lane in focus, and the macros that each comes from."""
+    view = session.debugger.view()
+    if view.pc is None:
+        raise DebugError(f"lane {view.gid} has ended, so it has no calls open")
+    source.show_backtrace(session.screen, session.debugger, (view.pc, *reversed(view.calls())))
+
+
+def _line_at(session: Session, text: str) -> tuple[SourceFile, int]:
+    debugger, near = session.debugger, session.debugger.view().near
+    if not text:
+        return debugger.image.locations[near][:2]
+    if named := debugger.locations.line_of(text, near):
+        return named
+    return outermost(debugger.image.locations[debugger.locations.resolve(text, near)[0]])[:2]
+
+
+@command("Look", "list [LOCATION | FIRST,LAST]", "list 1,12", "l", completes="location")
+def list_(session: Session, request: Request) -> None:
+    """Show the source around a location or the lane in focus. Again, it shows the next lines."""
+    span = re.fullmatch(r"(.+?)\s*,\s*([0-9]{1,12})", request.text)
+    file, line = _line_at(session, span[1] if span else request.text)
+    first = max(line if span else line - _LISTED_LINES // 2, 1)
+    if session.listed and not request.text:
+        file, first = session.debugger.locations.sources[session.listed[0]], session.listed[1]
+    count = source.line_count(file)
+    if not file.text.strip():
+        raise DebugError(
+            f"the source of {file.name} is not at hand", "`disassemble` shows the code"
+        )
+    if first > count:
+        raise DebugError(f"{file.name} has only {counted(count, 'line')}")
+    last = min(int(span[2]) if span else first + _LISTED_LINES - 1, count)
+    if last < first:
+        raise DebugError(f"line {last} comes before line {first}")
+    source.show_lines(session.screen, session.debugger, file, range(first, last + 1))
+    session.listed, session.repetition = (file.name, last + 1), "list"
+
+
+@command("Look", "disassemble [LOCATION]", "disassemble", "disas", completes="location")
+def disassemble(session: Session, request: Request) -> None:
+    """Show the instructions, after macros, around a location or the lane in focus.
+
+    The numbers are positions: `break *12` stops at just that instruction.
+    """
+    debugger, near = session.debugger, session.debugger.view().near
+    pc = debugger.locations.resolve(request.text, near)[0] if request.text else near
+    placement = debugger.image.placement_at(pc)
+    start, stop = placement.start, placement.start + len(placement.body.instructions) + 1
+    if stop - start > _WHOLE_BODY_UP_TO:
+        start, stop = max(pc - _LISTED_LINES, start), min(pc + _LISTED_LINES, stop)
+    source.show_instructions(session.screen, debugger, range(start, stop))

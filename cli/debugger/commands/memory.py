@@ -1,0 +1,133 @@
+"""The commands that show or save memory."""
+
+import os
+import re
+import shlex
+
+from atlasasm.datafiles.files import write_file
+from atlasasm.debug.errors import DebugError
+from atlasasm.debug.references import Reference
+from atlasasm.diagnostics import printable
+from atlasasm.files import replacing
+from atlasasm.isa.types import Type
+from atlasasm.runtime.arrays import Array, format_shape, type_of
+
+from ...options import protect_inputs
+from ...run_outputs import checked_file
+from ...tables import array_lines
+from ..registry import Request, command
+from ..screen import Piece
+from ..session import Session
+from ..views.heat import show_heat_map
+from ..views.values import flat_values
+
+_EXAMINE = re.compile(r"([0-9]{1,9})?([a-z]*?)([iu](?:8|16|32|64)|b?f16|f32|f64)?")
+_SIZES = {"b": 8, "h": 16, "w": 32, "g": 64}
+_KINDS = {"d": "i", "u": "u", "f": "f"}
+_BITS = {"x": "x", "o": "o", "t": "b"}
+_MOST_EXAMINED = 1 << 16
+_TABLE_UP_TO = 256
+
+
+def _examined_type(letters: str, named: str | None, natural: Type) -> Type:
+    if named:
+        return Type[named]
+    bits = next((_SIZES[x] for x in letters if x in _SIZES), natural.bits)
+    kind = next((_KINDS[x] for x in letters if x in _KINDS), None)
+    if bits == natural.bits and (kind is None or (kind == "f" and natural.is_float)):
+        return natural
+    return Type.f32 if kind == "f" and bits == 8 else Type[f"{kind or 'u'}{bits}"]
+
+
+@command("Look", "x[/NFT] ADDRESS", "x/8xu32 out + 16", completes="expression")
+def examine(session: Session, request: Request) -> None:
+    """Show N items of memory from an address, in the format F and the type T.
+
+    An address is as in assembly, with or without brackets: out + 16, buf1 + r0*4, Φ(5, 12, 0). It
+    may also be an element, or pool(HANDLE) + 8. F is x, o or t for bits, or d, u or f. T is a type
+    such as f32, or gdb's b, h, w or g. Enter shows the next items.
+    """
+    match = _EXAMINE.fullmatch(request.form)
+    if not match or set(match[2]) - {*_SIZES, *_KINDS, *_BITS}:
+        raise DebugError(
+            f"cannot read /{request.form}", "it is a count, a format and a type: /8xu32"
+        )
+    count = int(match[1] or 1)
+    if not 0 < count <= _MOST_EXAMINED:
+        raise DebugError(f"x shows 1 to {_MOST_EXAMINED:,} items", "`view` and `save` take more")
+    view, catalog = session.debugger.view(), session.debugger.catalog
+    start = view.reference(request.text.removeprefix("&"))
+    array = catalog.by_area.get(start.area)
+    type_ = _examined_type(match[2], match[3], start.type or (array.type if array else Type.u8))
+    left = (int(start.room(view.scene)[1][0]) - start.spot.offset) // type_.size
+    run = start.as_run(type_, max(min(count, left), 1))
+    values = flat_values(run.array(view.scene))
+    form = next((_BITS[x] for x in match[2] if x in _BITS), "")
+    _show_items(session, run, [values.text(place, form) for place in range(run.shape[0])])
+    if left < count:
+        session.screen.line(("(the end)", "dim"))
+    elif left > count:
+        following = run.spot._replace(offset=run.spot.offset + run.nbytes)
+        session.repetition = f"x/{request.form} {catalog.spot_name(following)}"
+
+
+def _show_items(session: Session, run: Reference, texts: list[str]) -> None:
+    def label(index: int) -> str:
+        spot = run.spot._replace(offset=run.spot.offset + index * run.item_type.size)
+        return f"{session.debugger.catalog.spot_name(spot)}:"
+
+    size, room = max(map(len, texts)), session.screen.width - len(label(len(texts) - 1))
+    length = next((n for n in (16, 8, 4, 2) if n * (size + 2) <= room), 1)
+    rows: list[list[Piece]] = [
+        [(label(at), "dim"), "  ".join(text.rjust(size) for text in texts[at : at + length])]
+        for at in range(0, len(texts), length)
+    ]
+    session.screen.table(rows)
+
+
+def _array(session: Session, text: str) -> Array:
+    if not text:
+        raise DebugError("an array's name is missing", "`info buffers` lists them")
+    value = session.debugger.view().evaluate(text)
+    if isinstance(value, tuple):
+        raise DebugError(f"{text} is one value, not an array", "`print` and `across` show values")
+    return value
+
+
+@command("Look", "view[/t|/h] ARRAY", "view/h out", "v", completes="array")
+def view_(session: Session, request: Request) -> None:
+    """Show a buffer, a shared array or a part of one in its shape, as a table or a heat map.
+
+    A large matrix is a heat map, unless /t asks for a table; /h asks for a heat map. A part is
+    written as in out[3] or out[0:8, 16:24]. A shared array is that of the block in focus.
+    """
+    if request.form not in ("", "t", "h"):
+        raise DebugError(
+            f"there is no view /{request.form}", "use /t for a table, /h for a heat map"
+        )
+    array = _array(session, request.text)
+    is_large = array.ndim > 1 and array.size > _TABLE_UP_TO
+    if array.size and (request.form == "h" or (is_large and not request.form)):
+        show_heat_map(session.screen, request.text, array)
+    else:
+        session.screen.ansi(array_lines(printable(request.text), array, session.screen.width))
+
+
+@command("Change", "save ARRAY FILE", "save out out.npy", completes="file")
+def save(session: Session, request: Request) -> None:
+    """Write an array, as it is now, to a .npy, .npz, .csv, .tsv, .txt, .json or .bin file.
+
+    Put a name that has spaces in quotes.
+    """
+    match = re.fullmatch(r"""(.+?)\s+("[^"]*"|'[^']*'|[^\s"'\]]+)""", request.text)
+    if match is None:
+        raise DebugError("save needs an array and a file", "for example: save out out.npy")
+    name, path = match[1], shlex.split(match[2])[0] if match[2][0] in "\"'" else match[2]
+    if not path or path == "-" or "\0" in path:
+        raise DebugError("save needs the name of a file")
+    array, file = _array(session, name), checked_file(os.path.expanduser(path))
+    protect_inputs([*session.paths, *session.debugger.locations.sources], [file.path])
+    with replacing(file.path) as stream:
+        write_file(stream, file.format or "csv", {re.split(r"\W", name)[0] or "array": array})
+    described = f"{type_of(array.dtype)}{format_shape(array.shape)}"
+    session.screen.prose(f"Saved {name}, {described}, to {file.path}")

@@ -1,0 +1,137 @@
+"""The commands that move through time."""
+
+from atlasasm.debug.errors import InterruptError
+from atlasasm.debug.motion import Outcome, Reason
+
+from ..registry import Request, command, whole_number
+from ..session import Session
+from ..views.origins import show_origin
+
+
+def _count(request: Request) -> int:
+    return whole_number(request.text, "the count", 1) if request.text else 1
+
+
+def _report(session: Session, outcome: Outcome, *, backwards: bool = False) -> None:
+    if outcome.reason is Reason.INTERRUPTED:
+        raise InterruptError
+    session.report(outcome, backwards=backwards)
+
+
+@command("Run", "run", "run", "r", moves=True)
+def run(session: Session, request: Request) -> None:
+    """Run from the start, until a breakpoint, a watchpoint, a fault or the end.
+
+    It forgets all that `set` has changed. Ctrl-C stops any run.
+    """
+    _report(session, session.debugger.run())
+
+
+@command("Run", "continue", "continue", "c", "cont", moves=True, repeats=True)
+def resume(session: Session, request: Request) -> None:
+    """Run on, until a breakpoint, a watchpoint, a fault or the end.
+
+    From a fault it finishes the lower blocks, as any run does.
+    """
+    _report(session, session.debugger.resume())
+
+
+@command("Run", "step [N]", "step 3", "s", "si", "stepi", moves=True, repeats=True)
+def step(session: Session, request: Request) -> None:
+    """Run until the lane in focus has done one instruction, or N.
+
+    Other lanes run too: those at the same instruction, and those that it must wait for. While it
+    waits they pass breakpoints, but a watchpoint or a fault stops them.
+    """
+    _report(session, session.debugger.step(_count(request)))
+
+
+@command("Run", "next [N]", "next", "n", "ni", "nexti", moves=True, repeats=True)
+def next_(session: Session, request: Request) -> None:
+    """Like step, but a call counts as one instruction."""
+    _report(session, session.debugger.next(_count(request)))
+
+
+@command("Run", "finish", "finish", "fin", moves=True, repeats=True)
+def finish(session: Session, request: Request) -> None:
+    """Run until the lane in focus returns from its innermost call."""
+    _report(session, session.debugger.finish())
+
+
+@command(
+    "Run", "until [LOCATION]", "until @done", "u", completes="location", moves=True, repeats=True
+)
+def until(session: Session, request: Request) -> None:
+    """Run until the lane in focus comes to a location, or returns.
+
+    Without a location it runs to a later instruction, which leaves a loop from its last line.
+    """
+    _report(session, session.debugger.until(request.text or None))
+
+
+@command("Run", "barrier", "barrier", moves=True, repeats=True)
+def barrier(session: Session, request: Request) -> None:
+    """Run until all of the block in focus waits at its next barrier, or has ended."""
+    _report(session, session.debugger.barrier())
+
+
+@command("Run", "fault", "fault", moves=True)
+def fault(session: Session, request: Request) -> None:
+    """Run until the lane in focus, or an earlier one, faults.
+
+    The command that atlas-run prints for a fault uses it. If later lanes of the block fault first,
+    it ends them, since the native engine would not yet have started them.
+    """
+    _report(session, session.debugger.to_fault())
+
+
+@command("Back", "reverse-step [N]", "reverse-step 3", "rs", "rsi", moves=True, repeats=True)
+def reverse_step(session: Session, request: Request) -> None:
+    """Go back to before the last instruction of the lane in focus, or the last N.
+
+    All lanes and all memory are then exactly as they were.
+    """
+    _report(session, session.debugger.reverse_step(_count(request)), backwards=True)
+
+
+@command("Back", "reverse-next [N]", "reverse-next", "rn", "rni", moves=True, repeats=True)
+def reverse_next(session: Session, request: Request) -> None:
+    """Like reverse-step, but a call counts as one instruction."""
+    _report(session, session.debugger.reverse_next(_count(request)), backwards=True)
+
+
+@command("Back", "reverse-finish", "reverse-finish", "rf", moves=True, repeats=True)
+def reverse_finish(session: Session, request: Request) -> None:
+    """Go back to the call that the lane in focus is inside."""
+    _report(session, session.debugger.reverse_finish(), backwards=True)
+
+
+@command("Back", "reverse-continue", "reverse-continue", "rc", moves=True, repeats=True)
+def reverse_resume(session: Session, request: Request) -> None:
+    """Go back to the last hit of a breakpoint or watchpoint, or to the start.
+
+    For a watchpoint it stops just before the instruction that hits it.
+    """
+    _report(session, session.debugger.reverse_resume(), backwards=True)
+
+
+@command("Why", "why[/DEPTH] EXPRESSION", "why out[3]", completes="expression", moves=True)
+def why(session: Session, request: Request) -> None:
+    """Show which instruction and lane wrote a register or element, and from what.
+
+    It follows the operands back through memory and other lanes, for about a screenful or DEPTH
+    levels; `...` marks where there is more. Without a DEPTH it follows a NaN all the way to the
+    instruction that made it. Time does not move.
+    """
+    depth = whole_number(request.form, "the depth", 1) if request.form else None
+    show_origin(session.screen, session.debugger, session.debugger.why(request.text, depth))
+
+
+@command(
+    "Why", "rewind EXPRESSION", "rewind out[3]", completes="expression", moves=True, repeats=True
+)
+def rewind(session: Session, request: Request) -> None:
+    """Go back to just before a register or element was last written, in the lane that wrote it."""
+    origin = session.debugger.rewind(request.text)
+    session.screen.prose((f"Just before {origin.name} becomes {origin.value}.", "bold yellow"))
+    session.show_position()

@@ -1,0 +1,168 @@
+"""The commands that make and manage breakpoints and watchpoints."""
+
+import re
+from typing import cast
+
+from atlasasm.debug.errors import DebugError
+from atlasasm.debug.points import Breakpoint, Point, WatchedRegister, WatchKind, Watchpoint
+from atlasasm.runtime.refusals import counted
+
+from ..registry import Request, command, whole_number
+from ..session import Session
+from ..views import source
+from ..views.stops import title
+
+
+def describe(session: Session, point: Point) -> str:
+    """Where it is, or what it watches."""
+    debugger = session.debugger
+    if isinstance(point, Breakpoint):
+        text = source.place_of(debugger, min(point.sites))
+        text += f" ({point.what})" if point.what.startswith("@") else ""
+        text += f", in {len(point.sites)} places" if len(point.sites) > 1 else ""
+    else:
+        assert isinstance(point, Watchpoint)
+        text, block = point.what, point.lane // debugger.catalog.geometry.block_size
+        if isinstance(point.target, WatchedRegister):
+            text += " of any lane" if point.condition else f" of lane {point.lane}"
+        elif point.target.area.kind == "shared":
+            text += " of " + (
+                "any block" if point.condition else debugger.catalog.block_name(block)
+            )
+    return f"{text} if {point.condition}" if point.condition else text
+
+
+def _break(
+    session: Session, request: Request, *, temporary: bool = False, message: str | None = None
+) -> None:
+    debugger, view = session.debugger, session.debugger.view()
+    location, condition = request.split_condition()
+    if not location and view.pc is None:
+        raise DebugError("a location is missing", "give LINE, FILE:LINE or @label")
+    point = debugger.points.add_breakpoint(
+        location or f"*{view.pc}", view.near, condition, temporary=temporary, message=message
+    )
+    session.screen.prose(f"{title(point)} at {describe(session, point)}")
+
+
+@command(
+    "Stop",
+    "break [LOCATION] [if CONDITION]",
+    "break @done if %gid == 5",
+    *("b", "br"),
+    completes="location",
+)
+def break_(session: Session, request: Request) -> None:
+    """Stop when lanes come to a LINE, FILE:LINE, @label or function.
+
+    The condition is evaluated in all the lanes that arrive together, and the focus moves to the
+    first that meets it. Where it has no value, as with an empty register, it is not met.
+    """
+    _break(session, request)
+
+
+@command("Stop", "tbreak [LOCATION] [if CONDITION]", "tbreak @done", "tb", completes="location")
+def temporary_break(session: Session, request: Request) -> None:
+    """Like break, but it is deleted once it has stopped a run."""
+    _break(session, request, temporary=True)
+
+
+@command(
+    "Stop",
+    'dprintf LOCATION, "FORMAT", VALUE... [if CONDITION]',
+    'dprintf @done, "lane %d has %g", %gid, x if %gid < 4',
+    completes="location",
+)
+def dprintf(session: Session, request: Request) -> None:
+    """Print a line for each lane that comes to a location, and go on.
+
+    The format is printf's. %x gives a value's bits, and %s shows any value as print does.
+    """
+    text, condition = request.split_condition()
+    match = re.fullmatch(r'([^"]*?)[\s,]*(".*)', text, re.DOTALL)
+    if match is None:
+        raise DebugError('dprintf needs a location and a "format"', "`help dprintf` has an example")
+    place = Request("", match[1] + (f" if {condition}" if condition else ""))
+    _break(session, place, message=match[2])
+
+
+def _watch(session: Session, request: Request, kind: str) -> None:
+    view, (text, condition) = session.debugger.view(), request.split_condition()
+    point = session.debugger.points.add_watchpoint(
+        cast(WatchKind, kind), text, view.scene, view.near, condition
+    )
+    session.screen.prose(f"{title(point)} on {describe(session, point)}")
+
+
+@command(
+    "Stop", "watch EXPRESSION [if CONDITION]", "watch out if $new > 100", completes="expression"
+)
+def watch(session: Session, request: Request) -> None:
+    """Stop after a write that changes a register, an element, a row, a buffer or an address.
+
+    A register is that of the lane in focus, and a shared array that of its block. With a condition,
+    every lane and block is watched. The condition is evaluated after the write, in the lanes that
+    made it, and may use $old and $new.
+    """
+    _watch(session, request, "watch")
+
+
+@command("Stop", "rwatch EXPRESSION [if CONDITION]", "rwatch out[3]", "rw", completes="expression")
+def read_watch(session: Session, request: Request) -> None:
+    """Like watch, but stop after a read."""
+    _watch(session, request, "rwatch")
+
+
+@command("Stop", "awatch EXPRESSION [if CONDITION]", "awatch out[3]", completes="expression")
+def access_watch(session: Session, request: Request) -> None:
+    """Like watch, but stop after any read or write, even one that changes nothing."""
+    _watch(session, request, "awatch")
+
+
+def _numbered(session: Session, text: str) -> Point:
+    return session.debugger.points[whole_number(text, "a breakpoint's number", 1)]
+
+
+def _chosen(session: Session, request: Request) -> list[Point]:
+    """Those that are numbered, or else all."""
+    numbered = [_numbered(session, word) for word in request.text.replace(",", " ").split()]
+    return list(dict.fromkeys(numbered or session.debugger.points))
+
+
+@command("Stop", "condition NUMBER [CONDITION]", "condition 1 %lane == 0", completes="expression")
+def condition(session: Session, request: Request) -> None:
+    """Give a breakpoint or watchpoint another condition, or none."""
+    number, _, text = request.text.partition(" ")
+    point = _numbered(session, number)
+    session.debugger.points.set_condition(point, re.sub(r"^if\b", "", text.strip()).strip() or None)
+    session.screen.prose(f"{title(point)} is now {describe(session, point)}")
+
+
+@command("Stop", "ignore NUMBER COUNT", "ignore 1 10", completes="number")
+def ignore(session: Session, request: Request) -> None:
+    """Pass over the next COUNT hits. Lanes that arrive together make one hit."""
+    number, _, count = request.text.partition(" ")
+    point = _numbered(session, number)
+    point.ignored = whole_number(count.strip(), "the count")
+    session.screen.line(f"{title(point)} will pass over its next {counted(point.ignored, 'hit')}")
+
+
+@command("Stop", "enable [NUMBER]...", "enable 1", completes="number")
+def enable(session: Session, request: Request) -> None:
+    """Turn these breakpoints and watchpoints on again, or all of them."""
+    for point in _chosen(session, request):
+        point.enabled = True
+
+
+@command("Stop", "disable [NUMBER]...", "disable 1", "dis", completes="number")
+def disable(session: Session, request: Request) -> None:
+    """Turn these breakpoints and watchpoints off, or all of them."""
+    for point in _chosen(session, request):
+        point.enabled = False
+
+
+@command("Stop", "delete [NUMBER]...", "delete 1", "d", completes="number")
+def delete(session: Session, request: Request) -> None:
+    """Remove these breakpoints and watchpoints, or all of them."""
+    for point in _chosen(session, request):
+        session.debugger.points.remove(point)

@@ -1,0 +1,126 @@
+"""Where commands come from: scripts, the command line, then a pipe or the prompt."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import click
+
+from atlasasm.datafiles.numerals import decode_text
+from atlasasm.debug.errors import DebugError
+from atlasasm.diagnostics import Diagnostic, printable
+from atlasasm.errors import AtlasError
+
+from .. import reporting
+from . import commands  # noqa: F401 (they register themselves)
+from .session import QuitError, Session
+from .views import stops
+
+PROMPT = "(atlas) "
+
+_MOST_SCRIPT_BYTES = 16 << 20
+_MOST_LINE_BYTES = 1 << 16
+
+
+class Line(NamedTuple):
+    text: str
+    place: str | None = None  # in a script
+
+
+def read_script(path: str) -> list[Line]:
+    try:
+        with open(path, "rb") as stream:
+            data = stream.read(_MOST_SCRIPT_BYTES + 1)
+    except OSError as error:
+        raise AtlasError("FileError", f"cannot read {path}: {error.strerror}") from None
+    if len(data) > _MOST_SCRIPT_BYTES:
+        raise AtlasError("LimitExceeded", f"{path} is larger than {_MOST_SCRIPT_BYTES >> 20} MiB")
+    texts = decode_text(data).split("\n")
+    return [Line(text, f"{path}:{number}") for number, text in enumerate(texts, 1)]
+
+
+def drive(session: Session, script: Sequence[Line], *, batch: bool) -> int:
+    """The exit status. A script stops at its first failure."""
+    is_interactive = not batch and _has_terminal(session)
+    succeeded = True
+    try:
+        if not batch:
+            stops.show_launch(session.screen, session.debugger)
+            session.show_position()
+        try:
+            succeeded = all(_attempt(session, line) for line in script)
+        except KeyboardInterrupt:
+            if not is_interactive:
+                raise
+        if is_interactive:
+            from .prompt import Prompt
+
+            _converse(session, Prompt(session, PROMPT).read)
+        elif not batch:
+            for text in _piped_lines(session):
+                succeeded &= _attempt(session, Line(text.strip() or session.repetition or ""))
+    except QuitError as quit_:
+        if quit_.status is not None:
+            return quit_.status
+    if is_interactive:
+        return 0
+    return reporting.FAULTED if session.has_faulted else 0 if succeeded else reporting.REJECTED
+
+
+def _has_terminal(session: Session) -> bool:
+    """If data came through standard input, the prompt reads the terminal that shows the output."""
+    if "-" in session.paths and session.screen.is_terminal:
+        return True
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def _converse(session: Session, read: Callable[[], str]) -> None:
+    while True:
+        session.screen.flush()
+        try:
+            _attempt(session, Line(read().strip() or session.repetition or ""))
+        except KeyboardInterrupt:
+            continue
+        except EOFError:
+            return
+
+
+def _piped_lines(session: Session) -> Iterator[str]:
+    """Each is shown after the prompt, so that the output reads like a sitting at a terminal."""
+    while sys.stdin is not None:
+        session.screen.flush()
+        data = sys.stdin.buffer.readline(_MOST_LINE_BYTES)
+        if not data:
+            return
+        if len(data) == _MOST_LINE_BYTES:
+            raise AtlasError(
+                "LimitExceeded", f"a command is longer than {_MOST_LINE_BYTES:,} bytes"
+            )
+        text = data.decode(errors="replace").strip()
+        session.screen.line(PROMPT, text)
+        yield text
+
+
+def _attempt(session: Session, line: Line) -> bool:
+    try:
+        session.execute(line.text)
+    except BrokenPipeError:
+        raise
+    except DebugError as error:
+        _complain(line, error.message, error.hint)
+    except click.UsageError as error:
+        _complain(line, error.message)
+    except (AtlasError, OSError, MemoryError) as error:
+        diagnostics: Sequence[Diagnostic] = reporting.diagnostics_of(error)
+        reporting.print_diagnostics(diagnostics)
+        if line.place:
+            _complain(line, f"`{line.text.strip()}` failed")
+    else:
+        return True
+    return False
+
+
+def _complain(line: Line, message: str, hint: str | None = None) -> None:
+    place = f"{line.place}: " if line.place else ""
+    lines = [f"{place}error: {message}", *([f"  hint: {hint}"] if hint else [])]
+    reporting.print_report("\n".join(map(printable, lines)))

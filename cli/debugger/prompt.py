@@ -1,0 +1,147 @@
+"""The prompt at a terminal: history, completion, highlighting and a status bar."""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
+from prompt_toolkit.document import Document
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.input import create_input
+from prompt_toolkit.lexers import Lexer
+from prompt_toolkit.output import ColorDepth, create_output
+from prompt_toolkit.shortcuts import CompleteStyle
+
+from atlasasm.debug.arithmetic import FUNCTIONS
+from atlasasm.debug.errors import DebugError
+from atlasasm.isa.operands import SPECIALS
+
+from . import registry
+from .session import Session
+from .views import stops
+
+_WORD = re.compile(r"(?:[%@$]?[\w.]*)$")
+_TOKENS = re.compile(r'"(?:[^"\\]|\\.)*"?|[%@$]?[\w.]+|.', re.DOTALL)
+_STYLES = (
+    (r'".*', "ansigreen"),
+    (r"if|block|global", "bold"),
+    (r"[%$].+", "ansimagenta"),
+    (r"@.+", "ansiyellow"),
+    (r"\.?[0-9].*", "ansicyan"),
+)
+
+
+class Prompt:
+    def __init__(self, session: Session, text: str) -> None:
+        self._prompt: PromptSession[str] = PromptSession(
+            [("bold", text)],
+            history=_history(),
+            completer=_Completer(session),
+            complete_while_typing=False,
+            complete_style=CompleteStyle.READLINE_LIKE,
+            lexer=_Lexer(),
+            color_depth=None if session.screen.has_colour else ColorDepth.MONOCHROME,
+            input=create_input(always_prefer_tty=True),
+            output=create_output(always_prefer_tty=True),
+        )
+        self._session = session
+
+    def read(self) -> str:
+        sys.stdout.flush()
+        return self._prompt.prompt(bottom_toolbar=stops.status_line(self._session.debugger))
+
+
+class _SavedHistory(FileHistory):
+    """A file that cannot be used costs the history, and nothing else."""
+
+    def load_history_strings(self) -> Iterable[str]:
+        with contextlib.suppress(OSError):
+            yield from super().load_history_strings()
+
+    def store_string(self, string: str) -> None:
+        with contextlib.suppress(OSError, UnicodeError):
+            super().store_string(string)
+
+
+def _history() -> History:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    folder = os.path.join(state, "atlasasm")
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError:
+        return InMemoryHistory()
+    return _SavedHistory(os.path.join(folder, "dbg-history"))
+
+
+class _Completer(Completer):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def get_completions(
+        self, document: Document, complete_event: CompleteEvent
+    ) -> Iterator[Completion]:
+        line = document.text_before_cursor.lstrip()
+        if re.fullmatch(r"[\w-]*", line):
+            yield from _matching(line, registry.COMMANDS)
+            return
+        try:
+            command, request = registry.read(line)
+        except DebugError:
+            return
+        kind, has_first = command.completes, bool(re.match(r"\S+\s+\S+\s", line))
+        if kind == "file" and has_first:
+            path = Document(re.split(r"\s", line)[-1])
+            yield from PathCompleter(expanduser=True).get_completions(path, complete_event)
+            return
+        if kind == "location" and re.search(r"\bif\b|,", request.text):
+            kind = "expression"
+        pattern = re.compile(r"[\w-]*$") if kind == "command" else _WORD
+        word = pattern.search(line)
+        assert word
+        yield from _matching(word[0], self._words(kind))
+
+    def _words(self, kind: registry.Completes) -> Iterable[str]:
+        debugger = self._session.debugger
+        near = debugger.view().near
+        if kind == "expression":
+            specials = (f"%{name}" for name in SPECIALS)
+            return [*debugger.compiler.names(near), *specials, *(f"{f}(" for f in FUNCTIONS)]
+        if kind == "location":
+            labels = (f"@{label}" for label in debugger.locations.labels(near))
+            return [*labels, *(f"{os.path.basename(name)}:" for name in debugger.locations.sources)]
+        if kind in ("array", "file"):
+            return debugger.catalog.arrays
+        if kind == "number":
+            return [str(point.number) for point in debugger.points]
+        return [*registry.COMMANDS, "expressions"] if kind == "command" else kind
+
+
+def _matching(start: str, words: Iterable[str]) -> Iterator[Completion]:
+    """Functions are many, so they are offered only once a letter has been typed."""
+    for word in dict.fromkeys(words):
+        fits = word.startswith((start, f"@{start}"))
+        if fits and word.isprintable() and (start or not word.endswith("(")):
+            yield Completion(word, -len(start))
+
+
+class _Lexer(Lexer):
+    def lex_document(self, document: Document) -> Callable[[int], StyleAndTextTuples]:
+        return lambda number: _highlighted(document.lines[number])
+
+
+def _highlighted(line: str) -> StyleAndTextTuples:
+    head = re.match(r"\s*[A-Za-z-]*", line)
+    assert head
+    name = head[0].strip()
+    is_known = any(
+        entry.name.startswith(name) or name in entry.aliases for entry in registry.COMMANDS.values()
+    )
+    fragments: StyleAndTextTuples = [("bold ansiblue" if is_known else "ansired", head[0])]
+    for token in _TOKENS.findall(line, head.end()):
+        styles = (style for pattern, style in _STYLES if re.fullmatch(pattern, token))
+        fragments.append((next(styles, ""), token))
+    return fragments

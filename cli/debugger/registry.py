@@ -1,0 +1,127 @@
+"""The table of commands, and finding one by its name or an abbreviation."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+
+from atlasasm.debug.errors import DebugError
+from atlasasm.diagnostics import listed
+from atlasasm.runtime.refusals import suggestion
+
+if TYPE_CHECKING:
+    from .session import Session
+
+AREAS = ("Run", "Back", "Stop", "Lanes", "Look", "Change", "Why", "Other")
+
+_HEAD = re.compile(r"\s*([A-Za-z][A-Za-z-]*|\S+)(?:\s*/(\w*))?(.*)", re.DOTALL)
+_CONDITION = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\w@.%/])(if)\b')
+
+Completes = (
+    Literal["expression", "location", "array", "file", "command", "number"] | tuple[str, ...]
+)
+
+
+class Request(NamedTuple):
+    """What follows a command's name: the letters after a slash, and the rest."""
+
+    form: str
+    text: str
+
+    def split_condition(self) -> tuple[str, str | None]:
+        """The text before and after `if`."""
+        found = next((match for match in _CONDITION.finditer(self.text) if match[1]), None)
+        if found is None:
+            return self.text, None
+        if not (condition := self.text[found.end() :].strip()):
+            raise DebugError("a condition is missing after if")
+        return self.text[: found.start()].strip(), condition
+
+
+Action = Callable[["Session", Request], None]
+_Action = TypeVar("_Action", bound=Action)
+
+
+@dataclass(frozen=True)
+class Command:
+    """An action's docstring is its help, whose first line is the summary.
+
+    Ctrl-C waits for the end of a step in one that `moves`, and Enter runs one that `repeats` again.
+    """
+
+    usage: str
+    area: str
+    example: str
+    action: Action
+    aliases: tuple[str, ...]
+    completes: Completes
+    moves: bool
+    repeats: bool
+
+    @property
+    def name(self) -> str:
+        return re.split(r"[ \[/]", self.usage)[0]
+
+    @property
+    def summary(self) -> str:
+        return self.help.split("\n")[0]
+
+    @property
+    def help(self) -> str:
+        return re.sub(r"\n +", "\n", self.action.__doc__ or "").strip()
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def command(
+    area: str,
+    usage: str,
+    example: str,
+    *aliases: str,
+    completes: Completes = (),
+    moves: bool = False,
+    repeats: bool = False,
+) -> Callable[[_Action], _Action]:
+    def register(action: _Action) -> _Action:
+        entry = Command(usage, area, example, action, aliases, completes, moves, repeats)
+        COMMANDS[entry.name] = entry
+        return action
+
+    return register
+
+
+def choose(word: str, names: Iterable[str], what: str, hint: str | None = None) -> str:
+    """The name that is the word, or else the only one that starts with it."""
+    names = list(names)
+    found = [word] if word in names else [name for name in names if name.startswith(word)]
+    if len(found) > 1:
+        raise DebugError(f"{word} may be {listed(sorted(found), 'or')}")
+    if not found:
+        hint = suggestion(word, names) or hint or f"use {listed(names, 'or')}"
+        raise DebugError(f"there is no {what} {word}", hint)
+    return found[0]
+
+
+def find(word: str) -> Command:
+    by_alias = (entry for entry in COMMANDS.values() if word in entry.aliases)
+    return next(by_alias, None) or COMMANDS[choose(word, COMMANDS, "command", "`help` lists them")]
+
+
+def read(line: str) -> tuple[Command, Request]:
+    """Of a line that is not blank."""
+    match = _HEAD.fullmatch(line)
+    assert match
+    entry = find(match[1])
+    if match[2] is not None and "/" not in entry.usage.split()[0]:
+        return entry, Request("", line[match.end(1) :].strip())  # a path, such as /tmp/a.atl:3
+    request = Request(match[2] or "", match[3].strip())
+    if request.text and " " not in entry.usage:
+        raise DebugError(f"{entry.name} takes no argument")
+    return entry, request
+
+
+def whole_number(text: str, what: str, least: int = 0) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", digits := text.replace("_", "")) or int(digits) < least:
+        raise DebugError(f"{what} must be a whole number from {least} up, not `{text}`")
+    return int(digits)

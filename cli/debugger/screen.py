@@ -1,0 +1,117 @@
+"""Standard output, as wide as the terminal and in colour where that is wanted."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.text import Text
+
+from atlasasm.diagnostics import printable
+
+from ..run_outputs import PIPE_COLUMNS
+
+_PIPE_LINES = 24
+_NARROWEST = 24
+
+Piece = str | tuple[str, str] | Text  # a pair is text and its style
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError
+
+
+def styled(*pieces: Piece) -> Text:
+    """Whatever is not yet `Text` may be the user's, so it is made printable."""
+    text = Text()
+    for piece in pieces:
+        if isinstance(piece, Text):
+            text.append_text(piece)
+        elif isinstance(piece, str):
+            text.append(printable(piece))
+        else:
+            text.append(printable(piece[0]), piece[1])
+    return text
+
+
+class Screen:
+    def __init__(self) -> None:
+        if sys.stdout is None:
+            raise OSError("standard output is closed")
+        self.is_terminal = sys.stdout.isatty()
+        can_colour = self.is_terminal and os.environ.get("TERM") != "dumb"
+        self.has_colour = can_colour and not os.environ.get("NO_COLOR")
+        self._console = _Console(
+            force_terminal=self.has_colour, color_system="auto" if self.has_colour else None
+        )
+        self.has_unicode = not self._console.options.ascii_only
+        self.has_many_colours = self._console.color_system in ("256", "truecolor")
+
+    @property
+    def width(self) -> int:
+        columns = shutil.get_terminal_size().columns if self.is_terminal else PIPE_COLUMNS
+        return max(columns, _NARROWEST)
+
+    @property
+    def height(self) -> int:
+        return shutil.get_terminal_size().lines if self.is_terminal else _PIPE_LINES
+
+    def line(self, *pieces: Piece) -> None:
+        """Whole, however long."""
+        text = styled(*pieces)
+        text.rstrip()
+        if self.has_colour:
+            self._console.print(text, soft_wrap=True)
+        else:
+            sys.stdout.write(text.plain + "\n")
+
+    def cropped(self, *pieces: Piece) -> None:
+        text = styled(*pieces)
+        if text.cell_len > self.width:
+            text.truncate(self.width - 3)
+            text.append("...", "dim")
+        self.line(text)
+
+    def prose(self, *pieces: Piece, first: Piece = "", later: Piece = "  ") -> None:
+        """Wrapped at spaces, after a margin for the first line and one for the later ones."""
+        room = max(self.width - max(styled(first).cell_len, styled(later).cell_len), _NARROWEST)
+        for number, text in enumerate(styled(*pieces).wrap(self._console, room)):
+            self.line(later if number else first, text)
+
+    def flow(self, lead: Piece, items: Iterable[Piece], most_lines: int | None = None) -> None:
+        """Items with commas between them, none of them split between lines."""
+        texts = [styled(item) for item in items]
+        line, count = styled(lead), 1
+        for index, text in enumerate(texts):
+            rest = f"and {len(texts) - index} more"
+            spare = len(rest) + 2 if count == most_lines and index < len(texts) - 1 else 1
+            if index and line.cell_len + 1 + text.cell_len + spare > self.width:
+                if count == most_lines:
+                    line.append(f" {rest}", "dim")
+                    break
+                self.line(line)
+                line, count = Text(" "), count + 1
+            line = styled(line, " " if line else "", text, "," if index < len(texts) - 1 else "")
+        self.line(line)
+
+    def table(self, rows: list[list[Piece]], right: Iterable[int] = ()) -> None:
+        """Columns two spaces apart. Those numbered in `right` are aligned on that side."""
+        cells, right = [[styled(cell) for cell in row] for row in rows], set(right)
+        widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
+        for row in cells:
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
+                cell.align("right" if index in right else "left", width)
+            self.line(Text("  ").join(row))
+
+    def ansi(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.line(Text.from_ansi(line))
+
+    def clear_line(self) -> None:
+        if self.is_terminal:
+            sys.stdout.write("\r")
+
+    def flush(self) -> None:
+        sys.stdout.flush()

@@ -1,0 +1,132 @@
+"""One sitting at the debugger: running commands, and what it remembers between them."""
+
+import contextlib
+import signal
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from atlasasm.debug.debugger import Debugger, Listener, Subject
+from atlasasm.debug.errors import DebugError, InterruptError
+from atlasasm.debug.motion import Outcome, Reason
+from atlasasm.debug.scenes import OneLane
+from atlasasm.debug.timeline import DEFAULT_BUDGET
+from atlasasm.observe.data import Datum
+from atlasasm.observe.records import Executed
+
+from . import registry
+from .screen import Screen
+from .views import stops
+
+
+class Loading(NamedTuple):
+    subject: Subject
+    paths: list[str]  # all that it was read from
+
+
+class _Seen(NamedTuple):
+    lane: int
+    time: int
+    registers: dict[int, Datum | None]
+
+    @classmethod
+    def of(cls, debugger: Debugger) -> "_Seen":
+        view = debugger.view()
+        return cls(view.gid, debugger.time, view.registers() if view.is_in_batch else {})
+
+
+class QuitError(Exception):
+    def __init__(self, status: int | None) -> None:
+        self.status = status
+
+
+class Session(Listener):
+    def __init__(self, loading: Loading, load: Callable[[], Loading], budget: int | None) -> None:
+        self.screen = Screen()
+        self.paths = loading.paths
+        self.debugger = Debugger(loading.subject, DEFAULT_BUDGET if budget is None else budget)
+        self.debugger.listener = self
+        self.displays: dict[int, registry.Request] = {}
+        self.changed: set[int] = set()  # the keys of the registers that the last move changed
+        self.listed: tuple[str, int] | None = None  # the file and line at which `list` goes on
+        self.repetition: str | None = None  # what Enter does
+        self.has_faulted = False
+        self._load = load
+        self._seen = _Seen.of(self.debugger)
+
+    def execute(self, line: str) -> None:
+        """Raises `KeyboardInterrupt` if Ctrl-C stopped it, after saying where."""
+        self.repetition = None
+        if not line.strip() or line.lstrip().startswith("#"):
+            return
+        command, request = registry.read(line)
+        self.repetition = line if command.repeats else None
+        try:
+            with self._catching_ctrl_c() if command.moves else contextlib.nullcontext():
+                command.action(self, request)
+        except InterruptError:
+            self.screen.clear_line()  # of the ^C that the terminal has echoed
+            self.report(Outcome(Reason.INTERRUPTED))
+            raise KeyboardInterrupt from None
+        finally:
+            self.screen.flush()
+
+    @contextlib.contextmanager
+    def _catching_ctrl_c(self) -> Iterator[None]:
+        self.debugger.timeline.interrupted = False
+        if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+            yield
+            return
+        previous = signal.signal(signal.SIGINT, lambda *_: self.debugger.interrupt())
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+    def report(self, outcome: Outcome, *, backwards: bool = False) -> None:
+        """Show a stop."""
+        debugger = self.debugger
+        self.has_faulted |= outcome.reason is Reason.FAULT
+        stops.show_reason(self.screen, debugger, outcome, backwards)
+        self.show_position(with_source=outcome.reason is not Reason.FAULT)
+
+    def show_position(self, *, with_source: bool = True) -> None:
+        debugger, view = self.debugger, self.debugger.view()
+        self.listed = None
+        seen, now = self._seen, _Seen.of(debugger)
+        held, is_same_lane = now.registers, seen.lane == now.lane
+        if not is_same_lane or seen.time != now.time:
+            before = seen.registers if is_same_lane else {}
+            self.changed = {key for key in before.keys() & held.keys() if held[key] != before[key]}
+        self._seen = now
+        if with_source:
+            stops.show_place(self.screen, debugger)
+        if view.group:
+            shown = self.changed if is_same_lane else None
+            stops.show_registers(self.screen, debugger, held, shown)
+        stops.show_watched(self.screen, debugger)
+        for number, request in self.displays.items():
+            stops.show_display(self.screen, debugger, number, request)
+
+    def note_registers(self) -> None:
+        """So that the next stop does not show what `set` changed."""
+        self._seen = _Seen.of(self.debugger)
+
+    def reload(self) -> None:
+        """If the new build fails, the old one stays."""
+        if "-" in self.paths:
+            raise DebugError("standard input cannot be read again")
+        old, loading = self.debugger, self._load()
+        new = Debugger(loading.subject, old.timeline.budget)
+        new.listener, new.tracing = self, old.tracing
+        scene = OneLane(new.timeline.batch, new.timeline.memory, 0)
+        lost = new.points.take_over(old.points, scene)
+        self.debugger, self.paths, self._seen = new, loading.paths, _Seen.of(new)
+        self.changed = set()
+        for point, reason in lost:
+            self.screen.prose((f"{stops.title(point)} is deleted: ", "yellow"), reason)
+
+    def printed(self, line: str) -> None:
+        self.screen.line(line.expandtabs())
+
+    def traced(self, time: int, what: Executed) -> None:
+        stops.show_traced(self.screen, self.debugger, time, what)

@@ -1,0 +1,170 @@
+"""Many lanes at once: where they are, and what they hold."""
+
+import itertools
+import string
+from collections.abc import Sequence
+
+import numpy as np
+
+from atlasasm.debug.arithmetic import Plain, Values, comparable
+from atlasasm.debug.debugger import Debugger
+from atlasasm.debug.inspection import Part
+from atlasasm.debug.positions import Crowd, State
+from atlasasm.runtime.arrays import Array
+from atlasasm.runtime.refusals import counted
+
+from ..screen import Piece, Screen, styled
+from . import source
+from .values import progressions, ranges, ranges_text
+
+_COLOURS = ("green", "cyan", "magenta", "yellow", "blue", "red")
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_MARKS = {State.ENDED: ".", State.DROPPED: "x"}
+_MAP_COLUMNS = 64
+_EACH_LANE_UP_TO = 64
+_MOST_VALUES = 8
+_BARS = 8
+_BAR_CELLS = 30
+
+
+def coverage(debugger: Debugger) -> str:
+    """Which lanes exist at this moment."""
+    batch, total = debugger.timeline.batch, debugger.catalog.geometry.block_count
+    started = batch.started()
+    if len(batch.blocks) == total:
+        return f"all {started.count:,} lanes" if started.count > 1 else "the only lane"
+    first, last = (batch.first_gid + started.ids.item(place) for place in (0, -1))
+    blocks = f"blocks {batch.blocks[0]}-{batch.blocks[-1]} of {total:,}"
+    return f"lanes {first}-{last}, which run together ({blocks})"
+
+
+def show_crowds(screen: Screen, debugger: Debugger, crowds: Sequence[Crowd]) -> None:
+    screen.prose(("Of ", "bold"), (f"{coverage(debugger)}:", "bold"))
+    letters = zip(itertools.chain(_LETTERS, itertools.repeat("+")), itertools.cycle(_COLOURS))
+    marks = [(_MARKS[x.state], "dim") if x.pc is None else next(letters) for x in crowds]
+    rows: list[list[Piece]] = []
+    for crowd, mark in zip(crowds, marks, strict=True):
+        place = "" if crowd.pc is None else source.short_place(debugger, crowd.pc)
+        place += f", depth {crowd.depth}" if crowd.depth else ""
+        state = crowd.state.value + (", next" if crowd.runs_next else "")
+        rows.append([styled(" ", mark), f"{len(crowd.gids):,}", state, place])
+    taken = sum(max(styled(row[i]).cell_len for row in rows) + 2 for i in range(4))
+    for row, crowd in zip(rows, crowds, strict=True):
+        row.append(ranges_text(crowd.gids, screen.width - taken))
+    screen.table(rows, right=[1])
+    _show_map(screen, debugger, crowds, marks)
+
+
+def _show_map(
+    screen: Screen, debugger: Debugger, crowds: Sequence[Crowd], marks: Sequence[tuple[str, str]]
+) -> None:
+    view, geometry = debugger.view(), debugger.catalog.geometry
+    size, block = geometry.block_size, view.block
+    if not view.is_in_batch:
+        block = debugger.timeline.batch.first_block
+    cells = [(" ", "")] * size
+    for crowd, mark in zip(crowds, marks, strict=True):
+        start, stop = crowd.gids.searchsorted((block * size, (block + 1) * size))
+        for gid in crowd.gids[start:stop].tolist():
+            cells[gid % size] = ("@", f"bold reverse {mark[1]}") if gid == view.gid else mark
+    columns = min(geometry.block[0], _MAP_COLUMNS)
+    while columns > screen.width - 8:
+        columns //= 2
+    focus = ", with @ for the lane in focus" if view.is_in_batch else ""
+    screen.line((f"Map of {debugger.catalog.block_name(block)}", "bold"), f"{focus}:")
+    for start in range(0, size, columns):
+        screen.line((f"{start:6} ", "dim"), *cells[start : start + columns])
+
+
+def show_across(screen: Screen, parts: Sequence[Part], form: str) -> None:
+    for gids, values in parts:
+        if isinstance(values, str):
+            lanes = ranges_text(gids, screen.width // 3)
+            screen.prose(
+                f"{counted(len(gids), 'lane')} ({lanes}): {values}", first="  ", later="    "
+            )
+            continue
+        if len(parts) > 1:
+            screen.line(f"  {counted(len(gids), 'lane')} with {values.type}:")
+        values = Values(np.broadcast_to(values.data, gids.shape), values.type)
+        if not _show_by_value(screen, gids, values, form):
+            show = _show_each if len(gids) <= _EACH_LANE_UP_TO else _show_summary
+            show(screen, gids, values, form)
+
+
+def _show_by_value(screen: Screen, gids: Array, values: Values, form: str) -> bool:
+    """If the lanes share a few values."""
+    data = (
+        values.data if values.data.dtype == object else values.data.view(f"u{values.data.itemsize}")
+    )
+    rows: list[list[Piece]] = []
+    remaining = np.arange(len(gids))
+    while len(remaining):
+        if len(rows) == min(_MOST_VALUES, max(len(gids) // 2, 1)):
+            return False
+        alike = data[remaining] == data[remaining[0]]
+        text, lanes = values.text(remaining.item(0), form), gids[remaining[alike]]
+        where = ranges_text(lanes, screen.width - len(text) - 24)
+        rows.append([(f"  {text}", "cyan"), f"in {counted(len(lanes), 'lane')}:", where])
+        remaining = remaining[~alike]
+    screen.table(rows, right=[0])
+    return True
+
+
+def _show_each(screen: Screen, gids: Array, values: Values, form: str) -> None:
+    texts = [values.text(place, form) for place in range(len(gids))]
+    size = max(map(len, texts))
+    label_size = 2 * len(str(gids[-1])) + 10
+    length = next((n for n in (16, 8, 4, 2) if label_size + n * (size + 2) <= screen.width), 1)
+    rows: list[list[Piece]] = []
+    for start, stop, step in progressions(gids):
+        for low in range(start, stop, length if step == 1 else 1):
+            high = min(low + length, stop) if step == 1 else low + 1
+            cells = "  ".join(text.rjust(size) for text in texts[low:high])
+            rows.append([(f"  {ranges(gids[low:high])[0]}:", "dim"), cells])
+    screen.table(rows)
+
+
+def _show_summary(screen: Screen, gids: Array, values: Values, form: str) -> None:
+    numbers = comparable(values)
+    finite = np.arange(len(gids))
+    if values.is_float:
+        finite = np.isfinite(numbers).nonzero()[0]
+        for name, found in (("nan", np.isnan(numbers)), ("infinite", np.isinf(numbers))):
+            if found.any():
+                lanes = counted(int(np.count_nonzero(found)), "lane")
+                where = ranges_text(gids[found], screen.width - 30)
+                screen.line("  ", (name, "bold red"), f" in {lanes}: {where}")
+    if not len(finite):
+        return
+    numbers = numbers[finite]
+    facts = [
+        f"{name} {values.text(place, form)} (lane {gids[place]})"
+        for name, at in (("min", numbers.argmin()), ("max", numbers.argmax()))
+        for place in [finite.item(at)]
+    ]
+    if values.type is Plain.INTEGER and numbers.dtype == object:
+        screen.flow(" ", facts)
+        return
+    mean = np.divide(numbers, len(numbers), dtype=np.float64).sum()
+    screen.flow(" ", [*facts, f"mean {mean:.6g}", f"{len(np.unique(numbers)):,} distinct"])
+    _show_histogram(screen, numbers, values.is_float)
+
+
+def _show_histogram(screen: Screen, numbers: Array, is_float: bool) -> None:
+    low, high = numbers.min().item(), numbers.max().item()
+    if is_float:
+        edges = sorted({low / _BARS * (_BARS - i) + high / _BARS * i for i in range(_BARS)})
+        edges[0] = min(edges[0], low)
+        numbers, labels = numbers.astype(np.float64), [f"{edge:.4g}" for edge in edges]
+    else:
+        edges = list(range(low, high + 1, (high - low) // _BARS + 1))
+        labels = list(map(str, edges))
+    counts = -np.diff([*(np.count_nonzero(numbers >= edge) for edge in edges), 0])
+    cell = "█" if screen.has_unicode else "#"
+    cells = -(-counts * min(_BAR_CELLS, screen.width // 3) // counts.max())
+    rows: list[list[Piece]] = [
+        [("  from", "dim"), label, f"{count:,}", (cell * length, "cyan")]
+        for label, count, length in zip(labels, counts.tolist(), cells.tolist(), strict=True)
+    ]
+    screen.table(rows, right=[1, 2])

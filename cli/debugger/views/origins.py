@@ -1,0 +1,56 @@
+"""The answer to `why`, as a tree."""
+
+from atlasasm.debug.debugger import Debugger
+from atlasasm.debug.provenance import Origin
+from atlasasm.runtime.refusals import counted
+
+from ..screen import Screen, styled
+from . import source
+from .stops import datum_text
+
+# A branch that others follow, the last branch, and what stands below each.
+_GUIDES = {True: ("├ ", "└ ", "│ ", "  "), False: ("| ", "` ", "| ", "  ")}
+
+
+def show_origin(screen: Screen, debugger: Debugger, root: Origin) -> None:
+    """A write names its lane if that is not the lane of the write above it."""
+    middle, last, through, blank = _GUIDES[screen.has_unicode]
+    pending: list[tuple[Origin, str, str, int | None]] = [(root, "", "", None)]
+    while pending:
+        origin, first, later, lane_above = pending.pop()
+        if origin.skipped:
+            skipped = f"... {counted(origin.skipped, 'more write')} passed the NaN on"
+            screen.line((later[: -len(blank)] + through + skipped, "dim"))
+        below = later + (through if origin.sources else blank)
+        _show_one(screen, debugger, origin, first, below, lane_above)
+        lane = origin.write.what.lane if origin.write else None
+        for index, child in enumerate(reversed(origin.sources)):
+            guide, filler = (middle, through) if index else (last, blank)
+            pending.append((child, later + guide, later + filler, lane))
+
+
+def _show_one(
+    screen: Screen, debugger: Debugger, origin: Origin, first: str, below: str, above: int | None
+) -> None:
+    is_nan = origin.value and origin.value.is_nan
+    value = (datum_text(origin.value), "bold red" if is_nan else "bold cyan")
+    head, margin = styled(f"{origin.name} = ", value), (below, "dim")
+    if origin.write is None:
+        notes = "".join(f", {note}" for note in origin.notes)
+        screen.prose(head, (notes, "yellow"), first=(first, "dim"), later=margin)
+        return
+    time, what, *_ = origin.write
+    instruction = source.highlighted(debugger.compiler.scopes.instruction_text(what.pc))
+    head = styled(head, ("  by ", "dim"), instruction)
+    lane = "" if what.lane == above else f"{debugger.catalog.lane_name(what.lane)}, "
+    more = " ..." if origin.has_more else ""
+    place = styled(
+        (lane, "magenta"), (f"{source.short_place(debugger, what.pc)}, step {time}{more}", "dim")
+    )
+    if len(first) + head.cell_len + 2 + place.cell_len <= screen.width:
+        screen.line((first, "dim"), head, "  ", place)
+    else:
+        screen.prose(head, first=(first, "dim"), later=margin)
+        screen.prose(place, first=margin, later=margin)
+    for note in origin.notes:
+        screen.prose((note, "yellow"), first=margin, later=margin)

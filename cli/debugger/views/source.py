@@ -1,0 +1,140 @@
+"""Source lines, instructions and call stacks."""
+
+from collections.abc import Iterable
+
+from rich.text import Text
+
+from atlasasm.asm.lexer import tokens
+from atlasasm.debug.debugger import Debugger
+from atlasasm.debug.locations import expansions_of
+from atlasasm.debug.points import Breakpoint
+from atlasasm.diagnostics import Location, SourceFile, printable
+from atlasasm.runtime.faults import call_cycles
+
+from ..screen import Screen, styled
+
+_STYLES = {
+    "COMMENT": "dim",
+    "LABEL": "yellow",
+    "NUMBER": "cyan",
+    "CHARACTER": "cyan",
+    "STRING": "green",
+}
+_LONGEST_HIGHLIGHTED = 400
+
+
+def highlighted(line: str) -> Text:
+    text, has_begun, previous = Text(), False, ""
+    for word, kind in zip(
+        *tokens(printable(line.expandtabs())[:_LONGEST_HIGHLIGHTED]), strict=True
+    ):
+        style = _STYLES.get(kind, "")
+        if previous == "%" and kind in ("NAME", "DOTTED"):
+            text.stylize(style := "magenta", len(text) - 1)
+        elif not has_begun and kind not in ("SPACE", "LABEL", "COMMENT") and word != ":":
+            has_begun, style = True, "blue" if word.startswith(".") else "bold"
+        text.append(word, style)
+        previous = word
+    return text
+
+
+def place_of(debugger: Debugger, pc: int) -> str:
+    location = debugger.image.locations[pc]
+    return f"{location.source.name}:{location.line}"
+
+
+def short_place(debugger: Debugger, pc: int) -> str:
+    """Without the file, if there is only one."""
+    if len(debugger.locations.sources) > 1:
+        return place_of(debugger, pc)
+    return f"line {debugger.image.locations[pc].line}"
+
+
+def body_name(debugger: Debugger, pc: int) -> str:
+    return debugger.image.placement_at(pc).body.name
+
+
+def is_implied(debugger: Debugger, pc: int) -> bool:
+    """Whether it is the `exit` or `ret` that the end of a body stands for."""
+    placement = debugger.image.placement_at(pc)
+    return pc == placement.start + len(placement.body.instructions)
+
+
+def line_count(source: SourceFile) -> int:
+    return source.text.removesuffix("\n").count("\n") + 1
+
+
+def show_lines(screen: Screen, debugger: Debugger, source: SourceFile, numbers: range) -> None:
+    """With `->` at the lane in focus, and `*` at breakpoints."""
+    pc = debugger.view().pc
+    current = _lines_in(source, [] if pc is None else [debugger.image.locations[pc]])
+    stops = _lines_in(source, (debugger.image.locations[at] for at in _breakpoint_pcs(debugger)))
+    digits = max(len(str(numbers.stop - 1)), 3)
+    for number in numbers:
+        gutter = _gutter(number in current, number in stops)
+        label = (f"{number:{digits}} | ", "" if number in current else "dim")
+        screen.cropped(gutter, label, highlighted(source.line(number)))
+
+
+def show_instructions(screen: Screen, debugger: Debugger, pcs: range) -> None:
+    image, here, stops = debugger.image, debugger.view().pc, _breakpoint_pcs(debugger)
+    placement = image.placement_at(pcs.start)
+    labels = {placement.start: [placement.body.name]}
+    for name, index in placement.body.labels.items():
+        labels.setdefault(placement.start + index, []).append(name)
+    digits = max(len(str(pcs.stop - 1)), 3)
+    for pc in pcs:
+        for name in labels.get(pc, ()):
+            screen.cropped((f"@{name}:", "yellow"))
+        text = highlighted(debugger.compiler.scopes.instruction_text(pc).ljust(40))
+        place = (f" ; {short_place(debugger, pc)}", "dim")
+        screen.cropped(_gutter(pc == here, pc in stops), (f"{pc:{digits}}  ", "dim"), text, place)
+
+
+def show_backtrace(screen: Screen, debugger: Debugger, pcs: tuple[int, ...]) -> None:
+    """`pcs` starts with the innermost frame's."""
+    _show_frame(screen, debugger, 0, pcs[0])
+    number = 1
+    for cycle, rounds in call_cycles(pcs[1:]):
+        for offset, pc in enumerate(cycle):
+            _show_frame(screen, debugger, number + offset, pc)
+        last = number + len(cycle) * rounds - 1
+        if rounds > 1:
+            what = "that frame" if len(cycle) == 1 else f"those {len(cycle)} frames"
+            screen.line((f"    ... {what} {rounds} times in all, to #{last}", "dim"))
+        number = last + 1
+
+
+def _show_frame(screen: Screen, debugger: Debugger, number: int, pc: int) -> None:
+    where = f"#{number:<2} {body_name(debugger, pc)} at {place_of(debugger, pc)}: "
+    screen.cropped(where, highlighted(debugger.compiler.scopes.instruction_text(pc)))
+    for phrase in expansion_phrases(debugger.image.locations[pc]):
+        screen.cropped((f"    {phrase}", "dim"))
+
+
+def expansion_phrases(location: Location) -> list[str]:
+    """What brought the line in, from the innermost on."""
+    wording = {
+        "macro": "in the macro {}, used at",
+        "for": "in the round {} of the .for at",
+        "include": "in {}, included at",
+    }
+    expansions = filter(None, (link.expansion for link in expansions_of(location)))
+    return [
+        f"{wording[kind].format(name)} {at.source.name}:{at.line}" for kind, name, at in expansions
+    ]
+
+
+def _gutter(is_current: bool, has_breakpoint: bool) -> Text:
+    return styled(
+        ("*" if has_breakpoint else " ", "red"), ("->" if is_current else "  ", "bold green")
+    )
+
+
+def _breakpoint_pcs(debugger: Debugger) -> set[int]:
+    points = (point for point in debugger.points.enabled() if isinstance(point, Breakpoint))
+    return {pc for point in points for pc in point.sites}
+
+
+def _lines_in(source: SourceFile, locations: Iterable[Location]) -> set[int]:
+    return {location.line for location in locations if location.source.name == source.name}

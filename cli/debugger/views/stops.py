@@ -1,0 +1,191 @@
+"""What each stop shows: why, where, and the values that matter there."""
+
+from collections.abc import Collection, Mapping
+
+from rich.text import Text
+
+from atlasasm.debug.debugger import Debugger
+from atlasasm.debug.errors import DebugError
+from atlasasm.debug.inspection import LaneView
+from atlasasm.debug.motion import Outcome, Reason
+from atlasasm.debug.points import Hit, Point, WatchedMemory, Watchpoint
+from atlasasm.debug.positions import is_barrier
+from atlasasm.observe.data import Datum
+from atlasasm.observe.records import Executed
+from atlasasm.runtime.geometry import axis_count
+from atlasasm.runtime.refusals import counted
+
+from ... import reporting
+from ..registry import Request
+from ..screen import Screen, styled
+from . import source
+from .values import form_of, value_text
+
+_REGISTER_LINES = 2
+_LINES_FOR_EACH_OF_CONTEXT = 12  # of the terminal's height
+_MOST_CONTEXT = 4
+_SHOWN_OUTPUTS = 4
+
+
+def title(point: Point) -> str:
+    return f"{'Watchpoint' if isinstance(point, Watchpoint) else 'Breakpoint'} {point.number}"
+
+
+def datum_text(datum: Datum | None) -> str:
+    return "empty" if datum is None else str(datum)
+
+
+def show_launch(screen: Screen, debugger: Debugger) -> None:
+    geometry = debugger.catalog.geometry
+    grid, block = ("x".join(map(str, axes[: axis_count(axes)])) for axes in geometry[:2])
+    blocks = f"{grid} block{'s' * (grid != '1')} of {block} lane{'s' * (block != '1')}"
+    screen.prose((debugger.image.kernel.name, "bold"), f": {blocks}. `help` lists the commands.")
+
+
+def show_reason(screen: Screen, debugger: Debugger, outcome: Outcome, backwards: bool) -> None:
+    for point in outcome.passed:
+        screen.prose((f"Other lanes passed {title(point).lower()} while this one waited.", "dim"))
+    for hit in outcome.hits:
+        _show_hit(screen, debugger, hit, backwards)
+    if outcome.fault:
+        screen.flush()
+        reporting.print_diagnostics([debugger.worded(outcome.fault).diagnostic])
+        lane = debugger.catalog.lane_name(debugger.focus)
+        screen.prose(("Fault", "bold red"), f" in {lane}, stopped before step {debugger.time}.")
+    elif outcome.reason is Reason.INTERRUPTED:
+        screen.line(("Interrupted.", "bold yellow"))
+    elif outcome.reason is Reason.START:
+        start = "the launch" if not debugger.time else "this lane"
+        screen.line((f"At the start of {start}.", "bold yellow"))
+
+
+def _show_hit(screen: Screen, debugger: Debugger, hit: Hit, backwards: bool) -> None:
+    point, _, lanes, change, problem = hit
+    name = (title(point), "bold yellow")
+    if problem:
+        screen.prose(name, f": its condition failed: {problem}")
+    elif change is None:
+        how = "met" if point.condition else "reached"
+        screen.line(name, f", {how} by {counted(lanes, 'lane')}")
+    else:
+        old, new = (datum_text(change.old), "red"), (datum_text(change.new), "green")
+        if not change.wrote:
+            what = styled(" is about to be read as " if backwards else " was read as ", new)
+        elif change.old == change.new:
+            what = styled(" is about to be" if backwards else " was", " written again as ", new)
+        else:
+            verb = " is about to change" if backwards else " changed"
+            what = styled(verb, " from ", old, " to ", new)
+        screen.prose(name, ": ", change.name, what)
+        instruction = source.highlighted(debugger.compiler.scopes.instruction_text(change.pc))
+        others = f", in this and {counted(lanes - 1, 'other lane')}" if lanes > 1 else ""
+        place = source.short_place(debugger, change.pc)
+        screen.prose("by ", instruction, f" at {place}{others}", first="  ")
+
+
+def show_place(screen: Screen, debugger: Debugger) -> None:
+    view = debugger.view()
+    lane = (debugger.catalog.lane_name(view.gid), "bold")
+    if debugger.has_ended:
+        _show_end(screen, debugger)
+    elif view.pc is None:
+        screen.prose(lane, f" has ended, step {debugger.time}")
+    else:
+        place = f"{source.place_of(debugger, view.pc)} in {source.body_name(debugger, view.pc)}"
+        waits = "" if view.runs_next else ", waiting"
+        screen.prose(lane, f" at {place}, step {debugger.time}", (waits, "dim"))
+        _show_source(screen, debugger, view.pc)
+
+
+def _show_source(screen: Screen, debugger: Debugger, pc: int) -> None:
+    location = debugger.image.locations[pc]
+    text = source.highlighted(debugger.compiler.scopes.instruction_text(pc))
+    if not location.source.line(location.line).strip():
+        screen.cropped((" -> ", "bold green"), text)
+        return
+    context = min(screen.height // _LINES_FOR_EACH_OF_CONTEXT, _MOST_CONTEXT) * screen.is_terminal
+    last = min(location.line + context, source.line_count(location.source))
+    numbers = range(max(location.line - context, 1), last + 1)
+    source.show_lines(screen, debugger, location.source, numbers)
+    if source.is_implied(debugger, pc):
+        screen.cropped(("  next is the implied ", "dim"), text)
+    elif location.expansion and location.expansion.kind != "include":
+        phrase = source.expansion_phrases(location)[0]
+        screen.prose(text, (f", {phrase}", "dim"), first="  ")
+
+
+def _show_end(screen: Screen, debugger: Debugger) -> None:
+    fault = debugger.timeline.machine.fault
+    ending = f"with a fault in {debugger.catalog.block_name(fault.block)}, " if fault else ""
+    screen.prose(
+        ("The launch has ended", "bold"), f", {ending}after {counted(debugger.time, 'step')}."
+    )
+    outputs = [x for x in debugger.catalog.arrays.values() if x.role in ("out", "inout")]
+    for array in outputs[:_SHOWN_OUTPUTS]:
+        _show_value(
+            screen, debugger.view(), ("  ", ""), Request("", f"buf{array.area.key}"), array.name
+        )
+
+
+def show_registers(
+    screen: Screen,
+    debugger: Debugger,
+    held: Mapping[int, Datum | None],
+    changed: Collection[int] | None,
+) -> None:
+    """Those that changed, or for a lane that is new in focus, all that hold a value."""
+    name_of, near = debugger.compiler.scopes.name_of, debugger.view().near
+    keys = [key for key in held if (held[key] if changed is None else key in changed)]
+    style = "" if changed is None else "bold yellow"
+    items = [styled(f"{name_of(key, near)} = ", (datum_text(held[key]), style)) for key in keys]
+    if items:
+        lead = "  holds:" if changed is None else "  changed:"
+        screen.flow((lead, "dim"), items, _REGISTER_LINES)
+
+
+def show_watched(screen: Screen, debugger: Debugger) -> None:
+    for point in debugger.points.enabled():
+        if isinstance(point, Watchpoint) and isinstance(point.target, WatchedMemory):
+            lane = debugger.focus if point.condition else point.lane
+            view = LaneView(debugger.timeline, debugger.compiler, lane)
+            _show_value(screen, view, (f"  watch {point.number}: ", "dim"), Request("", point.what))
+
+
+def show_display(screen: Screen, debugger: Debugger, number: int, request: Request) -> None:
+    _show_value(screen, debugger.view(), (f"  display {number}: ", "dim"), request)
+
+
+def _show_value(
+    screen: Screen, view: LaneView, lead: tuple[str, str], request: Request, name: str = ""
+) -> None:
+    value: str | Text
+    try:
+        value = value_text(view.evaluate(request.text), form_of(request.form), screen.width // 2)
+    except DebugError as error:
+        value = styled((f"<{error.message}>", "dim"))
+    screen.cropped(lead, f"{name or request.text} = ", value)
+
+
+def show_traced(screen: Screen, debugger: Debugger, time: int, what: Executed) -> None:
+    scopes, effects = debugger.compiler.scopes, []
+    operation = debugger.timeline.batch.code[what.pc]
+    if operation.result_key is not None:
+        effects.append(f"{scopes.name_of(operation.result_key, what.pc)} = {what.result}")
+    if what.spot and (operation.result_key is None or what.content != what.result):
+        effects.append(f"{debugger.catalog.spot_name(what.spot)} = {what.content}")
+    place = f"step {time}, {source.short_place(debugger, what.pc)}: ".ljust(20)
+    text = source.highlighted(scopes.instruction_text(what.pc).ljust(32))
+    screen.line((place, "dim"), text, " ", (", ".join(effects), "yellow"))
+
+
+def status_line(debugger: Debugger) -> str:
+    view = debugger.view()
+    if debugger.has_ended:
+        state = "the launch has ended"
+    elif view.pc is None:
+        state = "ended"
+    else:
+        state = source.short_place(debugger, view.pc)
+        state += ", at a barrier" * is_barrier(debugger.timeline.batch, view.pc)
+    parts = (debugger.catalog.lane_name(view.gid), state, f"step {debugger.time}")
+    return styled(" ", " | ".join(parts)).plain

@@ -1,0 +1,40 @@
+"""From the files on a command line to the kernel that is to run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import click
+
+from atlasasm.errors import AssemblyError
+from atlasasm.isa.checked import CheckedKernel
+from atlasasm.link import Linked, build, read_input
+from atlasasm.runtime.refusals import choose_kernel
+
+from . import reporting
+from .options import WarningPolicy
+
+_DATA_ENDINGS = (".csv", ".tsv", ".json")
+
+
+class Loaded(NamedTuple):
+    linked: Linked
+    kernel: CheckedKernel
+
+
+def load_program(
+    files: Sequence[str], kernel: str | None, policy: WarningPolicy, linking: Mapping[str, Any]
+) -> Loaded:
+    """It prints the warnings. `linking` holds the other options of `build`."""
+    try:
+        linked = build(map(read_input, files), nowarn=policy.nowarn, **linking)
+    except AssemblyError as error:
+        for file in files:
+            if file.lower().endswith(_DATA_ENDINGS) and any(
+                d.file == file for d in error.diagnostics
+            ):
+                raise click.UsageError(
+                    f"{file} holds data, so it needs a name: NAME={file}"
+                ) from None
+        raise
+    reporting.print_diagnostics(policy.apply(linked.warnings))
+    return Loaded(linked, linked.kernels[choose_kernel(linked.kernels, kernel, "-k NAME")])
