@@ -36,9 +36,12 @@ class LaneGoal(Goal):
         self._departures = departures
         self._waiting_since: int | None = timeline.time
         self._has_run = False
+        group = group_with(timeline.batch, lane)
+        self._pc = group.pc if group else None
 
     def stepped(self, step: Step) -> None:
-        self._has_run = place_in(step.batch, step.group.lanes, self._lane) is not None
+        pc, _, lanes = step.group
+        self._has_run = pc == self._pc and place_in(step.batch, lanes, self._lane) is not None
 
     def is_reached(self) -> bool:
         if not self._has_run:
@@ -48,6 +51,7 @@ class LaneGoal(Goal):
         if self._waiting_since is not None and self._waiting_since < now - 1:
             self._departures[self._lane, now - 1] = self._waiting_since
         group = group_with(self._timeline.batch, self._lane)
+        self._pc = group.pc if group else None
         counts = group is None or self._counts(group)
         self._left -= counts
         self._waiting_since = now if counts else None

@@ -1,70 +1,73 @@
 """Measuring the memory that snapshots keep alive. They share most of it, which counts once."""
 
 import sys
-from collections.abc import Iterable
 from types import FunctionType, MethodType
 
 import numpy as np
 
-from atlasasm.vector.lanes import Box, Lanes
+from atlasasm.vector.lanes import Lanes
+from atlasasm.vector.registers import Layer
 
-_ENTRY_BYTES = 250  # what the ledger itself spends on each object
+_OBJECT_BYTES = 600  # a small object with its small parts, and its entry in the ledger
+_SMALL_ARRAY_BYTES = 1 << 12
+_LANE_BYTES = 16  # a set of lanes may yet come to hold their ids and their rows
 _HOLDERS = (tuple, dict, set, np.ndarray, Lanes, FunctionType, MethodType)
 
 
-class _Entry:
-    __slots__ = ("holders", "parts", "size", "subject")
-
-    def __init__(self, subject: object) -> None:
-        self.subject = subject  # which keeps its id from being used again
-        self.holders = 1
-        self.size = sys.getsizeof(subject) + _ENTRY_BYTES
-        if isinstance(subject, Box):
-            # It may yet come to hold its ids and their rows.
-            self.size += 16 * subject.count
-        self.parts = [part for part in _parts(subject) if isinstance(part, _HOLDERS)]
-
-
 class Ledger:
-    """It counts references, so adding or removing costs only as much as is not shared."""
+    """It counts references, so adding or removing costs only as much as is not shared.
+
+    What is added must stay alive and unchanged until it is removed.
+    """
 
     def __init__(self) -> None:
-        self._entries: dict[int, _Entry] = {}
+        self._holders: dict[int, int] = {}
         self.nbytes = 0
 
     def add(self, root: object) -> None:
-        pending = [root]
+        holders, pending = self._holders, [root]
         while pending:
             subject = pending.pop()
-            if entry := self._entries.get(id(subject)):
-                entry.holders += 1
-            else:
-                entry = self._entries[id(subject)] = _Entry(subject)
-                self.nbytes += entry.size
-                pending += entry.parts
+            count = holders.get(id(subject), 0)
+            holders[id(subject)] = count + 1
+            if not count:
+                self.nbytes += _measure(subject, pending)
 
     def remove(self, root: object) -> None:
-        pending = [root]
+        holders, pending = self._holders, [root]
         while pending:
-            entry = self._entries[id(pending.pop())]
-            entry.holders -= 1
-            if not entry.holders:
-                del self._entries[id(entry.subject)]
-                self.nbytes -= entry.size
-                pending += entry.parts
+            subject = pending.pop()
+            if count := holders.pop(id(subject)) - 1:
+                holders[id(subject)] = count
+            else:
+                self.nbytes -= _measure(subject, pending)
 
 
-def _parts(subject: object) -> Iterable[object]:
+def _measure(subject: object, parts: list[object]) -> int:
+    """Its own bytes. What it holds, and may share with others, is added to `parts`."""
+    if type(subject) is Layer:
+        # Divergent loops leave thousands of small ones, which are not worth taking apart.
+        lanes, cell, below, _ = subject
+        parts += (lanes, below) if below else (lanes,)
+        if isinstance(cell.data, np.ndarray) and isinstance(cell.tags, int):
+            size = (cell.data if cell.data.base is None else cell.data.base).nbytes
+            if size <= _SMALL_ARRAY_BYTES:
+                return _OBJECT_BYTES + size
+        parts.append(cell)
+        return _OBJECT_BYTES
+    if isinstance(subject, Lanes):
+        return _OBJECT_BYTES + _LANE_BYTES * subject.count
+    parts += (part for part in _parts(subject) if isinstance(part, _HOLDERS))
+    return _OBJECT_BYTES // 4 + sys.getsizeof(subject)
+
+
+def _parts(subject: object) -> tuple[object, ...]:
     if isinstance(subject, tuple):
         return subject
     if isinstance(subject, np.ndarray):
         return (subject.base,)
     if isinstance(subject, dict):
-        return subject.values()
+        return tuple(subject.values())
     if isinstance(subject, FunctionType):
-        return [cell.cell_contents for cell in subject.__closure__ or ()]
-    if isinstance(subject, MethodType):
-        return (subject.__self__,)
-    if isinstance(subject, Lanes) and not isinstance(subject, Box):
-        return [part for part in vars(subject).values() if isinstance(part, np.ndarray)]
-    return ()
+        return tuple(cell.cell_contents for cell in subject.__closure__ or ())
+    return (subject.__self__,) if isinstance(subject, MethodType) else ()

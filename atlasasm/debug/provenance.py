@@ -19,6 +19,7 @@ from atlasasm.vector.events import POOLS
 
 _USUAL_VALUES = 20
 _MOST_VALUES = 400
+_MOST_ROUNDS = 5000
 _NAN_LINKS_AT_EACH_END = 5
 
 _FIRST_CONTENT = {
@@ -51,7 +52,7 @@ class Origin:
     notes: list[str] = field(default_factory=list)
     sources: list["Origin"] = field(default_factory=list)
     has_more: bool = False  # whether its sources are left out
-    skipped: int = 0  # writes between it and the value above, which only carried a NaN on
+    gap: str | None = None  # the writes that are left out between it and the value above
 
 
 class Tracer:
@@ -72,25 +73,40 @@ class Tracer:
             root, room = self._follow_nan(root), _USUAL_VALUES // 3
         else:
             room = _MOST_VALUES if depth else _USUAL_VALUES
-        pending = deque([(root, 0)])
+        pending: deque[tuple[Origin, int, int | None]] = deque([(root, 0, None)])
         while pending:
-            origin, level = pending.popleft()
+            origin, level, pc_above = pending.popleft()
             sources = self._sources(origin)
             if not origin.write or not sources:
                 continue
-            step = origin.write.time, origin.write.what.lane
-            if step in self._seen and not isinstance(origin.holder, Spot):
+            time, (pc, lane, *_), *_ = origin.write
+            is_cut = level == depth if depth else origin.is_index
+            if (time, lane) in self._seen and not isinstance(origin.holder, Spot):
                 origin.notes.append("explained elsewhere in this tree")
-            elif (
-                level == depth or (level and len(sources) > room) or (origin.is_index and not depth)
-            ):
+            elif is_cut or (level and len(sources) > room):
                 origin.has_more = True
             else:
-                self._seen.add(step)
-                origin.sources, room = sources, room - len(sources)
+                self._seen.add((time, lane))
+                room -= len(sources)
                 for source in sources:
                     self.find_write(source)
-                    pending.append((source, level + 1))
+                    if not depth and pc == pc_above and source.holder == origin.holder:
+                        source = self._before_loop(source, pc)
+                    origin.sources.append(source)
+                    pending.append((source, level + 1, pc))
+
+    def _before_loop(self, origin: Origin, pc: int) -> Origin:
+        """The value before this instruction began to update it, round after round."""
+        rounds = 0
+        while origin.write and origin.write.what.pc == pc and rounds < _MOST_ROUNDS:
+            earlier = next((x for x in self._sources(origin) if x.holder == origin.holder), None)
+            if earlier is None:
+                break
+            self.find_write(origin := earlier)
+            rounds += 1
+        if rounds:
+            origin.gap = f"{counted(rounds, 'earlier write')} by the same instruction"
+        return origin
 
     def _follow_nan(self, root: Origin) -> Origin:
         """Link the root to the first NaN that led to it, and give that."""
@@ -109,8 +125,8 @@ class Tracer:
         chain = [*head, *tail, origin]
         for above, below in itertools.pairwise(chain):
             above.sources = [below]
-        if tail:
-            tail[0].skipped = links - len(head) - len(tail)
+        if skipped := links - len(head) - len(tail):
+            tail[0].gap = f"{counted(skipped, 'more write')} passed the NaN on"
         if origin.write:
             origin.notes.append("the NaN starts here")
         return origin

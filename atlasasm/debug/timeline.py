@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
+from atlasasm.binary.collector import collector_paused
 from atlasasm.debug import deltas
 from atlasasm.debug.edits import Edit
 from atlasasm.debug.errors import InterruptError
@@ -20,7 +21,7 @@ from atlasasm.vector.machine import Machine
 
 DEFAULT_BUDGET = 512 << 20
 
-_SNAPSHOT_SECONDS = 0.01  # of running between two, and so of replay for a step back
+_SNAPSHOT_SECONDS = 0.015  # of running between two, and so of replay for a step back
 _RUNNING_PER_SNAPSHOT = 8  # where snapshots are slow to take, they are this much further apart
 _LONGEST_STRETCH = 1 << 13
 
@@ -54,6 +55,7 @@ class Timeline:
         self._pcs: set[int] = set()  # run since the base
         self._next_snapshot_time = -1
         self._due = 0.0  # by the clock while running, and otherwise in seconds of running
+        self._interval = _SNAPSHOT_SECONDS
         self._start_again()
 
     @property
@@ -82,9 +84,9 @@ class Timeline:
 
         self._due += perf_counter()
         try:
-            self.machine.run(after_step, [self._journal, *observers])
+            with collector_paused():  # a full collection takes longer than most steps back
+                self.machine.run(after_step, [self._journal, *observers])
         except BaseException:
-            self._due = _SNAPSHOT_SECONDS
             self._mend()
             raise
         self._due -= perf_counter()
@@ -180,7 +182,7 @@ class Timeline:
         self._resume()
 
     def _resume(self) -> None:
-        self._due = _SNAPSHOT_SECONDS
+        self._due = self._next_gap()
         self._make_edits()
         self._note_position()
         self.machine.settle()
@@ -199,15 +201,22 @@ class Timeline:
         if self.time == self._next_snapshot_time and journal.intact:
             journal.clear()
             self._rebase(self._chain.base + 1)
-            self._due = perf_counter() + _SNAPSHOT_SECONDS
+            self._due = perf_counter() + self._next_gap()
         elif perf_counter() >= self._due or journal.nbytes > self._due_journal_bytes:
             started = perf_counter()
             self._take_snapshot()
             now = perf_counter()
-            self._due = now + max(_SNAPSHOT_SECONDS, (now - started) * _RUNNING_PER_SNAPSHOT)
+            # One slow snapshot may be chance, so the interval at most doubles.
+            wanted = max(_SNAPSHOT_SECONDS, (now - started) * _RUNNING_PER_SNAPSHOT)
+            self._interval = min(wanted, 2 * self._interval)
+            self._due = now + self._interval
         if self.time in self.edits:
             self._make_edits()
         self._note_position()
+
+    def _next_gap(self) -> float:
+        """A replay, slowed by its observers, should not split each stretch that it passes."""
+        return self._interval * (1 if self._next_snapshot_time < 0 else 2)
 
     def _note_position(self) -> None:
         batch = self.machine.batch

@@ -65,10 +65,10 @@ def tag_of(type_: Type | None) -> int:
     return PREDICATE_TAG if type_ is None else type_.value
 
 
-class _Layer(NamedTuple):
+class Layer(NamedTuple):
     lanes: Lanes
     cell: Cell
-    below: "_Layer | None"
+    below: "Layer | None"
     weight: int  # the room that it and those below take, in lanes
 
 
@@ -78,7 +78,7 @@ class Registers:
     def __init__(self, layout: Layout, preset: Callable[[int], Cell]) -> None:
         self._layout = layout
         self._preset = preset
-        self._layers: dict[int, _Layer] = {}
+        self._layers: dict[int, Layer] = {}
         self._lanes: Lanes = layout.whole
         self._held: dict[int, Cell] = {}
         self._written: set[int] = set()
@@ -136,18 +136,18 @@ class Registers:
                 self._lay(key, self._lanes, self.read(key))
             self._lanes, self._wider, self._held, self._written = lanes, None, {}, set()
 
-    def _top(self, key: int) -> _Layer:
+    def _top(self, key: int) -> Layer:
         return self._layers.get(key) or self._bottom(self._preset(key))
 
-    def _bottom(self, cell: Cell) -> _Layer:
-        return _Layer(self._layout.whole, cell, None, self._layout.size)
+    def _bottom(self, cell: Cell) -> Layer:
+        return Layer(self._layout.whole, cell, None, self._layout.size)
 
     def _lay(self, key: int, lanes: Lanes, cell: Cell) -> None:
-        below: _Layer | None = self._top(key)
+        below: Layer | None = self._top(key)
         while below and lanes.covers(below.lanes):
             below = below.below
         weight = lanes.count + _LAYER_OVERHEAD_LANES + (below.weight if below else 0)
-        layer = _Layer(lanes, cell, below, weight)
+        layer = Layer(lanes, cell, below, weight)
         too_heavy = below and weight > _MOST_TABLES * (self._layout.size + _LAYER_OVERHEAD_LANES)
         self._layers[key] = self._merged(layer) if too_heavy else layer
 
@@ -160,7 +160,7 @@ class Registers:
         assert isinstance(top.lanes, Box)
         return top.cell.select(top.lanes.selection(lanes))
 
-    def _merged(self, top: _Layer) -> _Layer:
+    def _merged(self, top: Layer) -> Layer:
         layers = [top]
         while below := layers[-1].below:
             layers.append(below)

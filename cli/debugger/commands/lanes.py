@@ -7,7 +7,6 @@ from atlasasm.debug.errors import DebugError
 from atlasasm.debug.positions import census
 from atlasasm.runtime.geometry import axis_count
 from atlasasm.runtime.launch import Geometry, Triple
-from atlasasm.runtime.refusals import counted
 
 from ..registry import Request, command
 from ..session import Session
@@ -101,6 +100,6 @@ def across(session: Session, request: Request) -> None:
     parts = session.debugger.view().across(text, condition)
     scope = coverage(session.debugger)
     if condition:
-        scope = f"{counted(sum(len(part.gids) for part in parts), 'lane')} of {scope}"
+        scope = f"{sum(len(part.gids) for part in parts):,} of {scope}"
     session.screen.prose((text, "bold"), f" across {scope}{':' if parts else ''}")
     show_across(session.screen, parts, form)

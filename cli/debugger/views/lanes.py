@@ -35,7 +35,7 @@ def coverage(debugger: Debugger) -> str:
         return f"all {started.count:,} lanes" if started.count > 1 else "the only lane"
     first, last = (batch.first_gid + started.ids.item(place) for place in (0, -1))
     blocks = f"blocks {batch.blocks[0]}-{batch.blocks[-1]} of {total:,}"
-    return f"lanes {first}-{last}, which run together ({blocks})"
+    return f"the batch of lanes {first}-{last} ({blocks})"
 
 
 def show_crowds(screen: Screen, debugger: Debugger, crowds: Sequence[Crowd]) -> None:

@@ -2,7 +2,6 @@
 
 from atlasasm.debug.debugger import Debugger
 from atlasasm.debug.provenance import Origin
-from atlasasm.runtime.refusals import counted
 
 from ..screen import Screen, styled
 from . import source
@@ -18,9 +17,8 @@ def show_origin(screen: Screen, debugger: Debugger, root: Origin) -> None:
     pending: list[tuple[Origin, str, str, int | None]] = [(root, "", "", None)]
     while pending:
         origin, first, later, lane_above = pending.pop()
-        if origin.skipped:
-            skipped = f"... {counted(origin.skipped, 'more write')} passed the NaN on"
-            screen.line((later[: -len(blank)] + through + skipped, "dim"))
+        if origin.gap:
+            screen.line((f"{later[: -len(blank)]}{through}... {origin.gap}", "dim"))
         below = later + (through if origin.sources else blank)
         _show_one(screen, debugger, origin, first, below, lane_above)
         lane = origin.write.what.lane if origin.write else None

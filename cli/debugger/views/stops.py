@@ -91,9 +91,17 @@ def show_place(screen: Screen, debugger: Debugger) -> None:
     elif view.pc is None:
         screen.prose(lane, f" has ended, step {debugger.time}")
     else:
-        place = f"{source.place_of(debugger, view.pc)} in {source.body_name(debugger, view.pc)}"
-        waits = "" if view.runs_next else ", waiting"
-        screen.prose(lane, f" at {place}, step {debugger.time}", (waits, "dim"))
+        place = f"at {source.place_of(debugger, view.pc)}"
+        if debugger.image.placement_at(view.pc).start:
+            place += f" in {source.body_name(debugger, view.pc)}"
+        rest = styled(
+            f"{place}, step {debugger.time}", ("" if view.runs_next else ", waiting", "dim")
+        )
+        if len(lane[0]) + rest.cell_len < screen.width:
+            screen.line(lane, " ", rest)
+        else:
+            screen.line(lane)
+            screen.prose(rest, first="  ")
         _show_source(screen, debugger, view.pc)
 
 
