@@ -26,8 +26,9 @@ lint: $(VENV)/.with-lint
 	cp pyproject.toml build/installed
 	cd build/installed && $(abspath $(BIN))/lint-imports --no-cache
 
-docs: $(VENV)/.with-runtime
+docs: $(VENV)/.with-test
 	$(BIN)/python docs/generate_instructions.py > docs/instructions.md
+	$(BIN)/python docs/generate_picture.py > docs/debugger.svg
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

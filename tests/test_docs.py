@@ -28,11 +28,13 @@ def pattern_of(shown):
 
 
 def run_session(text):
+    """What stands after the debugger's prompt is typed in."""
     path = f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"
     for entry in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
         command, shown = re.split(r"(?<!\\)\n", entry, maxsplit=1)
         printed = subprocess.run(
             ["bash", "-c", command],
+            input="".join(re.findall(r"^\(atlas\)(.*\n)", shown, re.MULTILINE)),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -37,7 +37,7 @@ class Plain(Enum):
 
     INTEGER = "integer"
     TRUTH = "pred"
-    REAL = "real"  # an exact constant, which takes the float type of what it meets
+    REAL = "real"  # exact or f64, and rounded to the float type of what it meets
 
     def __str__(self) -> str:
         return self.value
@@ -130,7 +130,9 @@ def to_float(values: Values, type_: Type) -> Array:
     if data.dtype == object:
         bits = [_float_bits(repr(number), number, type_) for number in data.tolist()]
         return np.array(bits, UNSIGNED[type_.size]).view(DTYPES[type_])
-    if isinstance(source, Plain):
+    if source is Plain.REAL:
+        source = Type.f64
+    elif isinstance(source, Plain):
         source = Type.u64 if data.dtype == np.uint64 else Type.i64
         data = data.astype(DTYPES[source])
     return floats.canonical(floats.convert(data, source, type_), type_)
@@ -152,6 +154,8 @@ def unary(symbol: str, values: Values) -> Values:
         if values.type is Plain.INTEGER:
             return binary("-", exact(-1), values)
         return Values(~values.data, values.type)
+    if values.type is Plain.REAL and values.data.dtype != object:
+        return Values(-values.data, Plain.REAL)
     if values.type is Plain.REAL:
         number = values.number()
         return exact(-number if number else -float(number), is_real=True)
@@ -175,7 +179,7 @@ def binary(symbol: str, a: Values, b: Values) -> Values:
 
 def _on_floats(symbol: str, a: Values, b: Values) -> Values:
     types = {x.type for x in (a, b) if isinstance(x.type, Type) and x.type.is_float}
-    type_ = Type.f64
+    type_, is_typed = Type.f64, bool(types)
     if types and Type.f64 not in types:
         type_ = types.pop() if len(types) == 1 else Type.f32
     x, y = to_float(a, type_), to_float(b, type_)
@@ -184,7 +188,8 @@ def _on_floats(symbol: str, a: Values, b: Values) -> Values:
         return Values(compare(floats.widen(x, type_), floats.widen(y, type_)), Plain.TRUTH)
     if symbol not in _FLOAT_OPERATORS:
         raise DebugError(f"{symbol} needs integers, not {type_}", "bits(...) gives a float's bits")
-    return Values(floats.canonical(BY_TYPE[_FLOAT_OPERATORS[symbol]](type_)(x, y), type_), type_)
+    result = floats.canonical(BY_TYPE[_FLOAT_OPERATORS[symbol]](type_)(x, y), type_)
+    return Values(result, type_ if is_typed else Plain.REAL)
 
 
 def _quotient(a: Array, b: Array) -> Array:

@@ -20,6 +20,7 @@ from atlasasm.vector.events import POOLS
 _USUAL_VALUES = 20
 _MOST_VALUES = 400
 _MOST_ROUNDS = 5000
+_LEVELS_WITH_INDICES = 3  # further down, the name of an element says enough
 _NAN_LINKS_AT_EACH_END = 5
 
 _FIRST_CONTENT = {
@@ -77,6 +78,8 @@ class Tracer:
         while pending:
             origin, level, pc_above = pending.popleft()
             sources = self._sources(origin)
+            if not depth and level > _LEVELS_WITH_INDICES:
+                sources = [source for source in sources if not source.is_index]
             if not origin.write or not sources:
                 continue
             time, (pc, lane, *_), *_ = origin.write
@@ -97,15 +100,16 @@ class Tracer:
 
     def _before_loop(self, origin: Origin, pc: int) -> Origin:
         """The value before this instruction began to update it, round after round."""
-        rounds = 0
+        latest, rounds = origin, 0
         while origin.write and origin.write.what.pc == pc and rounds < _MOST_ROUNDS:
             earlier = next((x for x in self._sources(origin) if x.holder == origin.holder), None)
             if earlier is None:
                 break
             self.find_write(origin := earlier)
             rounds += 1
-        if rounds:
-            origin.gap = f"{counted(rounds, 'earlier write')} by the same instruction"
+        if rounds < 2:
+            return latest
+        origin.gap = f"{rounds:,} earlier writes by the same instruction"
         return origin
 
     def _follow_nan(self, root: Origin) -> Origin:
@@ -200,7 +204,7 @@ class Tracer:
         what = witness or own
         sources = list(self._operands(what, time))
         if witness and witness.lane != own.lane:
-            for source in sources:
+            for source in (x for x in sources if x.holder is None):
                 source.notes.append(f"in {self._catalog.lane_name(witness.lane)}")
         name = self._code[what.pc].instruction.opcode.name
         if what.spot and not name.endswith(("stg", "sts", "store")):

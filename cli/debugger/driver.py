@@ -76,7 +76,6 @@ def _has_terminal(session: Session) -> bool:
 
 def _converse(session: Session, read: Callable[[], str]) -> None:
     while True:
-        session.screen.flush()
         try:
             _attempt(session, Line(read().strip() or session.repetition or ""))
         except KeyboardInterrupt:

@@ -24,6 +24,7 @@ from . import registry
 from .session import Session
 from .views import stops
 
+_MENU_LINES = 4
 _WORD = re.compile(r"(?:[%@$]?[\w.]*)$")
 _TOKENS = re.compile(r'"(?:[^"\\]|\\.)*"?|[%@$]?[\w.]+|.', re.DOTALL)
 _STYLES = (
@@ -42,7 +43,8 @@ class Prompt:
             history=_history(),
             completer=_Completer(session),
             complete_while_typing=False,
-            complete_style=CompleteStyle.READLINE_LIKE,
+            complete_style=CompleteStyle.MULTI_COLUMN,
+            reserve_space_for_menu=_MENU_LINES,
             lexer=_Lexer(),
             color_depth=None if session.screen.has_colour else ColorDepth.MONOCHROME,
             input=create_input(always_prefer_tty=True),

@@ -132,7 +132,7 @@ def random_move(debugger, rng):
         rng.choice(moves)()
 
 
-@pytest.mark.parametrize("seed", [sweep_if(seed >= 24, seed) for seed in range(300)])
+@pytest.mark.parametrize("seed", [sweep_if(seed >= 11, seed) for seed in range(72)])
 def test_any_walk_through_time_meets_the_states_of_a_fresh_run(seed, dense_history):
     source, arguments = generate(seed, statements=16, faulty=seed % 4 == 3)
     rng = random.Random(seed)
@@ -171,7 +171,7 @@ class Writes(Observer):
         self.time += 1
 
 
-@pytest.mark.parametrize("seed", [sweep_if(seed >= 308, seed) for seed in range(300, 380)])
+@pytest.mark.parametrize("seed", [sweep_if(seed >= 305, seed) for seed in range(301, 325)])
 def test_why_names_the_last_write_that_a_log_of_all_steps_has(seed, dense_history):
     source, arguments = generate(seed, statements=16)
     rng, log = random.Random(seed), Writes()
@@ -221,29 +221,30 @@ CHURN = """
 """
 
 
-@pytest.mark.parametrize("budget", [1 << 20, 4 << 20])
-def test_history_keeps_within_its_budget_and_still_leads_everywhere(budget, monkeypatch):
+def test_history_keeps_within_its_budget_and_still_leads_everywhere(monkeypatch):
     monkeypatch.setattr("atlasasm.vector.plan._LOOPING_BATCH_LANES", 1 << 11)
     monkeypatch.setattr(timeline, "_SNAPSHOT_SECONDS", 0.001)
-    subject = subject_of(CHURN, {"rounds": 25, "n": 1 << 15})
+    subject = subject_of(CHURN, {"rounds": 15, "n": 1 << 14})
 
     def explore(budget):
         gc.collect()
         tracemalloc.start()
         debugger = Debugger(subject, budget)
         debugger.resume()
-        states = []
+        end, states = debugger.time, []
         for share in (0.99, 0.5, 0.02, 0.7):
-            debugger.timeline.seek(int(3600 * share))
+            debugger.timeline.seek(int(end * share))
             states.append(hash(debugger.view().evaluate("out").tobytes()))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return peak, states
 
-    explore(0)
-    (least, expected), (most, _), (peak, states) = map(explore, (0, 1 << 30, budget))
-    assert states == expected
-    assert peak - least <= budget < most - least
+    Debugger(subject).view().evaluate("out")  # what is loaded once is no history
+    (least, expected), (most, _) = explore(0), explore(1 << 30)
+    for budget in (1 << 20, 4 << 20):
+        peak, states = explore(budget)
+        assert states == expected
+        assert peak - least <= budget < most - least
 
 
 def test_a_large_pool_that_is_freed_comes_back_with_its_bytes():

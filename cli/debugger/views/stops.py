@@ -1,5 +1,6 @@
 """What each stop shows: why, where, and the values that matter there."""
 
+import math
 from collections.abc import Collection, Mapping
 
 from rich.text import Text
@@ -39,6 +40,9 @@ def show_launch(screen: Screen, debugger: Debugger) -> None:
     geometry = debugger.catalog.geometry
     grid, block = ("x".join(map(str, axes[: axis_count(axes)])) for axes in geometry[:2])
     blocks = f"{grid} block{'s' * (grid != '1')} of {block} lane{'s' * (block != '1')}"
+    started = math.prod(geometry.extent)
+    if started < geometry.block_count * geometry.block_size:
+        blocks += f", {started:,} of them in use"
     screen.prose((debugger.image.kernel.name, "bold"), f": {blocks}. `help` lists the commands.")
 
 
