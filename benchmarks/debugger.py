@@ -19,6 +19,7 @@ from atlasasm.vector import VectorEngine
 
 KERNEL = Path(__file__).parent / "kernels" / "mandelbrot.atl"
 ROUNDS = 7
+STEP_ROUNDS = 3
 # None is ever met, so each is evaluated wherever lanes arrive, to the end of the run.
 BREAKPOINTS = (
     ("@done", "count > LIMIT"),
@@ -62,7 +63,7 @@ def time_runs(side: int) -> float:
     return min(plain)
 
 
-def time_steps(side: int, places: int, plain: float) -> None:
+def step_times(side: int, places: int) -> dict[str, list[float]]:
     """In random lanes: from random moments, from the end of their loop, and from the end."""
     debugger, rng = Debugger(new_subject(side)), random.Random(0)
     debugger.resume()
@@ -90,9 +91,19 @@ def time_steps(side: int, places: int, plain: float) -> None:
         debugger.focus_on(batch.first_gid + batch.layout.size)
         debugger.until("@done")
         times["step"].append(seconds(debugger.step))
-    for name, taken in times.items():
-        median, worst = statistics.median(taken) / plain, max(taken) / plain
-        print(f"{name}: median {median:.3f}, worst of {len(taken)} {worst:.3f}")
+    return times
+
+
+def time_steps(side: int, places: int, plain: float) -> None:
+    """Each place counts with the least of its times in several new debuggers."""
+    rounds = [step_times(side, places) for _ in range(STEP_ROUNDS)]
+    for name in rounds[0]:
+        samples = list(zip(*(times[name] for times in rounds), strict=True))
+        ratios = [min(taken) / plain for taken in samples]
+        print(
+            f"{name} from {len(ratios)} places: median {statistics.median(ratios):.2f}, "
+            f"worst {max(ratios):.2f} (slowest single sample {max(map(max, samples)) / plain:.2f})"
+        )
 
 
 def measure_history(side: int) -> None:

@@ -21,7 +21,7 @@ from atlasasm.vector.machine import Machine
 
 DEFAULT_BUDGET = 512 << 20
 
-_SNAPSHOT_SECONDS = 0.015  # of running between two, and so of replay for a step back
+_SNAPSHOT_SECONDS = 0.02  # of running between two, and so of replay for a step back
 _RUNNING_PER_SNAPSHOT = 8  # where snapshots are slow to take, they are this much further apart
 _LONGEST_STRETCH = 1 << 13
 
