@@ -30,6 +30,7 @@ class _InOrder(click.Command):
     """It keeps `-x` and `-e` in the order given, which click does not."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        args = ["-e" if word == "-ex" else word for word in args]  # as gdb spells it
         _, _, order = self.make_parser(ctx).parse_args(list(args))
         ctx.meta["order"] = [parameter.name for parameter in order]
         return super().parse_args(ctx, args)
@@ -64,7 +65,8 @@ def command(
     """Debug a kernel. It starts stopped before the first instruction, in lane 0."""
     loading = _load(**settings)
 
-    from .debugger.driver import Line, drive, read_script
+    from .debugger.driver import drive
+    from .debugger.scripts import Line, read_script
     from .debugger.session import Session
 
     given = {"scripts": iter(scripts), "commands": iter(commands)}

@@ -91,12 +91,16 @@ class Debugger:
     def worded(self, stop: Stop) -> Fault:
         return explain(stop, self.image, self.timeline.memory.launch, self._memory_limit)
 
-    def run(self) -> Outcome:
-        """From the start, without any earlier `assign`."""
-        self.timeline.restart()
+    def restart(self) -> None:
+        """Go to the start, without any earlier `assign`."""
+        self.timeline.restart({})
         self._forget_future()
+        self._keep_focus_started()
         for point in self.points:
             point.hits = 0
+
+    def run(self) -> Outcome:
+        self.restart()
         return self.resume()
 
     def resume(self) -> Outcome:
@@ -127,7 +131,10 @@ class Debugger:
         if location is None:
             return self._advance(1, lambda x: x.depth < depth or (x.depth == depth and x.pc > pc))
         pcs = set(self.locations.resolve(location, pc))
-        return self._advance(1, lambda group: group.pc in pcs or group.depth < depth)
+        outcome = self._advance(1, lambda group: group.pc in pcs or group.depth < depth)
+        if outcome.reason is Reason.ARRIVED and self.view().pc not in (None, *pcs):
+            return outcome._replace(notes=[f"The lane returned before it came to {location}."])
+        return outcome
 
     def barrier(self) -> Outcome:
         self._require_running()
@@ -137,22 +144,38 @@ class Debugger:
         return self._forwards(BarrierGoal(self.timeline, view.block))
 
     def to_fault(self) -> Outcome:
-        """Run until the lane in focus, or an earlier one, faults.
+        """Run until the lane in focus, or an earlier one, faults; or else to the first fault.
 
         An engine that runs a block's lanes in turn reports that lane, though a later one may
         fault at an earlier instruction. Such later lanes are ended, as if they had not started.
         """
         self._own_group()
-        lane, width = self.focus, self.timeline.batch.layout.width
+        timeline, lane, width = self.timeline, self.focus, self.timeline.batch.layout.width
+        edits = {time: list(made) for time, made in timeline.edits.items()}
+        first: tuple[int, Outcome] | None = None
+        notes = []
         while True:
-            goal = LaneGoal(self.timeline, lane, 1, lambda group: False, {})
-            outcome = self._forwards(goal)
+            outcome = self._forwards(LaneGoal(timeline, lane, 1, lambda group: False, {}))
             if not outcome.fault or self.focus <= lane:
-                return outcome
+                break
+            first = first or (self.time, outcome)
             if self.focus // width == lane // width:
-                self.timeline.edit(EndLanes(self.focus))
+                line = self.image.locations[outcome.fault.pc].line
+                notes.append(
+                    f"Lane {self.focus} faults first, at line {line} ({outcome.fault.kind}). It is "
+                    "ended, with the later lanes of its block that are there, until `run`."
+                )
+                timeline.edit(EndLanes(self.focus))
                 self._forget_future()
             self.focus = lane
+        if outcome.reason not in (Reason.ARRIVED, Reason.END):
+            return outcome._replace(notes=notes)
+        if first is None:
+            return outcome if self.has_ended else self.resume()
+        timeline.restart(edits)
+        timeline.seek(first[0])
+        self._forget_future()
+        return self._stopped(first[1])._replace(notes=[f"Lane {lane} does not fault."])
 
     def reverse_resume(self) -> Outcome:
         return self._backwards(None, 1, lambda depth: True)
@@ -321,7 +344,7 @@ class Debugger:
             self.focus = stop.block * self.timeline.batch.layout.width + stop.lane
         elif outcome.hits:
             self.focus = outcome.hits[0].lane
-        elif outcome.reason is Reason.INTERRUPTED and not self.view().group:
+        elif outcome.reason is Reason.INTERRUPTED and not self.view().runs_next:
             self._focus_next_lane()
         self._keep_focus_started()
         for point, *_ in outcome.hits:

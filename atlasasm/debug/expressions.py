@@ -8,12 +8,13 @@ from atlasasm.asm.numbers import Number, read_character, read_number
 from atlasasm.debug import arithmetic, nodes
 from atlasasm.debug.arithmetic import CONSTANTS, FUNCTIONS, Plain, Values, exact, of_datum
 from atlasasm.debug.errors import DebugError, NoValueError
+from atlasasm.debug.locations import expansions_of
 from atlasasm.debug.nodes import Applied, Computed, InMemory, InRegister, Node, constant_node
 from atlasasm.debug.scenes import Scene
 from atlasasm.debug.scope import Scopes, numbered_key
 from atlasasm.debug.syntax import Syntax, branches, parse, parse_all, words
 from atlasasm.isa.expressions import ExpressionError
-from atlasasm.isa.operands import SPECIALS
+from atlasasm.isa.operands import PRESET_REGISTERS, SPECIALS
 from atlasasm.isa.types import Type
 from atlasasm.observe.catalog import Catalog, NamedArray
 from atlasasm.observe.data import Datum
@@ -34,16 +35,24 @@ class Compiler:
         self.scalars = {name: Datum(type_of(name), bits) for name, bits in scalars.items()}
         self.equates = equates
 
-    def compile(self, text: str, pc: int, *, watching: bool = False) -> Node:
-        """Only a watchpoint's condition, which is `watching`, may use `$old` and `$new`."""
-        return _Reader(self, pc, watching).node(parse(text))
+    def compile(self, text: str, pc: int) -> Node:
+        return _Reader(self, pc).node(parse(text))
+
+    def compile_condition(self, text: str, pc: int, *, watching: bool = False) -> Node:
+        """Only a watchpoint's, which is `watching`, may use `$old` and `$new`."""
+        reader = _Reader(self, pc, watching)
+        node = reader.node(parse(text))
+        for register in reader.registers:
+            if register.key not in (*self.scopes.uses, *PRESET_REGISTERS):
+                raise DebugError(f"the program never uses {register.name}, so this is never met")
+        return node
 
     def compile_all(self, text: str, pc: int) -> list[Node]:
-        return [_Reader(self, pc, False).node(tree) for tree in parse_all(text)]
+        return [_Reader(self, pc).node(tree) for tree in parse_all(text)]
 
     def compile_address(self, text: str, pc: int) -> InMemory:
         """As if it stood in brackets, unless it names memory as it is."""
-        reader, tree = _Reader(self, pc, False), parse(text)
+        reader, tree = _Reader(self, pc), parse(text)
         return reader.address(tree) if tree.data == "binary" else reader.base(tree)
 
     def names(self, pc: int) -> Iterator[str]:
@@ -54,10 +63,11 @@ class Compiler:
 
 
 class _Reader:
-    def __init__(self, compiler: Compiler, pc: int, watching: bool) -> None:
+    def __init__(self, compiler: Compiler, pc: int, watching: bool = False) -> None:
         self._compiler = compiler
         self._pc = pc
         self._watching = watching
+        self.registers: list[InRegister] = []
 
     def node(self, tree: Syntax) -> Node:
         try:
@@ -76,7 +86,12 @@ class _Reader:
         compiler, name = self._compiler, str(words(tree)[0])
         key = compiler.scopes.own(self._pc).get(name, numbered_key(name))
         if key is not None:
-            return InRegister(key, name)
+            self.registers.append(InRegister(key, name))
+            return self.registers[-1]
+        for place in expansions_of(compiler.catalog.image.locations[self._pc]):
+            kind, round_, _ = place.expansion or ("", "", None)
+            if kind == "for" and (match := re.fullmatch(rf"{re.escape(name)} = (-?\d+)", round_)):
+                return constant_node(exact(int(match[1])))
         if name in compiler.scalars:
             return constant_node(of_datum(compiler.scalars[name]))
         if array := self._array(name):

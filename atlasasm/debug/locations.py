@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from atlasasm.debug.errors import DebugError
 from atlasasm.diagnostics import Location, SourceFile, listed
-from atlasasm.isa.image import Image
+from atlasasm.isa.image import Image, Placement
 from atlasasm.runtime.refusals import counted, suggestion
 
+_LABEL = re.compile(r"\s*@([\w.]+):")
 _LINE = re.compile(r"(?:(.+):)?([0-9]{1,12})")
 
 
@@ -51,6 +52,10 @@ class Locations:
         if named := self.line_of(text, near):
             source, number = named
             lines = self._at_line.get(source.name, {})
+            if number not in lines and (label := _LABEL.match(source.line(number))):
+                pcs = self._copies(label[1], self._image.placements)
+                if pcs := [pc for pc in pcs if self._is_near(pc, source, number)]:
+                    return pcs
             found = min((line for line in lines if line >= number), default=None)
             if found is None or not number:
                 raise DebugError(f"{source.name} has no instruction at or after line {number}")
@@ -62,10 +67,35 @@ class Locations:
             return [int(match[1])]
         labels, name = self.labels(near), text.removeprefix("@")
         if name in labels:
-            return [labels[name]]
-        hint = suggestion(f"@{name}", (f"@{label}" for label in labels))
+            return self._copies(name, [self._image.placement_at(labels[name])]) or [labels[name]]
         forms = "a location is LINE, FILE:LINE, @label or *POSITION"
+        if not re.fullmatch(r"[\w.]+", name):
+            raise DebugError(f"`{text}` is no location", forms)
+        hint = suggestion(f"@{name}", (f"@{label}" for label in labels))
         raise DebugError(f"there is no label or function @{name}", hint or forms)
+
+    @staticmethod
+    def _copies(label: str, placements: Iterable[Placement]) -> list[int]:
+        """A label in a macro or `.for` has one for each use: `skip`, `skip.2` and so on."""
+        pattern = re.compile(rf"{re.escape(label)}(?:\.[0-9]+)?")
+        return sorted(
+            {
+                placement.start + index
+                for placement in placements
+                for name, index in placement.body.labels.items()
+                if pattern.fullmatch(name)
+            }
+        )
+
+    def _is_near(self, pc: int, source: SourceFile, number: int) -> bool:
+        """Whether a label on this line can stand at the position, and not one of another body."""
+        before = [line for line in self._at_line.get(source.name, {}) if line < number]
+        after = [line for line in self._at_line.get(source.name, {}) if line > number]
+        neighbours = {max(before, default=None), min(after, default=None)}
+        places = (
+            x for at in (pc, max(pc - 1, 0)) for x in expansions_of(self._image.locations[at])
+        )
+        return any(x.source.name == source.name and x.line in neighbours for x in places)
 
     def _source(self, name: str) -> SourceFile:
         wanted = os.path.abspath(name)

@@ -30,6 +30,7 @@ class Outcome(NamedTuple):
     hits: Sequence[Hit] = ()
     fault: Stop | None = None
     passed: Sequence[Point] = ()  # breakpoints that other lanes hit while the focus waited
+    notes: Sequence[str] = ()
 
 
 def counted_hits(hits: Sequence[Hit]) -> list[Hit]:

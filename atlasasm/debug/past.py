@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Set
 from typing import NamedTuple
 
+import numpy as np
+
 from atlasasm.debug.positions import group_with
 from atlasasm.debug.timeline import Stretch, Timeline
 from atlasasm.observe.data import Datum, Spot
@@ -162,11 +164,11 @@ class _StoreLogger(_Logger):
             # Lanes store in order, so the last one's value stays.
             last = executed(step, places.item(-1))
             witness = _witness(step, places, last.content) if transfer.loads else None
-            self.moments.append(Moment(self.timeline.time, last, len(places), witness))
+            self.moments.append(Moment(self.timeline.time, witness or last, len(places)))
 
 
 def _witness(step: Step, places: Array, result: Datum | None) -> Executed | None:
-    """The first of these lanes to give a NaN that came out, or the least or greatest that did."""
+    """The first of these lanes to give the least or greatest value, or a NaN or infinity."""
     if result is None or result.type is None:
         return None
     lanes = step.group.lanes
@@ -174,7 +176,9 @@ def _witness(step: Step, places: Array, result: Datum | None) -> Executed | None
     if step.operation.instruction.opcode.name.endswith(("min", "max")):
         found: Array | None = unsigned(given) == result.bits
     else:
-        found = floats.nan_lanes(given, result.type) if result.is_nan else None
+        numbers = floats.widen(given, result.type)
+        found = None if result.is_finite else np.isnan(numbers)
+        found = np.isinf(numbers) if found is not None and not found.any() else found
     return (
         executed(step, places.item(found.argmax())) if found is not None and found.any() else None
     )

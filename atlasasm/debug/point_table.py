@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import re
 from collections.abc import Iterator
 
 from atlasasm.debug.errors import DebugError
@@ -76,7 +77,9 @@ class PointTable:
             point.sites = self._sites(changed, list(point.sites))
         elif isinstance(point, Watchpoint):
             point.test = (
-                self._compiler.compile(condition, point.near, watching=True) if condition else None
+                self._compiler.compile_condition(condition, point.near, watching=True)
+                if condition
+                else None
             )
         point.condition = condition
 
@@ -89,7 +92,7 @@ class PointTable:
         compiler = self._compiler
         return {
             pc: Site(
-                compiler.compile(point.condition, pc) if point.condition else None,
+                compiler.compile_condition(point.condition, pc) if point.condition else None,
                 None if point.message is None else Message(point.message, compiler, pc),
             )
             for pc in pcs
@@ -114,7 +117,8 @@ class PointTable:
                 text = text.removesuffix(":u8") if isinstance(node, Phi) else text
             target = WatchedMemory(area, owner, offset, reference.nbytes)
         else:
-            hint = f"to stop when it holds, use it as a condition: {kind} NAME if {text}"
+            name = next(iter(re.findall(r"(?<![%\w.])[^\W\d]\w*(?![\w(])", text)), "NAME")
+            hint = f"to stop when it holds, use it as a condition: {kind} {name} if {text}"
             raise DebugError(f"{text} is neither a register nor memory", hint)
         point = Watchpoint(what=text, kind=kind, target=target, lane=scene.gid, near=near)
         self.set_condition(point, condition)

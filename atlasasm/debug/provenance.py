@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ _USUAL_VALUES = 20
 _MOST_VALUES = 400
 _MOST_ROUNDS = 5000
 _LEVELS_WITH_INDICES = 3  # further down, the name of an element says enough
-_NAN_LINKS_AT_EACH_END = 5
+_LINKS_AT_EACH_END = 5
 
 _FIRST_CONTENT = {
     "in": "an input",
@@ -70,8 +70,8 @@ class Tracer:
     def explain(self, root: Origin, depth: int | None) -> None:
         """Fill in `depth` levels, or else about a screenful, or the way to a NaN's start."""
         self.find_write(root)
-        if depth is None and root.value and root.value.is_nan:
-            root, room = self._follow_nan(root), _USUAL_VALUES // 3
+        if depth is None and root.value and not root.value.is_finite:
+            root, room = self._follow_to_start(root), _USUAL_VALUES // 3
         else:
             room = _MOST_VALUES if depth else _USUAL_VALUES
         pending: deque[tuple[Origin, int, int | None]] = deque([(root, 0, None)])
@@ -112,27 +112,38 @@ class Tracer:
         origin.gap = f"{rounds:,} earlier writes by the same instruction"
         return origin
 
-    def _follow_nan(self, root: Origin) -> Origin:
-        """Link the root to the first NaN that led to it, and give that."""
+    def _follow_to_start(self, origin: Origin) -> Origin:
+        """Link a NaN to the first that led to it, and that to the first infinity, if one did."""
+        if origin.value and origin.value.is_nan:
+            origin = self._follow(origin, "NaN", lambda value: value.is_nan)
+            sources = self._sources(origin)
+            infinite = [x for x in sources if x.value and not x.value.is_finite and x.holder]
+            if not infinite:
+                return origin
+            origin.sources = infinite[:1]
+            self.find_write(origin := infinite[0])
+        return self._follow(origin, "infinity", lambda value: not value.is_finite)
+
+    def _follow(self, root: Origin, noun: str, carries: Callable[[Datum], bool]) -> Origin:
         head: list[Origin] = []
-        tail: deque[Origin] = deque(maxlen=_NAN_LINKS_AT_EACH_END)
+        tail: deque[Origin] = deque(maxlen=_LINKS_AT_EACH_END)
         origin, links = root, 0
         while True:
             sources = self._sources(origin)
-            carrier = next((x for x in sources if x.value and x.value.is_nan), None)
+            carrier = next((x for x in sources if x.value and carries(x.value)), None)
             if carrier is None:
                 break
             # Linking only those that are kept lets a long chain be forgotten as it goes.
-            (head if len(head) < _NAN_LINKS_AT_EACH_END else tail).append(origin)
+            (head if len(head) < _LINKS_AT_EACH_END else tail).append(origin)
             origin, links = carrier, links + 1
             self.find_write(origin)
         chain = [*head, *tail, origin]
         for above, below in itertools.pairwise(chain):
             above.sources = [below]
         if skipped := links - len(head) - len(tail):
-            tail[0].gap = f"{counted(skipped, 'more write')} passed the NaN on"
+            tail[0].gap = f"{counted(skipped, 'more write')} passed the {noun} on"
         if origin.write:
-            origin.notes.append("the NaN starts here")
+            origin.notes.append(f"the {noun} starts here")
         return origin
 
     def find_write(self, origin: Origin) -> None:
@@ -170,9 +181,7 @@ class Tracer:
             return _FIRST_CONTENT[role]
         if origin.reader is None:
             return "nothing has written it"
-        return "nothing had written it yet" + (
-            ": is a barrier missing?" if role == "shared" else ""
-        )
+        return "nothing had written it yet"
 
     def _remarks(self, origin: Origin, write: Moment) -> Iterator[str]:
         what, lanes = write.what, counted(write.lanes, "lane")
@@ -182,10 +191,11 @@ class Tracer:
             if write.lanes > 1 and is_atomic:
                 yield f"after {counted(write.lanes - 1, 'earlier lane')} of the same step"
             elif write.lanes > 1:
-                yield f"combined over {lanes}"
+                yield f"combined over {lanes}, of which one is shown"
             return
         if write.lanes > 1:
-            yield f"{lanes} {'updated it in turn' if is_atomic else 'wrote it at once'}"
+            how = "updated it in turn" if is_atomic else "wrote it at once, which is a race"
+            yield f"{lanes} {how}"
         if what.spot and what.spot != origin.holder:
             yield f"which wrote {self._catalog.spot_name(what.spot)}"
         reader, size = origin.reader, self._catalog.geometry.block_size

@@ -13,6 +13,16 @@ Syntax = Tree[Token]
 
 _MOST_CHARACTERS = 2000
 _MOST_DEPTH = 100
+# What may stand where reading stopped, and what to write instead.
+_HABITS = (
+    (r"=", "compare with ==, or change a value with set"),
+    (r"(and|or|not)\b", "the logical operators are &&, || and !"),
+    (r"\$[rp][0-9]", "a register needs no $"),
+    (r"\$", "only $old and $new exist; `backtrace` shows the position"),
+    (r"\[", "an element has all its indices in one pair of brackets: a[1, 2]"),
+    (r"[*@&]", "write a run of elements as a[0:4], and an address as [a + 8]:f32"),
+    (r"\?", "there is no ?: operator"),
+)
 
 
 @functools.cache
@@ -59,11 +69,7 @@ def _refusal(text: str, error: UnexpectedInput) -> DebugError:
     if isinstance(error, UnexpectedToken) and error.token.type == "$END":
         return DebugError(f"`{text}` ends too early")
     rest = text[error.pos_in_stream or 0 :]
-    hint = None
-    if rest.startswith("="):
-        hint = "compare with ==, or change a value with set"
-    elif re.match(r"(and|or|not)\b", rest):
-        hint = "the logical operators are &&, || and !"
-    elif rest.startswith("$"):
-        hint = "a register needs no $"
-    return DebugError(f"cannot read `{text}` from `{rest}` on", hint)
+    hints = (hint for pattern, hint in _HABITS if re.match(pattern, rest))
+    is_cast = text[: len(text) - len(rest)].rstrip().endswith(")")
+    otherwise = "a conversion is written as in f32(a)" if is_cast else None
+    return DebugError(f"cannot read `{text}` from `{rest}` on", next(hints, otherwise))

@@ -153,10 +153,10 @@ class Timeline:
         self._apply(edit)
         self._note_position()
 
-    def restart(self) -> None:
-        """Go to the start, and forget all edits."""
-        if self.edits:
-            self.edits, self._first_blocks, self._batch_times = {}, [], []
+    def restart(self, edits: dict[int, list[Edit]]) -> None:
+        """Go to the start, with only these edits."""
+        if edits != self.edits:
+            self.edits, self._first_blocks, self._batch_times = edits, [], []
             self._start_again()
         self.seek(0)
 

@@ -1,8 +1,9 @@
 """One value, and one item of memory."""
 
+import math
 from typing import NamedTuple
 
-from atlasasm.isa.types import Type, format_value
+from atlasasm.isa.types import Type, format_value, value_of
 from atlasasm.vector.events import Area
 from atlasasm.vector.registers import EMPTY_TAG, PREDICATE_TAG
 
@@ -18,8 +19,11 @@ class Datum(NamedTuple):
 
     @property
     def is_nan(self) -> bool:
-        type_ = self.type
-        return bool(type_ and type_.is_float and self.bits & ~type_.sign_bit > type_.infinity_bits)
+        return self.type is not None and math.isnan(value_of(self.bits, self.type))
+
+    @property
+    def is_finite(self) -> bool:
+        return self.type is None or math.isfinite(value_of(self.bits, self.type))
 
 
 def datum_of(tag: int, bits: int) -> Datum | None:

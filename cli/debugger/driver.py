@@ -2,41 +2,22 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 import click
 
-from atlasasm.datafiles.numerals import decode_text
 from atlasasm.debug.errors import DebugError
-from atlasasm.diagnostics import Diagnostic, printable
+from atlasasm.diagnostics import printable
 from atlasasm.errors import AtlasError
 
 from .. import reporting
 from . import commands  # noqa: F401 (they register themselves)
-from .session import QuitError, Session
+from .scripts import Line
+from .session import Failure, QuitError, ScriptError, Session
 from .views import stops
 
 PROMPT = "(atlas) "
 
-_MOST_SCRIPT_BYTES = 16 << 20
 _MOST_LINE_BYTES = 1 << 16
-
-
-class Line(NamedTuple):
-    text: str
-    place: str | None = None  # in a script
-
-
-def read_script(path: str) -> list[Line]:
-    try:
-        with open(path, "rb") as stream:
-            data = stream.read(_MOST_SCRIPT_BYTES + 1)
-    except OSError as error:
-        raise AtlasError("FileError", f"cannot read {path}: {error.strerror}") from None
-    if len(data) > _MOST_SCRIPT_BYTES:
-        raise AtlasError("LimitExceeded", f"{path} is larger than {_MOST_SCRIPT_BYTES >> 20} MiB")
-    texts = decode_text(data).split("\n")
-    return [Line(text, f"{path}:{number}") for number, text in enumerate(texts, 1)]
 
 
 def drive(session: Session, script: Sequence[Line], *, batch: bool) -> int:
@@ -105,18 +86,24 @@ def _attempt(session: Session, line: Line) -> bool:
         session.execute(line.text)
     except BrokenPipeError:
         raise
-    except DebugError as error:
-        _complain(line, error.message, error.hint)
-    except click.UsageError as error:
-        _complain(line, error.message)
-    except (AtlasError, OSError, MemoryError) as error:
-        diagnostics: Sequence[Diagnostic] = reporting.diagnostics_of(error)
-        reporting.print_diagnostics(diagnostics)
-        if line.place:
-            _complain(line, f"`{line.text.strip()}` failed")
+    except ScriptError as error:
+        _complain_of(error.line, error.cause)
+    except (AtlasError, OSError, MemoryError, click.UsageError) as error:
+        _complain_of(line, error)
     else:
         return True
     return False
+
+
+def _complain_of(line: Line, error: Failure) -> None:
+    if isinstance(error, DebugError):
+        _complain(line, error.message, error.hint)
+    elif isinstance(error, click.UsageError):
+        _complain(line, error.message)
+    else:
+        reporting.print_diagnostics(reporting.diagnostics_of(error))
+        if line.place:
+            _complain(line, f"`{line.text.strip()}` failed")
 
 
 def _complain(line: Line, message: str, hint: str | None = None) -> None:

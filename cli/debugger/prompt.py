@@ -95,7 +95,7 @@ class _Completer(Completer):
         except DebugError:
             return
         kind, has_first = command.completes, bool(re.match(r"\S+\s+\S+\s", line))
-        if kind == "file" and has_first:
+        if kind == "path" or (kind == "file" and has_first):
             path = Document(re.split(r"\s", line)[-1])
             yield from PathCompleter(expanduser=True).get_completions(path, complete_event)
             return
@@ -115,7 +115,7 @@ class _Completer(Completer):
         if kind == "location":
             labels = (f"@{label}" for label in debugger.locations.labels(near))
             return [*labels, *(f"{os.path.basename(name)}:" for name in debugger.locations.sources)]
-        if kind in ("array", "file"):
+        if kind in ("array", "file", "path"):
             return debugger.catalog.arrays
         if kind == "number":
             return [str(point.number) for point in debugger.points]

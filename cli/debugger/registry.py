@@ -16,9 +16,20 @@ AREAS = ("Run", "Back", "Stop", "Lanes", "Look", "Change", "Why", "Other")
 
 _HEAD = re.compile(r"\s*([A-Za-z][A-Za-z-]*|\S+)(?:\s*/(\w*))?(.*)", re.DOTALL)
 _CONDITION = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\w@.%/])(if)\b')
+_FROM_GDB = {
+    **dict.fromkeys(
+        ("frame", "up", "down"), "calls save no registers, so all are in view; see `backtrace`"
+    ),
+    **dict.fromkeys(("return", "jump", "call"), "`set` can change a value, but not a position"),
+    **dict.fromkeys(("echo", "printf", "commands"), "`display` and `dprintf` print at each hit"),
+    "record": "every run is recorded",
+    "clear": "`delete` removes a breakpoint by its number",
+    "shell": "use another terminal, and `reload` after an edit",
+}
 
 Completes = (
-    Literal["expression", "location", "array", "file", "command", "number"] | tuple[str, ...]
+    Literal["expression", "location", "array", "file", "path", "command", "number"]
+    | tuple[str, ...]
 )
 
 
@@ -104,6 +115,8 @@ def choose(word: str, names: Iterable[str], what: str, hint: str | None = None) 
 
 
 def find(word: str) -> Command:
+    if word in _FROM_GDB:
+        raise DebugError(f"there is no command {word}", _FROM_GDB[word])
     by_alias = (entry for entry in COMMANDS.values() if word in entry.aliases)
     return next(by_alias, None) or COMMANDS[choose(word, COMMANDS, "command", "`help` lists them")]
 

@@ -2,20 +2,26 @@
 
 import contextlib
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
+
+import click
 
 from atlasasm.debug.debugger import Debugger, Listener, Subject
 from atlasasm.debug.errors import DebugError, InterruptError
 from atlasasm.debug.motion import Outcome, Reason
 from atlasasm.debug.scenes import OneLane
 from atlasasm.debug.timeline import DEFAULT_BUDGET
+from atlasasm.errors import AtlasError
 from atlasasm.observe.data import Datum
 from atlasasm.observe.records import Executed
 
 from . import registry
 from .screen import Screen
+from .scripts import Line
 from .views import stops
+
+_MOST_SCRIPT_DEPTH = 20
 
 
 class Loading(NamedTuple):
@@ -32,6 +38,16 @@ class _Seen(NamedTuple):
     def of(cls, debugger: Debugger) -> "_Seen":
         view = debugger.view()
         return cls(view.gid, debugger.time, view.registers() if view.is_in_batch else {})
+
+
+Failure = AtlasError | OSError | MemoryError | click.UsageError
+
+
+class ScriptError(Exception):
+    """A line of a script that a command ran has failed."""
+
+    def __init__(self, line: Line, cause: Failure) -> None:
+        self.line, self.cause = line, cause
 
 
 class QuitError(Exception):
@@ -51,6 +67,7 @@ class Session(Listener):
         self.repetition: str | None = None  # what Enter does
         self.has_faulted = False
         self._load = load
+        self._script_depth = 0
         self._seen = _Seen.of(self.debugger)
 
     def execute(self, line: str) -> None:
@@ -69,6 +86,21 @@ class Session(Listener):
             raise KeyboardInterrupt from None
         finally:
             self.screen.flush()
+
+    def run_script(self, lines: Sequence[Line]) -> None:
+        if self._script_depth == _MOST_SCRIPT_DEPTH:
+            raise DebugError(f"scripts are nested more than {_MOST_SCRIPT_DEPTH} deep")
+        self._script_depth += 1
+        try:
+            for line in lines:
+                self.execute(line.text)
+        except BrokenPipeError:
+            raise
+        except (AtlasError, OSError, MemoryError, click.UsageError) as error:
+            raise ScriptError(line, error) from None
+        finally:
+            self._script_depth -= 1
+            self.repetition = None
 
     @contextlib.contextmanager
     def _catching_ctrl_c(self) -> Iterator[None]:

@@ -55,6 +55,13 @@ def test_a_failure_ends_a_batch_and_names_its_line(tmp_path):
     )
 
 
+def test_a_script_that_runs_itself_is_stopped(tmp_path):
+    (tmp_path / "script").write_text("set out[0] += 2\nsource script")
+    done = run(tmp_path, arguments=["n=1", "-ex", "source script"])
+    assert done.stdout.endswith("out[0] = 40\n")
+    assert done.stderr == "script:2: error: scripts are nested more than 20 deep\n"
+
+
 @pytest.mark.parametrize(
     ("arguments", "lines", "status"),
     [
@@ -109,7 +116,9 @@ def test_reload_keeps_breakpoints_on_their_lines_and_survives_an_error(tmp_path)
         [SCRIPTS / "atlas-dbg", "k.atl", "n=8"],
         cwd=tmp_path,
         text=True,
-        **{"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
     )
 
     def answer(text):
@@ -186,6 +195,7 @@ def new_session(source=SOURCE, **arguments):
 @pytest.mark.parametrize("name", registry.COMMANDS)
 def test_each_example_in_the_help_works(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "checks.txt").write_text("print 1")
     session = new_session(SOURCE + "\n" * 5, n=16)
     for line in ("break 9", "continue", f"help {name}"):
         session.execute(line)

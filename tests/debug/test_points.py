@@ -124,7 +124,8 @@ def test_pools_and_resonance_can_be_watched():
     debugger.step()
     watch(debugger, "pool(2)")
     watch(debugger, "R[5]")
-    expected = [(1, 1, "[pool(2) + 4]:u32", "0", "9"), (1, 2, "R[5]", "0.0", "3.0")]
+    expected = [(1, 1, "[pool(2) + 4]:u32", "0", "9"), (1, 2, "R[5]", "1.5", "3.0")]
+    expected.append((1, 1, "pool(2)", "None", "None"))
     assert hits_of(debugger.resume) == expected
 
 
@@ -177,3 +178,27 @@ def test_what_cannot_be_watched(text):
     with pytest.raises(DebugError):
         watch(debugger, text)
     assert not list(debugger.points)
+
+
+def test_each_lane_of_an_atomic_has_its_own_old_and_new():
+    debugger = debug(".out count u32[1]\n.block 9\natom.add.u32 _, count[0], 1")
+    watch(debugger, "count", "$new == 5")
+    assert hits_of(debugger.resume) == [(4, 1, "count[0]", "4", "5")]
+
+
+@pytest.mark.parametrize("location", ["@skip", "5"])
+def test_a_label_in_a_for_stands_for_every_round(location):
+    debugger = debug("""
+        mov.u32 r0, 0
+        .for k = 0, 3
+        bra.eq.u32 r0, 9, @skip
+        add.u32 r0, r0, k
+        @skip:
+        .endfor
+        exit
+    """)
+    assert list(debugger.points.add_breakpoint(location, 0).sites) == [3, 5, 7]
+    debugger.until("4")
+    debugger.step(2)
+    debugger.step()
+    assert value(debugger, "k") == 1

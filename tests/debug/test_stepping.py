@@ -225,3 +225,10 @@ def test_a_change_that_is_refused_is_not_recorded(target, text, message):
     with pytest.raises(DebugError, match=message):
         debugger.assign(target, text)
     assert not debugger.timeline.edits
+
+
+def test_to_fault_does_not_hide_the_fault_of_a_later_lane():
+    debugger = faulty(2)
+    outcome = debugger.to_fault()
+    assert (outcome.fault.lane, debugger.focus, line_of(debugger)) == (2, 2, 6)
+    assert not debugger.timeline.edits

@@ -131,4 +131,32 @@ def test_of_lanes_that_write_at_once_the_last_is_named():
     debugger = debug(".out out u32[1]\n.block 4\nstg.u8 [out + 1], %lane")
     debugger.resume()
     assert story(debugger, "out[0]")[0] == ("out[0]", "768", 3, 3)
-    assert notes(debugger, "out[0]") == ["4 lanes wrote it at once", "which wrote [out + 1]:u8"]
+    assert notes(debugger, "out[0]") == [
+        "4 lanes wrote it at once, which is a race",
+        "which wrote [out + 1]:u8",
+    ]
+
+
+def test_a_maximum_is_put_down_to_the_lane_that_gave_it():
+    source = ".in x u32[4]\n.out z u32[1]\n.block 4\nldg.u32 r0, x[%gid]\natom.max.u32 _, z[0], r0"
+    debugger = debug(source, x=np.array([1, 900, 3, 4], np.uint32))
+    debugger.resume()
+    assert story(debugger, "z[0]")[0] == ("z[0]", "900", 5, 1)
+
+
+def test_a_nan_is_followed_on_to_the_infinity_that_made_it():
+    debugger = debug("""
+        .block 4
+        mul.u32 r0, %lane, 30
+        cvt.f32.u32 r0, r0
+        exp.f32 r0, r0
+        block.add.f32 r1, r0
+        sub.f32 r2, r1, r1
+    """)
+    debugger.resume()
+    assert story(debugger, "r2")[:3] == [
+        ("r2", "nan", 6, 0),
+        ("r1", "inf", 5, 0),
+        ("r0", "inf", 4, 3),
+    ]
+    assert "the infinity starts here" in notes(debugger, "r2")

@@ -1,15 +1,22 @@
 """The commands that change the state, the program or the sitting."""
 
+import os
 import re
 
 from atlasasm.debug.errors import DebugError
+from atlasasm.errors import AssemblyError
+from atlasasm.runtime.refusals import ArgumentError
 
+from ... import reporting
 from ..registry import Request, choose, command, whole_number
+from ..scripts import read_script
 from ..session import QuitError, Session
 from ..views import stops
 from ..views.values import value_text
 
-_ASSIGNMENT = re.compile(r"(?:var(?:iable)?\s+(?=[^\s=\[]))?(.+?)(?<![=!<>])=(?!=)(.*)", re.DOTALL)
+_ASSIGNMENT = re.compile(
+    r"(?:var(?:iable)?\s+(?=[^\s=\[]))?(.+?)([-+*/&|^]?)(?<![=!<>])=(?!=)(.*)", re.DOTALL
+)
 
 
 @command("Change", "set TARGET = EXPRESSION", "set out[0] = 7", completes="expression", moves=True)
@@ -22,8 +29,8 @@ def set_(session: Session, request: Request) -> None:
     match = _ASSIGNMENT.fullmatch(request.text)
     if match is None:
         raise DebugError("set needs TARGET = EXPRESSION")
-    target, debugger = match[1].strip(), session.debugger
-    name = debugger.assign(target, match[2].strip())
+    target, value, debugger = match[1].strip(), match[3].strip(), session.debugger
+    name = debugger.assign(target, f"{target} {match[2]} ({value})" if match[2] else value)
     session.note_registers()
     session.screen.line(f"{name} = ", (value_text(debugger.view().evaluate(name)), "cyan"))
 
@@ -42,9 +49,21 @@ def reload(session: Session, request: Request) -> None:
 
     Breakpoints stay, and follow their lines. If the source has an error, nothing changes.
     """
-    session.reload()
+    try:
+        session.reload()
+    except (AssemblyError, ArgumentError) as error:
+        reporting.print_diagnostics(reporting.diagnostics_of(error))
+        raise DebugError("nothing is reloaded: the earlier program is still here") from None
     stops.show_launch(session.screen, session.debugger)
     session.show_position()
+
+
+@command("Other", "source FILE", "source checks.txt", completes="path")
+def source(session: Session, request: Request) -> None:
+    """Run the commands in a file, up to the first that fails."""
+    if not request.text or "\0" in request.text:
+        raise DebugError("source needs the name of a file")
+    session.run_script(read_script(os.path.expanduser(request.text)))
 
 
 @command("Other", "quit [STATUS]", "quit", "q", "exit")

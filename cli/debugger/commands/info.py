@@ -123,6 +123,7 @@ _TOPICS: dict[str, Action] = {
     "history": _history,
     "registers": looking.registers,
     "lanes": lanes.lanes,
+    "display": lambda session, _: looking.display(session, Request("", "")),
 }
 _AS_IN_GDB = {
     "b": "breakpoints",

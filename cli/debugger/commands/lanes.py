@@ -71,6 +71,7 @@ def lane(session: Session, request: Request) -> None:
         news = (
             f"That lane is in another batch: time has moved {direction} to its first instruction."
         )
+        news += " No breakpoint was checked on the way." if debugger.points.enabled() else ""
         session.screen.prose((news, "bold yellow"))
     session.show_position()
 

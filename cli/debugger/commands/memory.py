@@ -109,6 +109,9 @@ def view_(session: Session, request: Request) -> None:
     is_large = array.ndim > 1 and array.size > _TABLE_UP_TO
     if array.size and (request.form == "h" or (is_large and not request.form)):
         show_heat_map(session.screen, request.text, array)
+        if not request.form and request.text.isidentifier():
+            part = ", ".join(f"0:{min(length, 8)}" for length in array.shape)
+            session.screen.cropped((f"  for numbers: view/t {request.text}[{part}]", "dim"))
     else:
         session.screen.ansi(array_lines(printable(request.text), array, session.screen.width))
 

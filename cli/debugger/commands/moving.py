@@ -27,6 +27,13 @@ def run(session: Session, request: Request) -> None:
     _report(session, session.debugger.run())
 
 
+@command("Run", "start", "start", moves=True)
+def start(session: Session, request: Request) -> None:
+    """Go to before the first instruction. It forgets all that `set` has changed."""
+    session.debugger.restart()
+    session.show_position()
+
+
 @command("Run", "continue", "continue", "c", "cont", moves=True, repeats=True)
 def resume(session: Session, request: Request) -> None:
     """Run on, until a breakpoint, a watchpoint, a fault or the end.
@@ -36,7 +43,7 @@ def resume(session: Session, request: Request) -> None:
     _report(session, session.debugger.resume())
 
 
-@command("Run", "step [N]", "step 3", "s", "si", "stepi", moves=True, repeats=True)
+@command("Run", "step [N]", "step 3", "s", "st", "si", "stepi", moves=True, repeats=True)
 def step(session: Session, request: Request) -> None:
     """Run until the lane in focus has done one instruction, or N.
 
@@ -59,7 +66,14 @@ def finish(session: Session, request: Request) -> None:
 
 
 @command(
-    "Run", "until [LOCATION]", "until @done", "u", completes="location", moves=True, repeats=True
+    "Run",
+    "until [LOCATION]",
+    "until @done",
+    "u",
+    "advance",
+    completes="location",
+    moves=True,
+    repeats=True,
 )
 def until(session: Session, request: Request) -> None:
     """Run until the lane in focus comes to a location, or returns.
@@ -80,7 +94,8 @@ def fault(session: Session, request: Request) -> None:
     """Run until the lane in focus, or an earlier one, faults.
 
     The command that atlas-run prints for a fault uses it. If later lanes of the block fault first,
-    it ends them, since the native engine would not yet have started them.
+    it ends them, since the native engine would not yet have started them. If the lane does not
+    fault, it goes to the first fault of any lane.
     """
     _report(session, session.debugger.to_fault())
 
@@ -120,8 +135,8 @@ def why(session: Session, request: Request) -> None:
     """Show which instruction and lane wrote a register or element, and from what.
 
     It follows the operands back through memory and other lanes, for about a screenful or DEPTH
-    levels; `...` marks where there is more. Without a DEPTH it follows a NaN all the way to the
-    instruction that made it. Time does not move.
+    levels; `...` marks where there is more. Without a DEPTH it follows a NaN or an infinity all the
+    way to the instruction that made it. Time does not move.
     """
     depth = whole_number(request.form, "the depth", 1) if request.form else None
     show_origin(session.screen, session.debugger, session.debugger.why(request.text, depth))

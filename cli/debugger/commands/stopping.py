@@ -125,8 +125,14 @@ def _numbered(session: Session, text: str) -> Point:
 
 def _chosen(session: Session, request: Request) -> list[Point]:
     """Those that are numbered, or else all."""
-    numbered = [_numbered(session, word) for word in request.text.replace(",", " ").split()]
-    return list(dict.fromkeys(numbered or session.debugger.points))
+    numbered = []
+    for word in request.text.replace(",", " ").split():
+        if span := re.fullmatch(r"([0-9]+)-([0-9]+)", word):
+            low, high = (_numbered(session, end).number for end in span.groups())
+            numbered += [x for x in session.debugger.points if low <= x.number <= high]
+        else:
+            numbered.append(_numbered(session, word))
+    return list(dict.fromkeys(numbered if request.text else session.debugger.points))
 
 
 @command("Stop", "condition NUMBER [CONDITION]", "condition 1 %lane == 0", completes="expression")

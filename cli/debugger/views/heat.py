@@ -15,7 +15,7 @@ _UNUSUAL = "!"
 # From dark blue through green to yellow, which stays in order in grey and for the colour-blind.
 _PALETTE = np.array([(40, 20, 90), (45, 95, 145), (30, 160, 135), (130, 210, 75), (255, 235, 40)])
 _UNUSUAL_COLOUR = "#ff2020"
-_RESERVED_LINES = 7
+_RESERVED_LINES = 8
 _MOST_ZOOM = 4
 
 

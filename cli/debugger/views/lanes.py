@@ -72,8 +72,16 @@ def _show_map(
         columns //= 2
     focus = ", with @ for the lane in focus" if view.is_in_batch else ""
     screen.line((f"Map of {debugger.catalog.block_name(block)}", "bold"), f"{focus}:")
-    for start in range(0, size, columns):
-        screen.line((f"{start:6} ", "dim"), *cells[start : start + columns])
+    rows = [(start, cells[start : start + columns]) for start in range(0, size, columns)]
+    for row, run in itertools.groupby(rows, key=lambda entry: entry[1]):
+        starts = [start for start, _ in run]
+        if any(cell != " " for cell, _ in row):
+            for start in starts if len(starts) < 3 else starts[:1]:
+                screen.line((f"{start:6} ", "dim"), *row)
+            if len(starts) >= 3:
+                screen.line(
+                    (f"       and the same to {min(starts[-1] + columns, size) - 1}", "dim")
+                )
 
 
 def show_across(screen: Screen, parts: Sequence[Part], form: str) -> None:

@@ -30,8 +30,8 @@ def show_origin(screen: Screen, debugger: Debugger, root: Origin) -> None:
 def _show_one(
     screen: Screen, debugger: Debugger, origin: Origin, first: str, below: str, above: int | None
 ) -> None:
-    is_nan = origin.value and origin.value.is_nan
-    value = (datum_text(origin.value), "bold red" if is_nan else "bold cyan")
+    is_unusual = origin.value and not origin.value.is_finite
+    value = (datum_text(origin.value), "bold red" if is_unusual else "bold cyan")
     head, margin = styled(f"{origin.name} = ", value), (below, "dim")
     if origin.write is None:
         notes = "".join(f", {note}" for note in origin.notes)

@@ -47,6 +47,8 @@ def show_launch(screen: Screen, debugger: Debugger) -> None:
 
 
 def show_reason(screen: Screen, debugger: Debugger, outcome: Outcome, backwards: bool) -> None:
+    for note in outcome.notes:
+        screen.prose((note, "yellow"))
     for point in outcome.passed:
         screen.prose((f"Other lanes passed {title(point).lower()} while this one waited.", "dim"))
     for hit in outcome.hits:
@@ -55,7 +57,7 @@ def show_reason(screen: Screen, debugger: Debugger, outcome: Outcome, backwards:
         screen.flush()
         reporting.print_diagnostics([debugger.worded(outcome.fault).diagnostic])
         lane = debugger.catalog.lane_name(debugger.focus)
-        screen.prose(("Fault", "bold red"), f" in {lane}, stopped before step {debugger.time}.")
+        screen.prose(("Fault", "bold red"), f" in {lane}, step {debugger.time}")
     elif outcome.reason is Reason.INTERRUPTED:
         screen.line(("Interrupted.", "bold yellow"))
     elif outcome.reason is Reason.START:
@@ -73,7 +75,9 @@ def _show_hit(screen: Screen, debugger: Debugger, hit: Hit, backwards: bool) -> 
         screen.line(name, f", {how} by {counted(lanes, 'lane')}")
     else:
         old, new = (datum_text(change.old), "red"), (datum_text(change.new), "green")
-        if not change.wrote:
+        if change.new is None and change.wrote:
+            what = styled(" is about to be freed" if backwards else " was freed")
+        elif not change.wrote:
             what = styled(" is about to be read as " if backwards else " was read as ", new)
         elif change.old == change.new:
             what = styled(" is about to be" if backwards else " was", " written again as ", new)

@@ -11,7 +11,7 @@ from atlasasm.vector.values import DTYPES
 
 MOST_ELEMENTS = 200
 
-_FORMS = {"": "", "d": "", "x": "x", "o": "o", "t": "b"}
+_FORMS = {"": "", "d": "", "u": "", "f": "", "x": "x", "o": "o", "t": "b"}
 
 
 def form_of(letter: str) -> str:

@@ -1,0 +1,25 @@
+"""Files of commands."""
+
+from typing import NamedTuple
+
+from atlasasm.datafiles.numerals import decode_text
+from atlasasm.errors import AtlasError
+
+_MOST_SCRIPT_BYTES = 16 << 20
+
+
+class Line(NamedTuple):
+    text: str
+    place: str | None = None  # in a script
+
+
+def read_script(path: str) -> list[Line]:
+    try:
+        with open(path, "rb") as stream:
+            data = stream.read(_MOST_SCRIPT_BYTES + 1)
+    except OSError as error:
+        raise AtlasError("FileError", f"cannot read {path}: {error.strerror}") from None
+    if len(data) > _MOST_SCRIPT_BYTES:
+        raise AtlasError("LimitExceeded", f"{path} is larger than {_MOST_SCRIPT_BYTES >> 20} MiB")
+    texts = decode_text(data).split("\n")
+    return [Line(text, f"{path}:{number}") for number, text in enumerate(texts, 1)]
