@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from atlasasm.api.backend import Backend, compile
     from atlasasm.api.builder import Builder
     from atlasasm.api.kernel import CompiledKernel
+    from atlasasm.api.observers import Check, Profile, Trace
     from atlasasm.api.program import Program, assemble, disassemble, load
     from atlasasm.diagnostics import Diagnostic
     from atlasasm.errors import AssemblyError, AtlasError, AtlasWarning, Fault
     from atlasasm.isa.instruction import Instruction
+    from atlasasm.observe.check.findings import Finding
     from atlasasm.runtime.config import LaunchConfig
 
 __version__ = VERSION
@@ -27,12 +29,16 @@ __all__ = [
     "AtlasWarning",
     "Backend",
     "Builder",
+    "Check",
     "CompiledKernel",
     "Diagnostic",
     "Fault",
+    "Finding",
     "Instruction",
     "LaunchConfig",
+    "Profile",
     "Program",
+    "Trace",
     "assemble",
     "compile",
     "disassemble",
@@ -44,10 +50,12 @@ _MODULES = {
     "api.backend": ("Backend", "compile"),
     "api.builder": ("Builder",),
     "api.kernel": ("CompiledKernel",),
+    "api.observers": ("Check", "Profile", "Trace"),
     "api.program": ("Program", "assemble", "disassemble", "load"),
     "diagnostics": ("Diagnostic",),
     "errors": ("AssemblyError", "AtlasError", "AtlasWarning", "Fault"),
     "isa.instruction": ("Instruction",),
+    "observe.check.findings": ("Finding",),
     "runtime.config": ("LaunchConfig",),
 }
 

@@ -25,6 +25,18 @@ WARNINGS = {
     "linear-gid": "`%gid` is read in a kernel that declares a 2-D or 3-D launch",
     "single-lane": "a lane index is read in a launch of one lane that nobody asked for",
 }
+# What `--check` finds as a kernel runs. They are turned off as other warnings are.
+FINDINGS = {
+    "race": "two lanes touch one byte, one of them writing, and nothing orders them",
+    "unwritten-read": "an element of an `.out` buffer is read before it is written",
+    "unwritten-output": "an element of an `.out` buffer is never written",
+    "unwritten-shared": "shared memory is read that nothing has written",
+    "pool-leak": "a pool is never freed",
+    "misaligned-element": "a `[NAME + ...]` access does not line up with the declared elements",
+    "nan": "an instruction makes a NaN or an infinity from finite values",
+}
+WARNINGS |= FINDINGS
+OFF_BY_DEFAULT = frozenset({"unwritten-shared"})
 
 _SHOWN_COLUMNS = 120
 _SHOWN_EXPANSIONS = 8

@@ -11,7 +11,8 @@ import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 
-from atlasasm.debug.debugger import Debugger, Subject
+from atlasasm.debug.debugger import Debugger
+from atlasasm.debug.subject import Subject
 from atlasasm.link import build, read_input
 from atlasasm.runtime.launcher import Launcher
 from atlasasm.runtime.machine import Machine

@@ -93,7 +93,7 @@ def _load(
 
     # These load NumPy, which a program that is rejected need not wait for.
     from atlasasm.api.options import Options
-    from atlasasm.debug.debugger import Subject
+    from atlasasm.debug.subject import Subject
     from atlasasm.runtime.launcher import Launcher
     from atlasasm.runtime.machine import Machine
 
@@ -105,7 +105,7 @@ def _load(
     prepared, numbered = prepare_launch(launcher, machine, assignments, config, rounding)
     reporting.print_diagnostics(warning_policy.apply(prepared.binding.warnings))
     subject = Subject(checked, prepared, numbered, linked.equates)
-    return Loading(subject, [*read, *linked.files_read])
+    return Loading(subject, [*read, *linked.files_read], warning_policy.nowarn)
 
 
 def main() -> NoReturn:

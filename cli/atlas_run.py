@@ -12,6 +12,7 @@ from atlasasm.runtime.config import LaunchConfig
 
 from . import reporting
 from .options import WarningPolicy, library_options, protect_inputs, source_options, version_option
+from .run_observers import Observing, Wishes, observer_options
 from .run_options import debugger_command, launch_options, parse_seconds, split_words
 from .run_program import load_program
 
@@ -64,6 +65,7 @@ Example:
     help="-O0 turns the optional passes off.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result or failure as JSON.")
+@observer_options
 @source_options
 @library_options
 @version_option
@@ -73,21 +75,21 @@ def command(as_json: bool, **settings: Any) -> int:
     Each FILE is a source, an object, an archive or a linked program. NAME=VALUE gives a
     parameter, a size or a buffer.
     """
+    observed: dict[str, Any] = {}
     try:
-        _run(as_json=as_json, **settings)
+        return _run(as_json=as_json, observed=observed, **settings)
     except BrokenPipeError:
         raise
     except (AtlasError, OSError, MemoryError) as error:
-        _report(error, as_json)
+        _report(error, as_json, observed)
         if isinstance(error, Fault) and error.block is not None:
             _offer_debugger(error, settings)
         return reporting.FAULTED if isinstance(error, Fault) else reporting.REJECTED
     except KeyboardInterrupt as interrupt:
         if not interrupt.args:
             raise
-        _report(interrupt.args[0], as_json)
+        _report(interrupt.args[0], as_json, observed)
         return reporting.INTERRUPTED
-    return 0
 
 
 def _run(
@@ -104,8 +106,13 @@ def _run(
     opt: int,
     as_json: bool,
     warning_policy: WarningPolicy,
+    wishes: Wishes,
+    observed: dict[str, Any],
     **linking: Any,
-) -> None:
+) -> int:
+    """What observers saw goes into `observed`, as fields for JSON, also if the launch fails."""
+    if wishes.are_any and engine == "native":
+        raise click.UsageError("--trace, --check and --profile need the vector engine")
     files, assignments = split_words(words)
     checked = load_program(files, kernel, warning_policy, linking).kernel
 
@@ -122,30 +129,46 @@ def _run(
     read = read_paths(files, launcher, assignments)
     destinations = Destinations(outputs, launcher.outputs, assignments)
     sources = {location.source.name for location in checked.image.locations}
-    protect_inputs([*read, *sources], destinations.paths)
-    if as_json and "-" in destinations.paths:
+    aside = "-" in destinations.paths
+    observing = (
+        Observing(wishes, warning_policy, aside=aside or as_json) if wishes.are_any else None
+    )
+    protect_inputs(
+        [*read, *sources], [*destinations.paths, *(observing.paths if observing else ())]
+    )
+    if as_json and aside:
         raise click.UsageError("--json and an output named - would both go to standard output")
     prepared, numbered = prepare_launch(launcher, machine, assignments, config, rounding)
     prepared.launch.timeout = options.seconds
     reporting.print_diagnostics(warning_policy.apply(prepared.binding.warnings))
-    ran = prepared.run(options.engines(checked).choose)
+    if observing:
+        ran = None
+        observing.run(
+            checked, prepared, numbered, observed if as_json else None, optimise=bool(opt)
+        )
+    else:
+        ran = prepared.run(options.engines(checked).choose)
 
     results = {buffer.name: prepared.arrays[buffer.name] for buffer in launcher.outputs}
     shown = destinations.write(results | numbered, machine)
     resonance = prepared.launch.memory.resonance
     if as_json:
-        show_json(shown, resonance, ran.name if ran else engine.replace("auto", "vector"))
-    elif not show_tables(shown, resonance, aside="-" in destinations.paths) and not outputs:
+        name = ran.name if ran else engine.replace("auto", "vector")
+        show_json(shown, resonance, {"engine": name, **observed})
+    elif not show_tables(shown, resonance, aside=aside) and not outputs and not observing:
         click.echo(f"{checked.image.kernel.name} ran, and has no outputs to show", err=True)
+    return observing.report(as_json=as_json, is_complete=True) if observing else 0
 
 
-def _report(error: AtlasError | OSError | MemoryError, as_json: bool) -> None:
+def _report(
+    error: AtlasError | OSError | MemoryError, as_json: bool, observed: dict[str, Any]
+) -> None:
     diagnostics = reporting.diagnostics_of(error)
     reporting.print_diagnostics(diagnostics)
     if as_json:
         import json
 
-        click.echo(json.dumps(_failure_json(error, diagnostics)))
+        click.echo(json.dumps(_failure_json(error, diagnostics) | observed))
 
 
 def _offer_debugger(fault: Fault, settings: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import click
 
-from atlasasm.diagnostics import WARNINGS, Diagnostic
+from atlasasm.diagnostics import OFF_BY_DEFAULT, WARNINGS, Diagnostic
 from atlasasm.errors import AssemblyError
 from atlasasm.version import VERSION
 
@@ -39,7 +39,7 @@ def _parse_defines(_: click.Context, __: click.Parameter, texts: Iterable[str]) 
 
 
 def _parse_warnings(_: click.Context, __: click.Parameter, words: Iterable[str]) -> WarningPolicy:
-    wanted = dict.fromkeys(WARNINGS, True) | {"error": False}
+    wanted = {name: name not in OFF_BY_DEFAULT for name in WARNINGS} | {"error": False}
     for word in words:
         name = word.removeprefix("no-")
         if name == "all":

@@ -17,6 +17,7 @@ from atlasasm.runtime.refusals import ArgumentError
 
 REJECTED = 1
 FAULTED = 3
+FOUND = 4
 INTERRUPTED = 130
 PIPE_CLOSED = 141  # what a shell reports for a program that SIGPIPE ended
 

@@ -23,7 +23,7 @@ from atlasasm.runtime.refusals import ArgumentError, suggestion
 from .run_options import Assignment, parse_assignment
 from .tables import array_lines, resonance_lines
 
-PIPE_COLUMNS = 80
+_PIPE_COLUMNS = 80
 
 
 class Destinations:
@@ -102,22 +102,39 @@ def checked_file(text: str) -> DataFile:
         if file.format in ("npy", "npz", "bin") and _stdout().isatty():
             raise click.UsageError("binary output would go to the terminal: name a file")
         return file
-    folder = os.path.dirname(os.path.realpath(path))
-    is_device = os.path.exists(path) and not os.path.isfile(path)
-    if os.path.isdir(path) or path.endswith(os.sep):
-        problem = "it is a folder"
-    elif file.format is None and not is_device:
+    if file.format is None and not _is_device(path) and not _is_folder(path):
         extensions = listed((f".{name}" for name in FORMATS), "or")
         raise click.UsageError(f"the format of {path} is not known: end its name in {extensions}")
-    elif not is_device and not os.path.isdir(folder):
+    check_writable(path)
+    return file
+
+
+def check_writable(path: str) -> None:
+    folder = os.path.dirname(os.path.realpath(path))
+    if _is_folder(path):
+        problem = "it is a folder"
+    elif not _is_device(path) and not os.path.isdir(folder):
         problem = f"there is no folder {os.path.dirname(path) or folder}"
-    elif not is_device and not os.access(folder, os.W_OK | os.X_OK):
+    elif not _is_device(path) and not os.access(folder, os.W_OK | os.X_OK):
         problem = "its folder is read-only"
     elif os.path.exists(path) and not os.access(path, os.W_OK):
         problem = "it is read-only"
     else:
-        return file
+        return
     raise AtlasError("FileError", f"cannot write {path}: {problem}")
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) or path.endswith(os.sep)
+
+
+def _is_device(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+def width_of(stream: IO[str] | None) -> int:
+    on_terminal = stream is not None and stream.isatty()
+    return shutil.get_terminal_size().columns if on_terminal else _PIPE_COLUMNS
 
 
 def _stdout() -> IO[bytes]:
@@ -131,7 +148,9 @@ def _nonzero(resonance: Array | None) -> dict[int, float]:
     return {class_: value for class_, value in enumerate(values) if value != 0}
 
 
-def show_json(arrays: Mapping[str, Array], resonance: Array | None, engine: str) -> None:
+def show_json(
+    arrays: Mapping[str, Array], resonance: Array | None, others: Mapping[str, object]
+) -> None:
     import json
 
     from atlasasm.datafiles.json_arrays import json_numbers, write_json_array
@@ -143,14 +162,14 @@ def show_json(arrays: Mapping[str, Array], resonance: Array | None, engine: str)
         write_json_array(stream, array)
     sums = _nonzero(resonance)
     by_class = json.dumps(dict(zip(sums, json_numbers(np.array([*sums.values()])), strict=True)))
-    stream.write(f'}}, "resonance": {by_class}, "engine": "{engine}"}}\n'.encode())
+    stream.write(f'}}, "resonance": {by_class}, {json.dumps(others)[1:]}\n'.encode())
 
 
 def show_tables(arrays: Mapping[str, Array], resonance: Array | None, *, aside: bool) -> bool:
     """Whether there was anything to show. `aside` keeps it out of standard output."""
     stream = sys.stderr if aside else sys.stdout
     on_terminal = stream is not None and stream.isatty()
-    width = shutil.get_terminal_size().columns if on_terminal else PIPE_COLUMNS
+    width = width_of(stream)
     tables = [array_lines(printable(name), array, width) for name, array in arrays.items()]
     if sums := _nonzero(resonance):
         tables.append(resonance_lines(sums, width))

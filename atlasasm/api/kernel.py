@@ -6,7 +6,7 @@ import operator
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.launcher import Launcher
 from atlasasm.runtime.machine import Machine
 from atlasasm.runtime.refusals import ArgumentError
+
+if TYPE_CHECKING:
+    from atlasasm.api.observers import Observer
 
 
 class KeptState(NamedTuple):
@@ -45,6 +48,7 @@ class CompiledKernel:
         options: Options,
         home: KeptState | Recipe,
         config: LaunchConfig | None = None,
+        observers: tuple["Observer", ...] = (),
     ) -> None:
         self._launcher = launcher
         self._engines = engines
@@ -53,6 +57,7 @@ class CompiledKernel:
         self._limit = options.limit
         self._home = home
         self._config = config
+        self._observers = observers
 
     @property
     def signature(self) -> Signature:
@@ -60,12 +65,22 @@ class CompiledKernel:
 
     def __getitem__(self, config: LaunchConfig) -> "CompiledKernel":
         parts = self._launcher, self._engines, self._options, self._home
-        return CompiledKernel(*parts, checked_config(config))
+        return CompiledKernel(*parts, checked_config(config), self._observers)
+
+    def observed(self, *observers: "Observer") -> "CompiledKernel":
+        """The same kernel, on the vector engine, with a `Trace`, `Check` or `Profile` watching."""
+        from atlasasm.api.observers import checked_observers
+
+        watching = checked_observers((*self._observers, *observers), self._options.engine)
+        parts = self._launcher, self._engines, self._options, self._home, self._config
+        return CompiledKernel(*parts, watching)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process compiles it again, for its own processor."""
         if isinstance(self._home, KeptState):
             raise ArgumentError("a kernel that runs on a backend cannot be copied or pickled")
+        if self._observers:
+            raise ArgumentError("a kernel that is observed cannot be copied or pickled")
         return (
             (operator.getitem, (self._home(), self._config)) if self._config else (self._home, ())
         )
@@ -90,7 +105,13 @@ class CompiledKernel:
         prepared = self._launcher.prepare(arguments, machine, config, self._timeout)
         for warning in prepared.binding.warnings:
             warnings.warn(AtlasWarning(warning), stacklevel=4)
-        prepared.run(self._engines.choose)
+        if self._observers:
+            from atlasasm.api.observers import observe
+
+            kernel, optimise = self._launcher.kernel, bool(self._options.opt)
+            observe(self._observers, kernel, prepared, {}, optimise=optimise)
+        else:
+            prepared.run(self._engines.choose)
         results = []
         for buffer in self._launcher.outputs:
             result = arguments.get(buffer.name)

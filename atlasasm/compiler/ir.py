@@ -244,6 +244,7 @@ class Block:
     successors: list["Block"] = field(default_factory=list)
     condition: Op | None = None
     barrier: Barrier | None = None
+    branch_pc: int | None = None  # of the source instruction that `condition` decides
     # Filled in by `loops.arrange`:
     predecessors: list["Block"] = field(default_factory=list)
     position: int = 0

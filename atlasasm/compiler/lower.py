@@ -136,7 +136,7 @@ class _Lowering:
         b = self._b
         pc, calls = b.place
         if taken := self._taken(instruction):
-            then = b.new_block()
+            then, b.block.branch_pc = b.new_block(), pc
             b.branch(taken, then, self._block_at(Place(pc + 1, calls)))
             b.block = then
         match instruction.opcode.name:

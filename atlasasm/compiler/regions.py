@@ -48,7 +48,10 @@ class _Splitter:
         originals = dict.fromkeys(
             block for start in starts.values() for block in reachable(start, through_barriers=False)
         )
-        copies = {block: Block(block.place, block.ops, [], block.condition) for block in originals}
+        copies = {
+            block: Block(block.place, block.ops, [], block.condition, branch_pc=block.branch_pc)
+            for block in originals
+        }
         for block, copy in copies.items():
             if block.barrier:
                 self._save(block, copy)

@@ -1,10 +1,10 @@
 """The debugger: a launch, a lane in focus, and the ways to move through time."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Collection, Iterator
+from typing import Literal
 
-from atlasasm.asm.numbers import Number
 from atlasasm.debug.edits import EndLanes, SetMemory
 from atlasasm.debug.errors import DebugError, InterruptError
 from atlasasm.debug.expressions import Compiler
@@ -14,36 +14,31 @@ from atlasasm.debug.locations import Locations
 from atlasasm.debug.monitor import Monitor
 from atlasasm.debug.motion import Backwards, Forwards, Outcome, Reason, counted_hits
 from atlasasm.debug.point_table import PointTable
-from atlasasm.debug.points import Breakpoint, Point
+from atlasasm.debug.points import Breakpoint, CheckPoint, Point
 from atlasasm.debug.provenance import Origin, Tracer
 from atlasasm.debug.scenes import ManyLanes
+from atlasasm.debug.scout import Checking, Scout
+from atlasasm.debug.subject import Subject
 from atlasasm.debug.timeline import DEFAULT_BUDGET, Timeline
 from atlasasm.errors import Fault
-from atlasasm.isa.checked import CheckedKernel
 from atlasasm.observe.catalog import Catalog
+from atlasasm.observe.observation import Observation
+from atlasasm.observe.profile.counters import Counters
+from atlasasm.observe.profile.summary import Summary
 from atlasasm.observe.records import Executed, executed, place_in
+from atlasasm.observe.trace.selection import Selection
+from atlasasm.observe.trace.steps import TextTracer
 from atlasasm.runtime.engine import Stop
 from atlasasm.runtime.faults import explain
-from atlasasm.runtime.launcher import Prepared
 from atlasasm.vector.events import Observer, Step
 from atlasasm.vector.schedule import Group
-from atlasasm.vector.values import Array
-
-
-class Subject(NamedTuple):
-    """What to debug. The debugger works on a copy of the launch's memory."""
-
-    kernel: CheckedKernel
-    prepared: Prepared
-    numbered: Mapping[str, Array] = {}  # the buffers that were given as `bufN`
-    equates: Mapping[str, Number] = {}
 
 
 class Listener:
     """It hears what a run has to say on the way."""
 
     def printed(self, line: str) -> None:
-        """By a `dprintf`."""
+        """By a `dprintf`, or by a trace of all lanes."""
 
     def traced(self, time: int, what: Executed) -> None:
         """The lane in focus has run an instruction, while `tracing`."""
@@ -63,7 +58,9 @@ class Debugger:
         self.points = PointTable(self.compiler, self.locations)
         self.timeline = Timeline(kernel, prepared.launch, budget)
         self.focus = 0
-        self.tracing = False
+        self.tracing: Literal["off", "on", "all"] = "off"  # "on" is for the lane in focus
+        self.checks: CheckPoint | None = None
+        self._subject = subject
         self.listener = Listener()
         self._memory_limit = prepared.memory_limit
         self._departures: dict[tuple[int, int], int] = {}
@@ -240,6 +237,42 @@ class Debugger:
         self.focus = origin.write.what.lane
         return origin
 
+    def check(self, off: Collection[str]) -> Checking:
+        """From now on a move stops just before each finding first happens, but those `off`."""
+        checking = Checking(self._subject, self.timeline, off)
+        checking.catch_up()
+        self.checks = CheckPoint(what="check", checking=checking)
+        return checking
+
+    def profile(self) -> Summary:
+        """Of the whole launch, or of what has run when it is interrupted. Time does not move."""
+        scout = Scout(self._subject, self.timeline)
+        scout.observation.instruments.append(counters := Counters(scout.observation))
+        scout.pass_(math.inf, heeds_interrupt=True)
+        self.timeline.interrupted = False
+        return Summary(counters)
+
+    def _heeded_points(self) -> list[Point]:
+        if self.checks is None:
+            return self.points.enabled()
+        self.checks.checking.catch_up()
+        return [*self.points.enabled(), self.checks]
+
+    def _tracers(self) -> list[Observer]:
+        if self.tracing != "all":
+            return [_LaneTrace(self)] if self.tracing == "on" else []
+        kernel, _, numbered, _ = self._subject
+        observation = Observation(kernel, self.timeline.memory.launch, numbered)
+        observation.time = self.time
+
+        def write(text: str) -> None:
+            for line in text.splitlines():
+                self.listener.printed(line)
+
+        everything = Selection(observation, None, None)
+        observation.instruments.append(TextTracer(observation, everything, write))
+        return [observation]
+
     def _go_to_batch(self, block: int) -> None:
         timeline = self.timeline
         start = timeline.batch_time(block)
@@ -301,25 +334,23 @@ class Debugger:
             return self._stopped(Outcome(Reason.FAULT, fault=known))
         if outcome := self._leave(follows):
             return self._stopped(outcome)
-        points = self.points.enabled()
+        points = self._heeded_points()
         monitor = Monitor(self.timeline, self.compiler, points, self.focus, follows=follows)
         motion = Forwards(monitor, goal, self.focus if follows else None, self._say)
-        observers = [_LaneTrace(self)] if self.tracing else []
-        outcome = self._stopped(motion.run(known, observers))
+        outcome = self._stopped(motion.run(known, self._tracers()))
         self._noted_points |= {x for x in points if isinstance(x, Breakpoint) and x.message}
         return outcome
 
     def _leave(self, follows: bool) -> Outcome | None:
         """Heed the breakpoints at the present step, but not one that the focus plainly sits on."""
         timeline = self.timeline
-        points = [point for point in self.points.enabled() if point not in self._noted_points]
-        hits = Monitor(timeline, self.compiler, points, self.focus, follows=True).arrivals(
-            self._say
-        )
+        points = [point for point in self._heeded_points() if point not in self._noted_points]
+        monitor = Monitor(timeline, self.compiler, points, self.focus, follows=True)
+        hits = monitor.arrivals(self._say)
         self._noted_points.update(points)
         if self.time != timeline.batch_time(timeline.batch.first_block):
             hits = [hit for hit in hits if hit.lane != self.focus]
-        hits = [] if follows else counted_hits(hits)
+        hits = monitor.findings() + ([] if follows else counted_hits(hits))
         return Outcome(Reason.HIT, hits) if hits else None
 
     def _say(self, point: Breakpoint, pc: int, scene: ManyLanes) -> None:
@@ -333,7 +364,7 @@ class Debugger:
                 self.listener.printed(line)
 
     def _backwards(self, lane: int | None, count: int, counts: Callable[[int], bool]) -> Outcome:
-        points, follows = self.points.enabled(), lane is not None
+        points, follows = self._heeded_points(), lane is not None
         monitor = Monitor(self.timeline, self.compiler, points, self.focus, follows=follows)
         return self._stopped(Backwards(monitor, lane, count, counts).run(self._departures))
 

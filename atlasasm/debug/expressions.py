@@ -4,24 +4,27 @@ import functools
 import re
 from collections.abc import Iterator, Mapping
 
+from atlasasm.asm import hints
 from atlasasm.asm.numbers import Number, read_character, read_number
 from atlasasm.debug import arithmetic, nodes
 from atlasasm.debug.arithmetic import CONSTANTS, FUNCTIONS, Plain, Values, exact, of_datum
 from atlasasm.debug.errors import DebugError, NoValueError
-from atlasasm.debug.locations import expansions_of
 from atlasasm.debug.nodes import Applied, Computed, InMemory, InRegister, Node, constant_node
 from atlasasm.debug.scenes import Scene
-from atlasasm.debug.scope import Scopes, numbered_key
 from atlasasm.debug.syntax import Syntax, branches, parse, parse_all, words
 from atlasasm.isa.expressions import ExpressionError
+from atlasasm.isa.limits import NUMBERED_PREDICATES, NUMBERED_REGISTERS
 from atlasasm.isa.operands import PRESET_REGISTERS, SPECIALS
 from atlasasm.isa.types import Type
 from atlasasm.observe.catalog import Catalog, NamedArray
 from atlasasm.observe.data import Datum
+from atlasasm.observe.lines import expansions_of
+from atlasasm.observe.scope import Scopes
 from atlasasm.runtime.refusals import counted, suggestion
 from atlasasm.vector.code import PHASE_KEY
 from atlasasm.vector.events import Area
 
+_NUMBERED = re.compile(r"([rp])([0-9]{1,9})", re.IGNORECASE)
 _BUFFER = re.compile(r"buf([0-9]{1,20})", re.IGNORECASE)
 
 
@@ -84,7 +87,7 @@ class _Reader:
 
     def _name(self, tree: Syntax) -> Node:
         compiler, name = self._compiler, str(words(tree)[0])
-        key = compiler.scopes.own(self._pc).get(name, numbered_key(name))
+        key = compiler.scopes.own(self._pc).get(name, _numbered_key(name))
         if key is not None:
             self.registers.append(InRegister(key, name))
             return self.registers[-1]
@@ -130,8 +133,7 @@ class _Reader:
     def _special(self, tree: Syntax) -> Node:
         name = words(tree)[1].lower()
         if name not in SPECIALS:
-            hint = suggestion(f"%{name}", (f"%{special}" for special in SPECIALS))
-            raise DebugError(f"there is no special operand %{name}", hint)
+            raise DebugError(f"there is no special operand %{name}", hints.special(name))
         return Computed(lambda scene: Values(scene.special(name), Plain.INTEGER))
 
     def _unary(self, tree: Syntax) -> Node:
@@ -203,3 +205,15 @@ class _Reader:
     def base(self, tree: Syntax) -> InMemory:
         node = self.node(tree)
         return node if isinstance(node, InMemory) else nodes.Handled(node, is_pool=False)
+
+
+def _numbered_key(name: str) -> int | None:
+    """Of a name such as `r3` or `p0`."""
+    match = _NUMBERED.fullmatch(name)
+    if match is None:
+        return None
+    letter, index = match[1].lower(), int(match[2])
+    count = NUMBERED_REGISTERS if letter == "r" else NUMBERED_PREDICATES
+    if index >= count:
+        raise DebugError(f"there is no {name}: they are {letter}0 to {letter}{count - 1}")
+    return index if letter == "r" else ~index

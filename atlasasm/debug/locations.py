@@ -1,12 +1,12 @@
 """From a line, label or function, as the user names it, to positions in the code."""
 
-import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from atlasasm.debug.errors import DebugError
 from atlasasm.diagnostics import Location, SourceFile, listed
 from atlasasm.isa.image import Image, Placement
+from atlasasm.observe.lines import expansions_of, files_named, outermost, written_lines
 from atlasasm.runtime.refusals import counted, suggestion
 
 _LABEL = re.compile(r"\s*@([\w.]+):")
@@ -24,7 +24,7 @@ class Locations:
             for link in chain:
                 self.sources.setdefault(link.source.name, link.source)
             # A macro's use stands for its first instruction; an implied end may share a line.
-            for link in _lines_of(chain):
+            for link in written_lines(location):
                 if link not in previous:
                     lines = self._at_line.setdefault(link.source.name, {})
                     lines.setdefault(link.line, []).append(pc)
@@ -98,29 +98,9 @@ class Locations:
         return any(x.source.name == source.name and x.line in neighbours for x in places)
 
     def _source(self, name: str) -> SourceFile:
-        wanted = os.path.abspath(name)
-        found = [known for known in self.sources if os.path.abspath(known) == wanted]
-        found = found or [known for known in self.sources if known.endswith(os.sep + name)]
+        found = files_named(name, self.sources)
         if len(found) > 1:
             raise DebugError(f"{name} may be {listed(found, 'or')}")
         if not found:
             raise DebugError(f"no code comes from {name}", f"it comes from {listed(self.sources)}")
         return self.sources[found[0]]
-
-
-def expansions_of(location: Location) -> Iterator[Location]:
-    """The place itself, then the macro use, `.for` or `.include` that brought it in, and so on."""
-    yield location
-    while location.expansion:
-        location = location.expansion.at
-        yield location
-
-
-def outermost(location: Location) -> Location:
-    """Where the macro that it comes from is used, if it comes from one."""
-    return _lines_of(list(expansions_of(location)))[-1]
-
-
-def _lines_of(chain: list[Location]) -> list[Location]:
-    uses = (x.expansion.at for x in chain if x.expansion and x.expansion.kind == "macro")
-    return [chain[0], *uses]

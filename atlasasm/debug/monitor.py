@@ -7,6 +7,7 @@ from atlasasm.debug.expressions import Compiler
 from atlasasm.debug.nodes import meeting
 from atlasasm.debug.points import (
     Breakpoint,
+    CheckPoint,
     Hit,
     Point,
     WatchedRegister,
@@ -43,8 +44,11 @@ class Monitor:
         self.watched: list[Hit] = []  # by the steps since it was last emptied
         self._focus = focus
         self._follows = follows
+        self.checks: CheckPoint | None = None
         for point in points:
-            if isinstance(point, Breakpoint):
+            if isinstance(point, CheckPoint):
+                self.checks = point
+            elif isinstance(point, Breakpoint):
                 for pc in point.sites:
                     self.breakpoints.setdefault(pc, []).append(point)
             elif isinstance(point, Watchpoint):
@@ -80,6 +84,17 @@ class Monitor:
             except DebugError as error:
                 hits.append(self.hit(point, scene)._replace(problem=error.message))
         return hits
+
+    def findings(self) -> list[Hit]:
+        """Those that the next step makes, or at the end, those of the launch as a whole."""
+        timeline = self.timeline
+        if not self.checks or not (found := self.checks.checking.at(timeline.time)):
+            return []
+        lane = self._focus
+        if timeline.machine.next_group:
+            access = found[0].accesses[0]
+            lane = access.block * timeline.batch.layout.width + access.lane
+        return [Hit(self.checks, lane, 1, findings=found)]
 
     def scene_of(self, batch: Batch, group: Group) -> ManyLanes:
         return ManyLanes(batch, self.timeline.memory, group.lanes, batch.registers)

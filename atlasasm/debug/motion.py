@@ -82,6 +82,8 @@ class Forwards:
                 self._outcome = Outcome(Reason.FAULT, fault=machine.fault)
                 return False
         hits, reached = monitor.watched, self._goal.is_reached()
+        if monitor.checks:
+            hits = monitor.findings() + hits
         group = machine.batch.schedule.current
         if group and group.pc in monitor.breakpoints:
             hits = hits + self._heeded(monitor.arrivals(self._say), reached)
@@ -163,7 +165,9 @@ class Backwards(Observer):
         return first, Outcome(Reason.START)
 
     def _may_matter(self, stretch: Stretch) -> bool:
-        pcs = self._monitor.pcs
+        pcs, checks = self._monitor.pcs, self._monitor.checks
+        if checks and any(stretch.start <= time < stretch.end for time in checks.checking.by_time):
+            return True
         if self._lane is not None:
             if may_have_run(stretch, self._lane):
                 return True
@@ -173,10 +177,11 @@ class Backwards(Observer):
     def _visit(self) -> None:
         batch, lane = self._timeline.batch, self._lane
         group = batch.schedule.current
-        if not group or group.pc not in self._monitor.breakpoints:
-            return
-        is_heeded = lane is None or place_in(batch, group.lanes, lane) is not None
-        if is_heeded and (hits := self._monitor.arrivals(None)):
+        hits = self._monitor.findings()
+        if group and group.pc in self._monitor.breakpoints:
+            is_heeded = lane is None or place_in(batch, group.lanes, lane) is not None
+            hits += self._monitor.arrivals(None) if is_heeded else []
+        if hits:
             self._marks.append(_Mark(self._timeline.time, None, hits, []))
 
     def stepped(self, step: Step) -> None:
@@ -193,7 +198,7 @@ class Backwards(Observer):
         self._left -= mark.depth is not None and self._counts(mark.depth)
         arrivals = mark.arrivals
         if not self._left:
-            arrivals = [hit for hit in arrivals if hit.lane == self._lane]
+            arrivals = [hit for hit in arrivals if hit.lane == self._lane or hit.findings]
         if hits := counted_hits(mark.watched + arrivals):
             return Outcome(Reason.HIT, hits)
         return None if self._left else Outcome(Reason.ARRIVED)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from atlasasm.debug.errors import DebugError
 from atlasasm.debug.expressions import Compiler
-from atlasasm.debug.locations import Locations, outermost
+from atlasasm.debug.locations import Locations
 from atlasasm.debug.messages import Message
 from atlasasm.debug.nodes import Indexed, InMemory, InRegister, Phi
 from atlasasm.debug.points import (
@@ -22,6 +22,7 @@ from atlasasm.debug.points import (
 )
 from atlasasm.debug.scenes import OneLane
 from atlasasm.diagnostics import SourceFile
+from atlasasm.observe.lines import outermost
 from atlasasm.vector.code import PHASE_KEY
 
 

@@ -1,11 +1,13 @@
 """Breakpoints and watchpoints, and what it is to hit one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from atlasasm.debug.messages import Message
 from atlasasm.debug.nodes import Node
+from atlasasm.debug.scout import Checking
+from atlasasm.observe.check.findings import Finding
 from atlasasm.observe.data import Datum
 from atlasasm.vector.events import Area
 
@@ -62,6 +64,13 @@ class Watchpoint(Point):
     test: Node | None = None
 
 
+@dataclass(kw_only=True, eq=False)
+class CheckPoint(Point):
+    """It is hit where a finding first happens, and has no number."""
+
+    checking: Checking
+
+
 class Change(NamedTuple):
     """What an instruction found in a watched place, and left there."""
 
@@ -80,3 +89,4 @@ class Hit(NamedTuple):
     lanes: int
     change: Change | None = None
     problem: str | None = None  # why the condition could not be evaluated
+    findings: Sequence[Finding] = ()

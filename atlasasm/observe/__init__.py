@@ -1,1 +1,1 @@
-"""What single lanes did in the vector engine's steps, in the program's own terms."""
+"""Observers of the vector engine: traces, checks and profiles, and what they share."""

@@ -53,6 +53,10 @@ class Catalog:
             shared.append((LAUNCH_SHARED.name, Type.u8, (launch.shared_bytes,)))
         found += [NamedArray(x[0], Area("shared", x[0]), *x[1:], "shared") for x in shared]
         found.append(NamedArray("buf0", BOUNDARY, Type.u8, (classes.BOUNDARY_BYTES,), "boundary"))
+        for handle, region in launch.memory.buffers.items():
+            area, shape = Area("buffer", handle), region.data.shape
+            if all(entry.area != area for entry in found):
+                found.append(NamedArray(f"buf{handle}", area, Type.u8, shape, "numbered"))
         found.append(NamedArray("R", RESONANCE, Type.f64, (classes.CLASS_COUNT,), "resonance"))
         self.arrays: dict[str, NamedArray] = {}
         self.by_area: dict[Area, NamedArray] = {}
@@ -73,6 +77,17 @@ class Catalog:
         if array.type is type_ and offset % type_.size == 0:
             return element_name(array.name, array.shape, offset // type_.size)
         return f"[{array.name} + {offset}]:{type_}"
+
+    def byte_name(self, area: Area, owner: int, offset: int) -> str:
+        """The element that holds a byte, or where there are no elements, its address."""
+        if area in (POOLS, BOUNDARY):
+            return self.spot_name(Spot(area, owner, offset, Type.u8)).removesuffix(":u8")
+        array = self.by_area[area]
+        return element_name(array.name, array.shape, offset // array.type.size)
+
+    def area_name(self, area: Area) -> str:
+        names = {POOLS: "pools", BOUNDARY: "the boundary pool"}
+        return names.get(area) or self.by_area[area].name
 
     def global_position(self, gid: int) -> Triple:
         grid, size, _ = self.geometry

@@ -28,7 +28,7 @@ def place_in(batch: Batch, lanes: Lanes, gid: int) -> int | None:
 
 def executed(step: Step, place: int) -> Executed:
     """For the lane at this place in the step's group."""
-    batch, operation, (pc, _, lanes), values, transfer = step
+    batch, operation, (pc, _, lanes), values, transfer, _ = step
     inputs = tuple(
         Datum(input_.type, bits_at(value, lanes, place))
         for input_, value in zip(operation.inputs, values, strict=True)

@@ -110,6 +110,12 @@ class Pools:
         (offset,), (size,) = self.lookup(handle)
         return None if size == DEAD else self.arena[offset : offset + size]
 
+    def holder_of(self, position: int) -> tuple[int, int]:
+        """The handle of the pool that has this byte of `arena`, and the byte's offset in it."""
+        handles, offsets, sizes = self._live_table()
+        (column,) = np.flatnonzero((offsets <= position) & (position < offsets + sizes))
+        return int(handles[column]), position - int(offsets[column])
+
     def size(self, handle: int) -> int | None:
         """None if there is no such pool."""
         view = self.view(handle)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import time
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.engine import Stop
 from atlasasm.runtime.launch import Launch
 from atlasasm.vector.code import Code
+from atlasasm.vector.events import Observer
 from atlasasm.vector.machine import Allocate, Machine
 
 
@@ -27,11 +29,11 @@ class VectorEngine:
         _keep_freed_memory()
         return Machine(self._code, launch, allocate)
 
-    def run(self, launch: Launch) -> Stop | None:
+    def run(self, launch: Launch, observers: Sequence[Observer] = ()) -> Stop | None:
         machine = self.start(launch)
         deadline = math.inf if launch.timeout is None else time.monotonic() + launch.timeout
         try:
-            machine.run(lambda: time.monotonic() < deadline)
+            machine.run(lambda: time.monotonic() < deadline, observers)
         except KeyboardInterrupt:
             if stop := machine.halted("Interrupted"):
                 return stop

@@ -1,5 +1,6 @@
 """What the engine tells its observers. Events carry whole lane arrays, and are only to be read."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from atlasasm.isa.types import Type
@@ -52,6 +53,7 @@ class Step(NamedTuple):
     group: Group
     values: list[Value]  # one for each of the operation's inputs
     transfer: Transfer | None
+    successors: Sequence[Group]  # where its lanes go; those that end are in none
 
 
 class Observer:
@@ -68,6 +70,9 @@ class Observer:
 
     def stepped(self, step: Step) -> None:
         """Not for a step that faults."""
+
+    def faulted(self) -> None:
+        """In place of `stepped`."""
 
     def leaving(self, batch: "Batch") -> None:
         """The batch has ended, and the next is about to clear its shared arrays."""

@@ -133,13 +133,16 @@ class Machine:
         except LaneFault as fault:
             self.fault = self._stop(fault.kind, group, fault.lane, fault.values)
             batch.schedule.drop_from(fault.lane // batch.layout.width)
-            return
-        if batch.observers:
-            step, batch.transfer = Step(batch, operation, group, values, batch.transfer), None
             for observer in batch.observers:
-                observer.stepped(step)
+                observer.faulted()
+            return
         if successors is None:
             successors = (Group(group.pc + 1, group.depth, group.lanes),)
+        if batch.observers:
+            step = Step(batch, operation, group, values, batch.transfer, successors)
+            batch.transfer = None
+            for observer in batch.observers:
+                observer.stepped(step)
         batch.schedule.advance(successors)
         if not batch.schedule.current:
             self._start_next_batch()

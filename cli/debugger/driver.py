@@ -45,7 +45,9 @@ def drive(session: Session, script: Sequence[Line], *, batch: bool) -> int:
             return quit_.status
     if is_interactive:
         return 0
-    return reporting.FAULTED if session.has_faulted else 0 if succeeded else reporting.REJECTED
+    if session.has_faulted:
+        return reporting.FAULTED
+    return reporting.REJECTED if not succeeded else reporting.FOUND if session.has_found else 0
 
 
 def _has_terminal(session: Session) -> bool:

@@ -12,7 +12,7 @@ from atlasasm.runtime.refusals import suggestion
 if TYPE_CHECKING:
     from .session import Session
 
-AREAS = ("Run", "Back", "Stop", "Lanes", "Look", "Change", "Why", "Other")
+AREAS = ("Run", "Back", "Stop", "Lanes", "Look", "Change", "Why", "Observe", "Other")
 
 _HEAD = re.compile(r"\s*([A-Za-z][A-Za-z-]*|\S+)(?:\s*/(\w*))?(.*)", re.DOTALL)
 _CONDITION = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\w@.%/])(if)\b')
@@ -50,6 +50,7 @@ class Request(NamedTuple):
 
 
 Action = Callable[["Session", Request], None]
+_Name = TypeVar("_Name", bound=str)
 _Action = TypeVar("_Action", bound=Action)
 
 
@@ -102,10 +103,10 @@ def command(
     return register
 
 
-def choose(word: str, names: Iterable[str], what: str, hint: str | None = None) -> str:
+def choose(word: str, names: Iterable[_Name], what: str, hint: str | None = None) -> _Name:
     """The name that is the word, or else the only one that starts with it."""
     names = list(names)
-    found = [word] if word in names else [name for name in names if name.startswith(word)]
+    found = [x for x in names if x == word] or [x for x in names if x.startswith(word)]
     if len(found) > 1:
         raise DebugError(f"{word} may be {listed(sorted(found), 'or')}")
     if not found:

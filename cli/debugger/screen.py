@@ -10,7 +10,7 @@ from rich.text import Text
 
 from atlasasm.diagnostics import printable
 
-from ..run_outputs import PIPE_COLUMNS
+from ..run_outputs import width_of
 
 _PIPE_LINES = 24
 _NARROWEST = 24
@@ -51,8 +51,7 @@ class Screen:
 
     @property
     def width(self) -> int:
-        columns = shutil.get_terminal_size().columns if self.is_terminal else PIPE_COLUMNS
-        return max(columns, _NARROWEST)
+        return max(width_of(sys.stdout), _NARROWEST)
 
     @property
     def height(self) -> int:

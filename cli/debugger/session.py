@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import click
 
-from atlasasm.debug.debugger import Debugger, Listener, Subject
+from atlasasm.debug.debugger import Debugger, Listener
 from atlasasm.debug.errors import DebugError, InterruptError
 from atlasasm.debug.motion import Outcome, Reason
 from atlasasm.debug.scenes import OneLane
+from atlasasm.debug.subject import Subject
 from atlasasm.debug.timeline import DEFAULT_BUDGET
+from atlasasm.diagnostics import OFF_BY_DEFAULT
 from atlasasm.errors import AtlasError
 from atlasasm.observe.data import Datum
 from atlasasm.observe.records import Executed
@@ -27,6 +29,7 @@ _MOST_SCRIPT_DEPTH = 20
 class Loading(NamedTuple):
     subject: Subject
     paths: list[str]  # all that it was read from
+    nowarn: frozenset[str] = OFF_BY_DEFAULT
 
 
 class _Seen(NamedTuple):
@@ -58,7 +61,7 @@ class QuitError(Exception):
 class Session(Listener):
     def __init__(self, loading: Loading, load: Callable[[], Loading], budget: int | None) -> None:
         self.screen = Screen()
-        self.paths = loading.paths
+        self.paths, self.nowarn = loading.paths, loading.nowarn
         self.debugger = Debugger(loading.subject, DEFAULT_BUDGET if budget is None else budget)
         self.debugger.listener = self
         self.displays: dict[int, registry.Request] = {}
@@ -66,6 +69,7 @@ class Session(Listener):
         self.listed: tuple[str, int] | None = None  # the file and line at which `list` goes on
         self.repetition: str | None = None  # what Enter does
         self.has_faulted = False
+        self.has_found = False  # whether a check has reported anything
         self._load = load
         self._script_depth = 0
         self._seen = _Seen.of(self.debugger)
@@ -118,6 +122,7 @@ class Session(Listener):
         """Show a stop."""
         debugger = self.debugger
         self.has_faulted |= outcome.reason is Reason.FAULT
+        self.has_found |= any(hit.findings for hit in outcome.hits)
         stops.show_reason(self.screen, debugger, outcome, backwards)
         self.show_position(with_source=outcome.reason is not Reason.FAULT)
 
@@ -150,6 +155,8 @@ class Session(Listener):
         old, loading = self.debugger, self._load()
         new = Debugger(loading.subject, old.timeline.budget)
         new.listener, new.tracing = self, old.tracing
+        if old.checks:
+            new.check(old.checks.checking.off)
         scene = OneLane(new.timeline.batch, new.timeline.memory, 0)
         lost = new.points.take_over(old.points, scene)
         self.debugger, self.paths, self._seen = new, loading.paths, _Seen.of(new)

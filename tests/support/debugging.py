@@ -5,7 +5,8 @@ import textwrap
 
 import numpy as np
 
-from atlasasm.debug.debugger import Debugger, Subject
+from atlasasm.debug.debugger import Debugger
+from atlasasm.debug.subject import Subject
 from atlasasm.link import Input, build
 from atlasasm.runtime.launcher import Launcher
 from atlasasm.runtime.machine import Machine

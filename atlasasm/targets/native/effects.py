@@ -10,6 +10,7 @@ from atlasasm.compiler.ir import BOOL, Access, Op, Site
 from atlasasm.targets.native import primitives
 from atlasasm.targets.native.assembly import Value, integer, mangled, type_name, vector_of, zero
 from atlasasm.targets.native.frame import LAUNCH, Frame, lowest_lane
+from atlasasm.targets.native.treatment import Treatment
 from atlasasm.targets.native.values import GangValues, OneLane, Spills
 
 _LaneBody = Callable[[OneLane], Value | None]
@@ -41,20 +42,15 @@ class Effects:
             self._fault(op.detail, self._lowest(failing), reported)
 
     def access(self, op: Op, *, is_used: bool) -> None:
-        values, access = self._values, op.detail
-        base, offset = op.args[:2]
-        if values.shapes[op].is_uniform:  # all lanes do the same, so one does it
+        values, treatment = self._values, self._treatment(op)
+        self._frame.note(op.place.pc if op.place else None, treatment)
+        is_linear = treatment in (Treatment.VECTOR, Treatment.STRIDED)
+        if treatment is Treatment.ONCE:
             if result := self._access_lane(op, self._lowest(self._mask)):
                 values.assign(op, self._frozen(result))
-            return
-        is_linear = (
-            values.shapes[base].is_uniform
-            and values.shapes[offset].stride is not None
-            and all(map(values.is_decided_at_ends, access.conditions(op)))
-        )
-        if op.name == "load":
+        elif op.name == "load":
             self._load(op, is_linear)
-        elif op.name == "store" and is_linear:
+        elif is_linear:
             self._store_linear(op)
         else:
 
@@ -64,6 +60,21 @@ class Effects:
 
             if result := self._by_lane(each, self._is_hot):
                 values.assign(op, result)
+
+    def _treatment(self, op: Op) -> Treatment:
+        values, access = self._values, op.detail
+        base, offset = (values.shapes[argument] for argument in op.args[:2])
+        if values.shapes[op].is_uniform:  # all lanes do the same, so one does it
+            return Treatment.ONCE
+        if op.name == "atomic":
+            return Treatment.BY_LANE if access.local else Treatment.LOCKED
+        if (
+            base.is_uniform
+            and offset.stride is not None
+            and all(map(values.is_decided_at_ends, access.conditions(op)))
+        ):
+            return Treatment.VECTOR if offset.stride == access.type.size else Treatment.STRIDED
+        return Treatment.GATHER if op.name == "load" else Treatment.BY_LANE
 
     def pool_operation(self, op: Op) -> None:
         code, frame = self._code, self._frame

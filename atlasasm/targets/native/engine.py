@@ -13,6 +13,7 @@ from atlasasm.targets.native.abi import ENTRY_POINT
 from atlasasm.targets.native.arguments import ArgumentPacker
 from atlasasm.targets.native.execution import Execution
 from atlasasm.targets.native.threads import available_threads
+from atlasasm.targets.native.treatment import Treatments
 
 _MOST_THREADS = 1024
 _EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
@@ -53,6 +54,11 @@ class NativeEngine:
 
     def is_cached(self, launch: Launch) -> bool:
         return cache.holds(self._key(self._specialisation(launch)))
+
+    def treatments(self, launch: Launch) -> Treatments:
+        from atlasasm.targets.native.generate import treatments
+
+        return treatments(self._kernel, self._specialisation(launch), optimise=self._optimise)
 
     def run(self, launch: Launch) -> Stop | None:
         wanted = self._specialisation(launch)

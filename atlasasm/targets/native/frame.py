@@ -4,6 +4,7 @@ from atlasasm.compiler.ir import CACHE_LINE, Argument, Place, Site
 from atlasasm.compiler.lane import AXES
 from atlasasm.targets.native.abi import ABANDONED, LaunchWord, WorkerWord
 from atlasasm.targets.native.assembly import Function, Value, integer
+from atlasasm.targets.native.treatment import Treatment
 
 LAUNCH = Value("ptr", "%launch")
 WORKER = Value("ptr", "%worker")
@@ -53,6 +54,7 @@ class Frame:
         self.code = Function()
         self.arguments: dict[Argument, Value] = {}
         self.sites: list[Site] = []
+        self.treatments: dict[int, set[Treatment]] = {}
         self.saved_bytes = 0
         self.spill_rooms: list[Value] = []
         self.block = self.code.slot("i64")
@@ -64,6 +66,10 @@ class Frame:
         self._saved = self._read_once("ptr", WORKER, WorkerWord.SAVED)
         self._credit = self.code.slot("i64")
         self.code.store(integer(_POLL_INTERVAL), self._credit)
+
+    def note(self, pc: int | None, treatment: Treatment) -> None:
+        if pc is not None:
+            self.treatments.setdefault(pc, set()).add(treatment)
 
     def word(self, record: Value, index: int) -> Value:
         return self.code.address(record, int(index), "i64")

@@ -12,6 +12,7 @@ from atlasasm.targets.native.frame import Frame
 from atlasasm.targets.native.layout import Layout
 from atlasasm.targets.native.position import Position
 from atlasasm.targets.native.saves import Saves
+from atlasasm.targets.native.treatment import Treatment
 from atlasasm.targets.native.values import GangValues
 
 _ACCESS_WORK = 4  # against 1 for arithmetic
@@ -163,6 +164,7 @@ class GangRun:
                 self._send(block, successor, mask)
             code.jump(self._labels[following[0]])
         elif len(following) == 2:
+            self._frame.note(block.branch_pc, Treatment.BRANCH)
             sides = code.label(), code.label()
             code.branch(self._values.first(block.condition), *sides)
             for side, successor, onward in zip(sides, block.successors, following, strict=True):
@@ -170,6 +172,7 @@ class GangRun:
                 self._send(block, successor, mask)
                 code.jump(self._labels[onward])
         else:
+            self._frame.note(block.branch_pc, Treatment.MASK)
             taken = code.binary("and", mask, self._values.bits(block.condition))
             self._send(block, block.successors[0], taken)
             self._send(block, block.successors[1], code.binary("xor", mask, taken))

@@ -23,6 +23,7 @@ from atlasasm.targets.native.frame import LAUNCH, POLL_FUNCTION, STOPPED, WORKER
 from atlasasm.targets.native.gang import Context, GangRun, work_of
 from atlasasm.targets.native.layout import usual_layout, widened
 from atlasasm.targets.native.saves import Saves
+from atlasasm.targets.native.treatment import Treatments
 
 _WIDEST_LANE_BYTES = 8
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512"'
@@ -33,6 +34,14 @@ def generate(
 ) -> tuple[str, Manifest]:
     lowered, regions = to_regions(kernel, launch, optimise=optimise)
     return _Generator(lowered, regions, _analyse(lowered, regions, launch, optimise)).module()
+
+
+def treatments(kernel: CheckedKernel, launch: Specialisation, *, optimise: bool) -> Treatments:
+    """As noted while generating the code, which is not compiled."""
+    lowered, regions = to_regions(kernel, launch, optimise=optimise)
+    context = _analyse(lowered, regions, launch, optimise)
+    _Generator(lowered, regions, context).module()
+    return Treatments(context.layout.width, context.frame.treatments)
 
 
 def _analyse(

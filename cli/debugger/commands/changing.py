@@ -8,7 +8,7 @@ from atlasasm.errors import AssemblyError
 from atlasasm.runtime.refusals import ArgumentError
 
 from ... import reporting
-from ..registry import Request, choose, command, whole_number
+from ..registry import Request, command, whole_number
 from ..scripts import read_script
 from ..session import QuitError, Session
 from ..views import stops
@@ -33,14 +33,6 @@ def set_(session: Session, request: Request) -> None:
     name = debugger.assign(target, f"{target} {match[2]} ({value})" if match[2] else value)
     session.note_registers()
     session.screen.line(f"{name} = ", (value_text(debugger.view().evaluate(name)), "cyan"))
-
-
-@command("Change", "trace on|off", "trace on", completes=("on", "off"))
-def trace(session: Session, request: Request) -> None:
-    """Print each instruction that the lane in focus runs forwards, with its result."""
-    if request.text:
-        session.debugger.tracing = choose(request.text, ("on", "off"), "setting") == "on"
-    session.screen.line(f"Tracing is {'on' if session.debugger.tracing else 'off'}.")
 
 
 @command("Change", "reload", "reload")

@@ -29,7 +29,7 @@ def help_(session: Session, request: Request) -> None:
     if not request.text:
         for area in AREAS:
             names = [entry.name for entry in COMMANDS.values() if entry.area == area]
-            screen.prose(", ".join(names), first=(area.ljust(8), "bold"), later=" " * 8)
+            screen.prose(", ".join(names), first=(area.ljust(9), "bold"), later=" " * 9)
         screen.line()
         screen.prose(
             "`help COMMAND` explains one, with an example; see also `help expressions`. Any start "

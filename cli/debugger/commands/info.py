@@ -6,6 +6,7 @@ from atlasasm.debug.errors import DebugError
 from atlasasm.debug.points import Breakpoint, Watchpoint
 from atlasasm.isa import classes
 from atlasasm.observe.catalog import BOUNDARY
+from atlasasm.observe.ranges import ranges, ranges_text
 from atlasasm.runtime.arrays import format_shape
 from atlasasm.runtime.budget import format_size
 from atlasasm.runtime.refusals import counted
@@ -15,7 +16,6 @@ from atlasasm.vector.events import RESONANCE
 from ..registry import Action, Request, choose, command
 from ..screen import Piece
 from ..session import Session
-from ..views.values import ranges, ranges_text
 from . import lanes, looking
 from .stopping import describe
 

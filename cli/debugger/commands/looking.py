@@ -4,8 +4,8 @@ import re
 
 from atlasasm.debug.arithmetic import of_datum
 from atlasasm.debug.errors import DebugError
-from atlasasm.debug.locations import outermost
 from atlasasm.diagnostics import SourceFile
+from atlasasm.observe.lines import outermost
 from atlasasm.runtime.refusals import counted
 
 from ..registry import Request, command, whole_number
@@ -18,7 +18,7 @@ _LISTED_LINES = 10
 _WHOLE_BODY_UP_TO = 40
 
 
-@command("Look", "print[/FORMAT] EXPRESSION", "print/x %gid * 4", "p", completes="expression")
+@command("Look", "print[/FORMAT] EXPRESSION", "print/x %gid * 4", "p", "pr", completes="expression")
 def print_(session: Session, request: Request) -> None:
     """Show a value in the lane in focus. /x, /o and /t (binary) show its bits.
 

@@ -10,12 +10,12 @@ from atlasasm.debug.arithmetic import Plain, Values, comparable
 from atlasasm.debug.debugger import Debugger
 from atlasasm.debug.inspection import Part
 from atlasasm.debug.positions import Crowd, State
+from atlasasm.observe.ranges import progressions, ranges, ranges_text
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.refusals import counted
 
 from ..screen import Piece, Screen, styled
 from . import source
-from .values import progressions, ranges, ranges_text
 
 _COLOURS = ("green", "cyan", "magenta", "yellow", "blue", "red")
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase

@@ -6,9 +6,9 @@ from rich.text import Text
 
 from atlasasm.asm.lexer import tokens
 from atlasasm.debug.debugger import Debugger
-from atlasasm.debug.locations import expansions_of
 from atlasasm.debug.points import Breakpoint
 from atlasasm.diagnostics import Location, SourceFile, printable
+from atlasasm.observe.lines import expansions_of
 from atlasasm.runtime.faults import call_cycles
 
 from ..screen import Screen, styled
@@ -52,12 +52,6 @@ def short_place(debugger: Debugger, pc: int) -> str:
 
 def body_name(debugger: Debugger, pc: int) -> str:
     return debugger.image.placement_at(pc).body.name
-
-
-def is_implied(debugger: Debugger, pc: int) -> bool:
-    """Whether it is the `exit` or `ret` that the end of a body stands for."""
-    placement = debugger.image.placement_at(pc)
-    return pc == placement.start + len(placement.body.instructions)
 
 
 def line_count(source: SourceFile) -> int:

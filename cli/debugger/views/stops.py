@@ -1,7 +1,7 @@
 """What each stop shows: why, where, and the values that matter there."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from rich.text import Text
 
@@ -11,7 +11,9 @@ from atlasasm.debug.inspection import LaneView
 from atlasasm.debug.motion import Outcome, Reason
 from atlasasm.debug.points import Hit, Point, WatchedMemory, Watchpoint
 from atlasasm.debug.positions import is_barrier
+from atlasasm.observe.check.findings import Finding
 from atlasasm.observe.data import Datum
+from atlasasm.observe.lines import is_implied
 from atlasasm.observe.records import Executed
 from atlasasm.runtime.geometry import axis_count
 from atlasasm.runtime.refusals import counted
@@ -66,7 +68,10 @@ def show_reason(screen: Screen, debugger: Debugger, outcome: Outcome, backwards:
 
 
 def _show_hit(screen: Screen, debugger: Debugger, hit: Hit, backwards: bool) -> None:
-    point, _, lanes, change, problem = hit
+    point, _, lanes, change, problem, findings = hit
+    if findings:
+        show_findings(screen, findings)
+        return
     name = (title(point), "bold yellow")
     if problem:
         screen.prose(name, f": its condition failed: {problem}")
@@ -89,6 +94,11 @@ def _show_hit(screen: Screen, debugger: Debugger, hit: Hit, backwards: bool) -> 
         others = f", in this and {counted(lanes - 1, 'other lane')}" if lanes > 1 else ""
         place = source.short_place(debugger, change.pc)
         screen.prose("by ", instruction, f" at {place}{others}", first="  ")
+
+
+def show_findings(screen: Screen, findings: Iterable[Finding]) -> None:
+    screen.flush()
+    reporting.print_diagnostics(finding.diagnostic for finding in findings)
 
 
 def show_place(screen: Screen, debugger: Debugger) -> None:
@@ -123,7 +133,7 @@ def _show_source(screen: Screen, debugger: Debugger, pc: int) -> None:
     last = min(location.line + context, source.line_count(location.source))
     numbers = range(max(location.line - context, 1), last + 1)
     source.show_lines(screen, debugger, location.source, numbers)
-    if source.is_implied(debugger, pc):
+    if is_implied(debugger.image, pc):
         screen.cropped(("  next is the implied ", "dim"), text)
     elif location.expansion and location.expansion.kind != "include":
         phrase = source.expansion_phrases(location)[0]

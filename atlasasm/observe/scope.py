@@ -1,21 +1,17 @@
 """The names of the registers and predicates that the code at some position can use."""
 
 import functools
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from atlasasm.debug.errors import DebugError
-from atlasasm.debug.locations import expansions_of
 from atlasasm.diagnostics import Expansion
 from atlasasm.isa.image import Image, Placement
 from atlasasm.isa.instruction import Leaf
 from atlasasm.isa.limits import NUMBERED_PREDICATES, NUMBERED_REGISTERS
 from atlasasm.isa.module import Variable
 from atlasasm.isa.operands import Predicate, Register
+from atlasasm.observe.lines import expansions_of
 from atlasasm.vector.code import key_of
-
-_NUMBERED = re.compile(r"([rp])([0-9]{1,9})", re.IGNORECASE)
 
 
 class Use(NamedTuple):
@@ -103,18 +99,6 @@ class Scopes:
             return leaf
 
         return str(self._image.code[pc].map_leaves(named))
-
-
-def numbered_key(name: str) -> int | None:
-    """Of a name such as `r3` or `p0`."""
-    match = _NUMBERED.fullmatch(name)
-    if match is None:
-        return None
-    letter, index = match[1].lower(), int(match[2])
-    count = NUMBERED_REGISTERS if letter == "r" else NUMBERED_PREDICATES
-    if index >= count:
-        raise DebugError(f"there is no {name}: they are {letter}0 to {letter}{count - 1}")
-    return index if letter == "r" else ~index
 
 
 def _variables_of(placement: Placement) -> Iterator[tuple[Variable, str, int]]:

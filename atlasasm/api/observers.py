@@ -1,0 +1,182 @@
+"""`Trace`, `Check` and `Profile`: what a launch can be observed with."""
+
+import contextlib
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TextIO, TypeVar
+
+from atlasasm.diagnostics import FINDINGS, OFF_BY_DEFAULT, listed
+from atlasasm.errors import Fault
+from atlasasm.files import replacing
+from atlasasm.isa.checked import CheckedKernel
+from atlasasm.observe.check.checker import attach_checks
+from atlasasm.observe.check.findings import Finding, Findings
+from atlasasm.observe.observation import Observation, run_observed
+from atlasasm.observe.profile.counters import Counters
+from atlasasm.observe.profile.page import profile_page
+from atlasasm.observe.profile.summary import ArrayProfile, LineProfile, Summary
+from atlasasm.observe.profile.text import profile_text
+from atlasasm.observe.trace.selection import Numbers, Selection, read_spans
+from atlasasm.observe.trace.steps import JsonTracer, TextTracer, Write
+from atlasasm.observe.trace.timeline import TimelineTracer
+from atlasasm.runtime.launcher import Prepared
+from atlasasm.runtime.refusals import ArgumentError, suggestion
+from atlasasm.vector.values import Array
+
+_Result = TypeVar("_Result")
+
+_TRACERS = {"text": TextTracer, "jsonl": JsonTracer, "perfetto": TimelineTracer}
+_FORMATS_BY_ENDING = {".jsonl": "jsonl", ".json": "perfetto"}
+
+
+class Observer(ABC):
+    """It serves one launch at a time, and holds what it saw of the latest."""
+
+    @abstractmethod
+    def _attach(self, observation: Observation, files: contextlib.ExitStack) -> None: ...
+
+
+class Trace(Observer):
+    """Writes each step as it runs: to a path, to a text stream, or to standard output.
+
+    `format` is "text", "jsonl" or "perfetto"; by default a path's ending decides (`.jsonl`,
+    `.json`). `lanes` (by `%gid`) and `lines` are numbers, or text such as "0-7,12".
+    """
+
+    def __init__(
+        self,
+        file: str | os.PathLike[str] | TextIO | None = None,
+        *,
+        format: str | None = None,
+        lanes: Numbers | None = None,
+        lines: Numbers | None = None,
+    ) -> None:
+        is_path = isinstance(file, str | os.PathLike)
+        if not (is_path or file is None or hasattr(file, "write")):
+            raise ArgumentError(f"a trace goes to a path or a text stream, not {file!r}")
+        if format is None:
+            ending = os.path.splitext(file)[1] if isinstance(file, str | os.PathLike) else ""
+            format = _FORMATS_BY_ENDING.get(ending.lower(), "text")
+        if format not in _TRACERS:
+            hint = f"use {listed(_TRACERS, 'or')}"
+            raise ArgumentError(f"no trace format is named {format!r}", hint=hint)
+        self._file, self._format = file, format
+        self._lanes, self._lines = read_spans(lanes, "lanes"), read_spans(lines, "lines")
+
+    def _attach(self, observation: Observation, files: contextlib.ExitStack) -> None:
+        selection = Selection(observation, self._lanes, self._lines)
+        tracer = _TRACERS[self._format](observation, selection, self._open(files))
+        observation.instruments.append(tracer)
+
+    def _open(self, files: contextlib.ExitStack) -> Write:
+        if not isinstance(self._file, str | os.PathLike):
+            return (self._file or sys.stdout).write
+        stream = files.enter_context(replacing(self._file))
+        return lambda text: stream.write(text.encode(errors="backslashreplace"))
+
+
+class Check(Observer):
+    """Looks for races and other silent bugs. `on` and `off` take the names of findings.
+
+    All are on by default but "nan" and "unwritten-shared".
+    """
+
+    def __init__(self, *, on: Iterable[str] = (), off: Iterable[str] = ()) -> None:
+        self._off = ({"nan", *OFF_BY_DEFAULT} - _names(on)) | _names(off)
+        self._findings: Findings | None = None
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Of the latest launch, also if that faulted."""
+        return tuple(_after_launch(self._findings).all())
+
+    def _attach(self, observation: Observation, files: contextlib.ExitStack) -> None:
+        self._findings = attach_checks(observation, self._off)
+
+
+class Profile(Observer):
+    """Counts and times each source line. `str()` is the report."""
+
+    def __init__(self) -> None:
+        self._counters: Counters | None = None
+        self._kept: Summary | None = None
+
+    @property
+    def lines(self) -> tuple[LineProfile, ...]:
+        """Each that holds an instruction, in the order of the source."""
+        return self._summary.lines
+
+    @property
+    def arrays(self) -> tuple[ArrayProfile, ...]:
+        """Each that was accessed. All pools count as one."""
+        return self._summary.arrays
+
+    def text(self, width: int = 100) -> str:
+        return profile_text(self._summary, width)
+
+    def html(self) -> str:
+        """One page that needs no other file."""
+        return profile_page(self._summary)
+
+    def __str__(self) -> str:
+        return self.text() if self._counters else "a profile of no launch yet"
+
+    @property
+    def _summary(self) -> Summary:
+        self._kept = self._kept or Summary(_after_launch(self._counters))
+        return self._kept
+
+    def _attach(self, observation: Observation, files: contextlib.ExitStack) -> None:
+        self._counters, self._kept = Counters(observation), None
+        observation.instruments.append(self._counters)
+
+
+def checked_observers(given: Iterable[object], engine: str) -> tuple[Observer, ...]:
+    observers = []
+    for observer in given:
+        if not isinstance(observer, Observer):
+            raise ArgumentError(f"an observer is a Trace(), Check() or Profile(), not {observer!r}")
+        observers.append(observer)
+    if observers and engine == "native":
+        hint = "leave the engine out, or choose vector"
+        raise ArgumentError("only the vector engine can be observed", hint=hint)
+    return tuple(dict.fromkeys(observers))
+
+
+def observe(
+    observers: Sequence[Observer],
+    kernel: CheckedKernel,
+    prepared: Prepared,
+    numbered: Mapping[str, Array],
+    *,
+    optimise: bool,
+) -> None:
+    """Run the launch. A trace's file is kept after a fault or Ctrl-C, which it may explain."""
+    observation = Observation(kernel, prepared.launch, numbered, optimise=optimise)
+    stop: Fault | KeyboardInterrupt | None = None
+    with contextlib.ExitStack() as files:
+        for observer in observers:
+            observer._attach(observation, files)
+        try:
+            run_observed(prepared, observation)
+        except (Fault, KeyboardInterrupt) as error:
+            stop = error
+    if stop:
+        raise stop
+
+
+def _names(given: Iterable[str]) -> set[str]:
+    names = {given} if isinstance(given, str) else set(given)
+    for name in names - FINDINGS.keys():
+        hint = suggestion(str(name), FINDINGS) or f"there are {listed(FINDINGS)}"
+        raise ArgumentError(f"no finding is named {name!r}", hint=hint)
+    return names
+
+
+def _after_launch(result: _Result | None) -> _Result:
+    if result is None:
+        hint = "call kernel.observed(observer)(...) first"
+        raise ArgumentError("this observer has seen no launch yet", hint=hint)
+    return result

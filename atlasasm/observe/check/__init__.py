@@ -1,0 +1,1 @@
+"""Finding the bugs that give wrong numbers without a fault. Start at `checker`."""

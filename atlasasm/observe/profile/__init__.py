@@ -1,0 +1,1 @@
+"""Where a launch spends its work, line by line."""

@@ -1,0 +1,1 @@
+"""Writing out the steps of a launch as it runs."""

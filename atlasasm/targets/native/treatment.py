@@ -1,0 +1,20 @@
+"""What the generated code does for an access or a branch, in words for a profile."""
+
+from enum import Enum
+from typing import NamedTuple
+
+
+class Treatment(Enum):
+    ONCE = "one access for the whole vector"
+    VECTOR = "one vector access"
+    STRIDED = "an access for each lane, but one bounds test"
+    GATHER = "a gather"
+    BY_LANE = "lane by lane"
+    LOCKED = "lane by lane, each a locked instruction"
+    BRANCH = "a real branch"
+    MASK = "masks, since lanes may differ"
+
+
+class Treatments(NamedTuple):
+    width: int  # the lanes of a vector
+    by_pc: dict[int, set[Treatment]]  # an inlined instruction may have several

@@ -1,0 +1,81 @@
+"""The commands that trace, check and profile."""
+
+import os
+from typing import Literal
+
+from atlasasm.debug.errors import DebugError
+from atlasasm.files import replacing
+from atlasasm.observe.profile.page import profile_page
+from atlasasm.observe.profile.text import profile_text
+from atlasasm.runtime.refusals import counted
+
+from ...options import protect_inputs
+from ...run_outputs import check_writable
+from ..registry import Request, choose, command
+from ..session import Session
+from ..views import stops
+
+_TRACING: tuple[Literal["on", "all", "off"], ...] = ("on", "all", "off")
+_CHECKING = ("on", "nan", "off")
+
+
+@command("Observe", "trace on|all|off", "trace on", completes=_TRACING)
+def trace(session: Session, request: Request) -> None:
+    """Print each instruction that the lane in focus runs forwards, with its result.
+
+    With `all` it prints every step of every lane, as atlas-run --trace does.
+    """
+    debugger = session.debugger
+    if request.text:
+        debugger.tracing = choose(request.text, _TRACING, "setting")
+    state = "on for all lanes" if debugger.tracing == "all" else debugger.tracing
+    session.screen.line(f"Tracing is {state}.")
+
+
+@command("Observe", "check [on|nan|off]", "check on", completes=_CHECKING, moves=True)
+def check(session: Session, request: Request) -> None:
+    """Stop just before each race or other finding of atlas-run --check first happens.
+
+    `nan` also stops where a NaN or an infinity is made. The checks cover the launch from its start,
+    and going back stops at findings too. Without an argument it lists those that lie behind.
+    """
+    debugger = session.debugger
+    setting = choose(request.text, _CHECKING, "setting") if request.text else None
+    if setting == "off":
+        debugger.checks = None
+    elif setting:
+        debugger.check(session.nowarn | ({"nan"} if setting == "on" else set()))
+    if debugger.checks is None:
+        session.screen.line("Checking is off.")
+        return
+    checking = debugger.checks.checking
+    checking.catch_up()
+    now = debugger.time + debugger.has_ended
+    behind = [found for time, some in checking.by_time.items() if time < now for found in some]
+    session.has_found |= bool(behind)
+    if not setting:
+        stops.show_findings(session.screen, behind)
+    ways = "; `check` lists them, and `reverse-continue` goes there" if setting and behind else ""
+    news = f", with {counted(len(behind), 'finding')} so far{ways}" if debugger.time else ""
+    session.screen.prose(f"Checking is on{news}.")
+
+
+@command("Observe", "profile [FILE.html]", "profile", completes="path", moves=True)
+def profile(session: Session, request: Request) -> None:
+    """Show the profile of the whole launch, as atlas-run --profile does, or write it as a page.
+
+    It runs a copy, so time does not move. After Ctrl-C it covers what had run.
+    """
+    debugger, path = session.debugger, os.path.expanduser(request.text)
+    if not path:
+        for line in profile_text(debugger.profile(), session.screen.width).splitlines():
+            session.screen.line(line)
+        return
+    if not path.lower().endswith((".html", ".htm")) or "\0" in path:
+        raise DebugError(f"the name of a page ends in .html, unlike {path}")
+    check_writable(path)
+    protect_inputs([*session.paths, *debugger.locations.sources], [path])
+    page = profile_page(debugger.profile())
+    with replacing(path) as stream:
+        stream.write(page.encode())
+    session.screen.prose(f"Saved the profile to {path}")
