@@ -1,13 +1,15 @@
 #!/usr/bin/env python3
-"""Check the file formats and class tables against a folder of conformance data."""
+"""Check the file formats, class tables and race checker against a folder of conformance data."""
 
 import argparse
 import json
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
+import atlasasm
 from atlasasm.asm import assemble_source, decode_source
 from atlasasm.binary import disassemble, read_crate, read_module, write_crate, write_module
 from atlasasm.errors import AssemblyError
@@ -57,6 +59,20 @@ def check_object(case):
     assert not complaint, f"readelf complains: {done.stderr}"
 
 
+def check_races(case):
+    backend, check = atlasasm.Backend(), atlasasm.Check()
+    for _, text in sorted(case["buffers"].items(), key=lambda item: int(item[0])):
+        data = bytes.fromhex(text)
+        backend.copy_to_buffer(backend.allocate_buffer(len(data)), data)
+    config = atlasasm.LaunchConfig(case["grid"], case["block"], shared=case.get("shared", 0))
+    with warnings.catch_warnings(action="ignore"):
+        atlasasm.compile(atlasasm.assemble(case["source"]), backend=backend).observed(check)[
+            config
+        ]()
+    races = [finding for finding in check.findings if finding.kind == "race"]
+    assert not races, races[0]
+
+
 def check_class(row):
     number = row["class"]
     assert classes.mirror(number) == row["mirror"], "has another mirror"
@@ -80,9 +96,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
+    cases = read_cases(sorted(folder.glob("cases-*.jsonl")))
     results = [
+        passes("races", check_races, [case for case in cases if "fault" not in case["expect"]]),
         passes("serialised", check_serialised, read_cases([folder / "crate-programs.jsonl"])),
-        passes("objects", check_object, read_cases(sorted(folder.glob("cases-*.jsonl")))),
+        passes("objects", check_object, cases),
         passes("classes", check_class, json.loads((folder / "classes.json").read_bytes())),
     ]
     return 0 if all(results) else 1

@@ -39,11 +39,12 @@ class Scopes:
 
     def own(self, pc: int) -> dict[str, int]:
         """The variables of the body around a position, and of the macros that it comes from."""
-        table = self._variables[self._image.placement_at(pc).start]
-        for place in reversed([*expansions_of(self._image.locations[pc])]):
-            if place.expansion in self._in_macros:
-                table = table | self._in_macros[place.expansion]
-        return table
+        return self._variables[self._image.placement_at(pc).start] | self._of_macros(pc)
+
+    def _of_macros(self, pc: int) -> dict[str, int]:
+        places = reversed([*expansions_of(self._image.locations[pc])])
+        tables = (self._in_macros.get(place.expansion, {}) for place in places)
+        return {name: key for table in tables for name, key in table.items()}
 
     @functools.cached_property
     def anywhere(self) -> dict[str, int]:
@@ -78,7 +79,8 @@ class Scopes:
     def names_at(self, pc: int) -> dict[int, str]:
         """Of the variables of `own`, by key."""
         if self._latest_names[0] != pc:
-            self._latest_names = pc, {key: name for name, key in self.own(pc).items()}
+            tables = self.own(pc), self._of_macros(pc)
+            self._latest_names = pc, {key: name for x in tables for name, key in x.items()}
         return self._latest_names[1]
 
     def _any_name(self, key: int) -> str:

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from atlasasm.observe.catalog import NamedArray
-from atlasasm.runtime.refusals import counted
 from atlasasm.vector.events import Transfer
 from atlasasm.vector.places import Window
 from atlasasm.vector.values import Array
@@ -19,32 +18,31 @@ class MemoryMap:
 
     def __init__(self, array: NamedArray) -> None:
         self.array = array
-        self._count = count = max(math.prod(array.shape), 1)
-        self._width = array.shape[-1] if len(array.shape) > 1 else None
-        if self._width:
-            self.shape = min(count // self._width, _SIDE), min(self._width, _SIDE)
-            self.cells = math.prod(self.shape)
-        else:
-            self.cells = min(count, _MOST_CELLS_OF_A_RUN)
-            self.shape = -(-self.cells // _SIDE), min(self.cells, _SIDE)
-        self.reads, self.writes = np.zeros((2, self.cells), np.int64)
-
-    @property
-    def cell_elements(self) -> str:
-        elements = counted(round(self._count / self.cells), "element")
-        return f"about {elements}" if self._count % self.cells else elements
+        count, is_matrix = max(math.prod(array.shape), 1), len(array.shape) > 1
+        self._width = max(array.shape[-1], 1) if is_matrix else count
+        lengths = count // self._width, self._width
+        limits = _SIDE, _SIDE if is_matrix else _MOST_CELLS_OF_A_RUN
+        # The rows and columns of elements in a cell.
+        self.cell = tuple(-(-length // most) for length, most in zip(lengths, limits, strict=True))
+        sides = [
+            np.diff(np.arange(0, length, size), append=length)
+            for length, size in zip(lengths, self.cell, strict=True)
+        ]
+        self.elements = np.outer(*sides).reshape(-1)  # in each cell, fewer at the edges
+        self._columns = len(sides[1])
+        self.columns = min(self._columns, _SIDE)  # as it is drawn
+        self.reads, self.writes = np.zeros((2, len(self.elements)), np.int64)
 
     def add(self, transfer: Transfer, row_bytes: int | None) -> None:
         """The copies of a shared array, which lie `row_bytes` apart, count as one."""
         offsets = _distinct_offsets(transfer)
         elements = (offsets % row_bytes if row_bytes else offsets) // self.array.type.size
-        if self._width:
-            (rows, columns), (height, width) = np.divmod(elements, self._width), self.shape
-            cells = rows * height // (self._count // self._width) * width
-            cells += columns * width // self._width
-        else:
-            cells = elements * self.cells // self._count
-        counts = np.bincount(cells, minlength=self.cells) * (transfer.lanes.count // len(cells))
+        rows = elements // self._width
+        cells = (
+            rows // self.cell[0] * self._columns + (elements - rows * self._width) // self.cell[1]
+        )
+        counts = np.bincount(cells, minlength=len(self.elements))
+        counts *= transfer.lanes.count // len(cells)
         self.reads += counts * transfer.loads
         self.writes += counts * transfer.stores
 

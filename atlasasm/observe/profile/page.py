@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from atlasasm.observe.profile import wording
 from atlasasm.observe.profile.graph import MOST_BLOCKS, Graph
 from atlasasm.observe.profile.maps import MemoryMap
@@ -27,8 +29,8 @@ h1, h3, figcaption { overflow-wrap: anywhere; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: 1px .6em; text-align: right; vertical-align: top; white-space: nowrap; }
 .lines :is(th, td):nth-child(n + 5) { text-align: left; }
-.lines td:nth-child(5) { font: 13px/1.7 ui-monospace, monospace; white-space: pre; }
-.lines td:nth-child(6) { white-space: normal; min-width: 22em; font-size: 13px; line-height: 1.7; }
+.lines td:nth-child(5) { font: 13px/1.7 ui-monospace, monospace; white-space: pre-wrap; }
+.lines td:nth-child(6) { white-space: normal; min-width: 16em; font-size: 13px; line-height: 1.7; }
 .idle, .small { color: var(--dim); }
 tr:target { outline: 2px solid currentColor; }
 dt { font-weight: bold; float: left; width: 6em; }
@@ -135,8 +137,8 @@ def _memory(summary: Summary) -> Iterator[Markup]:
 
 
 def _map(map_: MemoryMap, counts: Array, what: str, colour: str) -> Markup:
-    (height, width), most = map_.shape, int(counts.max())
-    levels = -(-counts * _LEVELS // most)
+    means, width = counts / map_.elements, map_.columns
+    height, levels = -(-len(counts) // width), np.ceil(means / means.max() * _LEVELS)
     paths = (
         tag(
             "path",
@@ -150,5 +152,7 @@ def _map(map_: MemoryMap, counts: Array, what: str, colour: str) -> Markup:
     cell = min(_MAP_PIXELS // max(width, height), _LARGEST_CELL)
     size = {"viewBox": f"0 0 {width} {height}", "width": cell * width, "height": cell * height}
     picture = tag("svg", *paths, **size, role="img", aria_label=what, shape_rendering="crispEdges")
-    caption = f"{what}: up to {most:,} in a cell of {map_.cell_elements}"
+    caption = f"{what}: up to {means.max():,.6g} for each element"
+    if map_.cell != (1, 1):
+        caption += f", in cells of {' by '.join(str(n) for n in map_.cell if n > 1)}"
     return tag("figure", picture, tag("figcaption", caption, class_="small"))
