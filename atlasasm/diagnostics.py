@@ -112,7 +112,7 @@ class Diagnostic:
     def __str__(self) -> str:
         tag = f"-W{self.kind}" if self.severity == "warning" else self.kind
         lines = _entry(self.severity, f"{self.message} [{tag}]", self.location)
-        for note in (*_expansion_notes(self.location), *self.notes):
+        for note in (*expansion_notes(self.location), *self.notes):
             lines += _entry("note", note.message, note.location)
         if self.hint:
             lines.append(f"  hint: {printable(self.hint)}")
@@ -159,7 +159,7 @@ def _cells(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in visible)
 
 
-def _expansion_notes(location: Location | None) -> list[Note]:
+def expansion_notes(location: Location | None) -> list[Note]:
     wording = {
         "macro": "in the macro {}, used here",
         "for": "in the round {} of this .for",

@@ -47,10 +47,16 @@ def observer_options(callback: Callable[..., int]) -> Callable[..., int]:
     def with_wishes(**given: Any) -> int:
         return callback(wishes=Wishes(*(given.pop(name) for name in Wishes._fields)), **given)
 
+    joined: dict[str, Any] = {
+        "multiple": True,
+        "callback": lambda _, __, parts: ",".join(parts) if parts else None,
+    }
     options = (
         click.option("--trace", is_flag=True, help="Print each step, with its lanes and values."),
-        click.option("--trace-lanes", metavar="GIDS", help="Trace these lanes, such as 0-7,12."),
-        click.option("--trace-lines", metavar="LINES", help="Trace these source lines."),
+        click.option(
+            "--trace-lanes", metavar="GIDS", **joined, help="Trace these lanes, such as 0-7,12."
+        ),
+        click.option("--trace-lines", metavar="LINES", **joined, help="Trace these source lines."),
         click.option(
             "--trace-file",
             metavar="FILE",

@@ -1,6 +1,7 @@
 """`Trace`, `Check` and `Profile`: what a launch can be observed with."""
 
 import contextlib
+import io
 import os
 import sys
 from abc import ABC, abstractmethod
@@ -54,7 +55,10 @@ class Trace(Observer):
         lines: Numbers | None = None,
     ) -> None:
         is_path = isinstance(file, str | os.PathLike)
-        if not (is_path or file is None or hasattr(file, "write")):
+        is_stream = hasattr(file, "write") and not isinstance(
+            file, io.RawIOBase | io.BufferedIOBase
+        )
+        if not (is_path or is_stream or file is None):
             raise ArgumentError(f"a trace goes to a path or a text stream, not {file!r}")
         if format is None:
             ending = os.path.splitext(file)[1] if isinstance(file, str | os.PathLike) else ""

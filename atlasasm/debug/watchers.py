@@ -15,8 +15,7 @@ from atlasasm.debug.points import (
 from atlasasm.debug.scenes import ManyLanes
 from atlasasm.isa.opcode import Effect
 from atlasasm.observe.data import Datum, datum_of
-from atlasasm.observe.records import executed, place_in
-from atlasasm.vector import atomics
+from atlasasm.observe.records import executed, in_turn, place_in
 from atlasasm.vector.affine import as_array
 from atlasasm.vector.batch import Batch
 from atlasasm.vector.code import Operation
@@ -124,7 +123,7 @@ class MemoryWatcher(Observer):
         (transfer, places, leads, old), self._touch = self._touch, None
         new = transfer.items()[places] if transfer.stores else old
         if transfer.loads and transfer.stores:
-            old, new = _in_turn(step, transfer, places, old)
+            old, new = in_turn(step, transfer, places, old)
         if self._point.kind == "watch":
             changed = self._changed(leads, old, new)
             places, old, new = places[changed], old[changed], new[changed]
@@ -158,15 +157,3 @@ class MemoryWatcher(Observer):
             within = np.arange(size) - leads[:, None]
             changed &= (within >= 0) & (within < self._target.size)
         return np.asarray(changed.any(axis=1))
-
-
-def _in_turn(step: Step, transfer: Transfer, places: Array, found: Array) -> tuple[Array, Array]:
-    """What each of these lanes of an atomic found, and what it left for the next."""
-    name, lanes = step.operation.instruction.opcode.name, transfer.lanes
-    operation = "add" if name == "res.accum" else name.removeprefix("atom.")
-    given = step.values[-2 if operation == "cas" else -1 :]
-    operands = [lanes.flat(as_array(value, lanes))[places] for value in given]
-    old, _, _ = atomics.outcome(
-        operation, transfer.type, transfer.offsets()[places], found, *operands
-    )
-    return old, atomics.outcome(operation, transfer.type, np.arange(len(old)), old, *operands)[2]

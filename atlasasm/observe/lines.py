@@ -37,3 +37,8 @@ def files_named(name: str, known: Iterable[str]) -> list[str]:
     known, wanted = list(known), os.path.abspath(name)
     same = [path for path in known if os.path.abspath(path) == wanted]
     return same or [path for path in known if path.endswith(os.sep + name)]
+
+
+def has_no_line(image: Image, pc: int) -> bool:
+    """Where no `.end` stands, the implied end only borrows the last instruction's line."""
+    return pc > 0 and is_implied(image, pc) and image.locations[pc] == image.locations[pc - 1]

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from time import perf_counter
 
+import numpy as np
+
 from atlasasm.errors import Fault
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.observe.catalog import Catalog
@@ -50,6 +52,10 @@ class Observation(Observer):
 
     def starting(self, batch: Batch, operation: Operation, group: Group) -> None:
         if self._since is None:
+            # What happens only once would be charged to whichever instruction first needs it.
+            for pc in self.kernel.reachable:
+                batch.code[pc]
+            np.unique(np.zeros(1))
             self._since = perf_counter()
 
     def transferring(self, batch: Batch, transfer: Transfer) -> None:
@@ -68,7 +74,8 @@ class Observation(Observer):
         self.time += 1
         self._since = perf_counter()
 
-    def faulted(self) -> None:
+    def faulted(self, fault: Stop) -> None:
+        self._pass_on(lambda instrument: instrument.faulted(fault))
         self.time += 1
 
     def finish(self, *, is_complete: bool) -> None:

@@ -2,11 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from atlasasm.observe.data import Datum, Spot, datum_of
-from atlasasm.vector.affine import bits_at
+from atlasasm.vector import atomics
+from atlasasm.vector.affine import as_array, bits_at
 from atlasasm.vector.batch import Batch
 from atlasasm.vector.events import POOLS, Step, Transfer
 from atlasasm.vector.lanes import Lanes
+from atlasasm.vector.values import Array
 
 
 class Executed(NamedTuple):
@@ -51,3 +55,15 @@ def _spot(batch: Batch, transfer: Transfer, place: int, inputs: tuple[Datum, ...
         return Spot(area, 0, offset, type_)
     row, offset = divmod(offset, batch.shared[str(area.key)].shape[1])
     return Spot(area, batch.first_block + row, offset, type_)
+
+
+def in_turn(step: Step, transfer: Transfer, places: Array, found: Array) -> tuple[Array, Array]:
+    """What each of these lanes of an atomic found, and what it left for the next."""
+    name, lanes = step.operation.instruction.opcode.name, transfer.lanes
+    operation = "add" if name == "res.accum" else name.removeprefix("atom.")
+    given = step.values[-2 if operation == "cas" else -1 :]
+    operands = [lanes.flat(as_array(value, lanes))[places] for value in given]
+    old, _, _ = atomics.outcome(
+        operation, transfer.type, transfer.offsets()[places], found, *operands
+    )
+    return old, atomics.outcome(operation, transfer.type, np.arange(len(old)), old, *operands)[2]

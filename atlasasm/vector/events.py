@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from atlasasm.isa.types import Type
+from atlasasm.runtime.engine import Stop
 from atlasasm.vector.affine import Value
 from atlasasm.vector.code import Operation
 from atlasasm.vector.lanes import Lanes
@@ -71,7 +72,7 @@ class Observer:
     def stepped(self, step: Step) -> None:
         """Not for a step that faults."""
 
-    def faulted(self) -> None:
+    def faulted(self, fault: Stop) -> None:
         """In place of `stepped`."""
 
     def leaving(self, batch: "Batch") -> None:

@@ -134,7 +134,7 @@ class Machine:
             self.fault = self._stop(fault.kind, group, fault.lane, fault.values)
             batch.schedule.drop_from(fault.lane // batch.layout.width)
             for observer in batch.observers:
-                observer.faulted()
+                observer.faulted(self.fault)
             return
         if successors is None:
             successors = (Group(group.pc + 1, group.depth, group.lanes),)

@@ -111,7 +111,7 @@ CASES = {
         ".block 2\nseteq.u32 p0, %lane, «2|1»\nsel.bf16 r0, p0, inf, 3e38\nblock.add.bf16 r1, r0",
     ),
     "an atomic": (
-        "nan: lane 0 (0 of block 0) makes inf in x[0]",
+        "nan: lane 1 (1 of block 0) makes a NaN or an infinity in x[0]",
         ".out x f32[1]\n.block 2\natom.add.f32 _, x[0], «3e38|inf»",
     ),
 }

@@ -154,7 +154,7 @@ def test_checks_that_are_turned_on_late_cover_the_past(tmp_path):
     done = batch(tmp_path, RACY, "step 4", "check on", "check", "profile", "profile p.html")
     assert "with 1 finding so far" in done.stdout
     assert done.stderr.count("[-Wrace]") == 1
-    assert "2 lanes ran 10 instructions" in done.stdout
+    assert "2 lanes ran 8 instructions" in done.stdout
     assert (tmp_path / "p.html").read_text().startswith("<!DOCTYPE html>")
 
 

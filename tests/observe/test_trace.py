@@ -142,6 +142,7 @@ def test_the_timeline_nests_and_has_every_block_and_call(seed, small_batches):
         assert_nested(slices)
     steps = [json.loads(line) for line in log.getvalue().splitlines()]
     slices = [event for events in tracks.values() for event in events]
+    steps = [step for step in steps if "fault" not in step]
     calls = {step["step"] for step in steps if step["instruction"].startswith("call ")}
     assert {event["ts"] for event in slices if event["cat"] == "call"} == calls
     assert sum(event["cat"] == "block" for event in slices) == len({pid for pid, _ in tracks})
@@ -199,3 +200,10 @@ def test_a_timeline_is_whole_after_a_timeout(tmp_path):
     assert run_command("atlas-run", "k.atl", *flags, cwd=tmp_path).returncode == 3
     tracks = slices_by_track((tmp_path / "t.json").read_text())
     assert sorted(x["name"] for slices in tracks.values() for x in slices) == ["@spin", "block 0"]
+
+
+def test_a_trace_ends_with_the_step_that_faults():
+    stream = io.StringIO()
+    with pytest.raises(atlasasm.Fault):
+        observed(atlasasm.Trace(stream), ".block 4\nseteq.u32 p0, %lane, 2\ntrap.p0 7")
+    assert stream.getvalue().endswith("step 1  <source>:3  trap.p0 7  lane 2: Trap\n")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from atlasasm.diagnostics import Diagnostic, Note
+from atlasasm.observe.lines import written_lines
 from atlasasm.observe.observation import Observation
 
 
@@ -19,7 +20,7 @@ class Access(NamedTuple):
     element: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Finding:
     """The first of `count` cases that are alike, and `str()` is its report.
 
@@ -49,6 +50,9 @@ class Finding:
     def __str__(self) -> str:
         return str(self.diagnostic)
 
+    def __repr__(self) -> str:
+        return f"<Finding {self.kind} at {self.file}:{self.line}, count {self.count}>"
+
 
 class Findings:
     """`on_first` hears of each new group, with the time of its step."""
@@ -65,9 +69,10 @@ class Findings:
         bodies = (self.observation.image.placement_at(pc).body for pc in pcs)
         return kind not in self._off and not any(kind in body.nowarn for body in bodies)
 
-    def line_key(self, pc: int) -> tuple[str, int]:
-        location = self.observation.image.locations[pc]
-        return location.source.name, location.line
+    def line_key(self, pc: int) -> tuple[tuple[str, int], ...]:
+        """Its line, then those of the macro uses that it comes from."""
+        places = written_lines(self.observation.image.locations[pc])
+        return tuple((place.source.name, place.line) for place in places)
 
     def add(self, key: Hashable, count: int, describe: Callable[[], Finding]) -> None:
         if key not in self._first:
@@ -77,7 +82,7 @@ class Findings:
 
     def access(self, action: str, pc: int, gid: int, element: str | None = None) -> Access:
         block, lane = divmod(gid, self.observation.catalog.geometry.block_size)
-        return Access(action, *self.line_key(pc), block, lane, element)
+        return Access(action, *self.line_key(pc)[0], block, lane, element)
 
     def warning(
         self, kind: str, pc: int, message: str, hint: str, *notes: Note | str

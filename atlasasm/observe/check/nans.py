@@ -6,7 +6,7 @@ from atlasasm.isa.opcode import Effect
 from atlasasm.isa.types import Type
 from atlasasm.observe.check.findings import Finding, Findings
 from atlasasm.observe.observation import Instrument
-from atlasasm.observe.records import executed
+from atlasasm.observe.records import executed, in_turn
 from atlasasm.vector import floats
 from atlasasm.vector.affine import as_array
 from atlasasm.vector.batch import Batch
@@ -20,11 +20,11 @@ _COPIES = frozenset({"mov", "mov_imm", "bitcast", "sel", "atom.exch"})
 class NanFinder(Instrument):
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
-        self._was_finite = np.ones(0, np.bool_)  # what the latest float atomic found
+        self._found = np.empty(0)  # in memory, by the latest float atomic
 
     def transferring(self, batch: Batch, transfer: Transfer) -> None:
         if transfer.loads and transfer.stores and transfer.type.is_float:
-            self._was_finite = _finite(transfer.items(), transfer.type)
+            self._found = transfer.items()
 
     def stepped(self, step: Step) -> None:
         operation, (pc, _, lanes), transfer = step.operation, step.group, step.transfer
@@ -41,7 +41,12 @@ class NanFinder(Instrument):
             return
         if is_finite.all() or not self._findings.is_wanted("nan", pc):
             return
-        made = self._given_finite(step) & ~(is_finite if transfer else lanes.flat(is_finite))
+        made = self._given_finite(step)
+        if transfer:
+            old, new = in_turn(step, transfer, np.arange(lanes.count), self._found)
+            made &= _finite(old, transfer.type) & ~_finite(new, transfer.type)
+        else:
+            made &= ~lanes.flat(is_finite)
         if count := int(np.count_nonzero(made)):
             key = "nan", self._findings.line_key(pc)
             self._findings.add(key, count, lambda: self._worded(step, int(made.argmax())))
@@ -52,13 +57,9 @@ class NanFinder(Instrument):
         for input_, value in zip(step.operation.inputs, step.values, strict=True):
             if input_.type and input_.type.is_float:
                 finite &= lanes.flat(_finite(as_array(value, lanes), input_.type))
-        if step.transfer:
-            finite, groups = finite & self._was_finite, step.transfer.offsets()
-        elif Effect.BARRIER in step.operation.instruction.opcode.effects:
-            groups = lanes.rows_of_ids
-        else:
-            return finite
-        return ~np.isin(groups, groups[~finite])
+        if Effect.BARRIER in step.operation.instruction.opcode.effects:
+            return ~np.isin(lanes.rows_of_ids, lanes.rows_of_ids[~finite])
+        return finite
 
     def _worded(self, step: Step, place: int) -> Finding:
         findings, what = self._findings, executed(step, place)
@@ -68,8 +69,10 @@ class NanFinder(Instrument):
             for input_, value in zip(step.operation.inputs, what.inputs, strict=True)
         }
         given = ", ".join(f"{name} = {value}" for name, value in operands.items() if name)
+        if given and Effect.BARRIER in step.operation.instruction.opcode.effects:
+            given += ", and the values of the block's other lanes"
         element = catalog.spot_name(what.spot) if what.spot else None
-        made = f"{what.content} in {element}" if element else str(what.result)
+        made = f"a NaN or an infinity in {element}" if element else str(what.result)
         message = f"{catalog.lane_name(what.lane)} makes {made} from finite values"
         hint = "in atlas-dbg, `check nan` stops here, and `why` traces the operands"
         warning = findings.warning("nan", what.pc, message, hint, *[f"with {given}"][: bool(given)])

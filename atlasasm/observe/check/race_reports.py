@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from atlasasm.diagnostics import Note
+from atlasasm.diagnostics import Note, expansion_notes
 from atlasasm.isa.operands import BufferName, array_of
 from atlasasm.observe.check.findings import Finding, Findings
 from atlasasm.observe.check.races import FREE, Clash
@@ -50,7 +50,10 @@ class RaceReports:
         locations = self._observation.image.locations
         notes = [Note(f"{other} in the same instruction")]
         if pc != rival_pc:
-            notes = [Note(f"{other} here", locations[rival_pc])]
+            notes = [
+                Note(f"{other} here", locations[rival_pc]),
+                *expansion_notes(locations[rival_pc]),
+            ]
         if element != rival_element:
             notes.append(Note("those are the same memory, passed twice"))
         reason, hint = _explanation(clash, accesses[0].block == accesses[1].block, pc == rival_pc)
@@ -88,4 +91,4 @@ def _explanation(clash: Clash, in_one_block: bool, in_one_place: bool) -> tuple[
         return reason, "let only one lane do it, give each its own element, or use an atomic"
     if clash.kind == clash.rival_kind:
         return reason, "put a bar.sync between them, or give each lane its own element"
-    return reason, "put a bar.sync between them; if lanes update one element, use an atomic"
+    return reason, "if both update it, use an atomic; otherwise put a bar.sync between them"

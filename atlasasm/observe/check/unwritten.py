@@ -87,8 +87,6 @@ class UnwrittenFinder(Instrument):
         if count > 1:
             share = f"{count:,} of the {total:,} elements of {array.name}"
             message = f"{share} are never written: the first is {first}, the last {last}"
-        hint = (
-            "check the launch's size and the bounds tests; or declare it .inout, to change a part"
-        )
+        hint = "check the launch and the bounds tests; if it is meant, use .nowarn unwritten-output"
         warning = Diagnostic("warning", "unwritten-output", message, buffer.location, hint=hint)
         self._findings.add(("unwritten-output", area), count, lambda: Finding(warning))

@@ -85,7 +85,7 @@ def _row(summary: Summary, line: LineProfile, label: object, text: str, **others
     )
     figures = map(wording.percent, (share, line.utilisation)) if line.executions else ("", "")
     cells = (label, f"{line.executions:,}", *figures, text, "; ".join(wording.remarks(line)))
-    style = f"background: {heat(line.seconds / (hottest or 1))}"
+    style = f"background: {heat(min(line.seconds / (hottest or 1), 1))}"
     class_ = "" if line.executions else "idle"
     return tag("tr", *(tag("td", cell) for cell in cells), style=style, class_=class_, **others)
 

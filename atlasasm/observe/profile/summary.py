@@ -7,7 +7,7 @@ from functools import cached_property
 from atlasasm.diagnostics import SourceFile
 from atlasasm.isa.instruction import Instruction
 from atlasasm.observe.branches import is_conditional
-from atlasasm.observe.lines import is_implied
+from atlasasm.observe.lines import has_no_line, written_lines
 from atlasasm.observe.profile.counters import Counters, InstructionCounts
 from atlasasm.observe.profile.warps import WARP_LANES
 from atlasasm.targets.native.engine import NativeEngine
@@ -51,16 +51,19 @@ class Summary:
     def __init__(self, counters: Counters) -> None:
         self.counters = counters
         self.observation = counters.observation
-        self.seconds = sum(counts.seconds for counts in counters.instructions.values())
-        self.executions = sum(counts.executions for counts in counters.instructions.values())
         self.sources: dict[str, SourceFile] = {}
         self._pcs: dict[tuple[str, int], list[int]] = {}
+        self._used_pcs: dict[tuple[str, int], list[int]] = {}  # by the use of their macro
         image = self.observation.image
         for pc, location in enumerate(image.locations):
-            # Where no `.end` stands, the implied end has the last instruction's line.
-            if not (pc and is_implied(image, pc) and location == image.locations[pc - 1]):
-                self.sources.setdefault(location.source.name, location.source)
-                self._pcs.setdefault((location.source.name, location.line), []).append(pc)
+            if not has_no_line(image, pc):
+                for link, place in enumerate(written_lines(location)):
+                    self.sources.setdefault(place.source.name, place.source)
+                    table = self._used_pcs if link else self._pcs
+                    table.setdefault((place.source.name, place.line), []).append(pc)
+        counted = [counters.instructions.get(pc) for pcs in self._pcs.values() for pc in pcs]
+        self.seconds = sum(counts.seconds for counts in counted if counts)
+        self.executions = sum(counts.executions for counts in counted if counts)
 
     @cached_property
     def treatments(self) -> Treatments:
@@ -73,7 +76,12 @@ class Summary:
         """All that hold an instruction, in order."""
         files = list(self.sources)
         keys = sorted(self._pcs, key=lambda key: (files.index(key[0]), key[1]))
-        return tuple(self._line(*key) for key in keys)
+        return tuple(self._line(*key, self._pcs[key]) for key in keys)
+
+    @cached_property
+    def macro_uses(self) -> tuple[LineProfile, ...]:
+        """Each over all that it expands to, which `lines` counts too."""
+        return tuple(self._line(*key, pcs) for key, pcs in self._used_pcs.items())
 
     @cached_property
     def hot_spots(self) -> list[LineProfile]:
@@ -98,8 +106,8 @@ class Summary:
             return text
         return self.observation.scopes.instruction_text(self._pcs[file, line][0])
 
-    def _line(self, file: str, line: int) -> LineProfile:
-        pcs, code = self._pcs[file, line], self.observation.image.code
+    def _line(self, file: str, line: int, pcs: list[int]) -> LineProfile:
+        code = self.observation.image.code
         counts = {pc: self.counters.instructions.get(pc, InstructionCounts()) for pc in pcs}
         executions = sum(x.executions for x in counts.values())
         warps = sum(x.warps for x in counts.values())
@@ -118,7 +126,9 @@ class Summary:
         )
 
     def _native(self, pc: int, instruction: Instruction) -> list[str]:
-        found = self.treatments.by_pc.get(pc, ())
+        found = self.treatments.by_pc.get(pc, set())
+        if not (instruction.is_memory_access or instruction.opcode.name == "res.accum"):
+            found = found & {Treatment.BRANCH, Treatment.MASK}  # not its use of the call stack
         if not found and is_conditional(instruction) and pc in self.observation.kernel.reachable:
             return ["settled when it is compiled"]
         return [treatment.value for treatment in Treatment if treatment in found]

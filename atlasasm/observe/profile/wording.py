@@ -23,7 +23,8 @@ def headline(summary: Summary) -> str:
 def legend(summary: Summary) -> dict[str, str]:
     width = counted(summary.treatments.width, "lane")
     return {
-        "Counted": "executions (one for each lane), access patterns and bytes.",
+        "Counted": "executions (one for each lane), access patterns and bytes. A macro's "
+        "use sums what it expands to.",
         "Timed": "time and bandwidth, on the vector engine. The native engine is not timed.",
         "Modelled": "use (of lanes), divergence and bank conflicts, for a GPU with warps of 32 "
         "lanes and 32 banks of 4 bytes.",
@@ -34,8 +35,8 @@ def legend(summary: Summary) -> dict[str, str]:
 def remarks(line: LineProfile) -> list[str]:
     found = []
     if line.branches:
-        warps = f"{line.divergent_branches:,} of {counted(line.branches, 'warp')}"
-        found.append(f"diverges in {warps}" if line.divergent_branches else "never diverges")
+        warps = f"{line.divergent_branches:,} of {counted(line.branches, 'time')}"
+        found.append(f"diverges {warps}" if line.divergent_branches else "never diverges")
     if len(line.patterns) == 1:
         found += line.patterns
     elif total := sum(line.patterns.values()):
@@ -60,7 +61,8 @@ def array_cells(array: ArrayProfile) -> tuple[str, ...]:
 def listing(summary: Summary, file: str) -> Iterator[tuple[int, LineProfile | None] | None]:
     """The lines to show of a file, each with its profile if it has one. None is a gap."""
     previous = None
-    for line in (line for line in summary.lines if line.file == file):
+    own = (line for line in (*summary.lines, *summary.macro_uses) if line.file == file)
+    for line in sorted(own, key=lambda line: line.line):
         if previous is not None and line.line - previous > _LONGEST_GAP + 1:
             yield None
         elif previous is not None:

@@ -1,12 +1,13 @@
 """Which lanes and source lines a trace shows."""
 
+import math
 import re
 from collections.abc import Iterable
 
 import numpy as np
 
 from atlasasm.diagnostics import listed
-from atlasasm.observe.lines import files_named, written_lines
+from atlasasm.observe.lines import files_named, has_no_line, written_lines
 from atlasasm.observe.observation import Observation
 from atlasasm.runtime.refusals import ArgumentError
 from atlasasm.vector.batch import Batch
@@ -48,6 +49,8 @@ class Selection:
         self._ids = np.empty(0, np.intp)
         geometry = observation.launch.geometry
         count = geometry.block_count * geometry.block_size
+        if math.prod(geometry.grid[1:] + geometry.block[1:]) == 1:
+            count = geometry.extent[0]
         if beyond := [first for first, _ in self._spans if count and first >= count]:
             raise ArgumentError(f"there is no lane {beyond[0]} to trace: they are 0 to {count - 1}")
 
@@ -82,7 +85,8 @@ def _pcs_at(observation: Observation, spans: Spans) -> set[int]:
         found = {
             pc
             for pc, chain in enumerate(places)
-            if any(x.source.name in files and first <= x.line <= last for x in chain)
+            if not has_no_line(observation.image, pc)
+            and any(x.source.name in files and first <= x.line <= last for x in chain)
         }
         if not found:
             lines = f"line {first}" if first == last else f"lines {first} to {last}"

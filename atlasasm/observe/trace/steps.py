@@ -13,10 +13,12 @@ from atlasasm.isa.operands import Literal
 from atlasasm.isa.types import Type
 from atlasasm.observe.branches import is_conditional, onward_lanes
 from atlasasm.observe.data import Datum, Spot
+from atlasasm.observe.lines import is_implied
 from atlasasm.observe.observation import Instrument, Observation
 from atlasasm.observe.ranges import ranges_text
 from atlasasm.observe.trace.selection import Selection
 from atlasasm.runtime.arrays import DTYPES
+from atlasasm.runtime.engine import Stop
 from atlasasm.vector.affine import Value, as_array
 from atlasasm.vector.events import POOLS, Step
 from atlasasm.vector.values import Array, unsigned
@@ -57,6 +59,14 @@ class StepTracer(Instrument):
 
     @abstractmethod
     def _written(self, record: _Record) -> str: ...
+
+    @abstractmethod
+    def _written_fault(self, fault: Stop, gid: int) -> str: ...
+
+    def faulted(self, fault: Stop) -> None:
+        """Whatever the filters, since it ends the lane's block and those above it."""
+        gid = fault.block * self._observation.launch.geometry.block_size + fault.lane
+        self._write(self._written_fault(fault, gid))
 
     def stepped(self, step: Step) -> None:
         if self._selection.has_line(step.group.pc):
@@ -109,7 +119,6 @@ class TextTracer(StepTracer):
 
     def _written(self, record: _Record) -> str:
         step, gids, reads, writes, memory, taken = record
-        location = self._observation.image.locations[step.group.pc]
         details = [f"{name} = {self._values(column)}" for name, column in reads.items()]
         if memory and step.transfer:
             details.append(f"at {self._addresses(step, memory)}")
@@ -120,13 +129,19 @@ class TextTracer(StepTracer):
             details.append(f"taken by {_lanes(taken)}")
         elif taken is not None:
             details.append("taken" if len(taken) else "not taken")
-        place = f"{location.source.name}:{location.line}"
-        head = (
-            f"step {self._observation.time}  {place}  {self._text(step.group.pc)}  {_lanes(gids)}"
-        )
+        head = f"{self._head(step.group.pc)}  {_lanes(gids)}"
         if len(gids) == 1:
             return printable(f"{head}: {', '.join(details)}" if details else head) + "\n"
         return "".join(printable(line) + "\n" for line in (head, *(f"    {x}" for x in details)))
+
+    def _written_fault(self, fault: Stop, gid: int) -> str:
+        return printable(f"{self._head(fault.pc)}  lane {gid}: {fault.kind}") + "\n"
+
+    def _head(self, pc: int) -> str:
+        image = self._observation.image
+        place = f"{image.locations[pc].source.name}:{image.locations[pc].line}"
+        text = self._text(pc) + " (implied)" * is_implied(image, pc)
+        return f"step {self._observation.time}  {place}  {text}"
 
     def _shown(self, *arrays: Array) -> tuple[range, str]:
         """The places whose values to show, and what follows them."""
@@ -157,13 +172,7 @@ def _lanes(gids: Array) -> str:
 class JsonTracer(StepTracer):
     def _written(self, record: _Record) -> str:
         step, gids, reads, writes, memory, taken = record
-        location = self._observation.image.locations[step.group.pc]
-        entry: dict[str, Any] = {
-            "step": self._observation.time,
-            "file": location.source.name,
-            "line": location.line,
-            "instruction": self._text(step.group.pc),
-            "depth": step.group.depth,
+        entry = self._head(step.group.pc, step.group.depth) | {
             "lanes": gids.tolist(),
             "reads": {name: _numbers(column) for name, column in reads.items()},
             "writes": {name: _numbers(column) for name, column in writes.items()},
@@ -179,6 +188,20 @@ class JsonTracer(StepTracer):
         if taken is not None:
             entry["taken"] = taken.tolist()
         return json.dumps(entry) + "\n"
+
+    def _written_fault(self, fault: Stop, gid: int) -> str:
+        rest = {"lanes": [gid], "reads": {}, "writes": {}, "fault": fault.kind}
+        return json.dumps(self._head(fault.pc, len(fault.calls)) | rest) + "\n"
+
+    def _head(self, pc: int, depth: int) -> dict[str, Any]:
+        location = self._observation.image.locations[pc]
+        return {
+            "step": self._observation.time,
+            "file": location.source.name,
+            "line": location.line,
+            "instruction": self._text(pc),
+            "depth": depth,
+        }
 
 
 def _numbers(column: _Column) -> list[Any]:

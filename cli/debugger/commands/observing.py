@@ -50,13 +50,16 @@ def check(session: Session, request: Request) -> None:
         return
     checking = debugger.checks.checking
     checking.catch_up()
-    now = debugger.time + debugger.has_ended
-    behind = [found for time, some in checking.by_time.items() if time < now for found in some]
+    behind = [
+        found for time, some in checking.by_time.items() if time <= debugger.time for found in some
+    ]
     session.has_found |= bool(behind)
     if not setting:
         stops.show_findings(session.screen, behind)
     ways = "; `check` lists them, and `reverse-continue` goes there" if setting and behind else ""
-    news = f", with {counted(len(behind), 'finding')} so far{ways}" if debugger.time else ""
+    news = (
+        f", with {counted(len(behind), 'finding')} so far{ways}" if debugger.time or behind else ""
+    )
     session.screen.prose(f"Checking is on{news}.")
 
 
