@@ -14,14 +14,18 @@ from atlasasm.api.engines import Engines
 from atlasasm.api.options import Options
 from atlasasm.api.signature import Signature, signature_of
 from atlasasm.errors import AtlasWarning
-from atlasasm.runtime.arrays import public_dtype
+from atlasasm.runtime.arrays import Array, public_dtype
 from atlasasm.runtime.config import LaunchConfig
-from atlasasm.runtime.launcher import Launcher
+from atlasasm.runtime.engine import Engine
+from atlasasm.runtime.launcher import Launcher, Prepared
 from atlasasm.runtime.machine import Machine
 from atlasasm.runtime.refusals import ArgumentError
 
 if TYPE_CHECKING:
     from atlasasm.api.observers import Observer
+    from atlasasm.api.repeats import Repeat
+
+_MOST_REPEATS = 16
 
 
 class KeptState(NamedTuple):
@@ -58,6 +62,8 @@ class CompiledKernel:
         self._home = home
         self._config = config
         self._observers = observers
+        self._repeats: dict[tuple[object, ...], Repeat] = {}
+        self._calls = 0
 
     @property
     def signature(self) -> Signature:
@@ -88,6 +94,12 @@ class CompiledKernel:
     def __call__(self, /, *unnamed: Any, **arguments: Any) -> Any:
         if unnamed:
             raise ArgumentError(f"arguments go by name: {self.signature}")
+        if self._repeats and (repeat := self._repeats.get(_likeness(arguments))):
+            outcome = repeat.run(arguments)
+            if outcome is True:
+                return self._results(arguments, arguments)
+            if outcome:
+                raise self._prepare_again(arguments).failure(outcome)
         return self._launch(arguments, self._config)
 
     def __repr__(self) -> str:
@@ -110,19 +122,43 @@ class CompiledKernel:
 
             kernel, optimise = self._launcher.kernel, bool(self._options.opt)
             observe(self._observers, kernel, prepared, {}, optimise=optimise)
-        else:
-            prepared.run(self._engines.choose)
+        elif (ran := prepared.run(self._engines.choose)) and not machine.kept:
+            self._remember(ran, arguments, prepared)
+        return self._results(arguments, prepared.arrays)
+
+    def _remember(self, ran: Engine, arguments: Mapping[str, Any], prepared: Prepared) -> None:
+        """Only from the second call on, since `kernel[config](...)` makes a kernel for just one."""
+        self._calls += 1
+        if ran.name == "native" and self._calls > 1:
+            from atlasasm.api.repeats import repeat_of
+
+            if repeat := repeat_of(self._launcher, arguments, prepared, ran):
+                if len(self._repeats) >= _MOST_REPEATS:
+                    self._repeats.clear()
+                self._repeats[_likeness(arguments)] = repeat
+
+    def _prepare_again(self, arguments: Mapping[str, Any]) -> Prepared:
+        """To word a repeat's fault."""
+        machine = Machine(self._limit)
+        return self._launcher.prepare(arguments, machine, self._config, self._timeout)
+
+    def _results(self, arguments: Mapping[str, Any], arrays: Mapping[str, Array]) -> Any:
         results = []
         for buffer in self._launcher.outputs:
             result = arguments.get(buffer.name)
             if not isinstance(result, np.ndarray):
-                result = prepared.arrays[buffer.name]
+                result = arrays[buffer.name]
                 if result.dtype.kind == "V":
                     result = result.view(public_dtype(buffer.type))
             results.append(result)
         if len(results) > 1:
             return _outputs_type(tuple(b.name for b in self._launcher.outputs))(*results)
         return results[0] if results else None
+
+
+def _likeness(arguments: Mapping[str, Any]) -> tuple[object, ...]:
+    """What tells most calls apart, quickly. A `Repeat` checks the rest."""
+    return *arguments, *[value.shape for value in arguments.values() if type(value) is np.ndarray]
 
 
 def checked_config(config: object) -> LaunchConfig:

@@ -8,7 +8,7 @@ from atlasasm.isa.types import Type
 # What these yield does not depend on which NaN they are given.
 _BLIND_TO_NAN_BITS = COMPARISONS | {
     *("add", "sub", "mul", "div", "fma", "sqrt"),
-    *("floor", "ceil", "trunc", "round", "convert", "canonical"),
+    *("floor", "ceil", "trunc", "round", "convert", "canonical", "to_f16"),
 }
 _CHOICES = ("phi", "select")
 

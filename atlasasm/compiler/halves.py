@@ -1,7 +1,10 @@
-"""f16 and bf16, held as u16 bits and rounded in integer code, which every target can run."""
+"""f16 and bf16, held as u16 bits. Rounding is spelled out in integer code, for any target."""
 
-from atlasasm.compiler.builder import Builder
-from atlasasm.compiler.ir import Op
+import functools
+from collections.abc import Callable
+
+from atlasasm.compiler.builder import Builder, fragment
+from atlasasm.compiler.ir import Fragment, Op
 from atlasasm.isa.types import Type
 
 _MAGNITUDE = 0x7FFF_FFFF
@@ -12,13 +15,22 @@ _F16_OVERFLOW = (127 + 16) << 23
 
 def widen(b: Builder, half: Op, type_: Type) -> Op:
     """The f32 of the same value."""
-    bits = b.convert(half, Type.u32)
     if type_ is Type.bf16:
-        return b.bitcast(b.shl(bits, 16), Type.f32)
+        return b.bitcast(b.shl(b.convert(half, Type.u32), 16), Type.f32)
+    return b.op("from_f16", Type.f32, (half,), _in_software(_widen_f16, Type.u16))
+
+
+@functools.cache
+def _in_software(convert: Callable[[Builder, Op], Op], source: Type) -> Fragment:
+    return fragment(source, 1, convert)
+
+
+def _widen_f16(b: Builder, half: Op) -> Op:
+    bits = b.convert(half, Type.u32)
     moved = b.shl(b.and_(bits, 0x7FFF), 13)
     # A subnormal is the least normal number plus its fraction, less that number.
     tiny = b.sub(b.bitcast(b.add(moved, _F16_LEAST_NORMAL), Type.f32), 2.0**-14)
-    is_finite = b.compare("lt", moved, type_.infinity_bits << 13)
+    is_finite = b.compare("lt", moved, Type.f16.infinity_bits << 13)
     rebias = b.select(is_finite, b.bits(_F16_REBIAS, Type.u32), 2 * _F16_REBIAS)
     magnitude = b.select(
         b.compare("lt", moved, 1 << 23), b.bitcast(tiny, Type.u32), b.add(moved, rebias)
@@ -30,6 +42,12 @@ def narrow(b: Builder, value: Op, type_: Type) -> Op:
     """An f32 or f64 rounded once. A NaN becomes the canonical one."""
     if value.type is Type.f64:
         value = _to_odd_f32(b, value)
+    if type_ is Type.bf16:
+        return _round(b, value, type_)
+    return b.op("to_f16", Type.u16, (value,), _in_software(_round, Type.f32))
+
+
+def _round(b: Builder, value: Op, type_: Type = Type.f16) -> Op:
     bits = b.bitcast(value, Type.u32)
     rounded = _shift_to_even(b, bits, 16) if type_ is Type.bf16 else _f16_bits(b, bits)
     nan = b.bits(type_.nan_bits, Type.u32)

@@ -16,6 +16,7 @@ that are switched off. Integers wrap, and a NaN's bits are unspecified until `ca
 | `convert` | a; a float that becomes an integer is in its range | |
 | `fma`, `select` | a, b, c | |
 | `eq ne lt le` | a, b; with a NaN only `ne` holds | |
+| `from_f16`, `to_f16` | u16 bits; an f32, whose NaN becomes canonical | a `Fragment` for it |
 | `lookup` | a u32 index in range | a tuple of bit patterns |
 | `peek` (u64) | a valid address in memory that the launch does not change | |
 | `check` | what must hold, then the values that a fault reports | `Site` |
@@ -55,6 +56,7 @@ BOOL = Truth.BOOL
 ValueType = Type | Truth
 
 CACHE_LINE = 64
+SMALL_BUFFER_BYTES = (1 << 31) - 1
 
 LEAVES = frozenset({"const", "argument", "coordinate", "local", "resumed"})
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
@@ -89,6 +91,7 @@ class Specialisation(NamedTuple):
 
     block: tuple[int, int, int]
     ragged: bool  # some lanes of a block may lie outside the extent
+    has_small_buffers: bool = True  # each is below `SMALL_BUFFER_BYTES`
 
     @property
     def block_size(self) -> int:
@@ -100,7 +103,8 @@ class Argument(NamedTuple):
 
     `kind` is one of `BUFFER_FIELDS` or "dimension" (`key`: a buffer's name or handle), "scalar"
     (a name), "grid", "extent", "origin", "shared_bytes", "resonance" (R's address),
-    "resonance_sum", "table" or "table_rows".
+    "resonance_sum", "streaming" (the bits that are 0 in an address whose store may bypass the
+    cache), "table" or "table_rows".
     """
 
     kind: str

@@ -1,6 +1,6 @@
 """Finds the values that are equal, or step by a constant, across a gang of neighbouring lanes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from atlasasm.compiler.folding import integer_value
@@ -39,6 +39,7 @@ class Shapes:
     """The shape of every value and saved variable of a kernel, and each region's schedule.
 
     `coordinates` gives the shapes of the lane's own, and `variables` those that barriers impose.
+    Branches on the `agreed` conditions count as real ones.
     """
 
     def __init__(
@@ -47,7 +48,9 @@ class Shapes:
         width: int,
         coordinates: Mapping[str, Shape],
         variables: Mapping[Variable, Shape],
+        agreed: Set[Op] = frozenset(),
     ) -> None:
+        self._agreed = agreed
         self._width = width
         self._coordinates = coordinates
         self._shapes: dict[Op, Shape] = {}
@@ -82,7 +85,9 @@ class Shapes:
         return (shape.stride * (self._width - 1)).bit_length()
 
     def _visit(self, region: Region) -> None:
-        schedule = self.schedules[region] = plan(region.blocks, lambda op: self[op].is_uniform)
+        schedule = self.schedules[region] = plan(
+            region.blocks, lambda op: self[op].is_uniform or op in self._agreed
+        )
         for block in region.blocks:
             for op in block.ops:
                 old, new = self._shapes.get(op), self._derive(op, block, schedule)

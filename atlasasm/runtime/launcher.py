@@ -19,7 +19,7 @@ from atlasasm.runtime.arrays import BYTE, DTYPES, Array, aligned_copy, bits_of, 
 from atlasasm.runtime.binding import Binding, bind, shaping_scalars
 from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.conversion import ConversionError, scalar_bits
-from atlasasm.runtime.engine import Engine
+from atlasasm.runtime.engine import Engine, Stop
 from atlasasm.runtime.faults import explain
 from atlasasm.runtime.launch import BoundArray, Launch
 from atlasasm.runtime.machine import Machine
@@ -52,11 +52,14 @@ class Prepared:
         engine = None if self.binding.empty else choose(self.launch)
         stop = None if engine is None else engine.run(self.launch)
         if stop is not None:
-            fault = explain(stop, self.image, self.launch, self.memory_limit)
-            raise KeyboardInterrupt(fault) if stop.kind == "Interrupted" else fault
+            raise self.failure(stop)
         for original, copy in self.write_backs:
             original[...] = copy.view(original.dtype) if copy.dtype.kind == "V" else copy
         return engine
+
+    def failure(self, stop: Stop) -> BaseException:
+        fault = explain(stop, self.image, self.launch, self.memory_limit)
+        return KeyboardInterrupt(fault) if stop.kind == "Interrupted" else fault
 
 
 class Launcher:
@@ -71,7 +74,7 @@ class Launcher:
         self.buffers = {buffer.name: buffer for buffer in signature.buffers}
         scalars = (*(parameter.name for parameter in signature.parameters), *signature.sizes)
         self._scalar_types = {name: signature.scalar_type(name) for name in scalars}
-        self._shaping = shaping_scalars(signature)
+        self.shaping = shaping_scalars(signature)
         self._merged = [(b.name, identity_bits(b.merge, b.type)) for b in self.outputs if b.merge]
         self._constants = {
             name: Region(aligned_copy(np.frombuffer(constant.data, BYTE)), False)
@@ -113,7 +116,7 @@ class Launcher:
                 key.append(taken[name].given)
             else:
                 scalars[name] = bits = self.scalar_bits(name, value)
-                key.append(bits if name in self._shaping else None)
+                key.append(bits if name in self.shaping else None)
         binding = self._bindings.get(tuple(key))
         if binding is None:
             binding = self._bind(tuple(key), config, scalars, arrays, taken)

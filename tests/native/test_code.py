@@ -11,7 +11,8 @@ import atlasasm
 from atlasasm.compiler.ir import Specialisation
 from atlasasm.link import Input, build
 from atlasasm.targets.native import llvm
-from atlasasm.targets.native.generate import generate
+from atlasasm.targets.native.generate import generate, treatments
+from atlasasm.targets.native.treatment import Treatment
 from support.tools import ROOT, system_tool
 
 HEAD = ".in x f32[n]\n.out y f32[n]\n.lanes n\n"
@@ -47,6 +48,12 @@ def module_text(source, block=(256, 1, 1)):
     return generate(kernel, Specialisation(block, True), optimise=True)[0]
 
 
+def treatments_of(source):
+    (kernel,) = build([Input("test.atl", source)]).kernels.values()
+    found = treatments(kernel, Specialisation((256, 1, 1), True), optimise=True).by_pc
+    return set().union(*found.values())
+
+
 def vector_loads(text):
     return re.findall(r"= load <\d+ x float>", text)
 
@@ -63,13 +70,13 @@ def vector_loads(text):
     ],
 )
 def test_neighbouring_lanes_load_as_one_vector(load):
-    text = module_text(f"{HEAD}{load}\nstg.f32 y[%gid], r0")
-    assert "gather" not in text
-    assert vector_loads(text)
+    source = f"{HEAD}{load}\nstg.f32 y[%gid], r0"
+    assert Treatment.GATHER not in treatments_of(source)
+    assert vector_loads(module_text(source))
 
 
 def test_an_index_from_memory_gathers():
-    assert "gather" in module_text(
+    assert Treatment.GATHER in treatments_of(
         f"{HEAD}ldg.u32 r1, [x + %gid*4]\nldg.f32 r0, x[r1]\nstg.f32 y[%gid], r0"
     )
 
@@ -78,7 +85,8 @@ def test_an_address_that_all_lanes_share_loads_once():
     assert not vector_loads(module_text(f"{HEAD}ldg.f32 r0, x[%block]\nstg.f32 y[%gid], r0"))
 
 
-def test_a_nan_is_made_canonical_only_where_it_is_stored():
+def test_a_nan_is_made_canonical_only_where_it_is_stored(monkeypatch):
+    monkeypatch.setattr("atlasasm.targets.native.generate._MOST_WORK_TO_DOUBLE", 0)
     loop = "mov.f32 r0, 0\nmov.u32 r2, 9\n"
     loop += "@top: ldg.f32 r1, x[%gid]\nmad.f32 r0, r1, r1, r0\nloop r2, @top\n"
     assert module_text(f"{HEAD}{loop}stg.f32 y[%gid], r0").count("fcmp uno") == 1

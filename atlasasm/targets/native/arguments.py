@@ -1,17 +1,24 @@
 """Fills in the words that a compiled kernel asks of each launch."""
 
 import array
+import contextlib
 import ctypes
+import functools
 import itertools
 import struct
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from atlasasm.compiler.ir import BUFFER_FIELDS, Argument, BufferState
+from atlasasm.compiler.ir import BUFFER_FIELDS, CACHE_LINE, Argument, BufferState
+from atlasasm.isa.types import Type
 from atlasasm.runtime.launch import Launch
 from atlasasm.runtime.memory import Region
+
+_USUAL_CACHE_BYTES = 32 << 20
+_LEAST_CACHE_BYTES = 8 << 20
 
 _Reader = Callable[[Launch], int]
 
@@ -21,6 +28,25 @@ def address_of(data: NDArray[np.generic]) -> int:
         return ctypes.addressof(ctypes.c_char.from_buffer(data.data))  # quicker, where it works
     except (TypeError, ValueError):
         return data.ctypes.data
+
+
+@functools.cache
+def _cache_bytes() -> int:
+    """Of the largest cache that one core uses."""
+    sizes = [_USUAL_CACHE_BYTES]
+    with contextlib.suppress(OSError, ValueError):
+        paths = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+        sizes = [int(path.read_text().strip().removesuffix("K")) << 10 for path in paths] or sizes
+    return max(*sizes, _LEAST_CACHE_BYTES)
+
+
+def _streaming(bases: Sequence[Argument], launch: Launch) -> int:
+    """Stores bypass the cache where the launch's own buffers would flush it anyway."""
+    handles = {x.key if isinstance(x.key, int) else launch.arrays[x.key].handle for x in bases}
+    buffers = launch.memory.buffers
+    size = sum([len(buffers[handle].data) for handle in handles & buffers.keys()])
+    is_large = size > _LEAST_CACHE_BYTES // 2 and size > _cache_bytes() * 0.75
+    return CACHE_LINE - 1 if is_large else Type.u64.mask
 
 
 _FIELDS: dict[str, Callable[[Region], int]] = {
@@ -38,7 +64,8 @@ _LAUNCH_WORDS: dict[str, _Reader] = {
 
 class ArgumentPacker:
     def __init__(self, arguments: Sequence[Argument]) -> None:
-        self._readers = [_reader(argument) for argument in arguments]
+        streaming = functools.partial(_streaming, [x for x in arguments if x.kind == "base"])
+        self._readers = [streaming if x.kind == "streaming" else _reader(x) for x in arguments]
         kinds = [argument.kind for argument in arguments]
         self._table_words = [kinds.index(k) for k in ("table", "table_rows") if k in kinds]
 

@@ -60,7 +60,8 @@ def mangled(type_: str) -> str:
 class Function:
     """Instructions go to `lines`, which is the current basic block unless it is diverted."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, converts_f16: bool) -> None:
+        self.converts_f16 = converts_f16  # whether the processor does
         self.declarations: dict[str, str] = {}
         self.prologue: list[str] = []
         self.lines: list[str] = []

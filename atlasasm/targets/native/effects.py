@@ -5,22 +5,40 @@ Every other case goes lane by lane, and that is also where faults are found.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from atlasasm.compiler.ir import BOOL, Access, Op, Site
+from atlasasm.compiler.ir import BOOL, IMPURE, Access, Op, Site
+from atlasasm.compiler.speculation import Speculation
 from atlasasm.targets.native import primitives
-from atlasasm.targets.native.assembly import Value, integer, mangled, type_name, vector_of, zero
-from atlasasm.targets.native.frame import LAUNCH, Frame, lowest_lane
+from atlasasm.targets.native.addresses import as_scaled
+from atlasasm.targets.native.assembly import Value, integer, type_name, vector_of
+from atlasasm.targets.native.frame import Frame, lowest_lane
 from atlasasm.targets.native.treatment import Treatment
 from atlasasm.targets.native.values import GangValues, OneLane, Spills
+from atlasasm.targets.native.vectors import VectorAccess
 
 _LaneBody = Callable[[OneLane], Value | None]
+
+
+class Lean(NamedTuple):
+    """What the lean version of a region assumes, and where it goes if that proves wrong."""
+
+    speculation: Speculation
+    general: str
 
 
 class Effects:
     """Emits the operations of one block, whose `mask` is never empty."""
 
     def __init__(
-        self, frame: Frame, values: GangValues, first_lane: Value, mask: Value, *, is_hot: bool
+        self,
+        frame: Frame,
+        values: GangValues,
+        first_lane: Value,
+        mask: Value,
+        lean: Lean | None,
+        *,
+        is_hot: bool,
     ) -> None:
         self._frame = frame
         self._code = frame.code
@@ -28,6 +46,7 @@ class Effects:
         self._width = values.width
         self._first_lane = first_lane
         self._mask = mask
+        self._lean = lean
         self._is_hot = is_hot
 
     def check(self, op: Op) -> None:
@@ -38,43 +57,83 @@ class Effects:
         else:
             failing = code.binary("and", self._mask, code.binary("xor", values.bits(holds), -1))
             passes = code.compare("eq", failing, 0)
+        if way_out := self._way_out(op):
+            code.leave_unless(passes, way_out, rarely=True)
+            return
         with code.unless(passes):
             self._fault(op.detail, self._lowest(failing), reported)
 
     def access(self, op: Op, *, is_used: bool) -> None:
-        values, treatment = self._values, self._treatment(op)
-        self._frame.note(op.place.pc if op.place else None, treatment)
-        is_linear = treatment in (Treatment.VECTOR, Treatment.STRIDED)
-        if treatment is Treatment.ONCE:
+        code, values = self._code, self._values
+        whole = VectorAccess(self._frame, values, self._mask, op)
+        treatment = self._treatment(op, whole)
+        self._frame.note(op.place.pc if op.place and not self._lean else None, treatment)
+        if treatment in (Treatment.ONCE, Treatment.SCALAR):
             if result := self._access_lane(op, self._lowest(self._mask)):
                 values.assign(op, self._frozen(result))
-        elif op.name == "load":
-            self._load(op, is_linear)
-        elif is_linear:
-            self._store_linear(op)
-        else:
+            return
+        yields = op.name == "load" or (op.name == "atomic" and is_used)
+        type_, done = type_name(op.type, self._width), code.label()
+        slot = code.slot(type_) if yields else None
+        slow = self._way_out(op) or code.label()
+        code.leave_unless(whole.is_safe(), slow, rarely=True)
+        result = whole.load() if op.name == "load" else self._write(op, whole, yields)
+        if slot and result:
+            code.store(result, slot)
+        if not self._way_out(op):
+            code.jump(done)
+            code.start(slow)
+            result = self._by_lane(lambda lane: self._access_lane(op, lane), keeps=yields)
+            if slot and result:
+                code.store(result, slot)
+            code.enter(done)
+        if slot:
+            values.assign(op, self._frozen(code.load(type_, slot)))
 
-            def each(lane: OneLane) -> Value | None:
-                old = self._access_lane(op, lane)
-                return old if is_used else None
+    def _way_out(self, op: Op) -> str | None:
+        lean = self._lean
+        return lean.general if lean and op in lean.speculation.restartable else None
 
-            if result := self._by_lane(each, self._is_hot):
-                values.assign(op, result)
-
-    def _treatment(self, op: Op) -> Treatment:
-        values, access = self._values, op.detail
-        base, offset = (values.shapes[argument] for argument in op.args[:2])
-        if values.shapes[op].is_uniform:  # all lanes do the same, so one does it
-            return Treatment.ONCE
+    def _treatment(self, op: Op, whole: VectorAccess) -> Treatment:
+        if self._values.shapes[op].is_uniform:  # all lanes do the same, so one does it
+            return Treatment.ONCE if self._width > 1 else Treatment.SCALAR
         if op.name == "atomic":
-            return Treatment.BY_LANE if access.local else Treatment.LOCKED
-        if (
-            base.is_uniform
-            and offset.stride is not None
-            and all(map(values.is_decided_at_ends, access.conditions(op)))
-        ):
-            return Treatment.VECTOR if offset.stride == access.type.size else Treatment.STRIDED
+            return Treatment.BY_LANE if op.detail.local else Treatment.LOCKED
+        if whole.is_contiguous:
+            return Treatment.SHUFFLED if whole.butterfly else Treatment.VECTOR
+        if whole.stride is not None:
+            return Treatment.SHUFFLED if whole.is_interleaved else Treatment.STRIDED
         return Treatment.GATHER if op.name == "load" else Treatment.BY_LANE
+
+    def _write(self, op: Op, whole: VectorAccess, yields: bool) -> Value | None:
+        """A store or atomic that is known to be in bounds."""
+        code = self._code
+        if op.name == "atomic" or (whole.stride is None and not whole.butterfly):
+            return self._write_each(op, whole, yields, unrolled=self._is_hot or bool(self._lean))
+        vector = self._values.vector(op.args[2])
+        partial, done = code.label(), code.label()
+        code.leave_unless(self._is_full(), partial, rarely=not whole.butterfly)
+        whole.store_whole(vector)
+        code.jump(done)
+        code.start(partial)
+        if whole.can_store_part:
+            whole.store_part(vector)
+        else:
+            self._write_each(op, whole, yields=False, unrolled=False)
+        code.enter(done)
+        return None
+
+    def _write_each(
+        self, op: Op, whole: VectorAccess, yields: bool, *, unrolled: bool
+    ) -> Value | None:
+        is_regular = self._values.shapes[op.args[1]].stride is not None
+        is_simple = is_regular or as_scaled(op.args[1]).source.name in IMPURE
+        addresses = None if is_simple else whole.lane_addresses(of_all=False)
+
+        def each(lane: OneLane) -> Value | None:
+            return self._perform(op, lane, addresses[lane.index] if addresses else None)
+
+        return self._by_lane(each, keeps=yields, unrolled=unrolled)
 
     def pool_operation(self, op: Op) -> None:
         code, frame = self._code, self._frame
@@ -118,7 +177,9 @@ class Effects:
     def _address(self, base: Value, offset: Value) -> Value:
         return self._code.address(self._code.cast("inttoptr", base, "ptr"), offset)
 
-    def _by_lane(self, body: _LaneBody, unrolled: bool = False) -> Value | None:
+    def _by_lane(
+        self, body: _LaneBody, *, keeps: bool = True, unrolled: bool = False
+    ) -> Value | None:
         """Run `body` for each lane that is on, and make a vector of what it returns."""
         code = self._code
         spills = Spills(self._values, self._frame.spill_rooms)
@@ -126,7 +187,7 @@ class Effects:
 
         def run(index: Value) -> None:
             nonlocal element
-            if result := body(OneLane(self._values, spills, index)):
+            if (result := body(OneLane(self._values, spills, index))) and keeps:
                 element = result.type
                 code.store(result, code.address(results, index, element))
 
@@ -151,12 +212,22 @@ class Effects:
     def _access_lane(self, op: Op, lane: OneLane) -> Value | None:
         code = self._code
         access: Access = op.detail
-        address = self._address(lane[op.args[0]], lane[op.args[1]])
-        operands = [lane[operand] for operand in access.operands(op)]
+        for argument in op.args[: 2 + access.operand_count]:
+            lane[argument]  # here, and not first on the way to a fault
         if conditions := access.conditions(op):
             assert access.site is not None
-            with code.unless(code.all_of([lane[condition] for condition in conditions])):
-                self._fault(access.site, lane, access.reported(op))
+            is_inside = code.all_of([lane[condition] for condition in conditions])
+            if way_out := self._way_out(op):
+                code.leave_unless(is_inside, way_out, rarely=True)
+            else:
+                with code.unless(is_inside):
+                    self._fault(access.site, lane, access.reported(op))
+        return self._perform(op, lane, None)
+
+    def _perform(self, op: Op, lane: OneLane, address: Value | None) -> Value | None:
+        code, access = self._code, op.detail
+        address = address or self._address(lane[op.args[0]], lane[op.args[1]])
+        operands = [lane[operand] for operand in access.operands(op)]
         if op.name == "load":
             return code.load(type_name(access.type), address)
         if op.name == "store":
@@ -188,93 +259,3 @@ class Effects:
         )
         code.leave_unless(code.value("i1", f"extractvalue {outcome}, 1"), retry, rarely=True)
         return old
-
-    def _all_in_bounds(self, op: Op) -> Value:
-        tests = map(self._values.holds_throughout, op.detail.conditions(op))
-        return self._code.all_of([*tests, *self._values.guards(op.args[1])])
-
-    def _lane_addresses(self, op: Op) -> list[Value]:
-        """The one address of a contiguous access, or else one for each lane."""
-        base, offset = op.args[:2]
-        first = self._address(self._values.first(base), self._values.first(offset))
-        stride = self._values.shapes[offset].stride or 0
-        if stride == op.detail.type.size:
-            return [first]
-        return [self._code.address(first, lane * stride) for lane in range(self._width)]
-
-    def _load(self, op: Op, is_linear: bool) -> None:
-        code, values = self._code, self._values
-        type_ = type_name(op.type, self._width)
-        result, done = code.slot(type_), code.label()
-        if is_linear:
-            safe = self._all_in_bounds(op)
-        else:
-            allowed = code.all_of([self._mask, *map(values.bits, op.detail.conditions(op))])
-            safe = code.compare("eq", allowed, self._mask)
-        with code.unless(safe):
-            slow = self._by_lane(lambda lane: self._access_lane(op, lane))
-            assert slow is not None
-            code.store(slow, result)
-            code.jump(done)
-        code.store(self._load_linear(op) if is_linear else self._gather(op), result)
-        code.enter(done)
-        values.assign(op, self._frozen(code.load(type_, result)))
-
-    def _load_linear(self, op: Op) -> Value:
-        code, type_ = self._code, type_name(op.type, self._width)
-        addresses = self._lane_addresses(op)
-        if len(addresses) == 1:
-            return code.load(type_, addresses[0])
-        vector = Value(type_, "poison")
-        for lane, address in enumerate(addresses):
-            element = code.load(type_name(op.type), address)
-            vector = code.value(type_, f"insertelement {vector}, {element}, i32 {lane}")
-        return vector
-
-    def _gather(self, op: Op) -> Value:
-        """Lanes that are off read where it is safe to: a masked gather would branch on each."""
-        code, values = self._code, self._values
-        (base, offset), on = op.args[:2], values.spread(self._mask)
-        pointers, offsets = vector_of("ptr", self._width), values.vector(offset)
-        if values.shapes[base].is_uniform:
-            start = code.cast("inttoptr", values.first(base), "ptr")
-            offsets = code.select(on, offsets, zero(offsets.type))
-            addresses = code.value(pointers, f"getelementptr i8, {start}, {offsets}")
-        else:
-            wanted = code.cast(
-                "inttoptr", code.binary("add", values.vector(base), offsets), pointers
-            )
-            addresses = code.select(on, wanted, code.splat(LAUNCH, self._width))
-        return code.gather(op.type, self._width, addresses)
-
-    def _store_linear(self, op: Op) -> None:
-        code, access = self._code, op.detail
-        vector = self._values.vector(op.args[2])
-        addresses = self._lane_addresses(op)
-        partial, slow, done = code.label(), code.label(), code.label()
-        code.leave_unless(self._all_in_bounds(op), slow, rarely=True)
-        code.leave_unless(self._is_full(), partial, rarely=True)
-        if len(addresses) == 1:
-            code.store(vector, addresses[0])
-        else:
-            for lane, address in enumerate(addresses):
-                element = code.value(type_name(access.type), f"extractelement {vector}, i32 {lane}")
-                code.store(element, address)
-        code.jump(done)
-        code.start(partial)
-        # Without AVX-512, LLVM turns a masked store of narrow elements into a branch for each.
-        is_maskable = len(addresses) == 1 and (access.local or access.type.size >= 4)
-        if is_maskable:
-            self._store_masked(vector, addresses[0], access.local)
-        code.jump(done if is_maskable else slow)
-        code.start(slow)
-        self._by_lane(lambda lane: self._access_lane(op, lane))
-        code.enter(done)
-
-    def _store_masked(self, vector: Value, address: Value, is_local: bool) -> None:
-        if is_local:
-            self._values.store_own(vector, address, self._mask)
-        else:
-            name = f"llvm.masked.store.{mangled(vector.type)}.p0"
-            on = self._values.spread(self._mask)
-            self._code.call("void", name, vector, address, integer(1, 32), on)

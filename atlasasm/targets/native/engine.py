@@ -1,22 +1,22 @@
 """The native engine: compiles a kernel once for each shape of block, and launches it."""
 
-import ctypes
+import dataclasses
 import threading
-from functools import cached_property
+from functools import cached_property, partial
 
-from atlasasm.compiler.ir import Specialisation
+from atlasasm.compiler.ir import SMALL_BUFFER_BYTES, Specialisation
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.engine import Stop
 from atlasasm.runtime.launch import Launch
+from atlasasm.runtime.memory import MachineMemory
 from atlasasm.targets.native import cache, pools
-from atlasasm.targets.native.abi import ENTRY_POINT
+from atlasasm.targets.native.abi import ENTRY_POINT, LaunchWord
 from atlasasm.targets.native.arguments import ArgumentPacker
-from atlasasm.targets.native.execution import Execution
+from atlasasm.targets.native.execution import Code, Execution
 from atlasasm.targets.native.threads import available_threads
 from atlasasm.targets.native.treatment import Treatments
 
 _MOST_THREADS = 1024
-_EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class _Compiled:
@@ -31,14 +31,39 @@ class _Compiled:
         if stored is None:
             from atlasasm.targets.native.generate import generate
 
-            text, manifest = generate(kernel, launch, optimise=optimise)
+            text, manifest = generate(
+                kernel, launch, optimise=optimise, converts_f16=llvm.converts_f16()
+            )
             stored = manifest, llvm.compile_object(text, optimise=optimise)
             cache.write(key, llvm.fingerprint(), *stored)
         self.manifest, object_file = stored
         names = (ENTRY_POINT, *(pools.EXPORTS if self.manifest.uses_pools else ()))
         self.library = llvm.Library(object_file, names)
-        self.function = _EntryPoint(self.library.symbols[ENTRY_POINT])
+        self.code = Code(self.library.symbols[ENTRY_POINT], self.manifest)
         self.packer = ArgumentPacker(self.manifest.arguments)
+
+
+class Recurrence:
+    """Launches that differ from one only in where their arrays lie, and in their scalars."""
+
+    def __init__(self, compiled: _Compiled, launch: Launch, threads: int) -> None:
+        self._compiled = compiled
+        arguments, _ = compiled.packer.pack(launch)
+        form = dataclasses.replace(launch, memory=MachineMemory({}))  # which holds no user's array
+        self._new_execution = partial(Execution, compiled.code, form, threads, arguments, 0)
+        self._idle: list[Execution] = []
+        self.give_back = self._idle.append  # one that has run to its end
+
+    def places_of(self, kind: str) -> dict[str | int, int]:
+        """Where among an execution's words the arguments of this kind are, by name."""
+        arguments = enumerate(self._compiled.manifest.arguments, LaunchWord.ARGUMENTS)
+        return {argument.key: place for place, argument in arguments if argument.kind == kind}
+
+    def take(self) -> Execution:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._new_execution()
 
 
 class NativeEngine:
@@ -66,9 +91,7 @@ class NativeEngine:
         arguments, _alive = compiled.packer.pack(launch)
 
         def execute(pool_table: int) -> Stop | None:
-            return Execution(
-                compiled.function, compiled.manifest, launch, self._threads, arguments, pool_table
-            ).run()
+            return Execution(compiled.code, launch, self._threads, arguments, pool_table).run()
 
         if not compiled.manifest.uses_pools:
             return execute(0)
@@ -79,12 +102,25 @@ class NativeEngine:
         ) as table:
             return execute(table)
 
+    def recurrence(self, launch: Launch) -> Recurrence | None:
+        """For a launch that has run, unless it needs more than its named arrays and scalars."""
+        compiled, memory = self._compiled[self._specialisation(launch)], launch.memory
+        by_handle = any(
+            isinstance(x.key, int) or x.kind == "table" for x in compiled.manifest.arguments
+        )
+        if by_handle or memory.pools or memory.resonance is not None:
+            return None
+        return Recurrence(compiled, launch, self._threads)
+
     def _specialisation(self, launch: Launch) -> Specialisation:
         # A kernel with `.lanes` tests the extent even when it need not, to be compiled only once.
         grid, block, extent = launch.geometry
         ragged = self._has_lanes or any(
             e < g * b for g, b, e in zip(grid, block, extent, strict=True)
         )
+        for region in launch.memory.buffers.values():
+            if len(region.data) >= SMALL_BUFFER_BYTES:
+                return Specialisation(block, ragged, has_small_buffers=False)
         return Specialisation(block, ragged)
 
     @cached_property

@@ -1,8 +1,8 @@
-"""One launch of compiled code: its threads, its deadline, and what stopped it."""
+"""A launch of compiled code: its threads, its deadline, and what stopped it."""
 
 import array
+import ctypes
 import time
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -13,9 +13,10 @@ from atlasasm.runtime.engine import Stop
 from atlasasm.runtime.launch import Launch
 from atlasasm.targets.native.abi import ABANDONED, LaunchWord, Manifest, WorkerWord
 from atlasasm.targets.native.arguments import address_of
-from atlasasm.targets.native.threads import DeepJob, Job, Watch, helpers
+from atlasasm.targets.native.helpers import helpers
+from atlasasm.targets.native.threads import DeepJob, Watch
 
-# Waking a helper takes about this long, so a launch starts alone and asks for help if it lasts.
+# Help is worth asking for if a launch has taken this long, or the kernel's last suggests it will.
 _ALONE_NANOSECONDS = 30_000
 _TICK_NANOSECONDS = 20_000_000
 _CLAIMS_PER_THREAD = 64
@@ -23,6 +24,13 @@ _CLAIMS_PER_THREAD = 64
 _OVERHANG_BYTES = 256
 _USUAL_STACK_BYTES = 4 << 20  # what any thread can be trusted to have left
 _GIVE_UP = 2**64 - 1  # -1 as `LAST_BLOCK`
+_LONGEST_NAP = 1 / 100  # of the launch's time so far, while it waits for a helper
+
+_EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+# Looking these up would be much of a small launch's time.
+_now, _CLOCK = time.clock_gettime_ns, time.CLOCK_MONOTONIC
+_NEXT_BLOCK, _LAST_BLOCK = int(LaunchWord.NEXT_BLOCK), int(LaunchWord.LAST_BLOCK)
+_CALLBACK, _CALLBACK_TIME = int(WorkerWord.CALLBACK), int(WorkerWord.CALLBACK_TIME)
 
 _idle_watches: list[Watch] = []
 
@@ -33,6 +41,7 @@ class _Worker:
     def __init__(self, manifest: Manifest, shared_bytes: int, number: int) -> None:
         self.words = array.array("Q", bytes(8 * WorkerWord.COUNT))
         self.words[WorkerWord.NUMBER] = number
+        self.address = self.words.buffer_info()[0]
         if size := manifest.saved_bytes + manifest.local_bytes + shared_bytes:
             self._memory = np.empty(size + CACHE_LINE + _OVERHANG_BYTES, np.uint8)
             self._skipped = -address_of(self._memory) % CACHE_LINE
@@ -45,100 +54,123 @@ class _Worker:
         return tuple(calls[:depth])
 
 
+class Code:
+    """A kernel's compiled function, and how long its blocks have taken."""
+
+    def __init__(self, address: int, manifest: Manifest) -> None:
+        self.address = address
+        self.function = _EntryPoint(address)
+        self.manifest = manifest
+        self.nanoseconds_a_block = 0.0
+
+
 class Execution:
+    """Once it has run to its end it can run again, with other values among its `words`."""
+
     def __init__(
-        self,
-        function: Callable[[int, int], None],
-        manifest: Manifest,
-        launch: Launch,
-        threads: int,
-        arguments: list[int],
-        pool_table: int,
+        self, code: Code, launch: Launch, threads: int, arguments: list[int], pool_table: int
     ) -> None:
-        self._function = function
-        self._manifest = manifest
-        self._launch = launch
-        blocks = launch.geometry.block_count
-        self._threads = min(threads, blocks)
-        words = self._words = array.array("Q", bytes(8 * LaunchWord.ARGUMENTS))
-        words[LaunchWord.LAST_BLOCK] = words[LaunchWord.BLOCK_COUNT] = blocks
-        words[LaunchWord.BLOCKS_PER_CLAIM] = blocks // (threads * _CLAIMS_PER_THREAD) or 1
-        words[LaunchWord.CLOCK] = time.CLOCK_MONOTONIC
+        self._code, self._manifest = code, code.manifest
+        self._block_size, self._blocks = launch.geometry.block_size, launch.geometry.block_count
+        self._shared_bytes, self._timeout = launch.shared_bytes, launch.timeout
+        self._threads = min(threads, self._blocks)
+        words = self.words = array.array("Q", bytes(8 * LaunchWord.ARGUMENTS))
+        words[LaunchWord.BLOCK_COUNT] = self._blocks
+        words[LaunchWord.BLOCKS_PER_CLAIM] = self._blocks // (threads * _CLAIMS_PER_THREAD) or 1
+        words[LaunchWord.CLOCK] = _CLOCK
         words[LaunchWord.POOLS] = pool_table
         words.extend(arguments)
-        self._workers: list[_Worker] = []
-        self._jobs: list[Job | DeepJob] = []
+        self._address = words.buffer_info()[0]
+        self._workers = [_Worker(code.manifest, launch.shared_bytes, 1)]
+        self._is_deep = code.manifest.frame_bytes > _USUAL_STACK_BYTES
+        self._deep_jobs: list[DeepJob] = []
+        self._has_helpers = False
         self._error: BaseException | None = None
-        self._started = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+        self._started = 0
 
     def run(self) -> Stop | None:
+        words, code = self.words, self._code
+        words[_NEXT_BLOCK], words[_LAST_BLOCK] = 0, self._blocks
+        self._has_helpers, self._started = False, _now(_CLOCK)
         try:
-            if self._manifest.frame_bytes <= _USUAL_STACK_BYTES:
-                self._work_watched()
-            else:
+            if self._is_deep:
                 self._start_on_deep_stacks()
+            else:
+                self._work_watched()
         except BaseException as error:
             self.abort(error)
-        # The helpers use the launch's memory, so nothing may cut this wait short.
-        while self._jobs:
+        # The other threads use the launch's memory, so nothing may cut this wait short.
+        is_shared = self._has_helpers or self._is_deep
+        while is_shared:
             try:
-                if self._jobs[-1].withdraw(_TICK_NANOSECONDS / 1e9):
-                    self._jobs.pop()
-                self._check_deadline()
+                is_shared = not self._others_are_done()
             except BaseException as error:
                 self.abort(error)
-        return self._outcome()
+        if self._error or words[_LAST_BLOCK] != self._blocks:
+            return self._outcome()
+        threads = self._threads if self._has_helpers else 1
+        code.nanoseconds_a_block = (_now(_CLOCK) - self._started) * threads / self._blocks
+        return None
 
     def _work_watched(self) -> None:
         try:
             watch = _idle_watches.pop()
         except IndexError:
             watch = Watch()
-        own = self._new_worker()
-        own.words[WorkerWord.CALLBACK] = watch.address
-        own.words[WorkerWord.CALLBACK_TIME] = self._started + _ALONE_NANOSECONDS
+        own = self._workers[0]
+        own.words[_CALLBACK] = watch.address
+        own.words[_CALLBACK_TIME] = self._started + _ALONE_NANOSECONDS
+        if self._threads > 1 and self._code.nanoseconds_a_block * self._blocks > _ALONE_NANOSECONDS:
+            own.words[_CALLBACK_TIME] += _TICK_NANOSECONDS
+            self._call_helpers()
         watch.watched = self
-        self._work(own)
+        self._code.function(self._address, own.address)
         watch.watched = None
         _idle_watches.append(watch)
 
     def _start_on_deep_stacks(self) -> None:
         stack_bytes = self._manifest.frame_bytes + _USUAL_STACK_BYTES
-        for _ in range(self._threads):
-            self._jobs.append(DeepJob(partial(self._work, self._new_worker()), stack_bytes))
+        for worker in self._all_workers():
+            work = partial(self._code.function, self._address, worker.address)
+            self._deep_jobs.append(DeepJob(work, stack_bytes))
 
-    def _new_worker(self) -> _Worker:
-        number = len(self._workers) + 1
-        self._workers.append(_Worker(self._manifest, self._launch.shared_bytes, number))
-        return self._workers[-1]
+    def _all_workers(self) -> list[_Worker]:
+        for number in range(len(self._workers) + 1, self._threads + 1):
+            self._workers.append(_Worker(self._manifest, self._shared_bytes, number))
+        return self._workers
 
-    def _work(self, worker: _Worker) -> None:
-        self._function(self._words.buffer_info()[0], worker.words.buffer_info()[0])
+    def _call_helpers(self) -> None:
+        self._has_helpers = True
+        others = [worker.address for worker in self._all_workers()[1:]]
+        helpers.offer(self, self._code.address, self._address, others)
+
+    def _others_are_done(self) -> bool:
+        """It waits for them, but not for much longer than a tick."""
+        while self._deep_jobs and self._deep_jobs[-1].withdraw(_TICK_NANOSECONDS / 1e9):
+            self._deep_jobs.pop()
+        if not self._deep_jobs and helpers.recall(self):
+            return True
+        time.sleep(min(self._check_deadline() * _LONGEST_NAP, _TICK_NANOSECONDS) / 1e9)
+        return False
 
     def tick(self) -> int:
         elapsed = self._check_deadline()
-        if len(self._workers) < self._threads:
-            claimed = self._words[LaunchWord.NEXT_BLOCK]
-            unclaimed = self._words[LaunchWord.BLOCK_COUNT] - claimed
-            if elapsed * unclaimed < 2 * _ALONE_NANOSECONDS * claimed:
+        if self._threads > 1 and not self._has_helpers:
+            claimed = self.words[_NEXT_BLOCK]
+            if elapsed * (self._blocks - claimed) < _ALONE_NANOSECONDS * claimed:
                 return min(elapsed, _TICK_NANOSECONDS)
             self._call_helpers()
         return _TICK_NANOSECONDS
 
     def abort(self, error: BaseException) -> None:
-        self._words[LaunchWord.LAST_BLOCK] = _GIVE_UP
+        self.words[_LAST_BLOCK] = _GIVE_UP
         self._error = self._error or error
 
     def _check_deadline(self) -> int:
-        elapsed = time.clock_gettime_ns(time.CLOCK_MONOTONIC) - self._started
-        if self._launch.timeout is not None and elapsed >= self._launch.timeout * 1e9:
-            self._words[LaunchWord.LAST_BLOCK] = _GIVE_UP
+        elapsed = _now(_CLOCK) - self._started
+        if self._timeout is not None and elapsed >= self._timeout * 1e9:
+            self.words[_LAST_BLOCK] = _GIVE_UP
         return elapsed
-
-    def _call_helpers(self) -> None:
-        jobs = [Job(partial(self._work, self._new_worker())) for _ in range(self._threads - 1)]
-        self._jobs += jobs
-        helpers.offer(jobs)
 
     def _outcome(self) -> Stop | None:
         stopped = [worker for worker in self._workers if worker.words[WorkerWord.SITE]]
@@ -152,7 +184,7 @@ class Execution:
         kind = "Interrupted" if self._error else "Timeout" if site.kind == ABANDONED else site.kind
         calls = site.place.calls
         if self._manifest.call_stack_bytes:
-            calls = worker.call_stack(self._manifest, self._launch.geometry.block_size)
+            calls = worker.call_stack(self._manifest, self._block_size)
         values = _decoded(site, words[WorkerWord.VALUES :]) if kind == site.kind else ()
         return Stop(
             kind, site.place.pc, words[WorkerWord.BLOCK], words[WorkerWord.LANE], calls, values

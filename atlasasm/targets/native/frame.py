@@ -1,6 +1,15 @@
 """What all parts of the compiled function share: its arguments, its faults and its polling."""
 
-from atlasasm.compiler.ir import CACHE_LINE, Argument, Place, Site
+from atlasasm.compiler.ir import (
+    ACCESSES,
+    CACHE_LINE,
+    Argument,
+    Op,
+    Place,
+    Region,
+    Site,
+    Specialisation,
+)
 from atlasasm.compiler.lane import AXES
 from atlasasm.targets.native.abi import ABANDONED, LaunchWord, WorkerWord
 from atlasasm.targets.native.assembly import Function, Value, integer
@@ -50,8 +59,13 @@ decide:
 
 
 class Frame:
-    def __init__(self) -> None:
-        self.code = Function()
+    def __init__(self, regions: list[Region], launch: Specialisation, converts_f16: bool) -> None:
+        self.code = Function(converts_f16=converts_f16)
+        self.has_small_buffers = launch.has_small_buffers
+        accesses = [op for region in regions for op in region.ops() if op.name in ACCESSES]
+        self._read = {op.args[0].detail for op in accesses if op.name != "store"}
+        self.prefetches = len(regions) > 1 and launch.block[1] > 1
+        self._offset_rooms: dict[str, Value] = {}
         self.arguments: dict[Argument, Value] = {}
         self.sites: list[Site] = []
         self.treatments: dict[int, set[Treatment]] = {}
@@ -70,6 +84,18 @@ class Frame:
     def note(self, pc: int | None, treatment: Treatment) -> None:
         if pc is not None:
             self.treatments.setdefault(pc, set()).add(treatment)
+
+    def may_stream(self, store: Op) -> bool:
+        """Whether it goes to a buffer that the kernel does not read, and so needs in no cache."""
+        base = store.args[0]
+        return (
+            base.name == "argument" and base.detail.kind == "base" and base.detail not in self._read
+        )
+
+    def offset_room(self, type_: str) -> Value:
+        if type_ not in self._offset_rooms:
+            self._offset_rooms[type_] = self.code.slot(type_)
+        return self._offset_rooms[type_]
 
     def word(self, record: Value, index: int) -> Value:
         return self.code.address(record, int(index), "i64")

@@ -7,7 +7,7 @@ from atlasasm.compiler.ir import ACCESSES, BOOL, POOL_OPERATIONS, Block, Op, Reg
 from atlasasm.compiler.shapes import Shapes
 from atlasasm.targets.native.assembly import Value, integer, zero
 from atlasasm.targets.native.barriers import Barriers
-from atlasasm.targets.native.effects import Effects
+from atlasasm.targets.native.effects import Effects, Lean
 from atlasasm.targets.native.frame import Frame
 from atlasasm.targets.native.layout import Layout
 from atlasasm.targets.native.position import Position
@@ -38,7 +38,15 @@ class Context(NamedTuple):
 class GangRun:
     """Each block has a slot for the mask of the lanes that wait at it, and one for each phi."""
 
-    def __init__(self, context: Context, region: Region, gang: Value, resumed: Value) -> None:
+    def __init__(
+        self,
+        context: Context,
+        region: Region,
+        gang: Value,
+        resumed: Value,
+        lean: Lean | None = None,
+    ) -> None:
+        self._lean = lean
         self._frame, layout, self._shapes, self._saves, self._barriers, self._optimise = context
         code = self._code = self._frame.code
         self._region = region
@@ -89,6 +97,9 @@ class GangRun:
                 self._barriers.set_running_lanes(gang, mask)
         else:
             mask = self._barriers.running_lanes(gang)
+        if self._lean:
+            code.leave_unless(code.compare("eq", mask, -1), self._lean.general, rarely=True)
+            mask = integer(-1, self._values.width)
         code.store(mask, self._masks[entry])
         code.branch(code.compare("ne", mask, 0), self._labels[entry], self._labels[None])
         for block in self._region.blocks:
@@ -118,7 +129,9 @@ class GangRun:
         for later in self._dominated[block]:
             self._clear(later)
         is_hot = self._optimise and block.loop is not None
-        effects = Effects(self._frame, values, self._position.first_lane, mask, is_hot=is_hot)
+        effects = Effects(
+            self._frame, values, self._position.first_lane, mask, self._lean, is_hot=is_hot
+        )
         for op in block.ops:
             if op.name == "phi":
                 values.assign(op, code.load(values.natural_type(op), self._phis[op]))
@@ -164,19 +177,30 @@ class GangRun:
                 self._send(block, successor, mask)
             code.jump(self._labels[following[0]])
         elif len(following) == 2:
-            self._frame.note(block.branch_pc, Treatment.BRANCH)
             sides = code.label(), code.label()
-            code.branch(self._values.first(block.condition), *sides)
+            code.branch(self._agreement(block, block.condition, mask), *sides)
             for side, successor, onward in zip(sides, block.successors, following, strict=True):
                 code.start(side)
                 self._send(block, successor, mask)
                 code.jump(self._labels[onward])
         else:
-            self._frame.note(block.branch_pc, Treatment.MASK)
+            self._frame.note(None if self._lean else block.branch_pc, Treatment.MASK)
             taken = code.binary("and", mask, self._values.bits(block.condition))
             self._send(block, block.successors[0], taken)
             self._send(block, block.successors[1], code.binary("xor", mask, taken))
             code.jump(self._labels[following[0]])
+
+    def _agreement(self, block: Block, condition: Op, mask: Value) -> Value:
+        """What it is in all the lanes that are on. A lean version gives up if they differ."""
+        code = self._code
+        if self._shapes[condition].is_uniform:
+            self._frame.note(None if self._lean else block.branch_pc, Treatment.BRANCH)
+            return self._values.first(condition)
+        assert self._lean
+        taken = code.binary("and", mask, self._values.bits(condition))
+        by_all, by_none = code.compare("eq", taken, mask), code.compare("eq", taken, 0)
+        code.leave_unless(code.binary("or", by_all, by_none), self._lean.general, rarely=True)
+        return by_all
 
     def _send(self, source: Block, target: Block, mask: Value) -> None:
         """Let the lanes of `mask` wait at `target`, with the values that they bring."""

@@ -15,37 +15,46 @@ from atlasasm.compiler.ir import (
 from atlasasm.compiler.lane import AXES
 from atlasasm.compiler.pipeline import to_regions
 from atlasasm.compiler.shapes import UNIFORM, VARYING, Shape, Shapes
+from atlasasm.compiler.speculation import speculate
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.targets.native.abi import ENTRY_POINT, LaunchWord, Manifest, WorkerWord
 from atlasasm.targets.native.assembly import Value, integer
 from atlasasm.targets.native.barriers import Barriers
+from atlasasm.targets.native.effects import Lean
 from atlasasm.targets.native.frame import LAUNCH, POLL_FUNCTION, STOPPED, WORKER, Frame
 from atlasasm.targets.native.gang import Context, GangRun, work_of
-from atlasasm.targets.native.layout import usual_layout, widened
+from atlasasm.targets.native.layout import better_layout, usual_layout
 from atlasasm.targets.native.saves import Saves
 from atlasasm.targets.native.treatment import Treatments
 
 _WIDEST_LANE_BYTES = 8
+_MOST_WORK_TO_DOUBLE = 1200  # a lean version of a larger kernel would take too long to compile
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512"'
 
 
 def generate(
-    kernel: CheckedKernel, launch: Specialisation, *, optimise: bool
+    kernel: CheckedKernel, launch: Specialisation, *, optimise: bool, converts_f16: bool = False
 ) -> tuple[str, Manifest]:
     lowered, regions = to_regions(kernel, launch, optimise=optimise)
-    return _Generator(lowered, regions, _analyse(lowered, regions, launch, optimise)).module()
+    return _Generator(
+        lowered, regions, _analyse(lowered, regions, launch, optimise, converts_f16)
+    ).module()
 
 
 def treatments(kernel: CheckedKernel, launch: Specialisation, *, optimise: bool) -> Treatments:
     """As noted while generating the code, which is not compiled."""
     lowered, regions = to_regions(kernel, launch, optimise=optimise)
-    context = _analyse(lowered, regions, launch, optimise)
+    context = _analyse(lowered, regions, launch, optimise, False)
     _Generator(lowered, regions, context).module()
     return Treatments(context.layout.width, context.frame.treatments)
 
 
 def _analyse(
-    kernel: Lowered, regions: list[Region], launch: Specialisation, optimise: bool
+    kernel: Lowered,
+    regions: list[Region],
+    launch: Specialisation,
+    optimise: bool,
+    converts_f16: bool,
 ) -> Context:
     imposed: dict[Variable, Shape] = {}
     for collective in filter(None, (barrier.collective for barrier in kernel.barriers)):
@@ -55,10 +64,10 @@ def _analyse(
     shapes = Shapes(
         regions, layout.width, layout.coordinate_shapes() if optimise else unknown, imposed
     )
-    if optimise and (wider := widened(layout, regions, shapes)):
-        layout, shapes = wider, Shapes(regions, wider.width, wider.coordinate_shapes(), imposed)
+    if optimise and (better := better_layout(layout, regions, shapes)):
+        layout, shapes = better, Shapes(regions, better.width, better.coordinate_shapes(), imposed)
     in_block = Shapes(regions if kernel.barriers else [], launch.block_size, unknown, imposed)
-    frame = Frame()
+    frame = Frame(regions, launch, converts_f16)
     saves = Saves(frame, layout, shapes, in_block)
     return Context(frame, layout, shapes, saves, Barriers(frame, layout, kernel, saves), optimise)
 
@@ -75,6 +84,9 @@ class _Generator:
         self._release_labels = {barrier: code.label() for barrier in kernel.barriers}
         self._block_done = code.label()
         self._block_axes = [self._frame.block_coordinates[f"block.{axis}"] for axis in AXES]
+        size = sum(work_of(region.blocks) for region in regions)
+        is_small = size <= _MOST_WORK_TO_DOUBLE
+        self._has_room_to_speculate = context.optimise and is_small and context.layout.width > 1
         self._uses_pools = any(op.name in POOL_OPERATIONS for r in regions for op in r.ops())
 
     def module(self) -> tuple[str, Manifest]:
@@ -132,6 +144,8 @@ class _Generator:
         if self._uses_pools:
             code.call("void", "atlas_pool_release", frame.pools, frame.worker_number)
         code.enter(finished)
+        if Argument("streaming") in frame.arguments:
+            code.do("fence seq_cst")  # stores that bypass the cache are not otherwise ordered
         code.do("ret void")
 
     def _grid(self, axis: int) -> Value:
@@ -182,8 +196,27 @@ class _Generator:
         code.store(integer(0, 32), awaited)
         self._context.saves.start_region(region)
         with code.counting(self._context.layout.gang_count) as gang:
-            GangRun(self._context, region, gang, resumed).emit()
+            self._emit_gang(region, gang, resumed)
         cases = (f"i32 {b.number}, label %{self._release_labels[b]}" for b in region.barriers)
         code.do(
             f"switch {code.load('i32', awaited)}, label %{self._block_done} [{' '.join(cases)}]"
         )
+
+    def _emit_gang(self, region: Region, gang: Value, resumed: Value) -> None:
+        """A gang whose lanes are all on first tries a lean version, if the region has one."""
+        code, context = self._code, self._context
+        speculation = speculate(region, context.shapes) if self._has_room_to_speculate else None
+        if speculation is None:
+            GangRun(context, region, gang, resumed).emit()
+            return
+        layout, general, done = context.layout, code.label(), code.label()
+        known = context.shapes.variables
+        shapes = Shapes(
+            [region], layout.width, layout.coordinate_shapes(), known, speculation.agreed
+        )
+        lean = Lean(speculation, general)
+        GangRun(context._replace(shapes=shapes), region, gang, resumed, lean).emit()
+        code.jump(done)
+        code.start(general)
+        GangRun(context, region, gang, resumed).emit()
+        code.enter(done)

@@ -26,6 +26,11 @@ def host() -> tuple[str, str, str]:
     return binding.get_process_triple(), binding.get_host_cpu_name(), features
 
 
+def converts_f16() -> bool:
+    triple, _, features = host()
+    return triple.startswith(("aarch64", "arm64")) or "+f16c" in features.split(",")
+
+
 def fingerprint() -> str:
     """All that an object file depends on, outside this package."""
     return repr((llvmlite.__version__, binding.llvm_version_info, host()))

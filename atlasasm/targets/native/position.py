@@ -36,7 +36,7 @@ class Position:
             name, (1, 0)
         )
         if not as_vector:
-            if name == "lane.x":
+            if name == "lane.x" and layout.follows_x:
                 return self._column
             quotient = code.binary("udiv", self.first_lane, divisor)
             return code.binary("urem", quotient, modulus) if modulus else quotient

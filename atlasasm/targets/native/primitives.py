@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from atlasasm.compiler.ir import BOOL, COMPARISONS, Fragment, Op
+from atlasasm.compiler.ir import BOOL, COMPARISONS, Fragment, Op, ValueType
 from atlasasm.isa.types import Type
 from atlasasm.targets.native.assembly import (
     Function,
@@ -64,7 +64,18 @@ def render(code: Function, op: Op, args: Sequence[Value], width: int | None = No
         case "convert":
             return code.cast(_conversion(op), args[0], result)
         case "canonical":
-            return _canonical(code, op, args[0], width)
+            return _canonical(code, source, args[0], width)
+        case "from_f16" | "to_f16" if not code.converts_f16:
+            return apply(code, op.detail, args, width)
+        case "from_f16":
+            half = code.cast("bitcast", args[0], vector_of("half", width))
+            # The fence keeps LLVM from computing in f16, for which it would want a library.
+            return code.intrinsic("arithmetic.fence", code.cast("fpext", half, result))
+        case "to_f16":
+            value = code.intrinsic("arithmetic.fence", _canonical(code, source, args[0], width))
+            return code.cast(
+                "bitcast", code.cast("fptrunc", value, vector_of("half", width)), result
+            )
     return _read_constant_memory(code, op, args[0], width)
 
 
@@ -81,12 +92,12 @@ def apply(
     return value(fragment.result)
 
 
-def _canonical(code: Function, op: Op, value: Value, width: int | None) -> Value:
-    assert isinstance(op.type, Type)
+def _canonical(code: Function, type_: ValueType, value: Value, width: int | None) -> Value:
+    assert isinstance(type_, Type)
     # Without the fence LLVM sees that a square root "is a NaN anyway", and drops the select.
     value = code.intrinsic("arithmetic.fence", value)
     is_nan = code.value(type_name(BOOL, width), f"fcmp uno {value}, zeroinitializer")
-    return code.select(is_nan, constant(op.type.nan_bits, op.type, width), value)
+    return code.select(is_nan, constant(type_.nan_bits, type_, width), value)
 
 
 def _conversion(op: Op) -> str:

@@ -1,8 +1,7 @@
-"""The helper threads that all launches share, and the way back into Python from compiled code."""
+"""Threads with deep stacks, and the way back into Python from compiled code."""
 
 import ctypes
 import os
-import queue
 import threading
 from collections.abc import Callable, Generator
 from typing import Protocol
@@ -12,26 +11,6 @@ def available_threads() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-class Job:
-    """Work that a helper may take up, until its owner withdraws it."""
-
-    def __init__(self, work: Callable[[], None]) -> None:
-        self._work = work
-        # Reentrant, so that an owner who is interrupted in `withdraw` can call it again.
-        self._turn = threading.RLock()
-
-    def run(self) -> None:
-        if self._turn.acquire(blocking=False):
-            try:
-                self._work()
-            finally:
-                self._turn.release()
-
-    def withdraw(self, timeout: float) -> bool:
-        """Wait that long for a helper to finish. If this is true, none is at it or ever will be."""
-        return self._turn.acquire(timeout=timeout)
 
 
 class DeepJob:
@@ -59,35 +38,6 @@ class DeepJob:
 
     def withdraw(self, timeout: float) -> bool:
         return self._done.wait(timeout)
-
-
-class _Helpers:
-    def __init__(self) -> None:
-        self._reset()
-        os.register_at_fork(after_in_child=self._reset)
-
-    def _reset(self) -> None:
-        self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
-        self._count = 0
-        self._growing = threading.Lock()
-
-    def offer(self, jobs: list[Job]) -> None:
-        with self._growing:
-            while self._count < len(jobs):
-                try:
-                    threading.Thread(target=self._serve, name="atlas-helper", daemon=True).start()
-                except RuntimeError:  # the system allows no more; the launch manages with fewer
-                    break
-                self._count += 1
-        for job in jobs[: self._count]:
-            self._jobs.put(job)
-
-    def _serve(self) -> None:
-        while True:
-            self._jobs.get().run()
-
-
-helpers = _Helpers()
 
 
 class Watched(Protocol):

@@ -7,6 +7,8 @@ from typing import NamedTuple
 class Treatment(Enum):
     ONCE = "one access for the whole vector"
     VECTOR = "one vector access"
+    SHUFFLED = "vector accesses, and shuffles"
+    SCALAR = "a scalar access"
     STRIDED = "an access for each lane, but one bounds test"
     GATHER = "a gather"
     BY_LANE = "lane by lane"

@@ -1,0 +1,97 @@
+"""The helper threads that all launches share. `helpers.ll` has their side of the work."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+import time
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+from atlasasm.compiler.ir import CACHE_LINE
+from atlasasm.targets.native import cache
+from atlasasm.targets.native.abi import Manifest
+
+_PATIENCE_NANOSECONDS = 400_000
+_NO_MANIFEST = Manifest((), (), 0, 0, 0, 0, False)
+
+
+class _Functions:
+    def __init__(self) -> None:
+        from atlasasm.targets.native import llvm
+
+        text = resources.files(__package__).joinpath("helpers.ll").read_text()
+        key = cache.key_of(text)
+        stored = cache.read(key, llvm.fingerprint())
+        if stored is None:
+            stored = _NO_MANIFEST, llvm.compile_object(text, optimise=False)
+            cache.write(key, llvm.fingerprint(), *stored)
+        self._library = llvm.Library(stored[1], ("atlas_serve", "atlas_post", "atlas_withdraw"))
+        symbols, pointer = self._library.symbols, ctypes.c_void_p
+        waiting = (pointer, ctypes.c_int32, ctypes.c_int64)
+        self.serve = ctypes.CFUNCTYPE(None, *waiting)(symbols["atlas_serve"])
+        self.post = ctypes.PYFUNCTYPE(None, *[pointer] * 4)(symbols["atlas_post"])
+        self.withdraw = ctypes.CFUNCTYPE(ctypes.c_int32, *waiting)(symbols["atlas_withdraw"])
+
+
+_functions = functools.cache(_Functions)
+
+
+class _Helper:
+    def __init__(self) -> None:
+        self.functions = _functions()
+        self._room: Any = ctypes.create_string_buffer(2 * CACHE_LINE)
+        self.mailbox = ctypes.addressof(self._room) + -ctypes.addressof(self._room) % CACHE_LINE
+        self._asleep = threading.Lock()
+        threading.Thread(target=self._serve, name="atlas-helper", daemon=True).start()
+
+    def _serve(self) -> None:
+        while self._asleep.acquire():
+            self.functions.serve(self.mailbox, time.CLOCK_MONOTONIC, _PATIENCE_NANOSECONDS)
+
+    def post(self, function: int, launch: int, worker: int) -> None:
+        self.functions.post(self.mailbox, function, launch, worker)
+        # Also if it is awake, since it may be just about to sleep.
+        if self._asleep.locked():
+            self._asleep.release()
+
+
+class _Helpers:
+    """A helper works for one owner at a time. Ctrl-C may cut any call short, and loses none."""
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._all: list[_Helper] = []
+        self._owners: dict[_Helper, object] = {}
+        self._growing = threading.Lock()
+
+    def offer(self, owner: object, function: int, launch: int, workers: Sequence[int]) -> None:
+        """Have `function(launch, worker)` called for as many workers as there are free helpers."""
+        if len(self._all) < len(workers):
+            # If the system allows no more threads, the launch manages with fewer.
+            with self._growing, contextlib.suppress(RuntimeError):
+                while len(self._all) < len(workers):
+                    self._all.append(_Helper())
+        given = 0
+        for helper in self._all:
+            if given < len(workers) and self._owners.setdefault(helper, owner) is owner:
+                helper.post(function, launch, workers[given])
+                given += 1
+
+    def recall(self, owner: object) -> bool:
+        """Wait a moment for the owner's helpers. If this is true, none is at work or will be."""
+        for helper in self._all:
+            if self._owners.get(helper) is owner:
+                withdraw = helper.functions.withdraw
+                if not withdraw(helper.mailbox, time.CLOCK_MONOTONIC, _PATIENCE_NANOSECONDS):
+                    return False
+                del self._owners[helper]
+        return True
+
+
+helpers = _Helpers()
