@@ -8,7 +8,7 @@ from atlasasm.isa.types import Type
 # What these yield does not depend on which NaN they are given.
 _BLIND_TO_NAN_BITS = COMPARISONS | {
     *("add", "sub", "mul", "div", "fma", "sqrt"),
-    *("floor", "ceil", "trunc", "round", "convert", "canonical", "to_f16"),
+    *("floor", "ceil", "trunc", "round", "convert", "canonical", "to_f16", "round_f16"),
 }
 _CHOICES = ("phi", "select")
 
@@ -24,6 +24,13 @@ def remove_unused(region: Region) -> None:
             pending += op.args
     for block in region.blocks:
         block.ops = [op for op in block.ops if op in used]
+
+
+def keep_halves_wide(region: Region) -> None:
+    """An f16 that is only widened again needs its rounding, but not its bits."""
+    for op in region.ops():
+        if op.name == "from_f16" and (half := op.args[0]).name == "to_f16":
+            op.name, op.args, op.detail = "round_f16", half.args, (half.detail, op.detail)
 
 
 def defer_canonical_nans(region: Region) -> None:

@@ -17,6 +17,7 @@ that are switched off. Integers wrap, and a NaN's bits are unspecified until `ca
 | `fma`, `select` | a, b, c | |
 | `eq ne lt le` | a, b; with a NaN only `ne` holds | |
 | `from_f16`, `to_f16` | u16 bits; an f32, whose NaN becomes canonical | a `Fragment` for it |
+| `round_f16` | an f32, which stays one | the `Fragment`s of `to_f16` and `from_f16` |
 | `lookup` | a u32 index in range | a tuple of bit patterns |
 | `peek` (u64) | a valid address in memory that the launch does not change | |
 | `check` | what must hold, then the values that a fault reports | `Site` |

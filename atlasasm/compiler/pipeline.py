@@ -14,6 +14,7 @@ def to_regions(
     regions = split(lowered, optimise=optimise)
     for region in regions:
         if optimise:
+            cleanup.keep_halves_wide(region)
             cleanup.defer_canonical_nans(region)
         cleanup.remove_unused(region)
     return lowered, regions

@@ -207,3 +207,16 @@ class Function:
         self.store(following, counter)
         self.branch(self.compare("ult", following, count), top, done)
         self.start(done)
+
+    @contextlib.contextmanager
+    def counting_to(self, count: Value) -> Iterator[Value]:
+        """A loop over the i64s below a count that is known only at run time, and may be 0."""
+        counter, top, done = self.slot("i64"), self.label(), self.label()
+        self.store(integer(0), counter)
+        self.enter(top)
+        index = self.load("i64", counter)
+        self.leave_unless(self.compare("ult", index, count), done)
+        yield index
+        self.store(self.binary("add", index, 1), counter)
+        self.jump(top)
+        self.start(done)

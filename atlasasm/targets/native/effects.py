@@ -13,6 +13,7 @@ from atlasasm.targets.native import primitives
 from atlasasm.targets.native.addresses import as_scaled
 from atlasasm.targets.native.assembly import Value, integer, type_name, vector_of
 from atlasasm.targets.native.frame import Frame, lowest_lane
+from atlasasm.targets.native.tallies import Tally, locked_update
 from atlasasm.targets.native.treatment import Treatment
 from atlasasm.targets.native.values import GangValues, OneLane, Spills
 from atlasasm.targets.native.vectors import VectorAccess
@@ -63,10 +64,10 @@ class Effects:
         with code.unless(passes):
             self._fault(op.detail, self._lowest(failing), reported)
 
-    def access(self, op: Op, *, is_used: bool) -> None:
+    def access(self, op: Op, tally: Tally | None, *, is_used: bool) -> None:
         code, values = self._code, self._values
         whole = VectorAccess(self._frame, values, self._mask, op)
-        treatment = self._treatment(op, whole)
+        treatment = Treatment.TALLIED if tally else self._treatment(op, whole)
         self._frame.note(op.place.pc if op.place and not self._lean else None, treatment)
         if treatment in (Treatment.ONCE, Treatment.SCALAR):
             if result := self._access_lane(op, self._lowest(self._mask)):
@@ -77,7 +78,17 @@ class Effects:
         slot = code.slot(type_) if yields else None
         slow = self._way_out(op) or code.label()
         code.leave_unless(whole.is_safe(), slow, rarely=True)
-        result = whole.load() if op.name == "load" else self._write(op, whole, yields)
+        if tally:
+            locked = code.label()
+            code.leave_unless(code.compare("ne", tally.items, 0), locked, rarely=True)
+            self._count_into(op, tally)
+            code.jump(done)
+            code.start(locked)
+        result = (
+            whole.load(in_loop=self._is_hot)
+            if op.name == "load"
+            else self._write(op, whole, yields)
+        )
         if slot and result:
             code.store(result, slot)
         if not self._way_out(op):
@@ -86,9 +97,19 @@ class Effects:
             result = self._by_lane(lambda lane: self._access_lane(op, lane), keeps=yields)
             if slot and result:
                 code.store(result, slot)
-            code.enter(done)
+        code.enter(done)
         if slot:
             values.assign(op, self._frozen(code.load(type_, slot)))
+
+    def _count_into(self, op: Op, tally: Tally) -> None:
+        code, access = self._code, op.detail
+
+        def each(lane: OneLane) -> None:
+            address, operand = code.address(tally.copy, lane[op.args[1]]), lane[op.args[2]]
+            old = code.load(operand.type, address)
+            code.store(primitives.apply(code, access.combine, [old, operand]), address)
+
+        self._by_lane(each, unrolled=self._is_hot or bool(self._lean))
 
     def _way_out(self, op: Op) -> str | None:
         lean = self._lean
@@ -109,7 +130,9 @@ class Effects:
         """A store or atomic that is known to be in bounds."""
         code = self._code
         if op.name == "atomic" or (whole.stride is None and not whole.butterfly):
-            return self._write_each(op, whole, yields, unrolled=self._is_hot or bool(self._lean))
+            is_locked = op.name == "atomic" and not op.detail.local
+            is_hot = (self._is_hot or bool(self._lean)) and not is_locked
+            return self._write_each(op, whole, yields, unrolled=is_hot)
         vector = self._values.vector(op.args[2])
         partial, done = code.label(), code.label()
         code.leave_unless(self._is_full(), partial, rarely=not whole.butterfly)
@@ -245,10 +268,8 @@ class Effects:
         ordering = f"monotonic, align {access.type.size}"
         name = access.operation
         if name == "exch" or not (access.type.is_float or name == "cas"):
-            if name in ("min", "max") and not access.type.is_signed:
-                name = "u" + name
-            operation = "xchg" if name == "exch" else name
-            return code.value(type_, f"atomicrmw {operation} {address}, {operands[0]} {ordering}")
+            update = f"atomicrmw {locked_update(access)} {address}, {operands[0]}"
+            return code.value(type_, f"{update} {ordering}")
         word, retry = f"i{access.type.bits}", code.label()
         code.enter(retry)
         seen = code.value(word, f"load atomic {word}, {address} {ordering}")

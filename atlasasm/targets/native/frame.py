@@ -64,7 +64,7 @@ class Frame:
         self.has_small_buffers = launch.has_small_buffers
         accesses = [op for region in regions for op in region.ops() if op.name in ACCESSES]
         self._read = {op.args[0].detail for op in accesses if op.name != "store"}
-        self.prefetches = len(regions) > 1 and launch.block[1] > 1
+        self.has_tiles = len(regions) > 1 and launch.block[1] > 1
         self._offset_rooms: dict[str, Value] = {}
         self.arguments: dict[Argument, Value] = {}
         self.sites: list[Site] = []

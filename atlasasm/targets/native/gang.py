@@ -12,6 +12,7 @@ from atlasasm.targets.native.frame import Frame
 from atlasasm.targets.native.layout import Layout
 from atlasasm.targets.native.position import Position
 from atlasasm.targets.native.saves import Saves
+from atlasasm.targets.native.tallies import Tallies
 from atlasasm.targets.native.treatment import Treatment
 from atlasasm.targets.native.values import GangValues
 
@@ -32,6 +33,7 @@ class Context(NamedTuple):
     shapes: Shapes
     saves: Saves
     barriers: Barriers
+    tallies: Tallies
     optimise: bool
 
 
@@ -47,7 +49,8 @@ class GangRun:
         lean: Lean | None = None,
     ) -> None:
         self._lean = lean
-        self._frame, layout, self._shapes, self._saves, self._barriers, self._optimise = context
+        self._frame, layout, self._shapes, self._saves, self._barriers = context[:5]
+        self._tallies, self._optimise = context.tallies, context.optimise
         code = self._code = self._frame.code
         self._region = region
         self._schedule = self._shapes.schedules[region]
@@ -138,7 +141,7 @@ class GangRun:
             elif op.name == "check":
                 effects.check(op)
             elif op.name in ACCESSES:
-                effects.access(op, is_used=op in self._uses)
+                effects.access(op, self._tallies.of(op), is_used=op in self._uses)
             elif op.name in POOL_OPERATIONS:
                 effects.pool_operation(op)
             elif op.name == "save":

@@ -25,6 +25,7 @@ from atlasasm.targets.native.frame import LAUNCH, POLL_FUNCTION, STOPPED, WORKER
 from atlasasm.targets.native.gang import Context, GangRun, work_of
 from atlasasm.targets.native.layout import better_layout, usual_layout
 from atlasasm.targets.native.saves import Saves
+from atlasasm.targets.native.tallies import Tallies
 from atlasasm.targets.native.treatment import Treatments
 
 _WIDEST_LANE_BYTES = 8
@@ -69,7 +70,11 @@ def _analyse(
     in_block = Shapes(regions if kernel.barriers else [], launch.block_size, unknown, imposed)
     frame = Frame(regions, launch, converts_f16)
     saves = Saves(frame, layout, shapes, in_block)
-    return Context(frame, layout, shapes, saves, Barriers(frame, layout, kernel, saves), optimise)
+    barriers, tallies = (
+        Barriers(frame, layout, kernel, saves),
+        Tallies(frame, regions if optimise else [], launch),
+    )
+    return Context(frame, layout, shapes, saves, barriers, tallies, optimise)
 
 
 class _Generator:
@@ -117,6 +122,7 @@ class _Generator:
         claim, next_block, finished = code.label(), code.label(), code.label()
         count = frame.launch_word(LaunchWord.BLOCK_COUNT)
         share = frame.launch_word(LaunchWord.BLOCKS_PER_CLAIM)
+        self._context.tallies.open()
         code.enter(claim)
         counter = frame.word(LAUNCH, LaunchWord.NEXT_BLOCK)
         first = code.value("i64", f"atomicrmw add {counter}, {share} monotonic")
@@ -144,6 +150,7 @@ class _Generator:
         if self._uses_pools:
             code.call("void", "atlas_pool_release", frame.pools, frame.worker_number)
         code.enter(finished)
+        self._context.tallies.merge()
         if Argument("streaming") in frame.arguments:
             code.do("fence seq_cst")  # stores that bypass the cache are not otherwise ordered
         code.do("ret void")

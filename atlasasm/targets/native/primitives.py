@@ -67,6 +67,13 @@ def render(code: Function, op: Op, args: Sequence[Value], width: int | None = No
             return _canonical(code, source, args[0], width)
         case "from_f16" | "to_f16" if not code.converts_f16:
             return apply(code, op.detail, args, width)
+        case "round_f16" if not code.converts_f16:
+            return apply(code, op.detail[1], [apply(code, op.detail[0], args, width)], width)
+        case "round_f16":
+            half = code.cast(
+                "fptrunc", code.intrinsic("arithmetic.fence", args[0]), vector_of("half", width)
+            )
+            return code.intrinsic("arithmetic.fence", code.cast("fpext", half, result))
         case "from_f16":
             half = code.cast("bitcast", args[0], vector_of("half", width))
             # The fence keeps LLVM from computing in f16, for which it would want a library.

@@ -12,6 +12,7 @@ class Treatment(Enum):
     STRIDED = "an access for each lane, but one bounds test"
     GATHER = "a gather"
     BY_LANE = "lane by lane"
+    TALLIED = "lane by lane, into a copy for each thread if the buffer is small"
     LOCKED = "lane by lane, each a locked instruction"
     BRANCH = "a real branch"
     MASK = "masks, since lanes may differ"

@@ -1,5 +1,7 @@
 """Loads and stores for a whole gang at once, and the tests that make them safe."""
 
+from collections.abc import Sequence
+
 from atlasasm.compiler.ir import CACHE_LINE, SMALL_BUFFER_BYTES, Argument, Op
 from atlasasm.isa.types import Type
 from atlasasm.targets.native.addresses import (
@@ -20,7 +22,7 @@ from atlasasm.targets.native.assembly import (
 from atlasasm.targets.native.frame import LAUNCH, Frame
 from atlasasm.targets.native.values import GangValues
 
-_PREFETCH_BYTES = 512
+_TILE_LEAD_BYTES, _LOOP_LEAD_BYTES = 512, 4096
 
 
 class VectorAccess:
@@ -135,13 +137,13 @@ class VectorAccess:
         type_ = vector_of(a.type.rstrip(">").rpartition(" ")[2], len(lanes))
         return self._code.value(type_, f"shufflevector {a}, {b}, {constant_vector(lanes, 32)}")
 
-    def load(self) -> Value:
+    def load(self, *, in_loop: bool) -> Value:
         code = self._code
         if self.stride is None and not self.butterfly:
             return self._gather()
         first = self._first_address()
         if self.is_contiguous or self.is_interleaved:
-            self._prefetch(first)
+            self._prefetch(first, in_loop)
         if self.is_contiguous:
             return self._exchanged(code.load(self._type, first))
         if self.is_interleaved:
@@ -150,14 +152,16 @@ class VectorAccess:
             [code.address(first, n * (self.stride or 0)) for n in range(self._width)]
         )
 
-    def _prefetch(self, first: Value) -> None:
-        """Tiles touch more rows than the processor can follow by itself."""
-        if self._access.local or not self._frame.prefetches:
-            return
-        for line in range(0, (self.stride or self._size) * self._width, CACHE_LINE):
-            address = self._code.address(first, _PREFETCH_BYTES + line)
+    def _prefetch(self, first: Value, in_loop: bool) -> None:
+        size = (self.stride or self._size) * self._width
+        distances: Sequence[int] = ()
+        if self._frame.has_tiles:  # which touch more rows than the processor can follow
+            distances = range(_TILE_LEAD_BYTES, _TILE_LEAD_BYTES + size, CACHE_LINE)
+        elif in_loop and size <= CACHE_LINE:  # each round may skip the lines of the next gangs
+            distances = (CACHE_LINE, _LOOP_LEAD_BYTES)
+        for distance in () if self._access.local else distances:
             hints = (integer(number, 32) for number in (0, 3, 1))  # to read, to keep, data
-            self._code.call("void", "llvm.prefetch.p0", address, *hints)
+            self._code.call("void", "llvm.prefetch.p0", self._code.address(first, distance), *hints)
 
     def _from_each(self, addresses: list[Value]) -> Value:
         code, vector = self._code, Value(self._type, "poison")

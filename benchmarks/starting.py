@@ -1,0 +1,144 @@
+#!/usr/bin/env python3
+"""What it costs to assemble, compile, start and call, each as a ratio to a peer in the same run.
+
+Needs numba and GNU as.
+"""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+
+import listings
+import numpy as np
+import peers
+
+import atlasasm
+
+HERE = Path(__file__).resolve().parent
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+SAXPY = HERE.parent / "examples" / "saxpy.atl"
+
+# Each prints the seconds to its first result, once a first small kernel has loaded the compiler.
+ATLAS_COMPILES = """
+import sys, time, atlasasm, compare, peers
+atlasasm.compile(atlasasm.assemble("exit"), engine="native")()
+name = sys.argv[1]
+arguments = compare.arguments(name, peers.WORKLOADS[name].inputs(256))
+start = time.perf_counter()
+atlasasm.compile(atlasasm.load(compare.KERNELS / f"{name}.atl"), engine="native")(**arguments)
+print(time.perf_counter() - start)
+"""
+NUMBA_COMPILES = """
+import sys, time, numba, peers
+peers.parallel(lambda x: x + x)(peers.empty(4))
+work = peers.WORKLOADS[sys.argv[1]]
+data = work.inputs(256)
+start = time.perf_counter()
+work.peers["numba"](*data)
+print(time.perf_counter() - start)
+"""
+
+
+def process(*command, **options):
+    """Its seconds, and the most memory that it held, in KiB."""
+    start = time.perf_counter()
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, **options)
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = status
+    assert status == 0, command
+    return time.perf_counter() - start, usage.ru_maxrss
+
+
+def least_seconds(commands, rounds):
+    times = [[process(*command)[0] for command in commands] for _ in range(rounds)]
+    return [min(column) for column in zip(*times, strict=True)]
+
+
+def report(title, ours, theirs, unit="s"):
+    print(f"{title}: {ours / theirs:.2f}x  ({ours:.3g} against {theirs:.3g} {unit})", flush=True)
+
+
+def assembling(folder):
+    for count in (100_000, 1_000_000):
+        (folder / f"{count}.atl").write_text(listings.atlas_listing(count))
+    (folder / "x86.s").write_text(listings.x86_listing(100_000))
+    small, large = (
+        (SCRIPTS / "atlas-as", folder / f"{n}.atl", "-o", folder / "a.ato")
+        for n in (100_000, 1_000_000)
+    )
+    ours, theirs = least_seconds([small, ("as", folder / "x86.s", "-o", folder / "x86.o")], 5)
+    report("atlas-as on 100,000 lines, against GNU as", ours, theirs)
+    seconds, memory = process(*large)
+    report("atlas-as on ten times the lines, in time", seconds, ours)
+    report(
+        "atlas-as on ten times the lines, in memory",
+        memory / 1024,
+        process(*small)[1] / 1024,
+        "MiB",
+    )
+
+
+def starting(folder):
+    run = (SCRIPTS / "atlas-run", SAXPY, "x=range:8", "y=ones:8")
+    commands = {
+        "atlas-run of a small example": run,
+        "atlas-run of it natively, cached": (*run, "--engine", "native"),
+        "atlas-as of it": (SCRIPTS / "atlas-as", SAXPY, "-o", folder / "a.ato"),
+    }
+    *ours, numpy = least_seconds([*commands.values(), (sys.executable, "-c", "import numpy")], 10)
+    for title, seconds in zip(commands, ours, strict=True):
+        report(f"{title}, against importing NumPy", seconds, numpy)
+
+
+def compiling():
+    options = {"cwd": HERE, "env": os.environ | {"ATLAS_CACHE_DIR": ""}}
+    for name in peers.WORKLOADS:
+        ours, theirs = (
+            float(subprocess.check_output([sys.executable, "-c", script, name], **options))
+            for script in (ATLAS_COMPILES, NUMBA_COMPILES)
+        )
+        report(f"first compile of {name}, against Numba's", ours, theirs)
+
+
+def long_listing():
+    program = atlasasm.assemble(listings.atlas_listing(12_000, branches=False))
+    for lanes in (1 << 10, 1 << 20):
+        x, seconds = np.ones(lanes + listings.MOST_OFFSET, np.float32), []
+        for engine in ("auto", "vector"):
+            start = time.perf_counter()
+            atlasasm.compile(program, engine=engine)(x=x)
+            seconds.append(time.perf_counter() - start)
+        report(f"auto on 12,000 instructions and {lanes:,} lanes, against vector", *seconds)
+
+
+def calling(n=1024):
+    work = peers.WORKLOADS["saxpy"]
+    (x, y), out = work.inputs(n), peers.empty(n)
+    kernel = atlasasm.compile(atlasasm.load(HERE / "kernels" / "saxpy.atl"), engine="native")
+    times = peers.race(
+        {"atlas": lambda: kernel(x=x, y=y, out=out), "numba": work.peers["numba"](x, y)}
+    )
+    report(
+        f"a call at n = {n:,}, against Numba's",
+        times["atlas"][1] * 1e3,
+        times["numba"][1] * 1e3,
+        "us",
+    )
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name:
+        os.environ["ATLAS_CACHE_DIR"] = name
+        calling()
+        starting(Path(name))
+        assembling(Path(name))
+        compiling()
+        long_listing()
+
+
+if __name__ == "__main__":
+    main()
