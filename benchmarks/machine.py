@@ -43,14 +43,25 @@ print(time.perf_counter() - start)
 assert (c == 2).all()
 """
 PEAK_MEMORY = """
-import sys, resource, numpy as np, atlasasm
-source = ".out y u8[n]\\n.lanes n\\n.shared s u32[256]\\n.nowarn partial-block\\nmov.u32 r0, %gid\\n"
-source += "popc.u32 r0, r0\\nsts.u32 s[%lane], r0\\nbar.sync 0\\ncvt.u8.u32 r0, r0\\nstg.u8 y[%gid], r0"
-kernel, y = atlasasm.compile(atlasasm.assemble(source), engine=sys.argv[1]), np.ones(1 << 26, np.uint8)
+import re, sys, numpy as np, atlasasm
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
+program = atlasasm.assemble('''
+    .out y u8[n]
+    .grid n / 256
+    .block 256
+    .shared s u32[256]
+    popc.u32 r0, %gid
+    sts.u32 s[%lane], r0
+    bar.sync 0
+    cvt.u8.u32 r0, r0
+    stg.u8 y[%gid], r0
+''')
+kernel, y = atlasasm.compile(program, engine=sys.argv[1]), np.ones(1 << 26, np.uint8)
 kernel(y=y[:256])
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = peak()
 kernel(y=y[: 1 << int(sys.argv[2])])
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024)
+print(peak() - before)
 """
 
 
@@ -117,9 +128,8 @@ def vector_add():
             f"vector add at n = {n:,}, in ms: native {ms['native']:.4f}, vector {ms['vector']:.4f}"
         )
     simulated = 1e3 * printed_by(SIMULATED, NUMBA_ENABLE_CUDASIM="1")
-    print(
-        f"vector against Numba's CUDA simulator: {simulated / ms['vector']:,.0f}x ({simulated:,.0f} ms)"
-    )
+    ratio = simulated / ms["vector"]
+    print(f"vector against Numba's CUDA simulator: {ratio:,.0f}x ({simulated:,.0f} ms)")
 
 
 def memory():

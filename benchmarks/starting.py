@@ -22,6 +22,16 @@ HERE = Path(__file__).resolve().parent
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 SAXPY = HERE.parent / "examples" / "saxpy.atl"
 
+# A child's peak memory starts at its parent's, so the parent must be a small one.
+MEASURE = """
+import os, sys, time
+start = time.perf_counter()
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, usage = os.wait4(child, 0)
+print(time.perf_counter() - start, usage.ru_maxrss)
+sys.exit(status != 0)
+"""
 # Each prints the seconds to its first result, once a first small kernel has loaded the compiler.
 ATLAS_COMPILES = """
 import sys, time, atlasasm, compare, peers
@@ -43,14 +53,10 @@ print(time.perf_counter() - start)
 """
 
 
-def process(*command, **options):
+def process(*command):
     """Its seconds, and the most memory that it held, in KiB."""
-    start = time.perf_counter()
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, **options)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = status
-    assert status == 0, command
-    return time.perf_counter() - start, usage.ru_maxrss
+    printed = subprocess.check_output([sys.executable, "-S", "-c", MEASURE, *command])
+    return tuple(map(float, printed.split()))
 
 
 def least_seconds(commands, rounds):
@@ -124,8 +130,8 @@ def calling(n=1024):
     )
     report(
         f"a call at n = {n:,}, against Numba's",
-        times["atlas"][1] * 1e3,
-        times["numba"][1] * 1e3,
+        times["atlas"][0] * 1e3,
+        times["numba"][0] * 1e3,
         "us",
     )
 
@@ -133,6 +139,9 @@ def calling(n=1024):
 def main():
     with tempfile.TemporaryDirectory() as name:
         os.environ["ATLAS_CACHE_DIR"] = name
+        # An installed package has its bytecode, also where Python is told to write none.
+        os.environ["PYTHONPYCACHEPREFIX"] = name
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         calling()
         starting(Path(name))
         assembling(Path(name))

@@ -14,6 +14,7 @@ from atlasasm.isa.operands import (
     ConstantName,
     FunctionName,
     Label,
+    Literal,
     Predicate,
     Register,
     SharedName,
@@ -157,9 +158,12 @@ class _Layout:
                 self._queue.append(self._functions[leaf.name])
             return leaf
 
+        is_shifted = placement.register_shift or placement.predicate_shift
+        unchanged = {Literal, Label} if is_shifted else {Literal, Label, Register, Predicate}
         return [
             instruction
-            if all(place(leaf) is leaf for leaf in instruction.leaves())
+            if (not instruction.guard and unchanged.issuperset(map(type, instruction.operands)))
+            or all(place(leaf) is leaf for leaf in instruction.leaves())
             else instruction.map_leaves(place)
             for instruction in body.instructions
         ]

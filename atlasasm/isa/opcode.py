@@ -10,6 +10,8 @@ from atlasasm.isa.types import Type
 class Role(Enum):
     """What may stand in an operand slot."""
 
+    __hash__ = object.__hash__  # Enum's own is a Python call
+
     DESTINATION = auto()  # Register
     OLD_VALUE = auto()  # Register or Discard
     SOURCE = auto()  # any Source

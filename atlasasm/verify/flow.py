@@ -1,5 +1,6 @@
 """What each register and predicate can hold where it is read."""
 
+import functools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
@@ -10,7 +11,7 @@ from typing import NamedTuple, cast
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.image import Image
 from atlasasm.isa.instruction import Instruction
-from atlasasm.isa.opcode import Role
+from atlasasm.isa.opcode import Opcode, Role
 from atlasasm.isa.operands import PRESET_REGISTERS, Literal, Predicate, Register
 from atlasasm.isa.types import INTEGER_TYPES, Type
 from atlasasm.verify.dataflow import marks_at_starts
@@ -69,7 +70,7 @@ class Flow:
         self.reachable = frozenset(pc for block in self.graph.blocks for pc in block.positions)
         # Unrolled code repeats a few instruction objects many times.
         distinct = {id(instruction): instruction for instruction in image.code}
-        accesses = {key: _access(instruction) for key, instruction in distinct.items()}
+        accesses = {key: _quick_access(instruction) for key, instruction in distinct.items()}
         self._accesses = [accesses[id(instruction)] for instruction in image.code]
         self._unproven: dict[int, frozenset[Register | Predicate]] = {}
         self._index_types: dict[tuple[int, int], Type] = {}
@@ -172,6 +173,41 @@ def _registers(indices: tuple[int, ...]) -> frozenset[Register]:
 def _cell(operand: Register | Predicate) -> int:
     """Registers count up from 0, and predicates down from -1."""
     return operand.index if isinstance(operand, Register) else ~operand.index
+
+
+@functools.cache
+def _plain_form(
+    opcode: Opcode, type_: Type | None, source_type: Type | None
+) -> tuple[list[tuple[int, Contents]], bool, Contents] | None:
+    """Of a form with no address or range: what each place must hold, and what the first gets."""
+    if any(slot.role in (Role.MEMORY, Role.RANGE) for slot in opcode.slots):
+        return None
+    stand_ins = tuple(Register(place) for place in range(len(opcode.slots)))
+    model = Instruction(opcode, stand_ins, type_, source_type)
+    reads = [
+        (cast(Register, operand).index, _EXACTLY[as_type]) for operand, as_type, _ in model.reads()
+    ]
+    _, _, written, leaves = _access(model)
+    return reads, written is not None, leaves
+
+
+def _quick_access(instruction: Instruction) -> _Access:
+    """The same as `_access`, with the work that depends only on the form done once."""
+    form = _plain_form(instruction.opcode, instruction.type, instruction.source_type)
+    if form is None or instruction.guard:
+        return _access(instruction)
+    (reads, writes, leaves), operands = form, instruction.operands
+    cells, proofs = [], []
+    for place, proof in reads:
+        operand = operands[place]
+        if type(operand) is Register:
+            cells.append(operand.index)
+            proofs.append(proof)
+        elif type(operand) is Predicate:
+            cells.append(~operand.index)
+            proofs.append(_BOOLEAN)
+    written = _cell(cast("Register | Predicate", operands[0])) if writes else None
+    return cells, proofs, written, leaves
 
 
 def _access(instruction: Instruction) -> _Access:

@@ -53,18 +53,59 @@ _CLASSES: dict[Role, tuple[type, ...]] = {
 }
 
 
-def check_instruction(instruction: Instruction, scope: Scope) -> None:
-    """Raise `MalformedError` for the first thing wrong with it."""
-    _check_form(instruction)
-    opcode, operands = instruction.opcode, instruction.operands
-    if instruction.guard:
-        _check_operand(instruction.guard.predicate, (Predicate,), None, scope)
-    for slot, operand in zip(opcode.slots, operands, strict=True):
-        type_ = Type.u64 if slot.role is Role.BITS else instruction.slot_type(slot)
-        _check_operand(operand, _CLASSES[slot.role], type_, scope)
+# For each slot: its classes, its type, and the ids of the operands that have passed there.
+_Slots = list[tuple[tuple[type, ...], Type | None, set[int]]]
+
+
+class InstructionChecker:
+    """For one body, whose instructions must stay alive. They share most forms and operands."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._forms: dict[tuple[int, ...], _Slots] = {}
+        self._passed: dict[tuple[tuple[type, ...], Type | None], set[int]] = {}
+
+    def check(self, instruction: Instruction) -> None:
+        """Raise `MalformedError` for the first thing wrong with it."""
+        if type(instruction) is not Instruction or instruction.guard is not None:
+            _check_form(instruction)
+            assert instruction.guard
+            _check_operand(instruction.guard.predicate, (Predicate,), None, self._scope)
+        opcode, operands = instruction.opcode, instruction.operands
+        form = (
+            id(opcode),
+            id(instruction.type),
+            id(instruction.source_type),
+            id(instruction.condition),
+        )
+        slots = self._forms.get(form)
+        if slots is None or type(operands) is not tuple or len(operands) != len(slots):
+            _check_form(instruction)
+            slots = self._forms[form] = self._slots_of(instruction)
+        for (classes, type_, passed), operand in zip(slots, operands, strict=False):
+            if id(operand) not in passed:
+                _check_operand(operand, classes, type_, self._scope)
+                passed.add(id(operand))
+        if opcode.category == "reduction" or opcode.name in ("ldg", "stg"):
+            _check_together(instruction, self._scope)
+
+    def _slots_of(self, instruction: Instruction) -> _Slots:
+        needs = [
+            (
+                _CLASSES[slot.role],
+                Type.u64 if slot.role is Role.BITS else instruction.slot_type(slot),
+            )
+            for slot in instruction.opcode.slots
+        ]
+        return [(*need, self._passed.setdefault(need, set())) for need in needs]
+
+
+def _check_together(instruction: Instruction, scope: Scope) -> None:
+    """What the operands of a reduction, `ldg` or `stg` must meet beyond each one's own check."""
+    opcode = instruction.opcode
     if opcode.category == "reduction":
         _check_range(instruction, scope)
-    elif opcode.name in ("ldg", "stg"):
+    else:
         array = instruction.memory and array_of(instruction.memory)
         if isinstance(array, SharedName):
             message = f"{array} is a shared array, which {opcode.name} cannot reach: use lds or sts"

@@ -15,7 +15,7 @@ from atlasasm.isa.module import Body, Constant, External, Module, SharedArray, V
 from atlasasm.isa.names import is_label, is_name
 from atlasasm.isa.signature import Buffer, Parameter, Signature
 from atlasasm.isa.types import Type
-from atlasasm.verify.instructions import check_instruction
+from atlasasm.verify.instructions import InstructionChecker
 from atlasasm.verify.problems import MalformedError, Problems, within
 from atlasasm.verify.scope import FileScope, Scope
 from atlasasm.verify.signatures import check_signature
@@ -137,12 +137,12 @@ def _check_frame(body: Body) -> None:
 
 
 def _check_code(body: Body, scope: Scope, problems: Problems) -> None:
-    checked = set()
+    checked, checker = set(), InstructionChecker(scope)
     for instruction, location in zip(body.instructions, body.locations, strict=False):
         # Unrolled code repeats a few instruction objects many times.
         if id(instruction) not in checked:
             checked.add(id(instruction))
             try:
-                check_instruction(instruction, scope)
+                checker.check(instruction)
             except MalformedError as error:
                 problems.add(error, location)

@@ -19,7 +19,7 @@ FRAME = """
 .block 33
     setlt.u32 p0, %block, first
     exit.p0
-    atom.or.u32 _, started[0], 1
+    atom.exch.u32 _, started[0], 1
 """
 ENDLESS = {
     "jump to itself": "@spin: bra @spin ; here",
