@@ -74,7 +74,10 @@ class Instruction:
     @property
     def memory(self) -> Memory | None:
         """The address operand, if there is one."""
-        return next((o for o in self.operands if isinstance(o, Memory)), None)
+        for operand in self.operands:
+            if isinstance(operand, Memory):
+                return operand
+        return None
 
     def slot_type(self, slot: Slot) -> Type | None:
         if isinstance(slot.type, str):

@@ -12,7 +12,7 @@ from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.image import Image
 from atlasasm.isa.instruction import Instruction
 from atlasasm.isa.opcode import Opcode, Role
-from atlasasm.isa.operands import PRESET_REGISTERS, Literal, Predicate, Register
+from atlasasm.isa.operands import PRESET_REGISTERS, Address, Element, Literal, Predicate, Register
 from atlasasm.isa.types import INTEGER_TYPES, Type
 from atlasasm.verify.dataflow import marks_at_starts
 from atlasasm.verify.graph import build_graph
@@ -179,14 +179,15 @@ def _cell(operand: Register | Predicate) -> int:
 def _plain_form(
     opcode: Opcode, type_: Type | None, source_type: Type | None
 ) -> tuple[list[tuple[int, Contents]], bool, Contents] | None:
-    """Of a form with no address or range: what each place must hold, and what the first gets."""
-    if any(slot.role in (Role.MEMORY, Role.RANGE) for slot in opcode.slots):
+    """Of a form with no range: what each place must hold, and what the first gets."""
+    if any(slot.role is Role.RANGE for slot in opcode.slots):
         return None
     stand_ins = tuple(Register(place) for place in range(len(opcode.slots)))
     model = Instruction(opcode, stand_ins, type_, source_type)
     reads = [
         (cast(Register, operand).index, _EXACTLY[as_type]) for operand, as_type, _ in model.reads()
     ]
+    reads += [(place, ()) for place, slot in enumerate(opcode.slots) if slot.role is Role.MEMORY]
     _, _, written, leaves = _access(model)
     return reads, written is not None, leaves
 
@@ -206,6 +207,16 @@ def _quick_access(instruction: Instruction) -> _Access:
         elif type(operand) is Predicate:
             cells.append(~operand.index)
             proofs.append(_BOOLEAN)
+        elif type(operand) is Element:
+            for index in operand.indices:
+                if type(index.source) is Register:
+                    cells.append(index.source.index)
+                    proofs.append(_EXACTLY[None])
+        elif type(operand) is Address:
+            for part in (operand.base, operand.index):
+                if type(part) is Register:
+                    cells.append(part.index)
+                    proofs.append(_EXACTLY[Type.u64])
     written = _cell(cast("Register | Predicate", operands[0])) if writes else None
     return cells, proofs, written, leaves
 

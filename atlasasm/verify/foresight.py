@@ -98,19 +98,21 @@ def _memory_fault(image: Image, instruction: Instruction, memory: Memory) -> str
                 return _outside(f"the index {index.offset}", declaration, kind)
         return None
     if isinstance(memory, Address) and memory.index is not None:
-        offset, is_exact = memory.displacement, False
-        if memory.scale % width:
-            return None
-    else:
-        offset = memory.offset if isinstance(memory, PhiAddress) else memory.displacement
-        is_exact = True
+        return None if memory.scale % width else _misalignment(instruction, memory.displacement)
+    offset = memory.offset if isinstance(memory, PhiAddress) else memory.displacement
     offset = int(value_of(offset, Type.i64))
-    if is_exact and offset < 0:
+    if offset < 0:
         return _outside(f"the offset {offset}", "every buffer", kind)
     size = _byte_size(image, array)
-    if is_exact and size is not None and offset + width > size:
+    if size is not None and offset + width > size:
         name = "the boundary pool" if isinstance(array, Literal) else array
         return _outside(f"{instruction.type} at byte {offset}", f"the {size} bytes of {name}", kind)
+    return _misalignment(instruction, offset)
+
+
+def _misalignment(instruction: Instruction, offset: int) -> str | None:
+    assert instruction.type is not None
+    width = instruction.type.size
     if "MisalignedAtomic" in instruction.opcode.faults and offset % width:
         return f"the offset is no multiple of {width}, so this faults with MisalignedAtomic"
     return None

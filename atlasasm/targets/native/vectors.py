@@ -23,6 +23,7 @@ from atlasasm.targets.native.frame import LAUNCH, Frame
 from atlasasm.targets.native.values import GangValues
 
 _TILE_LEAD_BYTES, _LOOP_LEAD_BYTES = 512, 4096
+_WIDENED_AT_ONCE = 8
 
 
 class VectorAccess:
@@ -145,12 +146,27 @@ class VectorAccess:
         if self.is_contiguous or self.is_interleaved:
             self._prefetch(first, in_loop)
         if self.is_contiguous:
-            return self._exchanged(code.load(self._type, first))
+            return self._exchanged(self._load_run(first))
         if self.is_interleaved:
             return self._deinterleave(first)
         return self._from_each(
             [code.address(first, n * (self.stride or 0)) for n in range(self._width)]
         )
+
+    def _load_run(self, first: Value) -> Value:
+        """16-bit items are mostly widened next, which is quickest straight from memory."""
+        code = self._code
+        if self._size != 2 or self._width <= _WIDENED_AT_ONCE:
+            return code.load(self._type, first)
+        count, type_ = _WIDENED_AT_ONCE, type_name(self._access.type, _WIDENED_AT_ONCE)
+        starts = range(0, self._width * self._size, count * self._size)
+        parts = [code.load(type_, code.address(first, start)) for start in starts]
+        parts = [code.value(type_, f"freeze {part}") for part in parts]  # keeps them apart
+        while len(parts) > 1:
+            count *= 2
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [self._picked(a, b, list(range(count))) for a, b in pairs]
+        return parts[0]
 
     def _prefetch(self, first: Value, in_loop: bool) -> None:
         size = (self.stride or self._size) * self._width
