@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+POCL ?= build/pocl
 BIN := $(VENV)/bin
 
-.PHONY: run test sweep lint docs clean
+.PHONY: run test sweep lint docs bench clean
 
 run: $(VENV)/.with-runtime
 	@mkdir -p build
@@ -29,6 +30,20 @@ lint: $(VENV)/.with-lint
 docs: $(VENV)/.with-test
 	$(BIN)/python docs/generate_instructions.py > docs/instructions.md
 	$(BIN)/python docs/generate_picture.py > docs/debugger.svg
+	$(BIN)/python docs/generate_chart.py > docs/speed.svg
+
+bench: export OCL_ICD_VENDORS := $(abspath $(POCL))/etc/OpenCL/vendors
+bench: export PATH := $(PATH):$(abspath $(POCL))/bin
+bench: $(VENV)/.with-bench | $(POCL)
+	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/further.py
+	$(BIN)/python benchmarks/compare.py --engine vector --peers numpy
+	$(BIN)/python benchmarks/machine.py
+	$(BIN)/python benchmarks/starting.py
+
+$(POCL):
+	@command -v micromamba >/dev/null || { echo "make bench needs micromamba to fetch PoCL, or POCL= a folder that holds it"; exit 1; }
+	micromamba create -q -y -p $(abspath $@) -c conda-forge 'pocl=7.1'
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

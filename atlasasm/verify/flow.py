@@ -217,7 +217,8 @@ def _quick_access(instruction: Instruction) -> _Access:
                 if type(part) is Register:
                     cells.append(part.index)
                     proofs.append(_EXACTLY[Type.u64])
-    written = _cell(cast("Register | Predicate", operands[0])) if writes else None
+    target = operands[0] if writes else None
+    written = _cell(target) if isinstance(target, (Register, Predicate)) else None
     return cells, proofs, written, leaves
 
 
