@@ -103,10 +103,12 @@ def starting(folder):
 def compiling():
     options = {"cwd": HERE, "env": os.environ | {"ATLAS_CACHE_DIR": ""}}
     for name in peers.WORKLOADS:
-        ours, theirs = (
-            float(subprocess.check_output([sys.executable, "-c", script, name], **options))
-            for script in (ATLAS_COMPILES, NUMBA_COMPILES)
-        )
+        commands = [(sys.executable, "-c", x, name) for x in (ATLAS_COMPILES, NUMBA_COMPILES)]
+        rounds = [
+            [float(subprocess.check_output(command, **options)) for command in commands]
+            for _ in range(3)
+        ]
+        ours, theirs = map(min, zip(*rounds, strict=True))
         report(f"first compile of {name}, against Numba's", ours, theirs)
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from atlasasm.compiler.ir import ACCESSES, POOL_OPERATIONS, Op, Region, Specialisation
 from atlasasm.compiler.shapes import UNIFORM, VARYING, Shape, Shapes
-from atlasasm.targets.native.addresses import MOST_SHUFFLED_STRIDE
 
 _USUAL_WIDTH = 16
 _WIDER_WIDTHS = (64, 32)
@@ -90,9 +89,6 @@ def _is_irregular(op: Op, shapes: Shapes) -> bool:
 
 def _needs_narrow_gangs(op: Op, shapes: Shapes) -> bool:
     """Whether a wider gang would only make it longer, or its slow case more frequent."""
-    if op.name == "load":
-        size: int = op.detail.type.size
-        return size < (shapes[op.args[1]].stride or 0) <= MOST_SHUFFLED_STRIDE * size
     if op.name in ("div", "rem"):
         return not shapes[op].exact
     return op.name in (*POOL_OPERATIONS, "peek") and not shapes[op].is_uniform

@@ -24,6 +24,7 @@ from atlasasm.targets.native.values import GangValues
 
 _TILE_LEAD_BYTES, _LOOP_LEAD_BYTES = 512, 4096
 _WIDENED_AT_ONCE = 8
+_SHUFFLED_BYTES = 16
 
 
 class VectorAccess:
@@ -161,7 +162,11 @@ class VectorAccess:
         count, type_ = _WIDENED_AT_ONCE, type_name(self._access.type, _WIDENED_AT_ONCE)
         starts = range(0, self._width * self._size, count * self._size)
         parts = [code.load(type_, code.address(first, start)) for start in starts]
-        parts = [code.value(type_, f"freeze {part}") for part in parts]  # keeps them apart
+        # Freezing each keeps them apart.
+        return self._joined([code.value(type_, f"freeze {part}") for part in parts])
+
+    def _joined(self, parts: list[Value]) -> Value:
+        count = self._width // len(parts)
         while len(parts) > 1:
             count *= 2
             pairs = zip(parts[::2], parts[1::2], strict=True)
@@ -187,15 +192,21 @@ class VectorAccess:
         return vector
 
     def _deinterleave(self, first: Value) -> Value:
-        """The last vector is loaded from further back, so as to end at the last lane's item."""
-        code, width = self._code, self._width
-        step = (self.stride or 0) // self._size
-        starts = [min(n * width, (step - 1) * (width - 1)) for n in range(step)]
-        result = Value(self._type, "poison")
-        for start in starts:
-            loaded = code.load(self._type, code.address(first, start * self._size))
-            places = (lane * step - start for lane in range(width))
-            lanes = [width + at if 0 <= at < width else lane for lane, at in enumerate(places)]
+        """Each piece is picked from vectors of its own, since shuffles across pieces are slow.
+
+        Its last vector is loaded from further back, so as to end at its last lane's item.
+        """
+        code, width, size = self._code, self._width, self._size
+        step, piece = (self.stride or 0) // size, min(width, _SHUFFLED_BYTES // size)
+        type_, result = type_name(self._access.type, piece), Value(self._type, "poison")
+        for start in (min(n * piece, (step - 1) * (piece - 1)) for n in range(step)):
+            offsets = ((lane * step + start) * size for lane in range(0, width, piece))
+            loaded = self._joined([code.load(type_, code.address(first, x)) for x in offsets])
+            places = (lane % piece * step - start for lane in range(width))
+            lanes = [
+                width + lane - lane % piece + at if 0 <= at < piece else lane
+                for lane, at in enumerate(places)
+            ]
             result = self._picked(result, code.value(self._type, f"freeze {loaded}"), lanes)
         return result
 
