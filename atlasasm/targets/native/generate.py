@@ -2,6 +2,7 @@
 
 from importlib import resources
 
+from atlasasm.compiler.flattening import flatten_choices
 from atlasasm.compiler.ir import (
     CACHE_LINE,
     POOL_OPERATIONS,
@@ -26,7 +27,7 @@ from atlasasm.targets.native.gang import Context, GangRun, work_of
 from atlasasm.targets.native.layout import better_layout, usual_layout
 from atlasasm.targets.native.saves import Saves
 from atlasasm.targets.native.tallies import Tallies
-from atlasasm.targets.native.treatment import Treatments
+from atlasasm.targets.native.treatment import Treatment, Treatments
 
 _WIDEST_LANE_BYTES = 8
 _MOST_WORK_TO_DOUBLE = 1200  # a lean version of a larger kernel would take too long to compile
@@ -65,10 +66,15 @@ def _analyse(
     shapes = Shapes(
         regions, layout.width, layout.coordinate_shapes() if optimise else unknown, imposed
     )
+    flattened = [x for region in regions if optimise for x in flatten_choices(region, shapes)]
+    if flattened:
+        shapes = Shapes(regions, layout.width, layout.coordinate_shapes(), imposed)
     if optimise and (better := better_layout(layout, regions, shapes)):
         layout, shapes = better, Shapes(regions, better.width, better.coordinate_shapes(), imposed)
     in_block = Shapes(regions if kernel.barriers else [], launch.block_size, unknown, imposed)
     frame = Frame(regions, launch, converts_f16)
+    for block in flattened:
+        frame.note(block.branch_pc, Treatment.MASK)
     saves = Saves(frame, layout, shapes, in_block)
     barriers, tallies = (
         Barriers(frame, layout, kernel, saves),
