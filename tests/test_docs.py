@@ -71,7 +71,10 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
-def test_the_instruction_reference_is_current():
-    script = ROOT / "docs" / "generate_instructions.py"
+@pytest.mark.parametrize(
+    ("generator", "file"), [("instructions", "instructions.md"), ("chart", "speed.svg")]
+)
+def test_a_generated_file_is_current(generator, file):
+    script = ROOT / "docs" / f"generate_{generator}.py"
     printed = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
-    assert printed.stdout == (ROOT / "docs" / "instructions.md").read_text(), "run `make docs`"
+    assert printed.stdout == (ROOT / "docs" / file).read_text(), "run `make docs`"
