@@ -143,6 +143,9 @@ class Shapes:
             case "div" | "rem" if (a.stride, b.stride) == (1, 0) and not op.type.is_signed:
                 # A row and a column from a linear index: most gangs lie within one row.
                 return Shape(int(op.name == "rem"), exact=False)
+            case "min" | "max" if (a.stride, b.stride) == (1, 0):
+                # An index that is clamped to an edge: most gangs lie away from it.
+                return Shape(1, exact=False)
             case "bitcast":
                 return a
             case "convert":

@@ -108,6 +108,51 @@ def test_a_gather_faults_just_outside_its_table(type_, small_bytes, monkeypatch)
     assert faults_among(source, calls) == len(calls) - 1
 
 
+@pytest.mark.parametrize(("type_", "step"), [("u8", 1), ("u32", 1), ("u16", 2), ("u64", 7)])
+def test_lanes_that_are_off_may_hang_over_the_end_of_a_row(type_, step):
+    source = f"""
+        .param low u64
+        .param high u64
+        .in x {type_}[h, m]
+        .out y {type_}[h, m]
+        .lanes 70, h
+        .block 64, 2
+            bra.lt.u64 %global.x, low, @end
+            bra.gt.u64 %global.x, high, @end
+            mul.u64 r0, %global.x, {step}
+            ldg.{type_} r1, x[%global.y, r0 - {3 * step}]
+            stg.{type_} y[%global.y, r0 - {3 * step}], r1
+        @end:
+    """
+    x = noise(5 * 40 * step, f"u{int(type_[1:]) // 8}").reshape(5, -1)
+    spans = [(3, 42), (20, 20), (3, 3), (2, 42), (3, 43), (64, 69)]
+    assert faults_among(source, [{"low": a, "high": b, "x": x} for a, b in spans]) == 3
+
+
+@pytest.mark.parametrize("type_", ["i8", "u8", "i32", "u64"])
+def test_a_clamped_index_reads_the_edge(type_):
+    source = f"""
+        .param shift {type_}
+        .param low {type_}
+        .param high {type_}
+        .in x u32[m]
+        .out y u32[300]
+        .lanes 300
+            add.{type_} r0, %gid, shift
+            max.{type_} r0, r0, low
+            min.{type_} r0, r0, high
+            ldg.u32 r1, x[r0]
+            stg.u32 y[%gid], r1
+    """
+    back = np.array(-5).astype(f"{type_[0]}{int(type_[1:]) // 8}")[()]
+    calls = [
+        {"shift": shift, "low": low, "high": high, "x": noise(127, "u4")}
+        for shift in (0, 1, back)
+        for low, high in ((0, 126), (0, 63), (1, 62), (64, 100), (9, 9), (50, 3), (0, 127))
+    ]
+    assert faults_among(source, calls) == 3
+
+
 def test_a_gang_that_starts_again_changes_memory_once():
     source = """
         .param edge u64

@@ -48,6 +48,7 @@ def test_a_macros_line_counts_all_its_uses(small_batches):
 
 
 VECTOR, STRIDED = "one vector access", "an access for each lane, but one bounds test"
+SHUFFLED = "vector accesses, and shuffles"
 
 
 @pytest.mark.parametrize("opt", [0, 1])
@@ -56,12 +57,13 @@ VECTOR, STRIDED = "one vector access", "an access for each lane, but one bounds 
     [
         ("mov.u32 r0, %lane", {"contiguous": 128}, 0, VECTOR),
         ("mov.u32 r0, %block", {"uniform": 128}, 0, "one access for the whole vector"),
-        ("mul.u32 r0, %lane, 2", {"strided": 128}, 4 * 1, STRIDED),
+        ("mul.u32 r0, %lane, 2", {"strided": 128}, 4 * 1, SHUFFLED),
         ("mul.u32 r0, %lane, 32", {"strided": 128}, 4 * 31, STRIDED),
         ("mul.u32 r0, %lane, 33", {"strided": 128}, 0, STRIDED),
         ("sub.u32 r0, 63, %lane", {"strided": 128}, 0, STRIDED),
-        ("xor.u32 r0, %lane, 1", {"scattered": 128}, 0, "a gather"),
-        ("min.u32 r0, %lane, 32", {"contiguous": 64, "uniform": 64}, 0, "a gather"),
+        ("xor.u32 r0, %lane, 1", {"scattered": 128}, 0, SHUFFLED),
+        ("min.u32 r0, %lane, 32", {"contiguous": 64, "uniform": 64}, 0, "one vector access"),
+        ("popc.u32 r0, %lane", {"scattered": 128}, 0, "a gather"),
     ],
 )
 def test_patterns_bank_conflicts_and_the_native_choice(index, patterns, conflicts, native, opt):

@@ -77,7 +77,11 @@ class Effects:
         type_, done = type_name(op.type, self._width), code.label()
         slot = code.slot(type_) if yields else None
         slow = self._way_out(op) or code.label()
-        code.leave_unless(whole.is_safe(), slow, rarely=True)
+        if whole.may_overhang and not self._way_out(op):
+            with code.unless(whole.is_safe()) as onward:
+                code.branch(whole.is_safe_overhanging(), onward, slow)
+        else:
+            code.leave_unless(whole.is_safe(), slow, rarely=True)
         if tally:
             locked = code.label()
             code.leave_unless(code.compare("ne", tally.items, 0), locked, rarely=True)

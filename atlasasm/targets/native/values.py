@@ -151,6 +151,19 @@ class GangValues:
         room = code.intrinsic("usub.sat", self.first(limit), integer(abs(span), value.type.bits))
         return code.all_of([code.compare("ult", least, room), *self.guards(value)])
 
+    def holds_between(self, condition: Op, lowest: Value, highest: Value) -> Value:
+        """The same for the lanes from `lowest` to `highest`, if the value does not fall."""
+        if self.shapes[condition].is_uniform:
+            return self.first(condition)
+        code, (value, limit) = self.code, condition.args
+        stride, bits = self.shapes[value].stride or 0, value.type.bits
+        least, most = (
+            code.binary("add", self.first(value), code.binary("mul", code.resize(x, bits), stride))
+            for x in (lowest, highest)
+        )
+        tests = code.compare("ule", least, most), code.compare("ult", most, self.first(limit))
+        return code.all_of([*tests, *self.guards(value)])
+
     def _own_guard(self, op: Op) -> list[Value]:
         code, source = self.code, op.args[0]
         span = (self.shapes[source].stride or 0) * (self.width - 1)
@@ -160,9 +173,14 @@ class GangValues:
             column = code.binary("urem", self.first(source), divisor)
             room = code.intrinsic("usub.sat", divisor, integer(span, op.type.bits))
             tests.append(code.compare("ult", column, room))
-        elif op.name != "convert" or op.type.bits < source.type.bits:
+        elif op.name not in ("convert", "min", "max") or op.type.bits < source.type.bits:
             return []
         last = code.binary("add", self.first(source), span)
+        if op.name in ("min", "max"):
+            low, high = (last, self.first(op.args[1]))
+            if op.name == "max":
+                low, high = high, self.first(source)
+            tests.append(code.compare("sle" if op.type.is_signed else "ule", low, high))
         order = ("s" if source.type.is_signed else "u") + ("le" if span >= 0 else "ge")
         return [*tests, code.compare(order, self.first(source), last)]
 

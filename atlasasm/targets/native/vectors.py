@@ -19,7 +19,7 @@ from atlasasm.targets.native.assembly import (
     vector_of,
     zero,
 )
-from atlasasm.targets.native.frame import LAUNCH, Frame
+from atlasasm.targets.native.frame import LAUNCH, Frame, lowest_lane
 from atlasasm.targets.native.values import GangValues
 
 _TILE_LEAD_BYTES, _LOOP_LEAD_BYTES = 512, 4096
@@ -84,6 +84,26 @@ class VectorAccess:
             )
         allowed = code.all_of([self._mask, *map(self._bits_of, conditions)])
         return code.compare("eq", allowed, self._mask)
+
+    @property
+    def may_overhang(self) -> bool:
+        """Whether lanes that are off may lie outside a row, as at the edges of a matrix."""
+        shapes, conditions = self._values.shapes, self._access.conditions(self._op)
+        is_declared = self._base.name == "argument" and self._base.detail.kind == "base"
+        rises = all((shapes[x.args[0]].stride or 0) >= 0 for x in conditions if x.name == "lt")
+        return is_declared and len(conditions) > 1 and (self.stride or 0) > 0 and rises
+
+    def is_safe_overhanging(self) -> Value:
+        """Whether the lanes that are on are in bounds, and the others at least in the buffer."""
+        code, values = self._code, self._values
+        zeros_above = code.intrinsic("ctlz", code.resize(self._mask, 64), integer(1, 1))
+        ends = lowest_lane(code, self._mask), code.binary("xor", zeros_above, 63)
+        tests = [values.holds_between(x, *ends) for x in self._access.conditions(self._op)]
+        size = self._frame.argument(self._base.detail._replace(kind="size"))
+        span = (self.stride or 0) * (self._width - 1) + self._size
+        room = code.intrinsic("usub.sat", size, integer(span - 1))
+        tests.append(code.compare("ult", values.first(self._offset), room))
+        return code.all_of([*tests, *values.guards(self._offset)])
 
     def _bits_of(self, condition: Op) -> Value:
         """A narrow index is tested in its own width, which takes half the vectors or fewer."""
