@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from atlasasm.isa.instruction import Instruction
     from atlasasm.observe.check.findings import Finding
     from atlasasm.runtime.config import LaunchConfig
+    from atlasasm.stream.job import Progress
 
 __version__ = VERSION
 
@@ -38,6 +39,7 @@ __all__ = [
     "LaunchConfig",
     "Profile",
     "Program",
+    "Progress",
     "Trace",
     "assemble",
     "compile",
@@ -57,6 +59,7 @@ _MODULES = {
     "isa.instruction": ("Instruction",),
     "observe.check.findings": ("Finding",),
     "runtime.config": ("LaunchConfig",),
+    "stream.job": ("Progress",),
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

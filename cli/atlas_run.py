@@ -11,10 +11,12 @@ from atlasasm.errors import AtlasError, Fault
 from atlasasm.runtime.config import LaunchConfig
 
 from . import reporting
-from .options import WarningPolicy, library_options, protect_inputs, source_options, version_option
-from .run_observers import Observing, Wishes, observer_options
+from .options import WarningPolicy, library_options, source_options, version_option
+from .run_info import show_info
+from .run_observers import Wishes, observer_options
 from .run_options import debugger_command, launch_options, parse_seconds, split_words
 from .run_program import load_program
+from .run_stream import Streaming, stream_options
 
 _VALUES = """\b
 A buffer's VALUE is one of:
@@ -66,6 +68,15 @@ Example:
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result or failure as JSON.")
 @observer_options
+@stream_options
+@click.option(
+    "--info",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=show_info,
+    help="Show the engines, processor, cache and boundary pool, and exit.",
+)
 @source_options
 @library_options
 @version_option
@@ -82,7 +93,9 @@ def command(as_json: bool, **settings: Any) -> int:
         raise
     except (AtlasError, OSError, MemoryError) as error:
         _report(error, as_json, observed)
-        if isinstance(error, Fault) and error.block is not None:
+        # The debugger runs a launch whole, which may be too large, or not fault at all.
+        is_whole = not settings["streaming"].is_wanted
+        if isinstance(error, Fault) and error.block is not None and is_whole:
             _offer_debugger(error, settings)
         return reporting.FAULTED if isinstance(error, Fault) else reporting.REJECTED
     except KeyboardInterrupt as interrupt:
@@ -107,6 +120,7 @@ def _run(
     as_json: bool,
     warning_policy: WarningPolicy,
     wishes: Wishes,
+    streaming: Streaming,
     observed: dict[str, Any],
     **linking: Any,
 ) -> int:
@@ -114,50 +128,25 @@ def _run(
     if wishes.are_any and engine == "native":
         raise click.UsageError("--trace, --check and --profile need the vector engine")
     files, assignments = split_words(words)
-    checked = load_program(files, kernel, warning_policy, linking).kernel
+    loaded = load_program(files, kernel, warning_policy, linking)
 
     # These load NumPy, which a program that is rejected need not wait for.
     from atlasasm.api.options import Options
-    from atlasasm.runtime.launcher import Launcher
-    from atlasasm.runtime.machine import Machine
 
-    from .run_inputs import prepare_launch, read_paths
-    from .run_outputs import Destinations, show_json, show_tables
+    from .run_session import Run
 
-    options = Options(engine, threads, opt, timeout, memory_limit)
-    launcher, machine = Launcher(checked), Machine(options.limit)
-    read = read_paths(files, launcher, assignments)
-    destinations = Destinations(outputs, launcher.outputs, assignments)
-    sources = {location.source.name for location in checked.image.locations}
-    aside = "-" in destinations.paths
-    observing = (
-        Observing(wishes, warning_policy, aside=aside or as_json) if wishes.are_any else None
+    run = Run(
+        loaded,
+        files,
+        assignments,
+        outputs,
+        Options(engine, threads, opt, timeout, memory_limit),
+        config,
+        warning_policy,
+        wishes,
+        observed if as_json else None,
     )
-    protect_inputs(
-        [*read, *sources], [*destinations.paths, *(observing.paths if observing else ())]
-    )
-    if as_json and aside:
-        raise click.UsageError("--json and an output named - would both go to standard output")
-    prepared, numbered = prepare_launch(launcher, machine, assignments, config, rounding)
-    prepared.launch.timeout = options.seconds
-    reporting.print_diagnostics(warning_policy.apply(prepared.binding.warnings))
-    if observing:
-        ran = None
-        observing.run(
-            checked, prepared, numbered, observed if as_json else None, optimise=bool(opt)
-        )
-    else:
-        ran = prepared.run(options.engines(checked).choose)
-
-    results = {buffer.name: prepared.arrays[buffer.name] for buffer in launcher.outputs}
-    shown = destinations.write(results | numbered, machine)
-    resonance = prepared.launch.memory.resonance
-    if as_json:
-        name = ran.name if ran else engine.replace("auto", "vector")
-        show_json(shown, resonance, {"engine": name, **observed})
-    elif not show_tables(shown, resonance, aside=aside) and not outputs and not observing:
-        click.echo(f"{checked.image.kernel.name} ran, and has no outputs to show", err=True)
-    return observing.report(as_json=as_json, is_complete=True) if observing else 0
+    return run.streamed(streaming, rounding) if streaming.is_wanted else run.whole(rounding)
 
 
 def _report(

@@ -4,7 +4,7 @@ import contextlib
 import math
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import click
@@ -54,17 +54,26 @@ def prepare_launch(
     rounding: bool,
 ) -> tuple[Prepared, dict[str, Array]]:
     """The launch, and the numbered buffers by name."""
-    try:
-        inputs = _Inputs(launcher, machine, assignments, rounding)
+    with suggesting_example(launcher, assignments):
+        inputs = Inputs(launcher, machine, assignments, rounding)
         return launcher.prepare(inputs.arguments, machine, config), inputs.numbered
+
+
+@contextlib.contextmanager
+def suggesting_example(launcher: Launcher, assignments: Sequence[Assignment]) -> Iterator[None]:
+    try:
+        yield
     except ArgumentError as error:
         if error.missing:
             _add_example(error, launcher.kernel.image, assignments)
         raise
 
 
-class _Inputs:
-    """`arguments` go to the launcher. The `numbered` buffers, by name, are in the machine."""
+class Inputs:
+    """`arguments` go to the launcher. The `numbered` buffers, by name, are in the machine.
+
+    The `unread` buffers are only checked by name and type.
+    """
 
     def __init__(
         self,
@@ -72,6 +81,7 @@ class _Inputs:
         machine: Machine,
         assignments: Sequence[Assignment],
         rounding: bool,
+        unread: Collection[str] = (),
     ) -> None:
         self.arguments: dict[str, object] = {}
         self.numbered: dict[str, Array] = {}
@@ -85,7 +95,7 @@ class _Inputs:
         for assignment in assignments:
             if assignment.handle is not None:
                 self._load_numbered(assignment, assignment.handle)
-            elif buffer := launcher.buffers.get(assignment.name):
+            elif (buffer := launcher.buffers.get(assignment.name)) and buffer.name not in unread:
                 self._load_declared(assignment, buffer)
 
     def _check(self, launcher: Launcher, assignment: Assignment) -> None:
@@ -100,10 +110,13 @@ class _Inputs:
             described = declared_type(buffer) if buffer else declared
             raise ArgumentError(f"{name} is declared {described}, so it cannot be given as {type_}")
 
+    def request(self, buffer: Buffer) -> Request:
+        rank = len(buffer.dimensions)
+        return Request(buffer.name, buffer.type, rank, self._machine.check_room, self._rounding)
+
     def _load_declared(self, assignment: Assignment, buffer: Buffer) -> None:
-        name, rank = buffer.name, len(buffer.dimensions)
-        request = Request(name, buffer.type, rank, self._machine.check_room, self._rounding)
-        array, flat = read_value(assignment.value, request)
+        name = buffer.name
+        array, flat = read_value(assignment.value, self.request(buffer))
         self._machine.claim(name, array.nbytes)
         self.arguments[name] = Flat(array) if flat else array
 

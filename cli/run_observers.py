@@ -1,9 +1,10 @@
 """The options that observe a run, and showing what they saw."""
 
+import contextlib
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from atlasasm.isa.checked import CheckedKernel
     from atlasasm.runtime.arrays import Array
     from atlasasm.runtime.launcher import Prepared
+    from atlasasm.stream.job import Job
 
 
 class Wishes(NamedTuple):
@@ -76,12 +78,15 @@ def observer_options(callback: Callable[..., int]) -> Callable[..., int]:
 class Observing:
     """`aside` sends a trace or profile to standard error, since results take standard output."""
 
-    def __init__(self, wishes: Wishes, policy: WarningPolicy, *, aside: bool) -> None:
+    def __init__(
+        self, wishes: Wishes, policy: WarningPolicy, *, aside: bool, optimise: bool
+    ) -> None:
         from atlasasm.api.observers import Check, Profile, Trace
 
         from .run_outputs import check_writable
 
-        self._wishes, self._aside = wishes, aside
+        self._wishes, self._aside, self._optimise = wishes, aside, optimise
+        self._has_run, self._scope = False, ""
         self.paths = [path for path in (wishes.trace_file, wishes.profile_html) if path is not None]
         for path in self.paths:
             if path in ("", "-"):
@@ -101,27 +106,36 @@ class Observing:
             self._profile = Profile()
         self._observers: list[Observer] = [x for x in (trace, self._check, self._profile) if x]
 
-    def run(
-        self,
-        kernel: "CheckedKernel",
-        prepared: "Prepared",
-        numbered: Mapping[str, "Array"],
-        fields: dict[str, Any] | None,
-        *,
-        optimise: bool,
-    ) -> None:
-        """It fills the `fields` for JSON, if there are any. If the launch fails, it reports."""
-        from atlasasm.api.observers import observe
-
+    @contextlib.contextmanager
+    def reporting_failure(self, fields: dict[str, Any] | None) -> Iterator[None]:
+        """Around the run. It fills the `fields` for JSON, if there are any."""
         try:
-            observe(self._observers, kernel, prepared, numbered, optimise=optimise)
+            yield
         except (Fault, KeyboardInterrupt):
-            if fields is not None:
-                fields |= self._json_fields()
-            self.report(as_json=fields is not None, is_complete=False)
+            if self._has_run:
+                if fields is not None:
+                    fields |= self._json_fields()
+                self.report(as_json=fields is not None, is_complete=False)
             raise
         if fields is not None:
             fields |= self._json_fields()
+
+    def run(
+        self, kernel: "CheckedKernel", prepared: "Prepared", numbered: Mapping[str, "Array"]
+    ) -> None:
+        from atlasasm.api.observers import observe
+
+        self._has_run = True
+        observe(self._observers, kernel, prepared, numbered, optimise=self._optimise)
+
+    def run_sample(self, job: "Job") -> None:
+        from atlasasm.api.observers import compare_chunks
+        from atlasasm.stream.sample import Sample
+
+        sample, kernel = Sample(job), job.executor.launcher.kernel
+        sample.run_whole(lambda prepared: self.run(kernel, prepared, {}))
+        compare_chunks(self._observers, sample)
+        self._scope = f" in a sample with {job.plan.size} = {sample.length}"
 
     def _json_fields(self) -> dict[str, Any]:
         fields: dict[str, Any] = {}
@@ -135,6 +149,9 @@ class Observing:
             fields["profile"] = {
                 "lines": [dataclasses.asdict(line) for line in self._profile.lines],
                 "arrays": [dataclasses.asdict(array) for array in self._profile.arrays],
+                "classes": dataclasses.asdict(classes)
+                if (classes := self._profile.classes)
+                else None,
             }
         return fields
 
@@ -154,5 +171,5 @@ class Observing:
         reporting.print_diagnostics(finding.diagnostic for finding in findings)
         if findings or (self._check and is_complete):
             found = counted(len(findings), "finding") if findings else "no findings"
-            click.echo(f"--check: {found}", err=True)
+            click.echo(f"--check: {found}{self._scope}", err=True)
         return reporting.FOUND if findings else 0

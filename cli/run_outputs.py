@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import click
 import numpy as np
@@ -22,6 +22,10 @@ from atlasasm.runtime.refusals import ArgumentError, suggestion
 
 from .run_options import Assignment, parse_assignment
 from .tables import array_lines, resonance_lines
+
+if TYPE_CHECKING:
+    from atlasasm.stream.plan import Plan
+    from atlasasm.stream.sinks import Sink
 
 _PIPE_COLUMNS = 80
 
@@ -68,6 +72,26 @@ class Destinations:
             choice = f"NAME is {listed(self._known, 'or')}" if self._known else "there is no output"
             raise click.UsageError(f"-o {word} is not of the form NAME=FILE; {choice}")
         return [Assignment(name, None, word, None, word) for name in self._known]
+
+    def sinks(self, plan: "Plan", files: contextlib.ExitStack) -> "dict[str, Sink]":
+        """For the cut outputs. One that is written as it comes is no longer left to `write`."""
+        from atlasasm.stream import sinks
+
+        found: dict[str, Sink] = {}
+        for cut in plan.outputs:
+            name = cut.buffer.name
+            own = [entry for entry in self._files if any(x.name == name for x in entry[1])]
+            format_ = (own[0][0].format or "csv") if len(own) == 1 else ""
+            if format_ not in sinks.INCREMENTAL_FORMATS:
+                found[name] = sinks.SpoolSink(cut, files)
+                continue
+            self._files.remove(own[0])
+            if (path := own[0][0].path) == "-":
+                raw = getattr(_stdout(), "raw", _stdout())
+                found[name] = sinks.FileSink(cut, plan.total, raw, "<stdout>", format_)
+            else:
+                found[name] = sinks.file_sink(cut, plan, path, format_, files)
+        return found
 
     def write(self, results: Mapping[str, Array], machine: Machine) -> dict[str, Array]:
         """Write every file, or none. The result is what no file has taken."""

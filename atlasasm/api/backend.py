@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from atlasasm.api.engines import Engines
-from atlasasm.api.kernel import CompiledKernel, KeptState, checked_config
+from atlasasm.api.kernel import CompiledKernel, KeptState, Recipe, checked_config
 from atlasasm.api.options import Options, check_count
 from atlasasm.api.program import Program, as_program
 from atlasasm.diagnostics import listed
@@ -182,7 +182,8 @@ def compile(
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if backend is None:
         options = Options(memory_limit=memory_limit, **changes)
-        recipe = functools.partial(compile, program, kernel, memory_limit=memory_limit, **changes)
+        make = functools.partial(compile, program, kernel, memory_limit=memory_limit, **changes)
+        recipe = Recipe(as_program(program), make)
         return CompiledKernel(launcher, options.engines(launcher.kernel), options, recipe)
     if not isinstance(backend, Backend):
         hint = "an engine is chosen with engine=" if isinstance(backend, str) else None

@@ -27,17 +27,17 @@ class Engines:
         self._optimise = optimise
         self._vector_seconds = 0.0
 
-    def choose(self, launch: Launch) -> Engine:
-        """The engine for this launch, settled before any lane runs."""
-        if self._name == "native" or (self._name == "auto" and self._compiling_pays(launch)):
+    def choose(self, launch: Launch, count: int = 1) -> Engine:
+        """The engine for so many launches like this one, settled before any lane runs."""
+        if self._name == "native" or (self._name == "auto" and self._compiling_pays(launch, count)):
             return self._native
         return self._vector
 
-    def _compiling_pays(self, launch: Launch) -> bool:
-        """Whether the vector engine, with this launch, would have taken longer than compiling."""
+    def _compiling_pays(self, launch: Launch, count: int) -> bool:
+        """Whether the vector engine, with these launches, would take longer than compiling."""
         if self._vector_seconds == math.inf:
             return True
-        self._vector_seconds += self._costs.vector_seconds(launch.geometry)
+        self._vector_seconds += count * self._costs.vector_seconds(launch.geometry)
         if self._vector_seconds < LOADING_SECONDS:
             return False
         if self._vector_seconds > self._costs.compiling_seconds or self._native.is_cached(launch):

@@ -23,7 +23,9 @@ from atlasasm.runtime.refusals import ArgumentError
 
 if TYPE_CHECKING:
     from atlasasm.api.observers import Observer
+    from atlasasm.api.program import Program
     from atlasasm.api.repeats import Repeat
+    from atlasasm.stream.job import Progress
 
 _MOST_REPEATS = 16
 
@@ -35,8 +37,11 @@ class KeptState(NamedTuple):
     lock: "threading.RLock"
 
 
-# Makes an equal kernel, and can be pickled.
-Recipe = Callable[[], "CompiledKernel"]
+class Recipe(NamedTuple):
+    """What makes an equal kernel, and can be pickled."""
+
+    program: "Program"
+    make: Callable[[], "CompiledKernel"]
 
 
 class CompiledKernel:
@@ -87,9 +92,8 @@ class CompiledKernel:
             raise ArgumentError("a kernel that runs on a backend cannot be copied or pickled")
         if self._observers:
             raise ArgumentError("a kernel that is observed cannot be copied or pickled")
-        return (
-            (operator.getitem, (self._home(), self._config)) if self._config else (self._home, ())
-        )
+        make = self._home.make
+        return (operator.getitem, (make(), self._config)) if self._config else (make, ())
 
     def __call__(self, /, *unnamed: Any, **arguments: Any) -> Any:
         if unnamed:
@@ -101,6 +105,38 @@ class CompiledKernel:
             if outcome:
                 raise self._prepare_again(arguments).failure(outcome)
         return self._launch(arguments, self._config)
+
+    def stream(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        /,
+        *,
+        chunk: int | None = None,
+        pool: int | None = None,
+        client: Any = None,
+        progress: "Callable[[Progress], object] | None" = None,
+        **named: Any,
+    ) -> Any:
+        """Run a `.stream` kernel chunk by chunk, in memory that does not grow with its input.
+
+        A cut buffer also takes a path, a binary file or a dask array; an input an iterator of
+        arrays, and an output a function. `chunk` is a chunk's length, or `pool` the bytes for
+        three. `client` is a Dask client. Arguments with one of these names go in a mapping.
+        """
+        from atlasasm.api.executors import executor_of, worker_recipe
+        from atlasasm.api.streams import Settings, stream
+
+        if isinstance(self._home, KeptState):
+            hint = "each chunk starts on a machine of its own, so compile it without one"
+            raise ArgumentError("a kernel that runs on a backend cannot be streamed", hint=hint)
+        if not isinstance(arguments, Mapping | None):
+            raise ArgumentError(f"arguments go by name: {self.signature}")
+        settings = Settings(chunk, pool, client, progress, self._observers, bool(self._options.opt))
+        launcher, config = self._launcher, self._config or LaunchConfig()
+        executor = executor_of(launcher, self._engines, self._options, config)
+        recipe = worker_recipe(self._home.program, launcher, self._options, config)
+        results = stream(executor, recipe, {**(arguments or {}), **named}, settings)
+        return self._packed([results[buffer.name] for buffer in self._launcher.outputs])
 
     def __repr__(self) -> str:
         return f"<CompiledKernel {self.signature}>"
@@ -151,6 +187,9 @@ class CompiledKernel:
                 if result.dtype.kind == "V":
                     result = result.view(public_dtype(buffer.type))
             results.append(result)
+        return self._packed(results)
+
+    def _packed(self, results: list[Any]) -> Any:
         if len(results) > 1:
             return _outputs_type(tuple(b.name for b in self._launcher.outputs))(*results)
         return results[0] if results else None

@@ -6,7 +6,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TextIO, TypeVar
+from typing import TYPE_CHECKING, TextIO, TypeVar
 
 from atlasasm.diagnostics import FINDINGS, OFF_BY_DEFAULT, listed
 from atlasasm.errors import Fault
@@ -19,12 +19,16 @@ from atlasasm.observe.profile.counters import Counters
 from atlasasm.observe.profile.page import profile_page
 from atlasasm.observe.profile.summary import ArrayProfile, LineProfile, Summary
 from atlasasm.observe.profile.text import profile_text
+from atlasasm.observe.profile.tiers import ClassProfile
 from atlasasm.observe.trace.selection import Numbers, Selection, read_spans
 from atlasasm.observe.trace.steps import JsonTracer, TextTracer, Write
 from atlasasm.observe.trace.timeline import TimelineTracer
 from atlasasm.runtime.launcher import Prepared
 from atlasasm.runtime.refusals import ArgumentError, suggestion
 from atlasasm.vector.values import Array
+
+if TYPE_CHECKING:
+    from atlasasm.stream.sample import Sample
 
 _Result = TypeVar("_Result")
 
@@ -117,6 +121,11 @@ class Profile(Observer):
         """Each that was accessed. All pools count as one."""
         return self._summary.arrays
 
+    @property
+    def classes(self) -> ClassProfile | None:
+        """The boundary pool's accesses and the model of a hot tier, if it was accessed."""
+        return self._summary.classes
+
     def text(self, width: int = 100) -> str:
         return profile_text(self._summary, width)
 
@@ -169,6 +178,15 @@ def observe(
             stop = error
     if stop:
         raise stop
+
+
+def compare_chunks(observers: Sequence[Observer], sample: "Sample") -> None:
+    """Once they have watched the sample run whole, give each `Check` what the cut changes."""
+    for observer in observers:
+        if isinstance(observer, Check):
+            findings = _after_launch(observer._findings)
+            if findings.is_wanted("chunk-dependent", 0):
+                findings.extend(sample.findings())
 
 
 def _names(given: Iterable[str]) -> set[str]:

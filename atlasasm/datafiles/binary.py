@@ -5,7 +5,7 @@ import math
 import tokenize
 import warnings
 from collections.abc import Mapping
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -24,21 +24,37 @@ ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 _PIECE_BYTES = 1 << 24
 
 
+class Layout(NamedTuple):
+    """Raw data has no `shape`, and from a pipe no count of `elements` either."""
+
+    dtype: np.dtype[Any]
+    shape: Shape | None
+    elements: int | None
+    is_fortran: bool = False
+
+
 def read_npy(stream: IO[bytes], file: str, request: Request, size: int | None = None) -> Data:
     """`size` is the length of a stream that is slow to seek in."""
-    start = stream.tell()
-    size = _remaining(stream) if size is None else size
-    shape, fortran_order, dtype = _read_header(stream, file)
+    dtype, shape, _, is_fortran = npy_layout(stream, file, size or remaining(stream))
+    assert shape is not None
+    request.check_room(file, math.prod(filter(None, shape)) * dtype.itemsize)
+    array = _read_array(stream, file, shape[::-1] if is_fortran else shape, dtype)
+    return Data(in_type(array.T if is_fortran else array, file, request))
+
+
+def npy_layout(stream: IO[bytes], file: str, size: int | None) -> Layout:
+    """It reads the header, and if the stream's `size` is known, checks that against it."""
+    start = 0 if size is None else stream.tell()
+    shape, is_fortran, dtype = _read_header(stream, file)
     if not is_numeric(dtype):
         held = "Python objects, which are never loaded" if dtype.hasobject else dtype
         raise ArgumentError(f"{file} must hold real numbers, but holds {held}")
-    present, needed = size - (stream.tell() - start), math.prod(shape) * dtype.itemsize
+    needed = math.prod(shape) * dtype.itemsize
+    present = needed if size is None else size - (stream.tell() - start)
     if present != needed:
         problem = "is cut short" if present < needed else "holds more than one array, or is damaged"
         raise ArgumentError(f"{file} {problem}: it has {present:,} bytes of data, not {needed:,}")
-    request.check_room(file, math.prod(filter(None, shape)) * dtype.itemsize)
-    array = _read_array(stream, file, shape[::-1] if fortran_order else shape, dtype)
-    return Data(_in_type(array.T if fortran_order else array, file, request))
+    return Layout(dtype, shape, math.prod(shape), is_fortran)
 
 
 def _read_header(stream: IO[bytes], file: str) -> tuple[Shape, bool, np.dtype[Any]]:
@@ -54,7 +70,7 @@ def _read_header(stream: IO[bytes], file: str) -> tuple[Shape, bool, np.dtype[An
     return tuple(map(int, shape)), fortran_order, dtype
 
 
-def _in_type(array: Array, file: str, request: Request) -> Array:
+def in_type(array: Array, file: str, request: Request, first_row: int = 0) -> Array:
     own = type_of(array.dtype.newbyteorder("="))
     type_ = request.type or own or (Type.u8 if array.dtype.kind == "b" else Type.f64)
     if array.dtype == DTYPES[type_] and array.flags.c_contiguous:
@@ -67,7 +83,8 @@ def _in_type(array: Array, file: str, request: Request) -> Array:
         if type_.is_float and not request.rounding:
             cast = f".astype({numpy_name(type_)})"
             hint += f": add --round to round it to {type_}, or save it with {cast}"
-        raise ArgumentError(f"{file}: {request.describe(error, array.shape)}", hint=hint) from None
+        message = f"{file}: {request.describe(error, array.shape, first_row)}"
+        raise ArgumentError(message, hint=hint) from None
 
 
 def read_npz(stream: IO[bytes], file: str, request: Request, key: str | None) -> Data:
@@ -100,18 +117,23 @@ def read_npz(stream: IO[bytes], file: str, request: Request, key: str | None) ->
 
 
 def read_raw(stream: IO[bytes], file: str, request: Request) -> Data:
-    type_, size = request.element_type, _remaining(stream)
-    if size % type_.size:
+    layout = raw_layout(file, request, remaining(stream))
+    shape = (layout.elements or 0,)
+    request.reserve(shape)
+    return Data(_read_array(stream, file, shape, layout.dtype), flat=True)
+
+
+def raw_layout(file: str, request: Request, size: int | None) -> Layout:
+    type_ = request.element_type
+    if size is not None and size % type_.size:
         message = (
             f"{file} has {counted(size, 'byte')}, which is no whole number of {type_} elements"
         )
         raise ArgumentError(message)
-    shape = (size // type_.size,)
-    request.reserve(shape)
-    return Data(_read_array(stream, file, shape, DTYPES[type_]), flat=True)
+    return Layout(DTYPES[type_], None, None if size is None else size // type_.size)
 
 
-def _remaining(stream: IO[bytes]) -> int:
+def remaining(stream: IO[bytes]) -> int:
     start = stream.tell()
     end = stream.seek(0, io.SEEK_END)
     return end - stream.seek(start)
@@ -138,8 +160,15 @@ def write_raw(stream: IO[bytes], array: Array) -> None:
 
 def write_npy(stream: IO[bytes], array: Array) -> None:
     """Unlike `np.save`, this needs no seeking, so it can write to a pipe."""
-    npy.write_array_header_1_0(stream, npy.header_data_from_array_1_0(array))
+    stream.write(npy_header(array.shape, array.dtype))
     write_raw(stream, array)
+
+
+def npy_header(shape: Shape, dtype: np.dtype[Any]) -> bytes:
+    """NumPy pads it so that its length does not depend on the first dimension."""
+    fields = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy.write_array_header_1_0(header := io.BytesIO(), fields)
+    return header.getvalue()
 
 
 def write_npz(stream: IO[bytes], arrays: Mapping[str, Array]) -> None:

@@ -54,21 +54,25 @@ class DataFile(NamedTuple):
 
 
 def read_file(file: DataFile, request: Request) -> Data:
+    with _opened(file.path) as stream:
+        return read_opened(stream, file, request)
+
+
+def read_opened(stream: IO[bytes], file: DataFile, request: Request) -> Data:
     """Content outranks the extension, but a raw file may begin with any bytes."""
     name = "<stdin>" if file.path == "-" else file.path
-    with _opened(file.path) as stream:
-        head = stream.read(_HEAD_BYTES)
-        format_ = "bin" if file.format == "bin" else _recognise(name, head, file, request)
-        stream = _rewound(stream, head, name)
-        if file.key is not None and format_ in ("npy", "bin"):
-            raise ArgumentError(f"{name} holds one array, with no name")
-        if format_ == "bin":
-            return binary.read_raw(stream, name, request)
-        if format_ == "npy":
-            return binary.read_npy(stream, name, request)
-        if format_ == "npz":
-            return binary.read_npz(stream, name, request, file.key)
-        source = SourceFile(name, decode_text(stream.read()))
+    head = stream.read(_HEAD_BYTES)
+    format_ = "bin" if file.format == "bin" else _recognise(name, head, file, request)
+    stream = _rewound(stream, head, name)
+    if file.key is not None and format_ in ("npy", "bin"):
+        raise ArgumentError(f"{name} holds one array, with no name")
+    if format_ == "bin":
+        return binary.read_raw(stream, name, request)
+    if format_ == "npy":
+        return binary.read_npy(stream, name, request)
+    if format_ == "npz":
+        return binary.read_npz(stream, name, request, file.key)
+    source = SourceFile(name, decode_text(stream.read()))
     if format_ == "json":
         from atlasasm.datafiles.json_arrays import read_json
 

@@ -1,8 +1,8 @@
 """Arrays made on the spot: `zeros:N`, `ones:N`, `range:N` and `random:N[:SEED]`."""
 
+import math
 import re
 import zlib
-from collections.abc import Callable
 
 import numpy as np
 
@@ -19,32 +19,55 @@ GENERATORS = ("zeros", "ones", "range", "random")
 _CHUNK = 1 << 18
 
 
+class Generator:
+    """The elements that a generator's text stands for, in order."""
+
+    def __init__(self, text: str, request: Request) -> None:
+        kind, lengths, *seeds = text.split(":")
+        shape = tuple(map(_count, re.split("[xX×]", lengths)))
+        if min((*shape, *map(_count, seeds))) < 0 or len(seeds) > (kind == "random"):
+            form = f"{kind}:N[:SEED]" if kind == "random" else f"{kind}:N"
+            message = f"{request.name}={text} is not of the form {form}"
+            raise ArgumentError(message, hint="N is a whole number, or a shape such as 3x4")
+        if len(shape) > MAX_DIMENSIONS:
+            raise ArgumentError(f"{request.name} cannot have more than {MAX_DIMENSIONS} dimensions")
+        self.kind, self.shape, self._request, self._position = kind, shape, request, 0
+        if kind == "random":
+            # Without a seed, runs repeat, yet two buffers differ.
+            seed = _count(seeds[0]) if seeds else zlib.crc32(request.name.encode())
+            self._random = np.random.PCG64(seed)
+
+    def fill(self, flat: Array) -> int:
+        """With the next elements, a piece at a time, so as to need no large temporary."""
+        count = min(len(flat), math.prod(self.shape) - self._position)
+        for start in range(0, count, _CHUNK):
+            self._fill_piece(flat[start : min(start + _CHUNK, count)])
+        return count
+
+    def _fill_piece(self, piece: Array) -> None:
+        request, start = self._request, self._position
+        type_, self._position = request.element_type, start + len(piece)
+        if self.kind == "random":
+            piece[:] = _uniform(self._random.random_raw(len(piece)), type_)
+        elif self.kind != "range":
+            bits_of(piece)[:] = scalar_bits(int(self.kind == "ones"), type_)
+        else:
+            try:
+                piece[:] = converted(np.arange(start, self._position), type_)
+            except ConversionError as error:
+                error.position += start
+                message = request.describe(error, self.shape)
+                raise ArgumentError(message, hint=request.type_hint) from None
+
+
 def generate(text: str, request: Request) -> Data:
     """The array for a generator's text. With one length it is flat; `RxC` gives it a shape."""
-    kind, lengths, *seeds = text.split(":")
-    shape = tuple(map(_count, re.split("[xX×]", lengths)))
-    if min((*shape, *map(_count, seeds))) < 0 or len(seeds) > (kind == "random"):
-        form = f"{kind}:N[:SEED]" if kind == "random" else f"{kind}:N"
-        message = f"{request.name}={text} is not of the form {form}"
-        raise ArgumentError(message, hint="N is a whole number, or a shape such as 3x4")
-    if len(shape) > MAX_DIMENSIONS:
-        raise ArgumentError(f"{request.name} cannot have more than {MAX_DIMENSIONS} dimensions")
-    type_ = request.element_type
-    request.reserve(shape)
-    array = zeros(shape, DTYPES[type_])
-    if kind == "ones":
-        bits_of(array)[...] = scalar_bits(1, type_)
-    elif kind == "range":
-        try:
-            _fill(array, lambda start, stop: converted(np.arange(start, stop), type_))
-        except ConversionError as error:
-            raise ArgumentError(request.describe(error, shape), hint=request.type_hint) from None
-    elif kind == "random":
-        # Without a seed, runs repeat, yet two buffers differ.
-        seed = _count(seeds[0]) if seeds else zlib.crc32(request.name.encode())
-        source = np.random.PCG64(seed)
-        _fill(array, lambda start, stop: _uniform(source.random_raw(stop - start), type_))
-    return Data(array, flat=len(shape) == 1)
+    generator = Generator(text, request)
+    request.reserve(generator.shape)
+    array = zeros(generator.shape, DTYPES[request.element_type])
+    if generator.kind != "zeros":  # untouched pages take no memory
+        generator.fill(array.reshape(-1))
+    return Data(array, flat=array.ndim == 1)
 
 
 def _count(text: str) -> int:
@@ -53,18 +76,6 @@ def _count(text: str) -> int:
         return scalar_bits(parse_number(text), Type.u64)
     except ConversionError:
         return -1
-
-
-def _fill(array: Array, part: Callable[[int, int], Array]) -> None:
-    """A chunk at a time, so that a large array needs no larger temporary."""
-    flat = array.reshape(-1)
-    for start in range(0, len(flat), _CHUNK):
-        stop = min(start + _CHUNK, len(flat))
-        try:
-            flat[start:stop] = part(start, stop)
-        except ConversionError as error:
-            error.position += start
-            raise
 
 
 def _uniform(words: Array, type_: Type) -> Array:

@@ -43,8 +43,8 @@ class Request:
     def reserve(self, shape: Shape) -> None:
         self.check_room(self.name, math.prod(filter(None, shape)) * self.element_type.size)
 
-    def describe(self, error: ConversionError, shape: Shape) -> str:
-        return f"{element_name(self.name, shape, error.position)} {error}"
+    def describe(self, error: ConversionError, shape: Shape, first_row: int = 0) -> str:
+        return f"{element_name(self.name, shape, error.position, first_row)} {error}"
 
     def choose(self, file: str, noun: str, names: Collection[str], key: str | None) -> str:
         """The array or column that `key` names, else the buffer's namesake, else the only one."""

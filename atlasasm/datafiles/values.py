@@ -29,7 +29,7 @@ def read_value(text: str, request: Request) -> Data:
     if not text.strip():
         raise ArgumentError(f"{request.name}= has no value", hint=_FORMS)
     if file := file_of(text):
-        return _read_named(file, request)
+        return read_named(file, request)
     if text.partition(":")[0] in GENERATORS:
         return generate(text, request)
     if text.startswith("["):
@@ -48,12 +48,16 @@ def _items(text: str) -> list[str]:
     return text.strip().removesuffix(",").split("," if "," in text else None)
 
 
-def _read_named(file: DataFile, request: Request) -> Data:
+def read_named(file: DataFile, request: Request) -> Data:
     try:
         return read_file(file, request)
     except OSError as error:
-        hint = None
-        if isinstance(error, FileNotFoundError) and not file.format:
-            hint = suggestion(file.path.partition(":")[0], (f"{g}:N" for g in GENERATORS)) or _FORMS
-        message = f"cannot read {file.path} for {request.name}: {error.strerror or error}"
-        raise ArgumentError(message, hint=hint) from None
+        raise unreadable(file, request, error) from None
+
+
+def unreadable(file: DataFile, request: Request, error: OSError) -> ArgumentError:
+    hint = None
+    if isinstance(error, FileNotFoundError) and not file.format:
+        hint = suggestion(file.path.partition(":")[0], (f"{g}:N" for g in GENERATORS)) or _FORMS
+    message = f"cannot read {file.path} for {request.name}: {error.strerror or error}"
+    return ArgumentError(message, hint=hint)

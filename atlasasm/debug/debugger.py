@@ -21,10 +21,12 @@ from atlasasm.debug.scout import Checking, Scout
 from atlasasm.debug.subject import Subject
 from atlasasm.debug.timeline import DEFAULT_BUDGET, Timeline
 from atlasasm.errors import Fault
+from atlasasm.isa.classes import BOUNDARY_HANDLE
 from atlasasm.observe.catalog import Catalog
 from atlasasm.observe.observation import Observation
 from atlasasm.observe.profile.counters import Counters
 from atlasasm.observe.profile.summary import Summary
+from atlasasm.observe.profile.tiers import ClassProfile, Tiers
 from atlasasm.observe.records import Executed, executed, place_in
 from atlasasm.observe.trace.selection import Selection
 from atlasasm.observe.trace.steps import TextTracer
@@ -251,6 +253,16 @@ class Debugger:
         scout.pass_(math.inf, heeds_interrupt=True)
         self.timeline.interrupted = False
         return Summary(counters)
+
+    def classes(self) -> ClassProfile | None:
+        """Of the launch from its start to now, which it replays."""
+        if not self.time or BOUNDARY_HANDLE not in self._subject.prepared.launch.memory.buffers:
+            return None
+        scout = Scout(self._subject, self.timeline)
+        scout.observation.instruments.append(tiers := Tiers())
+        scout.pass_(self.time - 1, heeds_interrupt=True, lead=0)
+        self.timeline.check_interrupt()
+        return tiers.profile()
 
     def _heeded_points(self) -> list[Point]:
         if self.checks is None:

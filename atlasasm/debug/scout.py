@@ -26,13 +26,13 @@ class Scout:
     def is_current(self) -> bool:
         return self._timeline.edits == self._leader.edits
 
-    def pass_(self, time: float, *, heeds_interrupt: bool) -> None:
-        """Take the step at this time, and some more, unless that has been done."""
+    def pass_(self, time: float, *, heeds_interrupt: bool, lead: int = _LEAD) -> None:
+        """Take the step at this time, and `lead` more, unless that has been done."""
         timeline, leader = self._timeline, self._leader
         if timeline.time > time or not timeline.machine.next_group:
             return
         timeline.run(
-            lambda: timeline.time <= time + _LEAD and not (heeds_interrupt and leader.interrupted),
+            lambda: timeline.time <= time + lead and not (heeds_interrupt and leader.interrupted),
             [self.observation],
         )
         if not timeline.machine.next_group:

@@ -18,7 +18,7 @@ def obstacle(signature: Signature, buffer: Buffer) -> Obstacle | None:
     if signature.stream is None:
         return None
     size = signature.stream.size
-    divisor = _divisor(buffer.dimensions[0], size)
+    divisor = rows_per_unit(buffer.dimensions[0], size)[1] or None
     for axis, dimension in enumerate(buffer.dimensions):
         if size in names(dimension) and (axis or divisor is None):
             hint = (
@@ -31,7 +31,7 @@ def obstacle(signature: Signature, buffer: Buffer) -> Obstacle | None:
         return Obstacle(
             message, "declare it as `.out` with `merge add`, `merge min` or `merge max`"
         )
-    granule = _granule(signature)
+    granule = granule_of(signature)
     if divisor and divisor > 1 and not (isinstance(granule, int) and granule % divisor == 0):
         shown = granule if isinstance(granule, int) else "which is not constant"
         message = f"the divisor {divisor} does not divide the granule, {shown}"
@@ -41,19 +41,19 @@ def obstacle(signature: Signature, buffer: Buffer) -> Obstacle | None:
     return None
 
 
-def _divisor(dimension: Expression, size: str) -> int | None:
-    """What a cut dimension divides the size by, or None if it is not cut."""
+def rows_per_unit(dimension: Expression, size: str) -> tuple[int, int]:
+    """What a cut dimension multiplies and divides the size by, or zeros if it is not cut."""
     match dimension:
         case str(name) if name == size:
-            return 1
+            return 1, 1
         case Apply("*", (name, int(factor)) | (int(factor), name)) if name == size and factor > 0:
-            return 1
+            return factor, 1
         case Apply("/", (name, int(divisor))) | Apply("ceil", (Apply("/", (name, int(divisor))),)):
-            return divisor if name == size and divisor > 0 else None
-    return None
+            return (1, divisor) if name == size and divisor > 0 else (0, 0)
+    return 0, 0
 
 
-def _granule(signature: Signature) -> Expression:
+def granule_of(signature: Signature) -> Expression:
     if signature.stream and signature.stream.granule:
         return signature.stream.granule
     if signature.block:

@@ -38,15 +38,22 @@ def take_array(buffer: Buffer, value: object, machine: Machine) -> Taken:
     if isinstance(value, list | tuple | range) and not isinstance(value, Flat):
         array = _from_list(buffer, value)
         return Taken(array, array.shape)
-    flat = _flat(buffer, value, machine)
+    flat = flat_elements(buffer, value, machine)
     array = view_of(buffer.name, value) if flat is None else flat
     given = array.shape if flat is None else array.size
     if buffer.direction != "in":
-        _check_writable(buffer, array)
+        check_writable(buffer, array)
     if type_of(array.dtype) is buffer.type and array.flags.c_contiguous and is_aligned(array):
         return Taken(array, given)
     machine.check_room(f"a copy of {buffer.name}", array.size * buffer.type.size)
-    return Taken(_converted(buffer, array), given, array)
+    return Taken(converted_rows(buffer, array), given, array)
+
+
+def array_of(buffer: Buffer, value: object) -> Array:
+    """Nested lists in the buffer's type, or a view of anything else in its own."""
+    if isinstance(value, list | tuple | range):
+        return _from_list(buffer, value)
+    return view_of(buffer.name, value)
 
 
 def is_aligned(array: Array) -> bool:
@@ -54,7 +61,7 @@ def is_aligned(array: Array) -> bool:
     return array.flags.aligned if array.dtype.kind != "V" else array.ctypes.data % 2 == 0
 
 
-def _flat(buffer: Buffer, value: object, machine: Machine) -> Array | None:
+def flat_elements(buffer: Buffer, value: object, machine: Machine) -> Array | None:
     """The elements of an argument that has no shape: a handle, or bytes."""
     if isinstance(value, Flat):
         return value.array
@@ -122,7 +129,7 @@ def _is_row(item: object) -> TypeGuard[Sequence[object]]:
     )
 
 
-def _check_writable(buffer: Buffer, array: Array) -> None:
+def check_writable(buffer: Buffer, array: Array) -> None:
     hint = None
     if not array.flags.writeable:
         problem = "is read-only"
@@ -145,13 +152,13 @@ def numpy_name(type_: Type) -> str:
     return "ml_dtypes.bfloat16" if type_ is Type.bf16 else f"np.{DTYPES[type_].name}"
 
 
-def _converted(buffer: Buffer, array: Array) -> Array:
+def converted_rows(buffer: Buffer, array: Array, first_row: int = 0) -> Array:
     try:
         return converted(array, buffer.type)
     except ConversionError as error:
         cast = f"{buffer.name}.astype({numpy_name(buffer.type)})"
         raise ArgumentError(
-            f"{element_name(buffer.name, array.shape, error.position)} {error}",
+            f"{element_name(buffer.name, array.shape, error.position, first_row)} {error}",
             hint=f"the array is {array.dtype}: if its values may change, pass {cast}",
             declared=buffer.location,
         ) from None
@@ -166,7 +173,7 @@ def check_overlaps(buffers: Sequence[Buffer], taken: Mapping[str, Taken]) -> Non
         for other, (array, _, its_original) in passed:
             if other is buffer or buffer.direction == other.direction == "in":
                 continue
-            if _overlap(original, array if its_original is None else its_original):
+            if overlap(original, array if its_original is None else its_original):
                 raise ArgumentError(
                     f"{buffer.name} shares memory with {other.name}, and the kernel writes to it, "
                     f"but {buffer.name} would have to be copied",
@@ -174,7 +181,7 @@ def check_overlaps(buffers: Sequence[Buffer], taken: Mapping[str, Taken]) -> Non
                 )
 
 
-def _overlap(left: Array, right: Array) -> bool:
+def overlap(left: Array, right: Array) -> bool:
     try:
         return np.shares_memory(left, right, max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

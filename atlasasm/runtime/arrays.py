@@ -63,9 +63,10 @@ def numbers_of(array: Array) -> Array:
     return np.asarray(bits_of(array).astype(np.uint32) << np.uint32(16)).view(np.float32)
 
 
-def element_name(name: str, shape: Shape, position: int) -> str:
-    """Such as `a[1, 2]`, for a position counted in C order."""
-    return f"{name}[{', '.join(map(str, np.unravel_index(position, shape or (1,))))}]"
+def element_name(name: str, shape: Shape, position: int, first_row: int = 0) -> str:
+    """Such as `a[1, 2]`, for a position counted in C order, in rows from `first_row` on."""
+    row, *others = map(int, np.unravel_index(position, shape or (1,)))
+    return f"{name}{format_shape((first_row + row, *others))}"
 
 
 def format_shape(shape: tuple[object, ...]) -> str:

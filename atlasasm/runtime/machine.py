@@ -1,12 +1,11 @@
 """The state that launches run against: buffers, pools, the boundary pool and R."""
 
-import mmap
-
 import numpy as np
 
 from atlasasm.errors import AtlasError
-from atlasasm.isa.classes import BOUNDARY_BYTES, BOUNDARY_HANDLE, CLASS_COUNT
-from atlasasm.runtime.arrays import BYTE, Array, zeros
+from atlasasm.isa.classes import BOUNDARY_HANDLE, CLASS_COUNT
+from atlasasm.runtime.arrays import Array, zeros
+from atlasasm.runtime.boundary import new_boundary_pool
 from atlasasm.runtime.budget import over_limit
 from atlasasm.runtime.memory import Region
 from atlasasm.runtime.pools import Pools
@@ -73,9 +72,7 @@ class Machine:
             if handle != BOUNDARY_HANDLE:
                 freed = ": it has been freed" if 0 < handle < self._next_handle else ""
                 raise AtlasError("InvalidBufferHandle", f"no buffer has the handle {handle}{freed}")
-            # The system zeroes a mapping page by page, so a launch pays only for what it touches.
-            pages = mmap.mmap(-1, BOUNDARY_BYTES, access=mmap.ACCESS_COPY)
-            self.buffers[handle] = Region(np.frombuffer(pages, BYTE))
+            self.buffers[handle] = Region(new_boundary_pool())
         return self.buffers[handle].data
 
     def resonance(self) -> Array:

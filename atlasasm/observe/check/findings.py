@@ -1,6 +1,6 @@
 """What the checks find, grouped by source line."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -79,6 +79,11 @@ class Findings:
             self._first[key] = describe()
             self.on_first(self.observation.time, self._first[key])
         self._counts[key] = self._counts.get(key, 0) + count
+
+    def extend(self, found: Iterable[Finding]) -> None:
+        """With findings that are complete, and belong to no step."""
+        for finding in found:
+            self._first[finding], self._counts[finding] = finding, finding.count
 
     def access(self, action: str, pc: int, gid: int, element: str | None = None) -> Access:
         block, lane = divmod(gid, self.observation.catalog.geometry.block_size)

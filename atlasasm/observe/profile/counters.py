@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from atlasasm.observe.branches import is_conditional, onward_lanes
 from atlasasm.observe.observation import Instrument, Observation
 from atlasasm.observe.profile.maps import MemoryMap
+from atlasasm.observe.profile.tiers import Tiers
 from atlasasm.observe.profile.warps import Warps
 from atlasasm.vector.events import POOLS, Area, Step, Transfer
 from atlasasm.vector.places import Window
@@ -38,6 +39,7 @@ class Counters(Instrument):
         self.observation = observation
         self.instructions: defaultdict[int, InstructionCounts] = defaultdict(InstructionCounts)
         self.areas: dict[Area, AreaCounts] = {}
+        self.tiers = Tiers()
         self.is_complete = False
         self._warps: Warps | None = None
         self._forms: dict[tuple[object, ...], tuple[Counter[str], int]] = {}
@@ -55,6 +57,7 @@ class Counters(Instrument):
             counts.divergent_warps += warps.split_by(onward)
         if step.transfer:
             self._transfer(step, step.transfer, counts, warps)
+            self.tiers.stepped(step)
 
     def finish(self, *, is_complete: bool) -> None:
         self.is_complete = is_complete

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from atlasasm.observe.profile import wording
+from atlasasm.observe.profile.classes import class_facts, class_map_table
 from atlasasm.observe.profile.graph import MOST_BLOCKS, Graph
 from atlasasm.observe.profile.maps import MemoryMap
 from atlasasm.observe.profile.markup import Markup, heat, tag
@@ -42,6 +43,7 @@ dd { margin-left: 6em; }
 .edge path { fill: none; stroke: currentColor; }
 .call path { stroke-dasharray: 4 3; }
 .unused { opacity: .35; }
+.classes td { border: 1px solid var(--faint); min-width: 3.5em; }
 .maps { display: flex; flex-wrap: wrap; gap: 0 2em; }
 figure { margin: 0 0 .5em; }
 figure svg { max-width: 100%; height: auto; outline: 1px solid var(--faint); }
@@ -64,6 +66,7 @@ def profile_page(summary: Summary) -> str:
         *_graph(summary),
         tag("h2", "Memory"),
         *_memory(summary),
+        *_classes(summary),
     )
     head = tag("head", _HEAD, tag("title", title), tag("style", _STYLE))
     return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
@@ -134,6 +137,13 @@ def _memory(summary: Summary) -> Iterator[Markup]:
             if counts.any()
         )
         yield tag("div", *figures, class_="maps")
+
+
+def _classes(summary: Summary) -> Iterator[Markup]:
+    if summary.classes:
+        yield tag("h2", "Classes")
+        yield class_map_table(summary.classes)
+        yield from (tag("p", fact) for fact in class_facts(summary.classes))
 
 
 def _map(map_: MemoryMap, counts: Array, what: str, colour: str) -> Markup:

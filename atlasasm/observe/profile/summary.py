@@ -51,6 +51,7 @@ class Summary:
     def __init__(self, counters: Counters) -> None:
         self.counters = counters
         self.observation = counters.observation
+        self.classes = counters.tiers.profile()
         self.sources: dict[str, SourceFile] = {}
         self._pcs: dict[tuple[str, int], list[int]] = {}
         self._used_pcs: dict[tuple[str, int], list[int]] = {}  # by the use of their macro

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from atlasasm.diagnostics import printable
 from atlasasm.observe.profile import wording
+from atlasasm.observe.profile.classes import class_facts, class_map_lines
 from atlasasm.observe.profile.summary import LineProfile, Summary
+from atlasasm.observe.profile.tiers import ClassProfile
 
 _HEADINGS = ("line", "executions", "time", "use")
 _LEAST_ROOM = 20
@@ -18,6 +20,7 @@ def profile_text(summary: Summary, width: int) -> str:
         ["Hot spots", *_hot_spots(summary, width)] if summary.hot_spots else [],
         *([printable(file), *_source(summary, file, width)] for file in summary.sources),
         ["Memory", *_arrays(summary)] if summary.arrays else [],
+        ["Classes", *class_lines(summary.classes, width)] if summary.classes else [],
         [
             line
             for kind, text in wording.legend(summary).items()
@@ -25,6 +28,11 @@ def profile_text(summary: Summary, width: int) -> str:
         ],
     ]
     return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
+
+
+def class_lines(classes: ClassProfile, width: int) -> list[str]:
+    facts = (line for fact in class_facts(classes) for line in _wrapped(fact, width, "  ", "    "))
+    return [*class_map_lines(classes), *facts]
 
 
 def _cells(summary: Summary, line: LineProfile, label: str) -> tuple[str, ...]:

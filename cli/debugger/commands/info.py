@@ -6,6 +6,7 @@ from atlasasm.debug.errors import DebugError
 from atlasasm.debug.points import Breakpoint, Watchpoint
 from atlasasm.isa import classes
 from atlasasm.observe.catalog import BOUNDARY
+from atlasasm.observe.profile.text import class_lines
 from atlasasm.observe.ranges import ranges, ranges_text
 from atlasasm.runtime.arrays import format_shape
 from atlasasm.runtime.budget import format_size
@@ -98,6 +99,10 @@ def _classes(session: Session, request: Request) -> None:
         screen.flow(
             f"  class {class_}: {counted(int(counts[class_].sum()), 'byte')}, in page", pages
         )
+    if accessed := session.debugger.classes():
+        screen.line(("Accesses so far", "bold"), ", by class:")
+        for line in class_lines(accessed, screen.width):
+            screen.line(line)
     resonance = memory.launch.memory.resonance
     assert resonance is not None
     sums = [f"R[{class_}] = {value!r}" for class_, value in enumerate(resonance.tolist()) if value]
@@ -137,8 +142,8 @@ _AS_IN_GDB = {
 def info(session: Session, request: Request) -> None:
     """List the breakpoints, buffers, pools, classes, args or history.
 
-    `classes` shows the boundary pool, R and the phase. `args` shows the parameters and sizes.
-    `history` shows the memory that is kept for going back.
+    `classes` shows the boundary pool with a heat map of its accesses, R and the phase. `args` shows
+    the parameters and sizes. `history` shows the memory that is kept for going back.
     """
     if not request.text:
         raise DebugError("info needs a topic", f"use {', '.join(_TOPICS)}")

@@ -1,0 +1,277 @@
+"""`kernel.stream`: from Python's objects to sources and sinks, and back."""
+
+import contextlib
+import io
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from atlasasm.api.options import check_count
+from atlasasm.datafiles.files import DataFile
+from atlasasm.datafiles.request import Request
+from atlasasm.datafiles.values import read_named
+from atlasasm.diagnostics import listed
+from atlasasm.errors import AtlasError, AtlasWarning
+from atlasasm.isa.signature import Buffer
+from atlasasm.runtime.arguments import (
+    Flat,
+    array_of,
+    check_writable,
+    flat_elements,
+    numpy_name,
+    overlap,
+)
+from atlasasm.runtime.arrays import public_dtype, type_of
+from atlasasm.runtime.machine import Machine
+from atlasasm.runtime.refusals import ArgumentError
+from atlasasm.stream import sinks
+from atlasasm.stream.job import Job, Progress
+from atlasasm.stream.launches import Executor
+from atlasasm.stream.opening import file_source, stream_source
+from atlasasm.stream.plan import Cut, cut_buffers
+from atlasasm.stream.sources import ArraySource, PieceSource, Source
+
+if TYPE_CHECKING:
+    from atlasasm.api.observers import Observer
+
+
+class Settings(NamedTuple):
+    chunk: int | None
+    pool: int | None
+    client: Any
+    progress: Callable[[Progress], object] | None
+    observers: Sequence["Observer"]
+    optimise: bool
+
+
+def stream(
+    executor: Executor,
+    recipe: Callable[[], Executor],
+    arguments: Mapping[str, Any],
+    settings: Settings,
+) -> dict[str, Any]:
+    """Each output by name: what was passed for it, or else an array."""
+    sizes = {
+        name: check_count(name, value, least=1)
+        for name, value in (("chunk", settings.chunk), ("pool", settings.pool))
+        if value is not None
+    }
+    if settings.client is not None and not hasattr(settings.client, "nthreads"):
+        raise ArgumentError(f"client takes a dask.distributed.Client, not {settings.client!r}")
+    if settings.progress is not None and not callable(settings.progress):
+        raise ArgumentError(f"progress takes a function, not {settings.progress!r}")
+    try:
+        with contextlib.ExitStack() as files:
+            call = _Call(executor, arguments, files)
+            job = Job(executor, call.machine, call.whole, call.sources, **sizes)
+            for warning in job.warnings():
+                warnings.warn(AtlasWarning(warning), stacklevel=3)
+            if settings.observers:
+                _observe_sample(job, settings)
+            if call.is_lazy():
+                return _lazy(job, call, recipe, settings.client)
+            job.sinks = {cut.buffer.name: call.sink(cut, job) for cut in job.plan.outputs}
+            job.start(settings.progress)
+            if settings.client is None:
+                job.run_here()
+            else:
+                from atlasasm.stream.cluster import run_on_cluster
+
+                run_on_cluster(job, settings.client, recipe)
+            return call.results(job.finish())
+    except OSError as error:
+        if error.filename is None or error.filename not in _names(arguments):
+            raise
+        raise AtlasError("FileError", f"cannot write {error.filename}: {error.strerror}") from error
+
+
+def _names(arguments: Mapping[str, Any]) -> set[str]:
+    values = (x for value in arguments.values() for x in (value if _is_pair(value) else [value]))
+    return {_file(value).path for value in values if _is_path(value)}
+
+
+def _observe_sample(job: Job, settings: Settings) -> None:
+    from atlasasm.api.observers import compare_chunks, observe
+    from atlasasm.stream.sample import Sample
+
+    sample, kernel = Sample(job), job.executor.launcher.kernel
+    sample.run_whole(
+        lambda x: observe(settings.observers, kernel, x, {}, optimise=settings.optimise)
+    )
+    compare_chunks(settings.observers, sample)
+
+
+def _lazy(job: Job, call: "_Call", recipe: Callable[[], Executor], client: Any) -> dict[str, Any]:
+    from atlasasm.stream.lazy import lazy_outputs
+
+    results = lazy_outputs(job, call.origins, recipe)
+    if client is None:
+        return results
+    return dict(zip(results, client.persist(list(results.values())), strict=True))
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _file(path: Any) -> DataFile:
+    return DataFile.parse(os.fsdecode(path))
+
+
+def _is_file(value: object) -> bool:
+    return isinstance(value, io.IOBase) or hasattr(value, "readinto")
+
+
+def _is_dask(value: object) -> bool:
+    return hasattr(value, "__dask_graph__") and hasattr(value, "rechunk")
+
+
+def _is_sliceable(value: object) -> bool:
+    """Such as a dataset of h5py or Zarr, which `np.asarray` would read whole."""
+    is_array = hasattr(value, "shape") and isinstance(getattr(value, "dtype", None), np.dtype)
+    return is_array and hasattr(value, "__getitem__") and not hasattr(value, "__dlpack__")
+
+
+def _is_pair(value: object) -> bool:
+    """`(source, target)`, for an `.inout`, and not two rows."""
+    return (
+        isinstance(value, tuple)
+        and len(value) == 2
+        and any(_is_path(x) or _is_file(x) or callable(x) or isinstance(x, Iterator) for x in value)
+    )
+
+
+class _Call:
+    """`origins` and `_targets` hold what each cut buffer is read from and written to."""
+
+    def __init__(
+        self, executor: Executor, arguments: Mapping[str, Any], files: contextlib.ExitStack
+    ) -> None:
+        self._buffers, self._files = executor.launcher.buffers, files
+        self.machine = Machine(executor.memory_limit)
+        cut = cut_buffers(executor.launcher.kernel.image)
+        self.whole = {name: value for name, value in arguments.items() if name not in cut}
+        self.origins: dict[str, Any] = {}
+        self._targets: dict[str, Any] = {}
+        for name, value in arguments.items():
+            if name in cut:
+                self._assign(cut[name], value)
+            elif name in self._buffers:
+                self._take_whole(self._buffers[name], value)
+        self._check_overlaps()
+        self.sources = {name: self._source(cut[name], x) for name, x in self.origins.items()}
+
+    def _take_whole(self, buffer: Buffer, value: object) -> None:
+        if buffer.direction != "in":
+            self._targets[buffer.name] = self._writable(buffer, value)
+        elif _is_path(value):
+            array, is_flat = read_named(_file(value), self._request(buffer))
+            self.whole[buffer.name] = Flat(array) if is_flat else array
+
+    def _assign(self, buffer: Buffer, value: Any) -> None:
+        origin, target = (
+            value if buffer.direction == "inout" and _is_pair(value) else (value, value)
+        )
+        is_stream = _is_path(target) or _is_file(target) or callable(target)
+        is_only_read = isinstance(target, Iterator | list | tuple | range) or _is_dask(target)
+        if buffer.direction == "out" and is_stream:
+            self._targets[buffer.name] = target
+            return
+        if buffer.direction == "out" and is_only_read:
+            message = f"{buffer.name} is written, so it cannot be given as {type(value).__name__}"
+            raise ArgumentError(message, hint="pass an array, a path, a binary file or a function")
+        self.origins[buffer.name] = origin
+        if buffer.direction == "in" or (origin is target and (is_stream or is_only_read)):
+            return
+        self._targets[buffer.name] = target if is_stream else self._writable(buffer, target)
+
+    def _writable(self, buffer: Buffer, value: Any) -> Any:
+        if _is_sliceable(value):
+            if type_of(value.dtype.newbyteorder("=")) is not buffer.type:
+                message = f"{buffer.name} is written as {buffer.type}, not {value.dtype}"
+                raise ArgumentError(message, hint=f"pass an array of {numpy_name(buffer.type)}")
+            return value
+        array = self._array(buffer, value)
+        check_writable(buffer, array)
+        return array
+
+    def _array(self, buffer: Buffer, value: object) -> Any:
+        flat = flat_elements(buffer, value, self.machine)
+        return array_of(buffer, value) if flat is None else flat
+
+    def _check_overlaps(self) -> None:
+        """Chunks are copies, so a write would be seen too early or too late."""
+        read = {x: v for x, v in (self.whole | self.origins).items() if x in self._buffers}
+        for name, target in self._targets.items():
+            for other, value in (*read.items(), *self._targets.items()):
+                if _are_one(target, value) and (other != name or value is not target):
+                    hint = "declare one buffer .inout, or write to another place"
+                    raise ArgumentError(f"{name} is written where {other} lies", hint=hint)
+
+    def _request(self, buffer: Buffer) -> Request:
+        return Request(buffer.name, buffer.type, len(buffer.dimensions), self.machine.check_room)
+
+    def _source(self, buffer: Buffer, value: Any) -> Source:
+        if _is_path(value):
+            return file_source(buffer, _file(value), self._request(buffer), self._files)
+        if _is_file(value):
+            name = f"the file for {buffer.name}"
+            return stream_source(_binary(value, name), name, self._request(buffer), is_raw=True)
+        if _is_dask(value):
+            from atlasasm.stream.lazy import dask_source
+
+            return dask_source(buffer, value)
+        if isinstance(value, Iterator):
+            return PieceSource(buffer, value)
+        if _is_sliceable(value):
+            return ArraySource(buffer, value)
+        is_flat = flat_elements(buffer, value, self.machine) is not None
+        return ArraySource(buffer, self._array(buffer, value), is_flat=is_flat)
+
+    def is_lazy(self) -> bool:
+        origins = self.origins.values()
+        are_arrays = all(_is_dask(x) or isinstance(x, np.ndarray) for x in origins)
+        return are_arrays and any(map(_is_dask, origins)) and not self._targets
+
+    def sink(self, cut: Cut, job: Job) -> sinks.Sink:
+        name, total = cut.buffer.name, job.plan.total
+        target = self._targets.get(name)
+        if target is None:
+            return sinks.MemorySink(cut, total, self.machine)
+        if _is_path(target):
+            path, format_, _ = _file(target)
+            if format_ not in sinks.INCREMENTAL_FORMATS:
+                endings = listed((f".{x}" for x in sinks.INCREMENTAL_FORMATS), "or")
+                raise ArgumentError(f"{path} cannot be streamed to", hint=f"end it in {endings}")
+            return sinks.file_sink(cut, job.plan, path, str(format_), self._files)
+        if _is_file(target):
+            where = f"the file for {name}"
+            return sinks.FileSink(cut, total, _binary(target, where), where, "bin")
+        return sinks.CallSink(cut, target) if callable(target) else sinks.ArraySink(target, name)
+
+    def results(self, kept: Mapping[str, Any]) -> dict[str, Any]:
+        results = dict(self._targets)
+        for name, array in kept.items():
+            array = array.view(public_dtype(self._buffers[name].type))
+            if name in results:
+                results[name][...] = array.reshape(results[name].shape)
+            else:
+                results[name] = array
+        return results
+
+
+def _binary(file: Any, name: str) -> Any:
+    if isinstance(file, io.TextIOBase):
+        raise ArgumentError(f"{name} is opened for text", hint="open it with 'b' in its mode")
+    return file
+
+
+def _are_one(left: Any, right: Any) -> bool:
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        return overlap(left, right)
+    if _is_path(left) and _is_path(right):
+        return os.path.realpath(_file(left).path) == os.path.realpath(_file(right).path)
+    return False

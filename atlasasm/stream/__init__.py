@@ -1,0 +1,1 @@
+"""Running a `.stream` kernel chunk by chunk, here or on a cluster."""

@@ -1,0 +1,88 @@
+"""Dask arrays in, and dask arrays out: the parts of a stream as a graph that has not run."""
+
+import math
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from atlasasm.isa.signature import Buffer
+from atlasasm.runtime.arrays import Array, public_dtype
+from atlasasm.runtime.refusals import ArgumentError
+from atlasasm.stream.cluster import part_length
+from atlasasm.stream.job import Job
+from atlasasm.stream.launches import Executor, Partial
+from atlasasm.stream.parts import Order, Outcome, combine, run_part
+from atlasasm.stream.plan import Extent
+from atlasasm.stream.sources import PieceSource, Source
+
+_PART_BYTES = 64 << 20
+
+
+def dask_source(buffer: Buffer, array: Any) -> Source:
+    """It computes the array here, a row of blocks at a time, as it is read."""
+    if any(map(math.isnan, array.shape)):
+        hint = f"call {buffer.name}.compute_chunk_sizes() first"
+        raise ArgumentError(f"the shape of {buffer.name} is not known", hint=hint)
+
+    def pieces() -> Iterator[Array]:
+        for number in range(array.numblocks[0]):
+            yield array.blocks[number].compute()
+
+    return PieceSource(buffer, pieces(), Extent(array.shape, array.shape[1:]))
+
+
+def lazy_outputs(
+    job: Job, arrays: Mapping[str, Any], recipe: Callable[[], Executor]
+) -> dict[str, Any]:
+    """`arrays` holds every cut input, as a dask or NumPy array."""
+    plan, total = job.plan, job.plan.total or 0
+    step = part_length(plan, _PART_BYTES)
+    origins = range(0, total or 1, step)
+    lengths = [min(step, total - origin) for origin in origins]
+    blocks = {}
+    for cut in plan.inputs:
+        sizes = (tuple(map(cut.rows, lengths)), *((length,) for length in cut.row))
+        array = da.asarray(arrays[cut.buffer.name]).rechunk(sizes)
+        blocks[cut.buffer.name] = array.to_delayed().ravel()
+    order = Order(pickle.dumps(recipe), plan, job.fixed, {}, {})
+    common = dask.delayed(pickle.loads)(pickle.dumps(order))
+    outcomes = [
+        dask.delayed(run_part)(common, origin, length, {x: parts[n] for x, parts in blocks.items()})
+        for n, (origin, length) in enumerate(zip(origins, lengths, strict=True))
+    ]
+    results = {}
+    for cut in plan.outputs:
+        name, dtype = cut.buffer.name, public_dtype(cut.buffer.type)
+        parts = [
+            da.from_delayed(dask.delayed(_rows)(outcome, name, dtype), cut.shape(length), dtype)
+            for outcome, length in zip(outcomes, lengths, strict=True)
+        ]
+        results[name] = da.concatenate(parts)
+    partials = [dask.delayed(_partials)(outcome) for outcome in outcomes]
+    total_partial = dask.delayed(_combined)(common, *partials)
+    for buffer in plan.merged:
+        name, dtype = buffer.name, public_dtype(buffer.type)
+        merged = dask.delayed(_merged)(total_partial, name, dtype)
+        results[name] = da.from_delayed(merged, plan.shapes(0)[name], dtype)
+    return results
+
+
+def _rows(outcome: Outcome, name: str, dtype: np.dtype[Any]) -> Array:
+    return outcome.rows[name].view(dtype)
+
+
+def _partials(outcome: Outcome) -> list[Partial]:
+    """So that the rows need not be kept until the last part has run."""
+    return outcome.partials
+
+
+def _combined(order: Order, *parts: list[Partial]) -> Partial:
+    return combine(order.plan, [partial for part in parts for partial in part])
+
+
+def _merged(partial: Partial, name: str, dtype: np.dtype[Any]) -> Array:
+    return partial.merged[name].view(dtype)

@@ -1,0 +1,118 @@
+"""The source for a file, or for a value on a command line."""
+
+import contextlib
+import io
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from atlasasm.datafiles import binary
+from atlasasm.datafiles.files import DataFile, read_opened
+from atlasasm.datafiles.generators import GENERATORS, Generator
+from atlasasm.datafiles.request import Request
+from atlasasm.datafiles.values import file_of, read_value, unreadable
+from atlasasm.isa.signature import Buffer
+from atlasasm.runtime.arrays import Array
+from atlasasm.runtime.refusals import ArgumentError
+from atlasasm.stream.sources import ArraySource, FileSource, GeneratorSource, Source
+
+
+def value_source(
+    buffer: Buffer, text: str, request: Request, files: contextlib.ExitStack
+) -> Source:
+    if text.strip() and (file := file_of(text)):
+        return file_source(buffer, file, request, files)
+    if text.partition(":")[0] in GENERATORS and ":" in text:
+        return GeneratorSource(Generator(text, request))
+    array, is_flat = read_value(text, request)
+    return ArraySource(buffer, array, is_flat=is_flat)
+
+
+def file_source(
+    buffer: Buffer, file: DataFile, request: Request, files: contextlib.ExitStack
+) -> Source:
+    """Only .npy and raw data can be read a part at a time. Other formats are read whole."""
+    try:
+        stream = _opened(file.path, files)
+        head = b"" if file.format == "bin" else stream.peek(len(binary.NPY_MAGIC))
+        is_npy = head and binary.NPY_MAGIC.startswith(head[: len(binary.NPY_MAGIC)])
+        if file.key is not None or not (file.format == "bin" or is_npy):
+            array, is_flat = read_opened(stream, file, request)
+            return ArraySource(buffer, array, is_flat=is_flat)
+        name = "<stdin>" if file.path == "-" else file.path
+        unbuffered = _Unbuffered(stream, peeked=bool(head))
+        source = stream_source(unbuffered, name, request, is_raw=not is_npy)
+        if file.path != "-":
+            source.share(file.path)
+        return source
+    except OSError as error:
+        raise unreadable(file, request, error) from None
+
+
+def stream_source(stream: Any, name: str, request: Request, *, is_raw: bool) -> FileSource:
+    size = binary.remaining(stream) if stream.seekable() else None
+    if is_raw:
+        return FileSource(stream, name, binary.raw_layout(name, request, size), request)
+    layout = binary.npy_layout(stream, name, size)
+    assert layout.shape is not None
+    if not layout.is_fortran or len(layout.shape) < 2 or not layout.elements:
+        return FileSource(stream, name, layout, request)
+    if size is None:
+        raise ArgumentError(
+            f"{name} is in Fortran order, so its rows cannot be read in turn from a pipe",
+            hint="give it as a file, or save it with np.ascontiguousarray",
+        )
+    mapped = np.memmap(stream, layout.dtype, "r", stream.tell(), layout.shape, "F")
+    return FileSource(_RowReader(mapped), name, layout, request)
+
+
+def _opened(path: str, files: contextlib.ExitStack) -> Any:
+    if path == "-" and sys.stdin is None:
+        raise OSError("standard input is closed")
+    if path == "-":
+        return sys.stdin.buffer
+    return files.enter_context(open(path, "rb"))
+
+
+class _Unbuffered(io.RawIOBase):
+    """A thread that waits in a buffered pipe holds its lock, and the pipe could not be closed."""
+
+    def __init__(self, stream: Any, *, peeked: bool) -> None:
+        self._buffered = stream
+        self._is_file = os.path.isfile(stream.fileno())
+        self._read_ahead = io.BytesIO(
+            self._buffered.read1() if peeked and not self._is_file else b""
+        )
+
+    def readinto(self, room: Any) -> int | None:
+        rest = self._buffered if self._is_file else self._buffered.raw
+        count: int | None = self._read_ahead.readinto(room) or rest.readinto(room)
+        return count
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._is_file
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return int(self._buffered.seek(offset, whence))
+
+    def fileno(self) -> int:
+        return int(self._buffered.fileno())
+
+
+class _RowReader(io.RawIOBase):
+    """The bytes that an array would have in C order. It is asked for whole rows."""
+
+    def __init__(self, array: Array) -> None:
+        self._rest = array
+
+    def readinto(self, room: Any) -> int:
+        rest = self._rest
+        count = min(len(room) // rest[:1].nbytes, len(rest)) if len(rest) else 0
+        rows, self._rest = rest[:count], rest[count:]
+        np.frombuffer(room, rows.dtype, rows.size).reshape(rows.shape)[...] = rows
+        return rows.nbytes

@@ -1,0 +1,76 @@
+"""Chunks through one pool: a thread reads, the caller computes, and a thread writes."""
+
+import threading
+from collections.abc import Callable, Mapping
+from queue import SimpleQueue
+
+from atlasasm.runtime.arrays import Array, zeros
+from atlasasm.stream.plan import SLOTS, Plan
+from atlasasm.stream.reading import Chunk, Reader, lay_out
+from atlasasm.stream.sinks import Sink
+
+# After a failure, a thread that waits on a pipe or an iterator is left behind after this long.
+_PATIENCE_SECONDS = 0.5
+
+_Slot = dict[str, Array]
+# None is the end.
+_Passed = tuple[_Slot, Chunk] | BaseException | None
+
+
+class Pipeline:
+    """A failure to read arrives after the chunks before it, as it would without threads."""
+
+    def __init__(self, plan: Plan, reader: Reader, sinks: Mapping[str, Sink]) -> None:
+        self._length, self._reader, self._sinks = plan.chunk, reader, sinks
+        self._free: SimpleQueue[_Slot | None] = SimpleQueue()
+        self._read: SimpleQueue[_Passed] = SimpleQueue()
+        self._computed: SimpleQueue[_Passed] = SimpleQueue()
+        self._write_error: BaseException | None = None
+        self._is_abandoned = False
+        for memory in zeros((SLOTS, plan.slot_bytes(plan.chunk))):
+            self._free.put(lay_out(plan.cuts, plan.chunk, memory))
+
+    def run(self, compute: Callable[[Chunk], None]) -> None:
+        reader = threading.Thread(target=self._read_all, name="atlas-reader", daemon=True)
+        writer = threading.Thread(target=self._write_all, name="atlas-writer", daemon=True)
+        try:
+            reader.start()
+            writer.start()
+            while (passed := self._read.get()) and not self._write_error:
+                if isinstance(passed, BaseException):
+                    raise passed
+                compute(passed[1])
+                self._computed.put(passed)
+            self._computed.put(None)
+            writer.join()
+            if self._write_error:
+                raise self._write_error
+        finally:
+            self._is_abandoned = True
+            self._free.put(None)
+            self._computed.put(None)
+            for thread in (reader, writer):
+                if thread.is_alive():
+                    thread.join(_PATIENCE_SECONDS)
+
+    def _read_all(self) -> None:
+        try:
+            while (slot := self._free.get()) is not None and not self._is_abandoned:
+                chunk = self._reader.next_chunk(slot, self._length)
+                if chunk is None:
+                    break
+                self._read.put((slot, chunk))
+            self._read.put(None)
+        except BaseException as error:
+            self._read.put(error)
+
+    def _write_all(self) -> None:
+        try:
+            while isinstance(passed := self._computed.get(), tuple) and not self._is_abandoned:
+                slot, chunk = passed
+                for name, sink in self._sinks.items():
+                    sink.write(chunk.arrays[name])
+                self._free.put(slot)
+        except BaseException as error:
+            self._write_error = error
+            self._read.put(None)

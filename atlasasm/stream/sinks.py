@@ -1,0 +1,197 @@
+"""Where the rows of a cut output go."""
+
+import contextlib
+import io
+import math
+import os
+import stat
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from atlasasm.datafiles.binary import npy_header
+from atlasasm.datafiles.files import write_file
+from atlasasm.files import replacing
+from atlasasm.runtime.arrays import BYTE, DTYPES, Array, format_shape, public_dtype, zeros
+from atlasasm.runtime.machine import Machine
+from atlasasm.runtime.refusals import ArgumentError
+from atlasasm.stream.paging import PageReleaser
+from atlasasm.stream.plan import Cut, Plan
+from atlasasm.stream.sources import Stored
+
+INCREMENTAL_FORMATS = ("npy", "bin", "csv", "tsv", "txt")
+
+
+class Sink(ABC):
+    """It is written once, from its first row to its last."""
+
+    stored: Stored | None = None
+
+    @abstractmethod
+    def write(self, rows: Array) -> None:
+        """They lie in the pool, which is used again as soon as this returns."""
+
+    def finish(self, total: int) -> Array | None:
+        """After the last rows. The result is the whole output, if this has kept it."""
+        return None
+
+
+class ArraySink(Sink):
+    """An array, or anything else whose slices can be assigned to. It may be flat."""
+
+    def __init__(self, array: Any, name: str) -> None:
+        self._array, self._name, self._position = array, name, 0
+        self._pages = PageReleaser(array)
+
+    def write(self, rows: Array) -> None:
+        array = self._array
+        rows = rows.reshape(-1) if len(array.shape) == 1 else rows
+        start, self._position = self._position, self._position + len(rows)
+        if self._position > array.shape[0] or rows.shape[1:] != tuple(array.shape[1:]):
+            raise self._misfit()
+        # bf16 is opaque here, and the caller may know it under its real dtype.
+        array[start : self._position] = rows.view(array.dtype) if rows.dtype.kind == "V" else rows
+        self._pages.count(rows.nbytes)
+
+    def finish(self, total: int) -> Array | None:
+        if self._position != self._array.shape[0]:
+            raise self._misfit()
+        return None
+
+    def _misfit(self) -> ArgumentError:
+        shape = format_shape(self._array.shape)
+        return ArgumentError(f"{self._name} does not fit the array for it, which has shape {shape}")
+
+
+class CallSink(Sink):
+    def __init__(self, cut: Cut, receive: Callable[[Array], object]) -> None:
+        self._receive, self._dtype = receive, public_dtype(cut.buffer.type)
+
+    def write(self, rows: Array) -> None:
+        if len(rows):
+            self._receive(rows.copy().view(self._dtype))
+
+
+class MemorySink(Sink):
+    """Its memory counts against the machine's limit."""
+
+    def __init__(self, cut: Cut, total: int | None, machine: Machine) -> None:
+        self._cut, self._machine = cut, machine
+        self._parts: list[Array] = []
+        self._filler = None
+        if total is not None:
+            self._filler = self._allocate(cut.shape(total))
+
+    def _allocate(self, shape: tuple[int, ...]) -> ArraySink:
+        buffer = self._cut.buffer
+        size = math.prod(shape) * buffer.type.size
+        self._machine.claim(f"the output {buffer.name}", size)
+        self._parts.append(zeros(shape, DTYPES[buffer.type]))
+        return ArraySink(self._parts[-1], buffer.name)
+
+    def write(self, rows: Array) -> None:
+        (self._filler or self._allocate(rows.shape)).write(rows)
+
+    def finish(self, total: int) -> Array:
+        return self._parts[0] if len(self._parts) == 1 else np.concatenate(self._parts)
+
+
+class FileSink(Sink):
+    """`stream` may take fewer bytes than it is given, as one without a buffer does."""
+
+    def __init__(self, cut: Cut, total: int | None, stream: Any, name: str, format_: str) -> None:
+        self._cut, self._stream, self._name, self._format = cut, stream, name, format_
+        self._total, self._header_place = total, None
+        if format_ == "npy" and total is None:
+            if not _can_go_back(stream):
+                raise ArgumentError(
+                    f"a .npy header gives the length, which is not known until the input ends, "
+                    f"and {name} cannot be rewritten",
+                    hint="write raw elements (bin:) or a file, or pass the length as a size",
+                )
+            self._header_place = stream.tell()
+        if format_ == "npy":
+            self._put(self._header(total or 0))
+
+    def _header(self, total: int) -> bytes:
+        return npy_header(self._cut.shape(total), DTYPES[self._cut.buffer.type])
+
+    def share(self, path: str) -> None:
+        """Say that the stream is a new file at `path`, in which others may write the rows."""
+        if self._format in ("npy", "bin") and self._total is not None and os.path.isfile(path):
+            self.stored = Stored(
+                path, self._stream.tell(), DTYPES[self._cut.buffer.type], self._name
+            )
+
+    def write(self, rows: Array) -> None:
+        if self._format in ("npy", "bin"):
+            self._put(rows.reshape(-1).view(BYTE).data)
+        else:
+            write_file(text := io.BytesIO(), self._format, {self._name: rows})
+            self._put(text.getbuffer())
+
+    def _put(self, data: bytes | memoryview) -> None:
+        rest = memoryview(data)
+        with _naming(self._name):
+            while rest:
+                count = self._stream.write(rest)
+                if count is None and isinstance(self._stream, io.RawIOBase):
+                    raise OSError("it does not wait for room")
+                rest = rest[len(rest) if count is None else count :]
+
+    def finish(self, total: int) -> Array | None:
+        if self._header_place is not None:
+            end = self._stream.tell()
+            self._stream.seek(self._header_place)
+            self._put(self._header(total))
+            self._stream.seek(end)
+        return None
+
+
+def _can_go_back(stream: Any) -> bool:
+    """Not in a file that is opened for appending, where every write goes to the end."""
+    import fcntl
+
+    try:
+        descriptor = stream.fileno()
+    except (OSError, AttributeError):
+        return bool(getattr(stream, "seekable", bool)())
+    is_appending = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND
+    return stat.S_ISREG(os.fstat(descriptor).st_mode) and not is_appending
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        error.strerror, error.filename = error.strerror or str(error), name
+        raise
+
+
+def file_sink(
+    cut: Cut, plan: Plan, path: str, format_: str, files: contextlib.ExitStack
+) -> FileSink:
+    """The file takes its name when `files` closes without an exception."""
+    draft: Any = files.enter_context(replacing(path, buffered=False))
+    sink = FileSink(cut, plan.total, draft, path, format_)
+    sink.share(draft.name)
+    return sink
+
+
+class SpoolSink(FileSink):
+    """Keeps an output in a temporary file, for what can only be shown or written whole."""
+
+    def __init__(self, cut: Cut, files: contextlib.ExitStack) -> None:
+        spool = files.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        name = f"a temporary file in {tempfile.gettempdir()} for {cut.buffer.name}"
+        super().__init__(cut, None, spool, name, "bin")
+
+    def finish(self, total: int) -> Array:
+        shape, dtype = self._cut.shape(total), DTYPES[self._cut.buffer.type]
+        if not self._cut.nbytes(total):
+            return zeros(shape, dtype)
+        return np.asarray(np.memmap(self._stream, dtype, "r", 0, shape))

@@ -1,0 +1,194 @@
+"""Where the rows of a cut buffer come from."""
+
+import io
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from atlasasm.datafiles.binary import Layout, in_type
+from atlasasm.datafiles.generators import Generator
+from atlasasm.datafiles.request import Request
+from atlasasm.isa.signature import Buffer
+from atlasasm.runtime.arguments import array_of, converted_rows
+from atlasasm.runtime.arrays import BYTE, Array, format_shape, type_of
+from atlasasm.runtime.refusals import ArgumentError, counted
+from atlasasm.stream.paging import PageReleaser
+from atlasasm.stream.plan import Extent
+
+
+class Source(ABC):
+    """It is read once, from its first row to its last, by one thread."""
+
+    extent: Extent
+    stored: "Stored | None" = None
+
+    @abstractmethod
+    def fill(self, rows: Array) -> int:
+        """Put the next rows there. The result counts elements, and is short only at the end."""
+
+
+def _copy(buffer: Buffer, values: Array, rows: Array, first_row: int) -> None:
+    if type_of(values.dtype) is not buffer.type:
+        values = converted_rows(buffer, values, first_row)
+    rows[...] = values.view(rows.dtype)
+
+
+class ArraySource(Source):
+    """An array, or anything else that has a `shape` and can be sliced."""
+
+    def __init__(
+        self, buffer: Buffer, array: Any, first_row: int = 0, *, is_flat: bool = False
+    ) -> None:
+        self._buffer, self._is_flat, self._position = buffer, is_flat, 0
+        self._first_row = first_row  # its place in a longer input, for messages
+        self._array = array.reshape(-1) if is_flat else array
+        self._pages = PageReleaser(array)
+        shape = tuple(map(int, array.shape))
+        self.extent = Extent(math.prod(shape)) if is_flat else Extent(shape, shape[1:])
+
+    def fill(self, rows: Array) -> int:
+        rows, start = rows.reshape(-1) if self._is_flat else rows, self._position
+        values = array_of(self._buffer, self._array[start : start + len(rows)])
+        _copy(self._buffer, values, rows[: len(values)], self._first_row + start)
+        self._position += len(values)
+        self._pages.count(values.nbytes)
+        return values.size
+
+
+class PieceSource(Source):
+    """Arrays of any lengths, one after another. Each is used up before the next is asked for."""
+
+    def __init__(
+        self, buffer: Buffer, pieces: Iterator[object], whole: Extent | None = None
+    ) -> None:
+        self._buffer, self._position = buffer, 0
+        self._pieces = (self._checked(piece) for piece in pieces)
+        self.extent = whole or Extent(None)
+        self._rest = None if whole else next(self._pieces, None)
+        if self._rest is not None:
+            self.extent = Extent(None, self._rest.shape[1:])
+
+    def _checked(self, piece: object) -> Array:
+        array, row = array_of(self._buffer, piece), self.extent.row
+        rank = len(self._buffer.dimensions)
+        if array.ndim == rank and row in (None, array.shape[1:]):
+            return array
+        name, shape = self._buffer.name, format_shape(array.shape)
+        needed = counted(rank, "dimension") if row is None else format_shape(("any", *row))
+        message = f"the piece of {name} at row {self._position:,} has shape {shape}, not {needed}"
+        raise ArgumentError(message, declared=self._buffer.location)
+
+    def fill(self, rows: Array) -> int:
+        filled = 0
+        while filled < len(rows):
+            if self._rest is None or not len(self._rest):
+                self._rest = next(self._pieces, None)
+            if self._rest is None:
+                break
+            values, self._rest = np.split(self._rest, [len(rows) - filled])
+            _copy(self._buffer, values, rows[filled : filled + len(values)], self._position)
+            filled += len(values)
+            self._position += len(values)
+        return rows[:filled].size
+
+
+class GeneratorSource(Source):
+    def __init__(self, generator: Generator) -> None:
+        self._generator, shape = generator, generator.shape
+        self.extent = Extent(shape, shape[1:]) if len(shape) > 1 else Extent(shape[0])
+
+    def fill(self, rows: Array) -> int:
+        return self._generator.fill(rows.reshape(-1))
+
+
+class Stored(NamedTuple):
+    """Rows that lie in a file from the byte `start` on, where other processes can find them."""
+
+    path: str
+    start: int
+    dtype: np.dtype[Any]
+    name: str  # as the user knows it
+    rounding: bool = False
+
+
+class FileSource(Source):
+    """The data of a .npy file in C order, or raw elements, from a file or a pipe."""
+
+    def __init__(
+        self, stream: Any, name: str, layout: Layout, request: Request, first_row: int = 0
+    ) -> None:
+        self._stream, self._name, self._dtype = stream, name, layout.dtype
+        self._request, self._position = request, first_row
+        self._left = None if layout.elements is None else layout.elements * layout.dtype.itemsize
+        self._staging = np.empty(0, layout.dtype)
+        shape = layout.shape
+        self.extent = Extent(layout.elements) if shape is None else Extent(shape, shape[1:])
+
+    def share(self, path: str) -> None:
+        """Say that this is the whole file at `path`, which has not been read beyond its header."""
+        if os.path.isfile(path) and self._stream.seekable():
+            place = os.path.realpath(path), self._stream.tell()
+            self.stored = Stored(*place, self._dtype, self._name, self._request.rounding)
+
+    def fill(self, rows: Array) -> int:
+        if rows.dtype == self._dtype:
+            count = self._read(rows.reshape(-1))
+        else:
+            if self._staging.size < rows.size:
+                self._staging = np.empty(rows.size, self._dtype)
+            count = self._read(self._staging[: rows.size])
+            whole = rows[: count // (rows[:1].size or 1)]
+            values = self._staging[: whole.size].reshape(whole.shape)
+            whole[...] = in_type(values, self._name, self._request, self._position)
+        self._position += len(rows)
+        return count
+
+    def _read(self, elements: Array) -> int:
+        room = elements.view(BYTE).data[: self._left]
+        try:
+            size = _read_fully(self._stream, room)
+            if self._left is not None:
+                self._left -= size
+        except OSError as error:
+            message = (
+                f"cannot read {self._name} for {self._request.name}: {error.strerror or error}"
+            )
+            raise ArgumentError(message) from None
+        if size < len(room) and self._left:
+            raise ArgumentError(
+                f"{self._name} is cut short: it lacks {counted(self._left, 'byte')}"
+            )
+        if size % elements.itemsize:
+            raise ArgumentError(f"{self._name} is cut short: it ends inside an element")
+        if self._left == 0 and len(room) < elements.nbytes and self._stream.read(1):
+            raise ArgumentError(f"{self._name} holds more than one array, or has grown")
+        return size // elements.itemsize
+
+
+def _read_fully(stream: io.RawIOBase, room: memoryview) -> int:
+    size = 0
+    while size < len(room):
+        count = stream.readinto(room[size:])
+        if count is None:
+            raise OSError("it does not wait for data")
+        if not count:
+            break
+        size += count
+    return size
+
+
+class Resumed(Source):
+    """A source from which some rows have been taken already, with those put back in front."""
+
+    def __init__(self, taken: Array, rest: Source) -> None:
+        self._taken, self._rest = taken, rest
+        self.extent, self.stored = rest.extent, rest.stored
+
+    def fill(self, rows: Array) -> int:
+        count = min(len(rows), len(self._taken))
+        rows[:count], self._taken = self._taken[:count], self._taken[count:]
+        return rows[:count].size + (self._rest.fill(rows[count:]) if count < len(rows) else 0)
