@@ -1,8 +1,10 @@
 """`--cluster`: reaching a Dask scheduler, or starting a local one."""
 
+import asyncio
 import contextlib
 import logging
 import re
+import signal
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -36,15 +38,26 @@ def connected(address: str) -> Iterator[Any]:
         stack.callback(logging.disable, logging.NOTSET)
         logging.disable(logging.CRITICAL)
         try:
-            target = stack.enter_context(_local_cluster(count)) if count else address
+            target = _start_local(count, stack) if count else asyncio.run(_answering(address))
             client = Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, RuntimeError, AssertionError) as error:
-            is_silent = "Timed out" in str(error)
+            is_silent = isinstance(error, TimeoutError) or "Timed out" in str(error)
             reason = f"none answered in {_CONNECT_SECONDS} s" if is_silent else str(error)
             message = f"cannot reach a Dask scheduler at {address}: {reason}"
             raise AtlasError("ClusterError", message) from None
         stack.callback(_close, client)
         yield client
+
+
+async def _answering(address: str) -> str:
+    """A client would wait for ever on a port that accepts a connection and then says nothing."""
+    from distributed import Security, rpc
+
+    security = Security().get_connection_args("client")
+    async with asyncio.timeout(_CONNECT_SECONDS), rpc(address, connection_args=security) as peer:
+        if (await peer.identity()).get("type") != "Scheduler":
+            raise ValueError("that is a worker")
+    return address
 
 
 def _close(client: Any) -> None:
@@ -65,17 +78,26 @@ def _local_count(address: str) -> int | None:
     raise click.UsageError(f"--cluster takes {choice}")
 
 
-def _local_cluster(workers: int) -> Any:
+def _start_local(workers: int, stack: contextlib.ExitStack) -> Any:
+    """The workers inherit a blocked SIGINT, so that Ctrl-C is left to this process."""
+    from multiprocessing import resource_tracker
+
     from distributed import LocalCluster
 
-    with warnings.catch_warnings(action="ignore"):
-        return LocalCluster(
-            n_workers=workers,
-            threads_per_worker=max(available_threads() // workers, 1),
-            processes=True,
-            host=_LOOPBACK,
-            # The scheduler serves HTTP also without a dashboard, by default on every interface.
-            dashboard_address=f"{_LOOPBACK}:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.CRITICAL,
-        )
+    resource_tracker.ensure_running()  # its first start would unblock the signal
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=max(available_threads() // workers, 1),
+                processes=True,
+                host=_LOOPBACK,
+                # The scheduler serves HTTP also without a dashboard, by default on every interface.
+                dashboard_address=f"{_LOOPBACK}:0",
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=logging.CRITICAL,
+            )
+        return stack.enter_context(cluster)
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})

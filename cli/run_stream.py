@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from atlasasm.stream.launches import Executor
 
 
+_BAR_WIDTH = 24  # with room for a ^C, which would otherwise wrap and leave the bar behind
+
+
 class Streaming(NamedTuple):
     """The options, as given. Each turns streaming on."""
 
@@ -130,13 +133,13 @@ def progress_bar(job: "Job") -> Iterator[Callable[["Progress"], None] | None]:
     plan = job.plan
     size_of = plan.input_bytes if plan.inputs else plan.slot_bytes
     columns = (
-        bars.BarColumn(None),
+        bars.BarColumn(_BAR_WIDTH),
         bars.TaskProgressColumn(),
         bars.DownloadColumn(binary_units=True),
         bars.TransferSpeedColumn(),
         bars.TimeRemainingColumn(),
     )
-    options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "expand": True}
+    options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False}
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, **options) as bar:
         task = bar.add_task("", total=None if plan.total is None else size_of(plan.total))
         yield lambda now: bar.update(task, completed=size_of(now.done))

@@ -156,6 +156,7 @@ class _Call:
         self.whole = {name: value for name, value in arguments.items() if name not in cut}
         self.origins: dict[str, Any] = {}
         self._targets: dict[str, Any] = {}
+        self._in_place: set[str] = set()
         for name, value in arguments.items():
             if name in cut:
                 self._assign(cut[name], value)
@@ -167,6 +168,7 @@ class _Call:
     def _take_whole(self, buffer: Buffer, value: object) -> None:
         if buffer.direction != "in":
             self._targets[buffer.name] = self._writable(buffer, value)
+            self._in_place.add(buffer.name)
         elif _is_path(value):
             array, is_flat = read_named(_file(value), self._request(buffer))
             self.whole[buffer.name] = Flat(array) if is_flat else array
@@ -187,6 +189,7 @@ class _Call:
         if buffer.direction == "in" or (origin is target and (is_stream or is_only_read)):
             return
         self._targets[buffer.name] = target if is_stream else self._writable(buffer, target)
+        self._in_place |= {buffer.name} if origin is target else set()
 
     def _writable(self, buffer: Buffer, value: Any) -> Any:
         if _is_sliceable(value):
@@ -196,7 +199,7 @@ class _Call:
             return value
         array = self._array(buffer, value)
         check_writable(buffer, array)
-        return array
+        return value if isinstance(value, np.ndarray) else array
 
     def _array(self, buffer: Buffer, value: object) -> Any:
         flat = flat_elements(buffer, value, self.machine)
@@ -204,10 +207,11 @@ class _Call:
 
     def _check_overlaps(self) -> None:
         """Chunks are copies, so a write would be seen too early or too late."""
-        read = {x: v for x, v in (self.whole | self.origins).items() if x in self._buffers}
+        read = {x: v for x, v in (self.whole | self.origins).items() if x not in self._in_place}
         for name, target in self._targets.items():
-            for other, value in (*read.items(), *self._targets.items()):
-                if _are_one(target, value) and (other != name or value is not target):
+            others = [(other, value) for other, value in self._targets.items() if other != name]
+            for other, value in (*read.items(), *others):
+                if _are_one(target, value):
                     hint = "declare one buffer .inout, or write to another place"
                     raise ArgumentError(f"{name} is written where {other} lies", hint=hint)
 

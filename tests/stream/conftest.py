@@ -1,0 +1,3 @@
+from support.running import folder, run
+
+__all__ = ["folder", "run"]
