@@ -15,6 +15,7 @@ from atlasasm.debug.edits import SetMemory, SetRegister
 from atlasasm.debug.errors import DebugError
 from atlasasm.debug.motion import Reason
 from atlasasm.isa.operands import PRESET_REGISTERS
+from atlasasm.observe.records import executed
 from atlasasm.vector import VectorEngine
 from atlasasm.vector.affine import as_array
 from atlasasm.vector.code import FIRST_CALL_KEY, PHASE_KEY
@@ -166,7 +167,14 @@ class Writes(Observer):
         self.last |= {(gid, step.operation.result_key): (self.time, gid) for gid in gids}
         if step.transfer and step.transfer.stores and step.transfer.area.kind == "buffer":
             area, size = step.transfer.area, step.transfer.type.size
-            for gid, offset in zip(gids, step.transfer.offsets().tolist(), strict=True):
+            writes = list(zip(gids, step.transfer.offsets().tolist(), strict=True))
+            if step.operation.instruction.opcode.name in ("atom.min", "atom.max"):
+                # The credit goes to the first lane that brought the value which stays.
+                lanes = [executed(step, place) for place in range(len(gids))]
+                writes += [(x.lane, x.spot.offset) for x in lanes if x.inputs[-1] == x.content][
+                    ::-1
+                ]
+            for gid, offset in writes:
                 self.last |= {(area, offset + i): (self.time, gid) for i in range(size)}
         self.time += 1
 
