@@ -40,6 +40,8 @@ bench: $(VENV)/.with-bench | $(POCL)
 	$(BIN)/python benchmarks/compare.py --engine vector --peers numpy
 	$(BIN)/python benchmarks/machine.py
 	$(BIN)/python benchmarks/starting.py
+	$(BIN)/python benchmarks/streaming.py
+	$(BIN)/python benchmarks/hot_classes.py
 
 $(POCL):
 	@command -v micromamba >/dev/null || { echo "make bench needs micromamba to fetch PoCL, or POCL= a folder that holds it"; exit 1; }

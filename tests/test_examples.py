@@ -98,6 +98,20 @@ def test_linking(example, rng):
     assert common.tolist() == list(map(math.gcd, a.tolist(), b.tolist()))
 
 
+def test_stream(example, rng):
+    x = rng.normal(size=5000).astype(np.float32)
+    capped, over, first = example("stream").stream(x=x, limit=3, chunk=256)
+    assert np.array_equal(capped, np.minimum(x, 3))
+    assert (over[0], first[0]) == ((x > 3).sum(), (x > 3).argmax())
+
+
+def test_hot_classes(rng):
+    pick, profile = rng.integers(0, 2**32, 3000, np.uint32), atlasasm.Profile()
+    atlasasm.compile(atlasasm.load(EXAMPLES / "hot_classes.atl")).observed(profile)(pick=pick)
+    classes = np.where(pick % 5, (pick >> 8) % 6 * 17, (pick >> 8) % 96)
+    assert list(profile.classes.accesses) == np.bincount(classes, minlength=96).tolist()
+
+
 def test_the_examples_page_shows_every_example_and_its_command():
     page = (ROOT / "docs" / "examples.md").read_text()
     for path in EXAMPLES.glob("*.*"):

@@ -22,9 +22,9 @@ from atlasasm.stream.sinks import Sink
 from atlasasm.stream.sources import Source, Stored
 
 # A task costs some milliseconds, so it takes many chunks. Rows that travel are held by the client.
-_STORED_PART_BYTES, _SENT_PART_BYTES = 128 << 20, 8 << 20
+_STORED_PART_BYTES, _SENT_PART_BYTES = 512 << 20, 8 << 20
 _MOST_PARTIAL_BYTES = 8 << 20
-_MOST_SENT_BYTES = 64 << 20
+_MOST_SENT_BYTES = 512 << 20  # under way at once
 _PARTS_FOR_A_THREAD = 4
 _POLL_SECONDS, _SECONDS_WITHOUT_WORKERS = 1, 30
 

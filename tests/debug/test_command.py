@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import shlex
 import signal
 import subprocess
@@ -38,6 +39,13 @@ def run(folder, *lines, source=SOURCE, arguments=("n=16",)):
 def test_print_is_one_line_and_a_batch_says_nothing_else(tmp_path):
     done = run(tmp_path, "print/x %gid + 255", "p out", arguments=["n=40"])
     assert (done.returncode, done.stdout) == (0, f"%gid + 255 = 0xff\nout = {[0] * 40}\n")
+
+
+def test_info_classes_counts_the_accesses_up_to_the_present(tmp_path):
+    source = ".lanes 200\nldg.u8 r0, [Φ(5, 0, 0)]\nldg.u8 r0, [Φ(9, 0, 0)]\nexit"
+    lines = "step 2", "info classes", "reverse-step", "info classes"
+    done = run(tmp_path, *lines, source=source, arguments=())
+    assert re.findall(r"Counted: (\d+) accesses", done.stdout) == ["400", "200"]
 
 
 def test_scripts_and_commands_run_in_the_order_given(tmp_path):
