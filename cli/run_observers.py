@@ -136,6 +136,8 @@ class Observing:
         sample.run_whole(lambda prepared: self.run(kernel, prepared, {}))
         compare_chunks(self._observers, sample)
         self._scope = f" in a sample with {job.plan.size} = {sample.length}"
+        if not self._check:
+            click.echo(f"observed only the input's start,{self._scope}", err=True)
 
     def _json_fields(self) -> dict[str, Any]:
         fields: dict[str, Any] = {}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from atlasasm.api.options import check_count
+from atlasasm.datafiles.binary import NPY_MAGIC
 from atlasasm.datafiles.files import DataFile
 from atlasasm.datafiles.request import Request
 from atlasasm.datafiles.values import read_named
@@ -89,7 +90,9 @@ def stream(
 
 
 def _names(arguments: Mapping[str, Any]) -> set[str]:
-    values = (x for value in arguments.values() for x in (value if _is_pair(value) else [value]))
+    values = (
+        x for value in arguments.values() for x in (value if type(value) is tuple else [value])
+    )
     return {_file(value).path for value in values if _is_path(value)}
 
 
@@ -135,13 +138,14 @@ def _is_sliceable(value: object) -> bool:
     return is_array and hasattr(value, "__getitem__") and not hasattr(value, "__dlpack__")
 
 
-def _is_pair(value: object) -> bool:
-    """`(source, target)`, for an `.inout`, and not two rows."""
-    return (
-        isinstance(value, tuple)
-        and len(value) == 2
-        and any(_is_path(x) or _is_file(x) or callable(x) or isinstance(x, Iterator) for x in value)
+def _is_pair(value: object, rank: int) -> bool:
+    """`(source, target)`, for an `.inout`, and not two rows, which have a dimension less."""
+    if not isinstance(value, tuple) or len(value) != 2:
+        return False
+    are_streams = (
+        _is_path(x) or _is_file(x) or callable(x) or isinstance(x, Iterator) for x in value
     )
+    return any(are_streams) or getattr(value[1], "ndim", None) == rank
 
 
 class _Call:
@@ -166,6 +170,9 @@ class _Call:
         self.sources = {name: self._source(cut[name], x) for name, x in self.origins.items()}
 
     def _take_whole(self, buffer: Buffer, value: object) -> None:
+        if buffer.direction != "in" and (_is_path(value) or _is_file(value) or callable(value)):
+            message = f"{buffer.name} is merged, and not cut, so it is written only to an array"
+            raise ArgumentError(message, hint="leave it out, and save the result")
         if buffer.direction != "in":
             self._targets[buffer.name] = self._writable(buffer, value)
             self._in_place.add(buffer.name)
@@ -174,9 +181,8 @@ class _Call:
             self.whole[buffer.name] = Flat(array) if is_flat else array
 
     def _assign(self, buffer: Buffer, value: Any) -> None:
-        origin, target = (
-            value if buffer.direction == "inout" and _is_pair(value) else (value, value)
-        )
+        is_pair = buffer.direction == "inout" and _is_pair(value, len(buffer.dimensions))
+        origin, target = value if is_pair else (value, value)
         is_stream = _is_path(target) or _is_file(target) or callable(target)
         is_only_read = isinstance(target, Iterator | list | tuple | range) or _is_dask(target)
         if buffer.direction == "out" and is_stream:
@@ -186,10 +192,10 @@ class _Call:
             message = f"{buffer.name} is written, so it cannot be given as {type(value).__name__}"
             raise ArgumentError(message, hint="pass an array, a path, a binary file or a function")
         self.origins[buffer.name] = origin
-        if buffer.direction == "in" or (origin is target and (is_stream or is_only_read)):
+        if buffer.direction == "in" or (not is_pair and (is_stream or is_only_read)):
             return
         self._targets[buffer.name] = target if is_stream else self._writable(buffer, target)
-        self._in_place |= {buffer.name} if origin is target else set()
+        self._in_place |= {buffer.name} if origin is target and not is_stream else set()
 
     def _writable(self, buffer: Buffer, value: Any) -> Any:
         if _is_sliceable(value):
@@ -223,7 +229,12 @@ class _Call:
             return file_source(buffer, _file(value), self._request(buffer), self._files)
         if _is_file(value):
             name = f"the file for {buffer.name}"
-            return stream_source(_binary(value, name), name, self._request(buffer), is_raw=True)
+            file = _binary(value, name)
+            is_npy = hasattr(file, "peek") and file.peek(len(NPY_MAGIC)).startswith(NPY_MAGIC)
+            return stream_source(file, name, self._request(buffer), is_raw=not is_npy)
+        if callable(value):
+            hint = "call a generator function, and pass what it gives"
+            raise ArgumentError(f"{buffer.name} is read, so it cannot be a function", hint=hint)
         if _is_dask(value):
             from atlasasm.stream.lazy import dask_source
 
@@ -253,6 +264,8 @@ class _Call:
             return sinks.file_sink(cut, job.plan, path, str(format_), self._files)
         if _is_file(target):
             where = f"the file for {name}"
+            if hasattr(target, "writable") and not target.writable():
+                raise ArgumentError(f"{where} is not open for writing")
             return sinks.FileSink(cut, total, _binary(target, where), where, "bin")
         return sinks.CallSink(cut, target) if callable(target) else sinks.ArraySink(target, name)
 
@@ -276,6 +289,9 @@ def _binary(file: Any, name: str) -> Any:
 def _are_one(left: Any, right: Any) -> bool:
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         return overlap(left, right)
+    left, right = (
+        getattr(x, "filename", x) if isinstance(x, np.memmap) else x for x in (left, right)
+    )
     if _is_path(left) and _is_path(right):
         return os.path.realpath(_file(left).path) == os.path.realpath(_file(right).path)
     return False

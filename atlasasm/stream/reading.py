@@ -99,6 +99,8 @@ class Reader:
 
     def _misfit(self, cut: Cut, problem: str) -> ArgumentError:
         name, size, end = cut.buffer.name, self._plan.size, self._end
+        if self._is_part:
+            return ArgumentError(f"the file for {name} has been cut short: it {problem}")
         if end is None:
             assert self._leader
             reason = f"{self._leader.buffer.name} goes on"

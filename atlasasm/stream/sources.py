@@ -73,6 +73,11 @@ class PieceSource(Source):
             self.extent = Extent(None, self._rest.shape[1:])
 
     def _checked(self, piece: object) -> Array:
+        if piece is None or isinstance(piece, bytes | bytearray | int | float):
+            what = f"the piece of {self._buffer.name} at row {self._position:,}"
+            is_raw = isinstance(piece, bytes | bytearray)
+            hint = "use np.frombuffer, or pass the binary file" if is_raw else None
+            raise ArgumentError(f"{what} is {type(piece).__name__}, not an array", hint=hint)
         array, row = array_of(self._buffer, piece), self.extent.row
         rank = len(self._buffer.dimensions)
         if array.ndim == rank and row in (None, array.shape[1:]):

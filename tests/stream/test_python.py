@@ -174,6 +174,27 @@ def test_rows_come_from_a_file_in_either_order_or_raw(tmp_path):
         assert described(outputs) == wanted
 
 
+INCREMENT = ".inout x i32[n]\n.lanes n\n.stream n\nldg.i32 r0, x[%gid]\nadd.i32 r0, r0, 1\n"
+INCREMENT += "stg.i32 x[%gid], r0"
+
+
+def test_a_pair_may_be_two_arrays_but_not_one_file(tmp_path):
+    x, kernel, path = np.arange(999, dtype="i4"), compiled(INCREMENT), str(tmp_path / "x.npy")
+    assert np.array_equal(kernel.stream(x=(x, np.empty_like(x))), x + 1)
+    np.save(path, x)
+    for source in (path, np.load(path, mmap_mode="r")):
+        assert "x is written where x lies" in refusal(kernel.stream, x=(source, path))
+
+
+def test_bytes_and_headers_are_never_taken_for_elements(tmp_path):
+    x, kernel = np.arange(9, dtype="i4"), compiled(INCREMENT)
+    assert "row 0 is bytes, not an array" in refusal(kernel.stream, x=iter([x.tobytes()]))
+    np.save(tmp_path / "x.npy", x)
+    with (tmp_path / "x.npy").open("rb") as file:
+        assert np.array_equal(kernel.stream(x=file), x + 1)
+        assert "not open for writing" in refusal(kernel.stream, x=(x, file))
+
+
 def test_given_outputs_keep_what_is_not_written_and_an_inout_may_be_a_pair(tmp_path):
     def given():
         return everything(70) | {"odd": np.ones(70, ml_dtypes.bfloat16), "total": np.ones(8, "i4")}

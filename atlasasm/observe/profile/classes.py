@@ -22,7 +22,7 @@ def class_facts(classes: ClassProfile) -> list[str]:
         f"Counted: {sum(classes.accesses):,} accesses; class {classes.accesses.index(most)} has "
         f"the most, {most:,}.",
         f"Modelled, for a hot tier of {HOT_SLOTS} slots of {SLOT_BYTES:,} bytes: {moves}. "
-        f"Hits: {rates}. Brackets mark the classes that it holds.",
+        f"Hits: {rates}. Brackets mark the hot classes.",
     ]
 
 
