@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from atlasasm.api.program import Program, assemble, disassemble, load
     from atlasasm.diagnostics import Diagnostic
     from atlasasm.errors import AssemblyError, AtlasError, AtlasWarning, Fault
+    from atlasasm.fusion.fused import fuse
     from atlasasm.isa.instruction import Instruction
     from atlasasm.observe.check.findings import Finding
     from atlasasm.runtime.config import LaunchConfig
@@ -44,6 +45,7 @@ __all__ = [
     "assemble",
     "compile",
     "disassemble",
+    "fuse",
     "load",
 ]
 
@@ -56,6 +58,7 @@ _MODULES = {
     "api.program": ("Program", "assemble", "disassemble", "load"),
     "diagnostics": ("Diagnostic",),
     "errors": ("AssemblyError", "AtlasError", "AtlasWarning", "Fault"),
+    "fusion.fused": ("fuse",),
     "isa.instruction": ("Instruction",),
     "observe.check.findings": ("Finding",),
     "runtime.config": ("LaunchConfig",),
@@ -66,6 +69,8 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name in ("lang", "ops"):
+            return importlib.import_module(f"{__name__}.{name}")
         for module, names in _MODULES.items():
             if name in names:
                 value = getattr(importlib.import_module(f"{__name__}.{module}"), name)

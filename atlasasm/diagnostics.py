@@ -54,6 +54,11 @@ class SourceFile:
     def _lines(self) -> list[str]:
         return self.text.split("\n")
 
+    @property
+    def is_python(self) -> bool:
+        """A notebook may call a cell `<ipython-input-3-...>`."""
+        return self.name.endswith(".py") or self.name.startswith("<ipython-input")
+
     def line(self, number: int) -> str:
         """The line of that number, counted from 1, or "" if the file has none."""
         return self._lines[number - 1] if 0 < number <= len(self._lines) else ""
@@ -78,6 +83,11 @@ class Expansion(NamedTuple):
     kind: Literal["macro", "for", "include"]
     name: str
     at: Location
+
+    @property
+    def role(self) -> str:
+        """Its kind, but "call" for a Python function, which is written out as a macro is."""
+        return "call" if self.at.source.is_python else self.kind
 
 
 class Note(NamedTuple):
@@ -163,13 +173,15 @@ def _cells(text: str) -> int:
 def expansion_notes(location: Location | None) -> list[Note]:
     wording = {
         "macro": "in the macro {}, used here",
+        "call": "in {}, called here",
         "for": "in the round {} of this .for",
         "include": "in {}, included here",
     }
     notes = []
     while location and location.expansion:
-        kind, name, location = location.expansion
-        notes.append(Note(wording[kind].format(name), location))
+        _, name, at = expansion = location.expansion
+        notes.append(Note(wording[expansion.role].format(name), at))
+        location = at
     if len(notes) > _SHOWN_EXPANSIONS:
         kept = _SHOWN_EXPANSIONS // 2
         notes[kept:-kept] = [Note(f"through {len(notes) - 2 * kept} more expansions")]

@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from atlasasm import binary
-from atlasasm.asm import Assembled, assemble_source, decode_source
+from atlasasm.asm import Assembled
 from atlasasm.asm.listing import listing
 from atlasasm.binary.recognition import FileKind
-from atlasasm.diagnostics import Diagnostic, SourceFile
+from atlasasm.diagnostics import Diagnostic
 from atlasasm.errors import AssemblyError, AtlasError
-from atlasasm.link import read_input
+from atlasasm.link import Input, assemble_input, read_input
 from atlasasm.verify import verify
 
 from . import options, reporting
@@ -63,10 +63,8 @@ def command(
     if as_json and "-" in (output, listing_path):
         raise click.UsageError("--json takes standard output: name a file for the other output")
     try:
-        source = _read_source(path)
-        assembled = assemble_source(
-            source, defines=defines, include_dirs=include_dirs, nowarn=warning_policy.nowarn
-        )
+        given = _read_source(path)
+        assembled = assemble_input(given, defines, include_dirs, warning_policy.nowarn)
         included = [file.name for file in assembled.sources[1:]]
         options.protect_inputs([path, *included], (output, listing_path))
         # -E is most wanted for a program that the verifier rejects.
@@ -78,7 +76,7 @@ def command(
                 assembled.module
             )
         if listing_path:
-            outputs[listing_path] = listing(source, assembled.module)
+            outputs[listing_path] = listing(assembled.sources[0], assembled.module)
         if not as_json:
             reporting.print_diagnostics(warnings)
         reporting.write_outputs(outputs)
@@ -92,12 +90,12 @@ def command(
     return 0
 
 
-def _read_source(path: str) -> SourceFile:
+def _read_source(path: str) -> Input:
     given = read_input(path)
     if given.kind is not FileKind.SOURCE:
         advice = "atlas-dis turns it into source, and atlas-ld links it"
         raise AtlasError("InvalidArgument", f"{given.name} is already assembled: {advice}")
-    return decode_source(given.name, given.data)
+    return given
 
 
 def _verified(assembled: Assembled, policy: options.WarningPolicy) -> tuple[Diagnostic, ...]:

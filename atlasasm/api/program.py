@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Literal
 from atlasasm.diagnostics import Diagnostic, listed
 from atlasasm.errors import AtlasError
 from atlasasm.isa.instruction import Instruction
-from atlasasm.link import Input, Linked, build, read_input
+from atlasasm.link import Input, Linked, build, link_module, read_input
 from atlasasm.runtime.refusals import ArgumentError, choose_kernel, counted, suggestion
 
 if TYPE_CHECKING:
+    from atlasasm.isa.module import Module
     from atlasasm.runtime.launcher import Launcher
 
 _Path = str | os.PathLike[str]
@@ -144,7 +145,10 @@ def load(
     library_dirs: Iterable[_Path] = (),
     nowarn: Collection[str] = (),
 ) -> Program:
-    """Link any mix of sources, objects, archives and programs, each recognised by its content."""
+    """Link any mix of sources, objects, archives and programs, each recognised by its content.
+
+    A file whose name ends in `.py` is imported, and gives its kernels.
+    """
     if not paths:
         raise ArgumentError("load needs at least one file")
     if not all(isinstance(path, str | os.PathLike) for path in paths):
@@ -158,7 +162,13 @@ def disassemble(program: Program) -> str:
     return str(as_program(program))
 
 
+def program_of(module: "Module") -> Program:
+    return Program(link_module(module))
+
+
 def as_program(program: object) -> Program:
+    """A Python kernel stands for its program."""
+    program = getattr(program, "program", program)
     if isinstance(program, Program):
         return program
     raise ArgumentError(

@@ -106,23 +106,36 @@ class Debugger:
         self._require_running()
         return self._forwards(Goal())
 
-    def step(self, count: int = 1) -> Outcome:
+    def step(self, count: int = 1, *, by_line: bool = True) -> Outcome:
         self._own_group()
-        return self._advance(count, lambda group: True, follows=True)
+        is_place = self._places(by_line)
+        return self._advance(count, lambda group: is_place(group.pc), follows=True)
 
-    def next(self, count: int = 1) -> Outcome:
-        depth = self._own_group().depth
+    def next(self, count: int = 1, *, by_line: bool = True) -> Outcome:
+        pc, depth, _ = self._own_group()
+        is_place, level = self._places(by_line), self._level(pc, depth, by_line)
 
         def counts(group: Group) -> bool:
-            nonlocal depth
-            depth, deepest = min(depth, group.depth), depth
-            return group.depth <= deepest
+            nonlocal level
+            here = self._level(group.pc, group.depth, by_line)
+            is_passed, level = here > level, min(level, here)
+            return not is_passed and is_place(group.pc)
 
         return self._advance(count, counts, follows=True)
 
     def finish(self) -> Outcome:
-        depth = self._calling_group().depth
-        return self._advance(1, lambda group: group.depth < depth)
+        level = self._calling_level()
+        return self._advance(1, lambda group: self._level(group.pc, group.depth) < level)
+
+    def _places(self, by_line: bool) -> Callable[[int], bool]:
+        """Where a step ends: from a line of Python at the next one, and else at any instruction."""
+        if by_line and self.locations.is_python(self.view().near):
+            return self.locations.starts_python_line
+        return lambda pc: True
+
+    def _level(self, pc: int, depth: int, by_line: bool = True) -> tuple[int, int]:
+        """The open calls, then those of Python's helper functions, which have no `call`."""
+        return depth, self.locations.helper_depth(pc) if by_line else 0
 
     def until(self, location: str | None) -> Outcome:
         """Without a location, to a later instruction, and so out of a loop."""
@@ -177,25 +190,27 @@ class Debugger:
         return self._stopped(first[1])._replace(notes=[f"Lane {lane} does not fault."])
 
     def reverse_resume(self) -> Outcome:
-        return self._backwards(None, 1, lambda depth: True)
+        return self._backwards(None, 1, lambda pc, depth: True)
 
-    def reverse_step(self, count: int = 1) -> Outcome:
-        return self._backwards(self.focus, count, lambda depth: True)
+    def reverse_step(self, count: int = 1, *, by_line: bool = True) -> Outcome:
+        is_place = self._places(by_line)
+        return self._backwards(self.focus, count, lambda pc, depth: is_place(pc))
 
-    def reverse_next(self, count: int = 1) -> Outcome:
-        group = self.view().group
-        deepest = group.depth if group else None
+    def reverse_next(self, count: int = 1, *, by_line: bool = True) -> Outcome:
+        group, is_place = self.view().group, self._places(by_line)
+        level = self._level(group.pc, group.depth, by_line) if group else None
 
-        def counts(depth: int) -> bool:
-            nonlocal deepest
-            deepest = depth if deepest is None else min(deepest, depth)
-            return depth == deepest
+        def counts(pc: int, depth: int) -> bool:
+            nonlocal level
+            here = self._level(pc, depth, by_line)
+            level = here if level is None else min(level, here)
+            return here == level and is_place(pc)
 
         return self._backwards(self.focus, count, counts)
 
     def reverse_finish(self) -> Outcome:
-        own = self._calling_group().depth
-        return self._backwards(self.focus, 1, lambda depth: depth < own)
+        level = self._calling_level()
+        return self._backwards(self.focus, 1, lambda pc, depth: self._level(pc, depth) < level)
 
     def focus_on(self, gid: int) -> bool:
         """Whether time had to move, to the start of the lane's batch."""
@@ -320,13 +335,13 @@ class Debugger:
             return group
         raise self._ended_lane()
 
-    def _calling_group(self) -> Group:
+    def _calling_level(self) -> tuple[int, int]:
         group = self.view().group
         if group is None:
             raise self._ended_lane()
-        if not group.depth:
+        if not any(level := self._level(group.pc, group.depth)):
             raise DebugError(f"lane {self.focus} is not inside a call")
-        return group
+        return level
 
     def _ended_lane(self) -> DebugError:
         hint = "`reverse-step` goes back into it, and `lanes` shows which are still running"
@@ -375,7 +390,9 @@ class Debugger:
                     return
                 self.listener.printed(line)
 
-    def _backwards(self, lane: int | None, count: int, counts: Callable[[int], bool]) -> Outcome:
+    def _backwards(
+        self, lane: int | None, count: int, counts: Callable[[int, int], bool]
+    ) -> Outcome:
         points, follows = self._heeded_points(), lane is not None
         monitor = Monitor(self.timeline, self.compiler, points, self.focus, follows=follows)
         return self._stopped(Backwards(monitor, lane, count, counts).run(self._departures))

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 
 from atlasasm.debug.errors import DebugError
-from atlasasm.diagnostics import Location, SourceFile, listed
+from atlasasm.diagnostics import Expansion, Location, SourceFile, listed
 from atlasasm.isa.image import Image, Placement
-from atlasasm.observe.lines import expansions_of, files_named, outermost, written_lines
+from atlasasm.observe.lines import expansions_of, files_named, outermost, whole_line, written_lines
 from atlasasm.runtime.refusals import counted, suggestion
 
 _LABEL = re.compile(r"\s*@([\w.]+):")
@@ -18,17 +18,29 @@ class Locations:
         self._image = image
         self.sources: dict[str, SourceFile] = {}
         self._at_line: dict[str, dict[int, list[int]]] = {}
+        self._line_starts: set[int] = set()
         previous: list[Location] = []
         for pc, location in enumerate(image.locations):
-            chain = list(expansions_of(location))
+            chain = list(map(whole_line, expansions_of(location)))
             for link in chain:
                 self.sources.setdefault(link.source.name, link.source)
             # A macro's use stands for its first instruction; an implied end may share a line.
             for link in written_lines(location):
-                if link not in previous:
+                if whole_line(link) not in previous:
+                    self._line_starts.add(pc)
                     lines = self._at_line.setdefault(link.source.name, {})
                     lines.setdefault(link.line, []).append(pc)
             previous = chain
+
+    def is_python(self, pc: int) -> bool:
+        return self._image.locations[pc].source.is_python
+
+    def starts_python_line(self, pc: int) -> bool:
+        return pc in self._line_starts and self.is_python(pc)
+
+    def helper_depth(self, pc: int) -> int:
+        """How many calls of Python functions have been written out around a position."""
+        return len(written_lines(self._image.locations[pc])) - 1 if self.is_python(pc) else 0
 
     def labels(self, near: int) -> dict[str, int]:
         """Labels, functions and the kernel. Those of the body around a position win."""
@@ -68,11 +80,21 @@ class Locations:
         labels, name = self.labels(near), text.removeprefix("@")
         if name in labels:
             return self._copies(name, [self._image.placement_at(labels[name])]) or [labels[name]]
+        if entries := self._helper_entries(name):
+            return entries
         forms = "a location is LINE, FILE:LINE, @label or *POSITION"
         if not re.fullmatch(r"[\w.]+", name):
             raise DebugError(f"`{text}` is no location", forms)
         hint = suggestion(f"@{name}", (f"@{label}" for label in labels))
         raise DebugError(f"there is no label or function @{name}", hint or forms)
+
+    def _helper_entries(self, name: str) -> list[int]:
+        def calls(location: Location) -> set[Expansion]:
+            found = filter(None, (link.expansion for link in expansions_of(location)))
+            return {call for call in found if call.role == "call" and call.name == name}
+
+        inside = [set(), *map(calls, self._image.locations)]
+        return [pc for pc in range(len(inside) - 1) if inside[pc + 1] - inside[pc]]
 
     @staticmethod
     def _copies(label: str, placements: Iterable[Placement]) -> list[int]:

@@ -110,16 +110,16 @@ class Forwards:
 
 
 class _Mark(NamedTuple):
-    """A step that may matter. `depth` is the followed lane's, if that ran in it."""
+    """A step that may matter. `place` is the followed lane's position and depth, if it ran."""
 
     time: int
-    depth: int | None
+    place: tuple[int, int] | None
     arrivals: list[Hit]
     watched: list[Hit]
 
 
 class Backwards(Observer):
-    """One run back, to before the `count`th instruction of the lane whose depth `counts`.
+    """One run back, to before the `count`th instruction of the lane whose place `counts`.
 
     Without a lane it goes on to the start.
     """
@@ -129,7 +129,7 @@ class Backwards(Observer):
         monitor: Monitor,
         lane: int | None = None,
         count: int = 1,
-        counts: Callable[[int], bool] = lambda depth: True,
+        counts: Callable[[int, int], bool] = lambda pc, depth: True,
     ) -> None:
         self._monitor, self._lane, self._left, self._counts = monitor, lane, count, counts
         self._timeline: Timeline = monitor.timeline
@@ -190,12 +190,12 @@ class Backwards(Observer):
         if ran or monitor.watched:
             has_arrivals = self._marks and self._marks[-1].time == time
             arrivals = self._marks.pop().arrivals if has_arrivals else []
-            depth = step.group.depth if ran else None
-            self._marks.append(_Mark(time, depth, arrivals, monitor.watched))
+            place = (step.group.pc, step.group.depth) if ran else None
+            self._marks.append(_Mark(time, place, arrivals, monitor.watched))
             monitor.watched = []
 
     def _judge(self, mark: _Mark) -> Outcome | None:
-        self._left -= mark.depth is not None and self._counts(mark.depth)
+        self._left -= mark.place is not None and self._counts(*mark.place)
         arrivals = mark.arrivals
         if not self._left:
             arrivals = [hit for hit in arrivals if hit.lane == self._lane or hit.findings]

@@ -24,7 +24,7 @@ from atlasasm.link.inputs import (
 )
 from atlasasm.link.merging import merge
 from atlasasm.link.resolution import Resolution, resolve
-from atlasasm.verify import verify
+from atlasasm.verify import check_structure, verify
 
 if TYPE_CHECKING:
     from atlasasm.asm.numbers import Number
@@ -90,6 +90,14 @@ def build(
         files_read += unit.included
     equates = {name: value for unit in reversed(units) for name, value in unit.equates.items()}
     return Linked(module, verified.kernels, warnings, resolution, tuple(files_read), equates)
+
+
+def link_module(module: Module) -> Linked:
+    """A program of one module that a compiler made."""
+    check_structure(module)
+    resolution = resolve([Unit(module.bodies[0].location.source.name, module)], [])
+    verified = verify(merged := merge(resolution))
+    return Linked(merged, verified.kernels, verified.warnings, resolution, (), {})
 
 
 def _settle_unused_defines(

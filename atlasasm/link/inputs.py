@@ -20,6 +20,7 @@ from atlasasm.isa.module import Module
 from atlasasm.verify import check_structure
 
 if TYPE_CHECKING:
+    from atlasasm.asm import Assembled
     from atlasasm.asm.numbers import Number
 
 Defines = Mapping[str, int | float | Fraction | str]
@@ -34,10 +35,13 @@ class Input(NamedTuple):
 
     name: str
     data: bytes | str
+    is_python: bool = False  # only a file that the user names is ever run
 
     @property
     def kind(self) -> FileKind:
-        return FileKind.SOURCE if isinstance(self.data, str) else recognise(self.name, self.data)
+        if self.is_python or isinstance(self.data, str):
+            return FileKind.SOURCE
+        return recognise(self.name, self.data)
 
 
 class Unit(NamedTuple):
@@ -63,7 +67,7 @@ def read_input(path: str | os.PathLike[str]) -> Input:
     try:
         if name != "-":
             with open(name, "rb") as stream:
-                return _read_bounded(name, stream)
+                return _read_bounded(name, stream)._replace(is_python=name.endswith(".py"))
         if sys.stdin is None:
             raise OSError("standard input is closed")
         return _read_bounded("<stdin>", sys.stdin.buffer)
@@ -110,6 +114,20 @@ def find_library(name: str, directories: Sequence[str]) -> str:
     raise AssemblyError([Diagnostic("error", "LibraryNotFound", message, None, (note,), hint)])
 
 
+def assemble_input(
+    given: Input, defines: Defines, include_dirs: Sequence[str], nowarn: Collection[str]
+) -> "Assembled":
+    """Of assembly source or Python."""
+    from atlasasm import asm  # only source needs the parser, which is slow to import
+
+    if given.is_python and isinstance(given.data, bytes):
+        from atlasasm.translate.importing import import_kernels
+
+        return import_kernels(given.name, given.data, defines)
+    source = asm.decode_source(given.name, given.data)
+    return asm.assemble_source(source, defines=defines, include_dirs=include_dirs, nowarn=nowarn)
+
+
 def load_unit(
     given: Input,
     *,
@@ -118,14 +136,10 @@ def load_unit(
     nowarn: Collection[str] = (),
 ) -> Unit:
     """The module in an input that is no archive."""
-    name, data = given
+    name, data, _ = given
     kind = given.kind
     if isinstance(data, str) or kind is FileKind.SOURCE:
-        from atlasasm import asm  # only source needs the parser, which is slow to import
-
-        assembled = asm.assemble_source(
-            asm.decode_source(name, data), defines=defines, include_dirs=include_dirs, nowarn=nowarn
-        )
+        assembled = assemble_input(given, defines, include_dirs, nowarn)
         included = tuple(source.name for source in assembled.sources[1:])
         return Unit(name, assembled.module, assembled.warnings, included, assembled.equates)
     read = binary.read_crate if kind is FileKind.CRATE else binary.read_module

@@ -21,6 +21,11 @@ def written_lines(location: Location) -> list[Location]:
     return [location, *(at for kind, _, at in expansions if kind == "macro")]
 
 
+def whole_line(location: Location) -> Location:
+    """A line of Python makes instructions from many columns, and is still one place to stop."""
+    return location._replace(column=1, width=1) if location.source.is_python else location
+
+
 def outermost(location: Location) -> Location:
     """Where the macro that it comes from is used, if it comes from one."""
     return written_lines(location)[-1]

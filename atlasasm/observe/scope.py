@@ -28,6 +28,7 @@ class Scopes:
         self._image = image
         self._variables: dict[int, dict[str, int]] = {}
         self._in_macros: dict[Expansion | None, dict[str, int]] = {}  # by the names as written
+        self._temporaries: set[int] = set()  # of the compiler of Python kernels
         self._latest_names: tuple[int, dict[int, str]] = (-1, {})
         for placement in image.placements:
             table = self._variables[placement.start] = {}
@@ -36,6 +37,10 @@ class Scopes:
                 if variable.spelling and variable.location and variable.location.expansion:
                     written = variable.spelling + name.removeprefix(variable.name)
                     self._in_macros.setdefault(variable.location.expansion, {})[written] = key
+                elif variable.spelling and variable.location and variable.location.source.is_python:
+                    table[variable.spelling] = key  # such as `r2`, which Atlas reserves
+                elif variable.location is None and name.startswith("_"):
+                    self._temporaries.add(key)
 
     def own(self, pc: int) -> dict[str, int]:
         """The variables of the body around a position, and of the macros that it comes from."""
@@ -68,6 +73,10 @@ class Scopes:
 
     def visible(self, pc: int) -> list[int]:
         """The body's variables in order, then the numbered registers that the program uses."""
+        if self._image.locations[pc].source.is_python:
+            inner = {key for table in self._in_macros.values() for key in table.values()}
+            hidden = self._temporaries | inner.difference(self._of_macros(pc).values())
+            return [key for key in dict.fromkeys(self.own(pc).values()) if key not in hidden]
         numbered = [key for key in self.uses if -NUMBERED_PREDICATES <= key < NUMBERED_REGISTERS]
         numbered.sort(key=lambda key: (key < 0, abs(key)))
         return list(dict.fromkeys([*self.own(pc).values(), *numbered]))

@@ -21,6 +21,7 @@ from atlasasm.isa.operands import (
     Register,
     SharedName,
 )
+from atlasasm.isa.traps import PYTHON_TRAPS
 from atlasasm.isa.types import Type, value_of
 from atlasasm.runtime.arrays import Shape, format_shape
 from atlasasm.runtime.budget import format_size
@@ -308,6 +309,8 @@ def _divergence(scene: _Scene) -> _Wording:
 def _trap(scene: _Scene) -> _Wording:
     code = scene.instruction.operands[0]
     assert isinstance(code, Literal)
+    if scene.image.locations[scene.stop.pc].source.is_python and code.bits < len(PYTHON_TRAPS):
+        return _Wording(PYTHON_TRAPS[code.bits])
     return _Wording(f"the kernel trapped with the code {code.bits}")
 
 

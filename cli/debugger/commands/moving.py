@@ -43,9 +43,9 @@ def resume(session: Session, request: Request) -> None:
     _report(session, session.debugger.resume())
 
 
-@command("Run", "step [N]", "step 3", "s", "st", "si", "stepi", moves=True, repeats=True)
+@command("Run", "step [N]", "step 3", "s", "st", moves=True, repeats=True)
 def step(session: Session, request: Request) -> None:
-    """Run until the lane in focus has done one instruction, or N.
+    """Run until the lane in focus has done one instruction or line of Python, or N.
 
     Other lanes run too: those at the same instruction, and those that it must wait for. While it
     waits they pass breakpoints, but a watchpoint or a fault stops them.
@@ -53,7 +53,19 @@ def step(session: Session, request: Request) -> None:
     _report(session, session.debugger.step(_count(request)))
 
 
-@command("Run", "next [N]", "next", "n", "ni", "nexti", moves=True, repeats=True)
+@command("Run", "stepi [N]", "stepi", "si", moves=True, repeats=True)
+def step_instruction(session: Session, request: Request) -> None:
+    """Like step, but by instructions also in a Python kernel."""
+    _report(session, session.debugger.step(_count(request), by_line=False))
+
+
+@command("Run", "nexti [N]", "nexti", "ni", moves=True, repeats=True)
+def next_instruction(session: Session, request: Request) -> None:
+    """Like next, but by instructions also in a Python kernel."""
+    _report(session, session.debugger.next(_count(request), by_line=False))
+
+
+@command("Run", "next [N]", "next", "n", moves=True, repeats=True)
 def next_(session: Session, request: Request) -> None:
     """Like step, but a call counts as one instruction."""
     _report(session, session.debugger.next(_count(request)))
@@ -100,7 +112,7 @@ def fault(session: Session, request: Request) -> None:
     _report(session, session.debugger.to_fault())
 
 
-@command("Back", "reverse-step [N]", "reverse-step 3", "rs", "rsi", moves=True, repeats=True)
+@command("Back", "reverse-step [N]", "reverse-step 3", "rs", moves=True, repeats=True)
 def reverse_step(session: Session, request: Request) -> None:
     """Go back to before the last instruction of the lane in focus, or the last N.
 
@@ -109,10 +121,22 @@ def reverse_step(session: Session, request: Request) -> None:
     _report(session, session.debugger.reverse_step(_count(request)), backwards=True)
 
 
-@command("Back", "reverse-next [N]", "reverse-next", "rn", "rni", moves=True, repeats=True)
+@command("Back", "reverse-next [N]", "reverse-next", "rn", moves=True, repeats=True)
 def reverse_next(session: Session, request: Request) -> None:
     """Like reverse-step, but a call counts as one instruction."""
     _report(session, session.debugger.reverse_next(_count(request)), backwards=True)
+
+
+@command("Back", "reverse-stepi [N]", "reverse-stepi", "rsi", moves=True, repeats=True)
+def reverse_step_instruction(session: Session, request: Request) -> None:
+    """Like reverse-step, but by instructions also in a Python kernel."""
+    _report(session, session.debugger.reverse_step(_count(request), by_line=False), backwards=True)
+
+
+@command("Back", "reverse-nexti [N]", "reverse-nexti", "rni", moves=True, repeats=True)
+def reverse_next_instruction(session: Session, request: Request) -> None:
+    """Like reverse-next, but by instructions also in a Python kernel."""
+    _report(session, session.debugger.reverse_next(_count(request), by_line=False), backwards=True)
 
 
 @command("Back", "reverse-finish", "reverse-finish", "rf", moves=True, repeats=True)

@@ -38,6 +38,15 @@ def highlighted(line: str) -> Text:
     return text
 
 
+def _highlighted_python(line: str) -> Text:
+    from rich.syntax import Syntax
+
+    plain = printable(line.expandtabs())[:_LONGEST_HIGHLIGHTED]
+    text = Syntax("", "python", theme="ansi_dark").highlight(plain)
+    text.rstrip()
+    return text
+
+
 def place_of(debugger: Debugger, pc: int) -> str:
     location = debugger.image.locations[pc]
     return f"{location.source.name}:{location.line}"
@@ -67,7 +76,8 @@ def show_lines(screen: Screen, debugger: Debugger, source: SourceFile, numbers: 
     for number in numbers:
         gutter = _gutter(number in current, number in stops)
         label = (f"{number:{digits}} | ", "" if number in current else "dim")
-        screen.cropped(gutter, label, highlighted(source.line(number)))
+        highlight = _highlighted_python if source.is_python else highlighted
+        screen.cropped(gutter, label, highlight(source.line(number)))
 
 
 def show_instructions(screen: Screen, debugger: Debugger, pcs: range) -> None:
@@ -101,7 +111,11 @@ def show_backtrace(screen: Screen, debugger: Debugger, pcs: tuple[int, ...]) -> 
 
 def _show_frame(screen: Screen, debugger: Debugger, number: int, pc: int) -> None:
     where = f"#{number:<2} {body_name(debugger, pc)} at {place_of(debugger, pc)}: "
-    screen.cropped(where, highlighted(debugger.compiler.scopes.instruction_text(pc)))
+    source, line = debugger.image.locations[pc][:2]
+    if source.is_python:
+        screen.cropped(where, _highlighted_python(source.line(line).strip()))
+    else:
+        screen.cropped(where, highlighted(debugger.compiler.scopes.instruction_text(pc)))
     for phrase in expansion_phrases(debugger.image.locations[pc]):
         screen.cropped((f"    {phrase}", "dim"))
 
@@ -110,13 +124,12 @@ def expansion_phrases(location: Location) -> list[str]:
     """What brought the line in, from the innermost on."""
     wording = {
         "macro": "in the macro {}, used at",
+        "call": "in {}, called at",
         "for": "in the round {} of the .for at",
         "include": "in {}, included at",
     }
     expansions = filter(None, (link.expansion for link in expansions_of(location)))
-    return [
-        f"{wording[kind].format(name)} {at.source.name}:{at.line}" for kind, name, at in expansions
-    ]
+    return [f"{wording[x.role].format(x.name)} {x.at.source.name}:{x.at.line}" for x in expansions]
 
 
 def _gutter(is_current: bool, has_breakpoint: bool) -> Text:

@@ -135,6 +135,9 @@ def _show_source(screen: Screen, debugger: Debugger, pc: int) -> None:
     source.show_lines(screen, debugger, location.source, numbers)
     if is_implied(debugger.image, pc):
         screen.cropped(("  next is the implied ", "dim"), text)
+    elif location.source.is_python:
+        for phrase in source.expansion_phrases(location)[:1]:
+            screen.prose((phrase, "dim"), first="  ")
     elif location.expansion and location.expansion.kind != "include":
         phrase = source.expansion_phrases(location)[0]
         screen.prose(text, (f", {phrase}", "dim"), first="  ")

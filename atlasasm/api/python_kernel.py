@@ -1,0 +1,133 @@
+"""`@kernel`: a Python function as a compiled kernel."""
+
+import functools
+import inspect
+import sys
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, overload
+
+from atlasasm.api.program import Program, program_of
+from atlasasm.errors import AssemblyError, AtlasWarning
+from atlasasm.runtime.config import LaunchConfig
+from atlasasm.runtime.refusals import ArgumentError, counted
+from atlasasm.translate.kernels import Definition, translated
+from atlasasm.translate.library import module_of
+from atlasasm.translate.signatures import Launch
+
+if TYPE_CHECKING:
+    from atlasasm.api.kernel import CompiledKernel
+    from atlasasm.api.observers import Observer
+    from atlasasm.api.signature import Signature
+
+_Extent = int | str | tuple[int | str, ...] | None
+
+
+class _Launcher:
+    """A compiled kernel that also takes its arguments by position."""
+
+    def __init__(self, compiled: "CompiledKernel", names: tuple[str, ...]) -> None:
+        self._compiled, self._names = compiled, names
+
+    @property
+    def signature(self) -> "Signature":
+        return self._compiled.signature
+
+    def __call__(self, /, *values: Any, **named: Any) -> Any:
+        return self._compiled(**(self._by_name(values, named) if values else named))
+
+    def _by_name(self, values: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        if len(values) > len(self._names):
+            most = counted(len(self._names), "argument")
+            raise ArgumentError(
+                f"{self.signature.name} takes {most} by position, not {len(values)}"
+            )
+        given = dict(zip(self._names, values, strict=False))
+        for name in given.keys() & named.keys():
+            raise ArgumentError(f"{name} is given twice")
+        return given | named
+
+    def __getitem__(self, config: Any) -> "_Launcher":
+        """A `LaunchConfig`, or `grid, block`."""
+        is_pair = isinstance(config, tuple) and len(config) == 2
+        return _Launcher(self._compiled[LaunchConfig(*config) if is_pair else config], self._names)
+
+    def observed(self, *observers: "Observer") -> "_Launcher":
+        return _Launcher(self._compiled.observed(*observers), self._names)
+
+    def stream(self, arguments: Mapping[str, Any] | None = None, /, **named: Any) -> Any:
+        return self._compiled.stream(arguments, **named)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Launcher, (self._compiled, self._names)
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.signature}>"
+
+
+class Kernel(_Launcher, Definition):
+    """What `@kernel` makes. It is used like a `CompiledKernel`, and has its `program`."""
+
+    def __init__(self, function: FunctionType, launch: Launch) -> None:
+        Definition.__init__(self, function, launch)
+        functools.update_wrapper(self, function)
+        code = function.__code__
+        self._names = code.co_varnames[: code.co_argcount]
+
+    @cached_property
+    def program(self) -> Program:
+        program = program_of(module_of([translated(self).body]))
+        for warning in program.warnings:
+            place = warning.file or "", warning.line or 0
+            warnings.warn_explicit(AtlasWarning(warning), AtlasWarning, *place)
+        return program
+
+    @cached_property
+    def _compiled(self) -> "CompiledKernel":  # type: ignore[override]
+        from atlasasm.api.backend import compile
+
+        return compile(self.program)
+
+
+@overload
+def kernel(function: Callable[..., None], /) -> Kernel: ...
+
+
+@overload
+def kernel(
+    *,
+    lanes: _Extent = None,
+    grid: _Extent = None,
+    block: _Extent = None,
+    stream: str | tuple[str, int] | None = None,
+    merge: Mapping[str, str] | None = None,
+    nowarn: str | Collection[str] = (),
+) -> Callable[[Callable[..., None]], Kernel]: ...
+
+
+def kernel(function: Any = None, /, **options: Any) -> Any:
+    """Compile a function as the program of one lane. The options are a kernel's directives.
+
+    If it uses a name that is not yet defined, it is compiled when it is first used.
+    """
+    for name in options.keys() - set(Launch._fields[:-1]):
+        known = ", ".join(Launch._fields[:-1])
+        hint = "atlasasm.compile(KERNEL.program, ...) takes an engine and its options"
+        raise ArgumentError(f"kernel takes {known}, but not {name}", hint=hint)
+    launch = Launch(**options, around=dict(sys._getframe(1).f_locals))
+
+    def define(function: Any) -> Kernel:
+        if not inspect.isfunction(function):
+            hint = 'its options go by name, as in @kernel(lanes="n")'
+            raise ArgumentError(f"kernel takes a function, not {function!r}", hint=hint)
+        defined = Kernel(function, launch)
+        try:
+            _ = defined.program
+        except AssemblyError as error:
+            if not any(found.kind == "UndefinedName" for found in error.diagnostics):
+                raise error.with_traceback(None) from None
+        return defined
+
+    return define if function is None else define(function)

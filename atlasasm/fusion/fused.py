@@ -1,0 +1,43 @@
+"""`fuse`."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from atlasasm.api.program import Program
+from atlasasm.fusion.running import Runner, runner_for
+from atlasasm.fusion.tracing import Traced
+from atlasasm.runtime.refusals import ArgumentError
+
+
+class Fused:
+    """Call it as the function, with `out=` for an array that takes the result."""
+
+    def __init__(self, function: Callable[..., Any], runner: Runner) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._runner = function, runner
+
+    def __call__(self, /, *values: Any, out: Any = None, **named: Any) -> Any:
+        if out is None and any(isinstance(x, Traced) for x in (*values, *named.values())):
+            return self._function(*values, **named)  # it becomes a part of its caller's kernel
+        return self._runner.traced(self._function, values, named, out)
+
+    def programs(self, /, *values: Any, **named: Any) -> tuple[Program, ...]:
+        """Those that this call would launch, in order. Nothing runs."""
+        programs: list[Program] = []
+        replace(self._runner, programs=programs).fused(self._function, *values, **named)
+        return tuple(programs)
+
+
+def fuse(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a function of arrays run as one kernel, with no temporaries.
+
+    The options are those of `compile`. With options alone, it gives a decorator.
+    """
+    runner = runner_for(options)
+    if function is None:
+        return functools.partial(fuse, **options)
+    if not callable(function):
+        raise ArgumentError(f"fuse takes a function, not {function!r}")
+    return Fused(function, runner)

@@ -1,0 +1,289 @@
+"""Stand-ins for arrays, which record what is done to them. Types follow NumPy's own rules."""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from atlasasm.diagnostics import Diagnostic, Location
+from atlasasm.errors import AssemblyError
+from atlasasm.fusion.graph import Dtype, Graph, Origin, Step
+from atlasasm.runtime.arguments import view_of
+from atlasasm.runtime.arrays import Array, Shape
+from atlasasm.runtime.refusals import ArgumentError
+from atlasasm.translate.maths import MATHS
+from atlasasm.translate.sources import location_of, source_of
+from atlasasm.translate.values import kind_named
+
+_PASSED_OVER = ("numpy", "atlasasm.fusion", "atlasasm.translate")
+_REDUCTIONS = {"add": "sum", "minimum": "min", "maximum": "max"}
+_ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
+_MULTIPLIED_POWERS = (-1, 0, 1, 2, 3, 4)
+
+
+def caller() -> Origin:
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PASSED_OVER):
+        frame = frame.f_back
+    return Origin(frame.f_code, frame.f_lasti, frame.f_globals)
+
+
+def located(origin: Origin) -> Location:
+    code, offset, namespace = origin
+    line, last, start, end = list(code.co_positions())[offset // 2]
+    end = end if last == line else None
+    return location_of(source_of(code, namespace), line or code.co_firstlineno, start or 0, end)
+
+
+def refuse(message: str, hint: str | None = None, kind: str = "UnsupportedOperation") -> NoReturn:
+    raise AssemblyError([Diagnostic("error", kind, message, located(caller()), hint=hint)])
+
+
+def _checked(dtype: Dtype) -> Dtype:
+    if kind_named(dtype) is None:
+        refuse(f"the machine has no type for {dtype}")
+    return dtype.newbyteorder("=")
+
+
+def as_array(name: str, value: object) -> Array:
+    return view_of(name, np.asarray(value) if isinstance(value, list | tuple | range) else value)
+
+
+class Traced(NDArrayOperatorsMixin):
+    """An array whose elements are the values of one step."""
+
+    def __init__(self, graph: Graph, step: Step, shape: Shape) -> None:
+        self.graph, self.number = graph, graph.add(step, caller())
+        self.dtype, self.shape, self.ndim, self.size = (
+            step.dtype,
+            shape,
+            len(shape),
+            math.prod(shape),
+        )
+
+    @classmethod
+    def of(cls, graph: Graph, array: Array, name: str = "array") -> "Traced":
+        step = Step("array", _checked(array.dtype), (), len(graph.arrays))
+        graph.arrays.append(array)
+        graph.array_names.append(name)
+        return cls(graph, step, array.shape)
+
+    def indices(self, axis: int | None) -> Any:
+        """Each element's along an axis, or in C order. Only a reduction over that may use them."""
+        positions = Traced(self.graph, Step("position", np.dtype(np.int64)), self.shape)
+        if axis is None:
+            return positions
+        return positions // math.prod(self.shape[axis + 1 :]) % self.shape[axis]
+
+    def _operand(self, value: Any) -> Any:
+        """Python's numbers stay as they are, since they take the other operand's type."""
+        if isinstance(value, Traced):
+            if value.graph is not self.graph:
+                refuse("this array belongs to another call of a fused function")
+            return value
+        if isinstance(value, Reduced):
+            value.refuse_use()
+        if isinstance(value, int | float | np.generic):
+            return np.bool_(value) if isinstance(value, bool) else value
+        try:
+            return Traced.of(self.graph, as_array("an operand", value))
+        except ArgumentError as error:
+            refuse(error.message, kind=error.kind)
+
+    def _in_type(self, value: Any, dtype: Dtype) -> "Traced":
+        if isinstance(value, Traced):
+            return value.astype(dtype)
+        try:
+            self.graph.scalars.append(_checked(dtype).type(value))
+        except OverflowError:
+            refuse(f"{value} does not fit {dtype}", "cast the array with astype", "InvalidLiteral")
+        return Traced(self.graph, Step("scalar", dtype, (), len(self.graph.scalars) - 1), ())
+
+    def _applied(self, name: str, operands: Sequence[Any], types: Sequence[Dtype]) -> "Traced":
+        """`types` has those that the operands take, then that of the result."""
+        parts = [self._in_type(*pair) for pair in zip(operands, types, strict=False)]
+        try:
+            shape = np.broadcast_shapes(*(part.shape for part in parts))
+        except ValueError:
+            shapes = " and ".join(str(part.shape) for part in parts if part.shape)
+            refuse(f"the shapes {shapes} cannot be broadcast together", kind="InvalidArgument")
+        step = Step(name, _checked(types[-1]), tuple(part.number for part in parts))
+        return Traced(self.graph, step, shape)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        name = ufunc.__name__
+        if method == "reduce" and name in _REDUCTIONS:
+            return Reduced(_REDUCTIONS[name], inputs[0], **{"axis": 0, **options})
+        if method == "__call__" and name == "divmod":
+            return np.floor_divide(*inputs), np.remainder(*inputs)
+        if method != "__call__" or name not in MATHS:
+            hint = "a fused function takes element-wise ufuncs, where, clip and a final reduction"
+            refuse(f"{name}{'' if method == '__call__' else f'.{method}'} cannot be fused", hint)
+        if options:
+            hint = "write `x = x + y`, not `x += y`" if "out" in options else "use astype or where"
+            refuse(f"{name} cannot be fused with {', '.join(options)}=", hint)
+        return self._ufunc(ufunc, [self._operand(value) for value in inputs])
+
+    def _ufunc(self, ufunc: Any, operands: list[Any]) -> "Traced":
+        name, given = ufunc.__name__, [_type_for_promotion(x) for x in operands]
+        try:
+            types = list(ufunc.resolve_dtypes((*given, None)))
+        except TypeError as error:
+            refuse(str(error), kind="TypeMismatch")
+        if types[0] == np.bool_:
+            name = _ON_BOOLS.get(name, name)
+        exponent = operands[-1]
+        if name == "power" and type(exponent) in (int, float) and exponent in _MULTIPLIED_POWERS:
+            if exponent < 0 and types[1].kind in "iu":
+                refuse("an integer cannot be raised to a negative power", kind="InvalidLiteral")
+            operands[1] = Traced(self.graph, Step("literal", types[1], (), int(exponent)), ())
+        if types[-1] == np.bool_ and int in given and types[0].kind in "iu":
+            return self._compared(ufunc, operands, types)
+        return self._applied(name, operands, types)
+
+    def _compared(self, ufunc: Any, operands: list[Any], types: list[Dtype]) -> "Traced":
+        """NumPy compares an integer array with any Python integer, also one outside its type."""
+        for place, value in enumerate(operands):
+            if isinstance(value, int):
+                limits = np.iinfo(types[place])
+                if not limits.min <= value <= limits.max:
+                    operands[place] = float(max(min(value, 1), -1)) * math.inf
+                    return self._ufunc(ufunc, operands)
+        return self._applied(ufunc.__name__, operands, types)
+
+    def __pow__(self, exponent: Any) -> Any:
+        is_root = type(exponent) is float and exponent == 0.5 and self.dtype.kind == "f"
+        return np.sqrt(self) if is_root else np.power(self, exponent)
+
+    def _apply_intrinsic(self, name: str, arguments: Sequence[Any]) -> "Traced":
+        if name == "where":
+            return self._where(*arguments)
+        if name not in MATHS:
+            refuse(f"{name} cannot be fused", "write a kernel with atlasasm.lang")
+        operands = [self._operand(value) for value in arguments]
+        dtype = np.result_type(*map(_promoted, operands))
+        dtype = dtype if dtype.kind not in "biu" else np.result_type(dtype, np.float16)
+        return self._applied(name, operands, [dtype] * (len(operands) + 1))
+
+    def _where(self, condition: Any, a: Any, b: Any, /) -> "Traced":
+        operands = [self._operand(value) for value in (condition, a, b)]
+        dtype = np.result_type(*map(_promoted, operands[1:]))
+        return self._applied("where", operands, [np.dtype(bool), dtype, dtype, dtype])
+
+    def __array_function__(self, function: Any, _: Any, values: Any, named: Any) -> Any:
+        name = {"amin": "min", "amax": "max"}.get(function.__name__, function.__name__)
+        method: Callable[..., Any] | None = getattr(Traced, name, None)
+        if name == "where" and len(values) == 3:
+            return self._where(*values)
+        if name not in ("sum", "mean", "min", "max", "clip", "astype") or method is None:
+            refuse(f"{name} cannot be fused", "atlasasm.ops has ready kernels for whole arrays")
+        return method(self._operand(values[0]), *values[1:], **named)
+
+    def astype(self, dtype: Any) -> "Traced":
+        wanted = _checked(np.dtype(dtype))
+        if wanted == self.dtype:
+            return self
+        return Traced(self.graph, Step("cast", wanted, (self.number,)), self.shape)
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        low = self if min is None else np.maximum(self, min)
+        return low if max is None else np.minimum(low, max)
+
+    def sum(self, axis: Any = None, **options: Any) -> "Reduced":
+        return Reduced("sum", self, axis, **options)
+
+    def mean(self, axis: Any = None, **options: Any) -> "Reduced":
+        return Reduced("mean", self, axis, **options)
+
+    def min(self, axis: Any = None, **options: Any) -> "Reduced":
+        return Reduced("min", self, axis, **options)
+
+    def max(self, axis: Any = None, **options: Any) -> "Reduced":
+        return Reduced("max", self, axis, **options)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __bool__(self) -> NoReturn:
+        refuse("an array has no single truth value", "use np.where, and & | ~ for and, or, not")
+
+    def __float__(self) -> NoReturn:
+        refuse("an array is no single number", "use NumPy's function, not that of math")
+
+    def __getitem__(self, index: object) -> NoReturn:
+        refuse("an array cannot be indexed in a fused function", "pass the slice as an argument")
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        refuse("this needs the array's elements, which a fused function never holds")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"an array has no attribute {name!r}")
+        refuse(f".{name} cannot be fused", "apply it to the argument, or to the result")
+
+
+def _type_for_promotion(operand: Any) -> Any:
+    return (
+        operand.dtype if hasattr(operand, "dtype") else int if isinstance(operand, int) else float
+    )
+
+
+def _promoted(operand: Any) -> Any:
+    return getattr(operand, "dtype", operand)
+
+
+class Reduced(NDArrayOperatorsMixin):
+    """The last thing that a fused function does. Its `terms` are in the type that adds them."""
+
+    def __init__(
+        self,
+        name: str,
+        terms: Traced,
+        axis: Any = None,
+        dtype: Any = None,
+        keepdims: bool = False,
+        **others: object,
+    ) -> None:
+        if others:
+            refuse(f"{name} cannot be fused with {', '.join(others)}=")
+        try:
+            axes = range(terms.ndim) if axis is None else normalize_axis_tuple(axis, terms.ndim)
+        except (ValueError, TypeError) as error:
+            refuse(str(error), kind="InvalidArgument")
+        self.origin = caller()
+        self.name, self.axes, self.keeps_axes = name, tuple(sorted(axes)), keepdims
+        self.dtype = _checked(
+            _reduced_type(name, terms.dtype) if dtype is None else np.dtype(dtype)
+        )
+        is_half = self.dtype.itemsize == 2 and self.dtype.kind not in "iu"
+        adding = np.float32 if is_half else np.uint8 if self.dtype == np.bool_ else self.dtype
+        self.terms = terms.astype(self.dtype).astype(adding)
+        if name in ("min", "max") and not all(terms.shape[axis] for axis in self.axes):
+            refuse(f"an empty array has no {name}", kind="InvalidArgument")
+
+    def to(self, dtype: Dtype) -> "Reduced":
+        """Cast the result, once it is added up."""
+        self.dtype = dtype
+        return self
+
+    def refuse_use(self, *_: object, **__: object) -> NoReturn:
+        refuse(f"a {self.name} must come last", "fuse what follows it as a second function")
+
+    __array_ufunc__ = __array_function__ = __bool__ = __float__ = refuse_use
+
+
+def summed_type(dtype: Dtype) -> Dtype:
+    if dtype.kind not in "biu":
+        return dtype.newbyteorder("=")
+    return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
+
+
+def _reduced_type(name: str, dtype: Dtype) -> Dtype:
+    if name == "mean" and dtype.kind in "biu":
+        return np.dtype(np.float64)
+    return dtype if name in ("min", "max") else summed_type(dtype)

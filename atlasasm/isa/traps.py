@@ -1,0 +1,10 @@
+"""What the code of a `trap` means on a line of Python. Objects store the codes."""
+
+ASSERTION, ZERO_STEP, NEGATIVE_POWER, BAD_BYTE = range(4)
+
+PYTHON_TRAPS = (
+    "the assertion fails",
+    "a range's step is zero",
+    "an integer is raised to a negative power",
+    "a byte of a Φ address is not in 0..255",
+)

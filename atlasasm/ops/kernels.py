@@ -1,0 +1,103 @@
+# mypy: disable-error-code=name-defined
+"""The ops that are no fused functions, as Python kernels for each combination of types."""
+
+import functools
+from typing import Any
+
+from atlasasm.fusion.drivers import LANE_TERMS
+from atlasasm.lang import In, Kernel, Out, barrier, block_id, global_id, kernel, lane_id, shared
+
+TILE = 32
+ROWS = 4  # of a product, for each lane
+
+
+def _part_of_lane(parts: Any, inner: Any) -> Any:
+    piece, column = divmod(global_id(), inner)
+    row, part = divmod(piece, parts)
+    return row, part, column
+
+
+@functools.cache
+def part_totals(given: Any, adding: Any) -> Kernel:
+    @kernel(lanes="outer * parts * inner")
+    def part_totals(
+        x: In[given, "outer, length, inner"], out: Out[adding, "outer, parts, inner"]
+    ) -> None:
+        row, part, column = _part_of_lane(parts, inner)
+        total = adding(0)
+        for step in range(LANE_TERMS):
+            if part * LANE_TERMS + step < length:
+                total += adding(x[row, part * LANE_TERMS + step, column])
+        out[row, part, column] = total
+
+    return part_totals
+
+
+@functools.cache
+def scan_parts(given: Any, adding: Any, result: Any) -> Kernel:
+    @kernel(lanes="outer * parts * inner")
+    def scan_parts(
+        x: In[given, "outer, length, inner"],
+        totals: In[adding, "outer, parts, inner"],
+        out: Out[result, "outer, length, inner"],
+    ) -> None:
+        row, part, column = _part_of_lane(parts, inner)
+        before = totals[row, part - 1, column] if part else adding(0)
+        total = adding(0)
+        for step in range(min(LANE_TERMS, length)):
+            at = part * LANE_TERMS + step
+            if at < length:
+                total += adding(x[row, at, column])
+                out[row, at, column] = result(before + total)
+
+    return scan_parts
+
+
+@functools.cache
+def transpose(element: Any) -> Kernel:
+    @kernel(grid="ceil(w / TILE), ceil(h / TILE)", block=(TILE, TILE))
+    def transpose(x: In[element, "h, w"], out: Out[element, "w, h"]) -> None:
+        tile = shared(element, TILE, TILE + 1)
+        across, down = lane_id(0), lane_id(1)
+        left, top = block_id(0) * TILE, block_id(1) * TILE
+        if top + down < h and left + across < w:
+            tile[down, across] = x[top + down, left + across]
+        barrier()
+        if left + down < w and top + across < h:
+            out[left + down, top + across] = tile[across, down]
+
+    return transpose
+
+
+@functools.cache
+def matmul(left: Any, right: Any, adding: Any, result: Any) -> Kernel:
+    @kernel(lanes="n, ceil(m / ROWS)", block=(32, 8))
+    def matmul(a: In[left, "m, k"], b: In[right, "k, n"], out: Out[result, "m, n"]) -> None:
+        column, top = global_id(0), global_id(1) * ROWS
+        # Past the end, the last row is computed again.
+        rows = top, min(top + 1, m - 1), min(top + 2, m - 1), min(top + 3, m - 1)
+        totals = adding(0), adding(0), adding(0), adding(0)
+        for i in range(k):
+            factor = adding(b[i, column])
+            totals = (
+                totals[0] + adding(a[rows[0], i]) * factor,
+                totals[1] + adding(a[rows[1], i]) * factor,
+                totals[2] + adding(a[rows[2], i]) * factor,
+                totals[3] + adding(a[rows[3], i]) * factor,
+            )
+        for row, total in zip(rows, totals, strict=True):
+            out[row, column] = result(total)
+
+    return matmul
+
+
+@functools.cache
+def pick(element: Any, label: Any) -> Kernel:
+    @kernel(lanes="n", stream="n")
+    def pick(
+        logits: In[element, "n, classes"], labels: In[label, "n"], out: Out[element, "n"]
+    ) -> None:
+        i = global_id()
+        out[i] = logits[i, labels[i]]
+
+    return pick

@@ -1,0 +1,85 @@
+"""What all ops share: their options, their programs, and how they take arrays."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from atlasasm.api.options import Options
+from atlasasm.api.program import Program
+from atlasasm.api.python_kernel import Kernel
+from atlasasm.fusion.running import Runner, runner_for
+from atlasasm.fusion.tracing import Traced, as_array
+from atlasasm.runtime.arrays import Array
+from atlasasm.runtime.refusals import ArgumentError
+from atlasasm.translate.values import kind_named
+
+
+class Op:
+    """A fixed sequence of launches. It also takes the options of `compile`, such as `engine`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self.on = function  # with a `Runner` as its first argument
+        signature = inspect.signature(function)
+        self.__signature__ = signature.replace(parameters=[*signature.parameters.values()][1:])
+
+    def __call__(self, /, *values: Any, **named: Any) -> Any:
+        return self._run(None, values, named)
+
+    def programs(self, /, *values: Any, **named: Any) -> tuple[Program, ...]:
+        """Those that this call would launch, in order. Nothing runs."""
+        self._run(programs := list[Program](), values, named)
+        return tuple(programs)
+
+    def _run(self, programs: list[Program] | None, values: Any, named: dict[str, Any]) -> Any:
+        options = {name: named.pop(name) for name in Options.__slots__ if name in named}
+        return self.on(replace(runner_for(options), programs=programs), *values, **named)
+
+    def __repr__(self) -> str:
+        return f"<atlasasm.ops.{self.on.__name__}>"
+
+
+def elementwise(function: Callable[..., Any]) -> Op:
+    """In a fused function, it becomes a part of that kernel."""
+
+    @functools.wraps(function)
+    def run(runner: Runner, x: Any, /, *values: Any, **named: Any) -> Any:
+        if isinstance(x, Traced):
+            return function(real(x), *values, **named)
+        return runner.fused(as_real, array_of("x", x), *values, **named)
+
+    @functools.wraps(function)
+    def as_real(x: Any, *values: Any, **named: Any) -> Any:
+        return function(real(x), *values, **named)
+
+    op = Op(run)
+    op.__signature__ = inspect.signature(function)
+    return op
+
+
+def real(x: Any) -> Any:
+    """Integers count as f64."""
+    return x.astype(np.float64) if x.dtype.kind in "biu" else x
+
+
+def array_of(name: str, value: Any) -> Array:
+    array = as_array(name, np.asarray(value) if isinstance(value, int | float) else value)
+    if kind_named(array.dtype) is None:
+        raise ArgumentError(f"the machine has no type for {name}, which is {array.dtype}")
+    return array
+
+
+def axis_of(axis: Any, array: Array) -> int:
+    try:
+        return int(normalize_axis_index(axis, array.ndim))
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(f"{axis!r} is no axis of an array of shape {array.shape}") from error
+
+
+def launch(runner: Runner, kernel: Kernel, **arguments: Any) -> None:
+    runner.launch(kernel, lambda: kernel.program, arguments)

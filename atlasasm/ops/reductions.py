@@ -1,0 +1,102 @@
+"""Sums, extremes, the dot product and the prefix sum."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from atlasasm.fusion import drivers
+from atlasasm.fusion.running import Runner
+from atlasasm.fusion.tracing import summed_type
+from atlasasm.ops import kernels
+from atlasasm.ops.operation import Op, array_of, axis_of, launch
+from atlasasm.runtime.arrays import Array
+from atlasasm.runtime.refusals import ArgumentError
+
+
+@Op
+def sum(runner: Runner, x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """The sum over the axes, by default all."""
+    return runner.fused(lambda x: x.sum(axis, keepdims=keepdims), array_of("x", x))
+
+
+@Op
+def mean(runner: Runner, x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """The mean over the axes, by default all."""
+    return runner.fused(lambda x: x.mean(axis, keepdims=keepdims), array_of("x", x))
+
+
+@Op
+def min(runner: Runner, x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """The least over the axes, by default all. A NaN wins."""
+    return runner.fused(lambda x: x.min(axis, keepdims=keepdims), array_of("x", x))
+
+
+@Op
+def max(runner: Runner, x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """The greatest over the axes, by default all. A NaN wins."""
+    return runner.fused(lambda x: x.max(axis, keepdims=keepdims), array_of("x", x))
+
+
+@Op
+def argmin(runner: Runner, x: Any, axis: int | None = None) -> Any:
+    """The first index of the least, along an axis or in C order."""
+    return _first_index(runner, min, array_of("x", x), axis)
+
+
+@Op
+def argmax(runner: Runner, x: Any, axis: int | None = None) -> Any:
+    """The first index of the greatest, along an axis or in C order."""
+    return _first_index(runner, max, array_of("x", x), axis)
+
+
+def _first_index(runner: Runner, extreme: Op, x: Array, axis: int | None) -> Any:
+    axis = None if axis is None else axis_of(axis, x)
+    best = np.asarray(extreme.on(runner, x, axis, keepdims=True))
+
+    def first(x: Any, best: Any) -> Any:
+        return np.where((x == best) | (x != x), x.indices(axis), x.size).min(axis)
+
+    return runner.fused(first, x, best)
+
+
+@Op
+def dot(runner: Runner, x: Any, y: Any) -> Any:
+    """The sum of the products of two vectors."""
+    x, y = array_of("x", x), array_of("y", y)
+    if x.ndim != 1 or x.shape != y.shape:
+        message = f"dot takes two vectors of one length, not the shapes {x.shape} and {y.shape}"
+        raise ArgumentError(message, hint="matmul multiplies matrices")
+    dtype = np.result_type(x, y)
+    wide = adding_type(dtype)
+    return runner.fused(lambda x, y: (x.astype(wide) * y.astype(wide)).sum().to(dtype), x, y)
+
+
+def adding_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Floats of 16 bits are added as f32."""
+    return np.dtype(np.float32) if dtype.itemsize == 2 and dtype.kind not in "iu" else dtype
+
+
+@Op
+def cumsum(runner: Runner, x: Any, axis: int | None = None) -> Any:
+    """The inclusive prefix sum, along an axis or in C order."""
+    x = array_of("x", x)
+    x = x.reshape(-1) if axis is None else x
+    axis = axis_of(axis or 0, x)
+    shape = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    terms = x.view(np.uint8) if x.dtype == np.bool_ else x
+    return _scan(runner, terms.reshape(shape), summed_type(x.dtype)).reshape(x.shape)
+
+
+def _scan(runner: Runner, x: Array, dtype: np.dtype[Any]) -> Array:
+    """Each lane scans one part, from the scanned totals of the parts before it."""
+    outer, length, inner = x.shape
+    adding, parts = adding_type(dtype), -(-length // drivers.LANE_TERMS)
+    types = x.dtype.newbyteorder("="), adding
+    totals = runner.empty((outer, parts, inner), adding)
+    if parts > 1:
+        launch(runner, kernels.part_totals(*types), x=x, out=totals)
+        totals = _scan(runner, totals, adding)
+    out = runner.empty(x.shape, dtype)
+    launch(runner, kernels.scan_parts(*types, dtype), x=x, totals=totals, out=out)
+    return out

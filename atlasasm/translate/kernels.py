@@ -1,0 +1,114 @@
+"""From a Python function to a kernel's body."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from types import FunctionType
+from typing import NamedTuple
+
+from atlasasm.diagnostics import Diagnostic, Location
+from atlasasm.errors import AssemblyError
+from atlasasm.isa.module import Body
+from atlasasm.isa.operands import BufferName, ScalarName
+from atlasasm.isa.signature import Buffer, Signature
+from atlasasm.translate.calls import NO_SOURCE_HINT, Calls
+from atlasasm.translate.code import Code, RefusalError
+from atlasasm.translate.frames import Frame, Translation
+from atlasasm.translate.kinds import INT, Kind
+from atlasasm.translate.signatures import Launch, SignatureReader
+from atlasasm.translate.sources import Function, read_function, source_of
+from atlasasm.translate.statements import Statements
+from atlasasm.translate.values import Array, Number, Scalar
+from atlasasm.translate.variables import Inference
+
+_MOST_PASSES = 100
+
+
+class Translated(NamedTuple):
+    body: Body
+    constants: dict[str, Number]  # of the enclosing scopes, for debuggers
+
+
+class Definition:
+    """A function that is marked as a kernel. It is translated once."""
+
+    def __init__(self, function: FunctionType, launch: Launch) -> None:
+        self._function, self._launch = function, launch
+
+    @cached_property
+    def _translated(self) -> Translated:
+        return _translate(self._function, self._launch)
+
+
+def translated(definition: Definition) -> Translated:
+    """Raises an `AssemblyError` that holds every error."""
+    return definition._translated
+
+
+def array_of(buffer: Buffer) -> Array:
+    is_writable = buffer.direction != "in"
+    return Array(BufferName(buffer.name), Kind(buffer.type), buffer.dimensions, is_writable)
+
+
+def settled(
+    signature: Signature, at: Location, write: Callable[[Translation], object]
+) -> Translation:
+    """Call `write` until the types of the variables no longer change."""
+    inference, functions = Inference(), dict[FunctionType, Function | None]()
+    for _ in range(_MOST_PASSES):
+        inference.has_changed = False
+        translation = Calls(Code(signature, at), inference, functions).translation
+        try:
+            write(translation)
+        except RefusalError as error:
+            if error.diagnostic:
+                raise _rejected([*translation.errors, error.diagnostic]) from None
+        except RecursionError:
+            raise _rejected([_too_much("an expression or call is nested too deeply", at)]) from None
+        if not inference.has_changed:
+            if translation.errors:
+                raise _rejected(translation.errors)
+            return translation
+    raise _rejected([_too_much("the types of the variables do not settle: cast them", at)])
+
+
+def _too_much(message: str, at: Location) -> Diagnostic:
+    return Diagnostic("error", "LimitExceeded", message, at)
+
+
+def _rejected(errors: Sequence[Diagnostic]) -> AssemblyError:
+    """Each once, however often its line was written out."""
+    return AssemblyError({(x.file, x.line, x.column, x.kind): x for x in errors}.values())
+
+
+def _translate(python: FunctionType, launch: Launch) -> Translated:
+    function = read_function(python)
+    if function is None:
+        code = python.__code__
+        at = Location(source_of(code, python.__globals__), code.co_firstlineno)
+        message = f"the source of {python.__name__} is not at hand"
+        raise _rejected(
+            [Diagnostic("error", "UnsupportedOperation", message, at, hint=NO_SOURCE_HINT)]
+        )
+    reader = SignatureReader(function, launch)
+    try:
+        signature, nowarn = reader.read(), reader.nowarn()
+    except RefusalError as error:
+        assert error.diagnostic
+        raise _rejected([error.diagnostic]) from None
+
+    def write(translation: Translation) -> None:
+        frame = Frame(translation, function)
+        translation.open_calls.append(python)
+        given = {name: Scalar(kind, ScalarName(name)) for name, kind in reader.kinds.items()}
+        for size in signature.sizes:
+            given[size] = Scalar(INT, ScalarName(size), is_natural=True)
+        for name, value in given.items():
+            enter = frame.variables.assign if name in function.assigned else frame.variables.bind
+            enter(name, value, "entry")
+        for buffer in signature.buffers:
+            frame.variables.bind(buffer.name, array_of(buffer), "entry")
+        Statements(frame, is_kernel=True).run()
+
+    at = function.locate(function.node)
+    translation = settled(signature, at, write)
+    return Translated(translation.code.body(python.__name__, at, nowarn), translation.constants)

@@ -1,0 +1,293 @@
+"""Statements: assignments, branches and loops."""
+
+import ast
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from atlasasm.isa import traps
+from atlasasm.isa.operands import Label
+from atlasasm.translate import arrays
+from atlasasm.translate.code import RefusalError
+from atlasasm.translate.conversions import scalar, stored, truth
+from atlasasm.translate.expressions import Expressions
+from atlasasm.translate.frames import Frame
+from atlasasm.translate.functions import items_of
+from atlasasm.translate.kinds import INT
+from atlasasm.translate.operators import binary, compare, select
+from atlasasm.translate.sources import assigned_in
+from atlasasm.translate.unsupported import unsupported
+from atlasasm.translate.values import Array, Range, Scalar, constant, described, kind_named
+from atlasasm.translate.variables import Reach, joined
+
+MOST_STATEMENTS = 100_000
+_RESULT = "<result>"
+
+
+class TooLongError(RefusalError):
+    """It ends the whole translation."""
+
+
+@dataclass
+class _Exit:
+    """A label, and the variables on each way to it."""
+
+    label: Label
+    reaches: list[Reach | None] = field(default_factory=list)
+
+
+class Statements:
+    def __init__(self, frame: Frame, *, is_kernel: bool) -> None:
+        self._frame, self._variables, self._is_kernel = frame, frame.variables, is_kernel
+        self._translation = frame.translation
+        self._code = frame.translation.code
+        self._expressions = Expressions(frame)
+        self._loops: list[tuple[_Exit, _Exit]] = []  # for `continue` and `break`
+        self._end = _Exit(self._code.label("return"))
+
+    def run(self) -> Any:
+        """What the function returns. Raises a silent refusal if there was one inside."""
+        errors, function = len(self._translation.errors), self._frame.function
+        self._block(function.body)
+        if self._variables.reach is not None:
+            self._variables.bind(_RESULT, None, self._translation.site(function.node))
+        self._arrive(self._end)
+        if len(self._translation.errors) > errors:
+            raise RefusalError
+        if self._variables.reach is None or self._is_kernel:
+            return None
+        return self._variables.read(_RESULT, f"the result of {function.function.__name__}")
+
+    def _block(self, nodes: Iterable[ast.stmt]) -> None:
+        for node in nodes:
+            if self._variables.reach is not None:
+                self._statement(node)
+
+    def _statement(self, node: ast.stmt) -> None:
+        code, variables, before = self._code, self._variables, self._variables.reach
+        try:
+            with code.located(self._frame.locate(node)), code.statement():
+                self._count()
+                translate = getattr(self, f"_{type(node).__name__.lower()}", None)
+                if translate is None:
+                    raise unsupported(code, node)
+                translate(node)
+        except TooLongError:
+            raise
+        except RefusalError as error:
+            self._translation.errors += [error.diagnostic] if error.diagnostic else []
+            variables.reach = before
+            variables.refuse([*assigned_in(node), _RESULT])
+            if any(isinstance(inner, ast.Return) for inner in ast.walk(node)):
+                self._end.reaches.append(variables.reach)
+
+    def _count(self) -> None:
+        self._translation.statement_count += 1
+        if self._translation.statement_count > MOST_STATEMENTS:
+            message = f"with calls and unrolling, there are over {MOST_STATEMENTS:,} statements"
+            raise TooLongError(self._code.refusal("LimitExceeded", message).diagnostic)
+
+    def _leave(self, to: _Exit) -> None:
+        to.reaches.append(self._variables.reach)
+        self._code.jump(to.label)
+        self._variables.reach = None
+
+    def _arrive(self, at: _Exit) -> None:
+        self._variables.reach = joined([self._variables.reach, *at.reaches])
+        self._code.place(at.label)
+
+    def _pass(self, node: ast.Pass) -> None:
+        pass
+
+    def _expr(self, node: ast.Expr) -> None:
+        self._expressions.value(node.value)
+
+    def _assign(self, node: ast.Assign) -> None:
+        first = node.targets[0]
+        self._code.array_name = first.id if isinstance(first, ast.Name) else ""
+        value = self._expressions.value(node.value)
+        if len(node.targets) == 1 and isinstance(value, Scalar):
+            self._store(first, value, is_last_use=True)
+            return
+        value = self._copied(value)
+        for target in node.targets:
+            self._store(target, value)
+
+    def _copied(self, value: Any) -> Any:
+        """So that `a, b = b, a` reads both before it writes either."""
+        if isinstance(value, Array):
+            return replace(value, indices=self._copied(value.indices))
+        if type(value) is tuple:
+            copies = tuple(map(self._copied, value))
+            return value if all(a is b for a, b in zip(copies, value, strict=True)) else copies
+        return self._code.copy(value) if isinstance(value, Scalar) else value
+
+    def _store(self, target: ast.expr, value: Any, *, is_last_use: bool = False) -> None:
+        code, evaluate = self._code, self._expressions.value
+        if isinstance(target, ast.Name):
+            site = self._translation.site(target)
+            self._variables.assign(target.id, value, site, is_last_use=is_last_use)
+        elif isinstance(target, ast.Subscript):
+            owner, index = evaluate(target.value), evaluate(target.slice)
+            with code.located(self._frame.locate(target)):
+                arrays.store(code, owner, index, value)
+        elif isinstance(target, ast.Tuple | ast.List):
+            items = items_of(code, value)
+            if any(isinstance(part, ast.Starred) for part in target.elts):
+                raise unsupported(code, ast.Starred(target))
+            if len(items) != len(target.elts):
+                message = f"{described(items)} cannot be assigned to {len(target.elts)} targets"
+                raise code.refusal("TypeMismatch", message)
+            for part, item in zip(target.elts, items, strict=True):
+                self._store(part, item)
+        else:
+            raise unsupported(code, target)
+
+    def _annassign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            kind = kind_named(self._expressions.value(node.annotation))
+            value = self._expressions.value(node.value)
+            if kind and not kind.plain:
+                value = stored(self._code, value, kind, ast.unparse(node.target))
+            self._store(node.target, self._copied(value))
+
+    def _augassign(self, node: ast.AugAssign) -> None:
+        code, expressions, target = self._code, self._expressions, node.target
+        symbol = expressions.symbol(node.op)
+        if not isinstance(target, ast.Subscript):
+            value = binary(code, symbol, expressions.number(target), expressions.number(node.value))
+            self._store(target, value, is_last_use=True)
+            return
+        owner, index = expressions.value(target.value), expressions.value(target.slice)
+        old = scalar(code, arrays.subscript(code, owner, index))
+        arrays.store(code, owner, index, binary(code, symbol, old, expressions.number(node.value)))
+
+    def _assert(self, node: ast.Assert) -> None:
+        condition = truth(self._code, self._expressions.value(node.test))
+        self._code.require(condition, traps.ASSERTION)
+        if condition.number is False:
+            self._variables.reach = None
+
+    def _return(self, node: ast.Return) -> None:
+        value = self._expressions.value(node.value) if node.value else None
+        if not self._is_kernel:
+            self._variables.assign(_RESULT, value, self._translation.site(node), is_last_use=True)
+            self._leave(self._end)
+            return
+        if value is not None:
+            hint = "store it in an Out array, which the call returns"
+            raise self._code.refusal("TypeMismatch", "a kernel cannot return a value", hint)
+        self._code.emit("exit", None)
+        self._variables.reach = None
+
+    def _continue(self, node: ast.Continue) -> None:
+        self._leave(self._loops[-1][0])
+
+    def _break(self, node: ast.Break) -> None:
+        self._leave(self._loops[-1][1])
+
+    def _if(self, node: ast.If) -> None:
+        code, variables = self._code, self._variables
+        otherwise, done = code.label("else"), _Exit(code.label("endif"))
+        known = self._expressions.branch(node.test, False, otherwise)
+        if known is not None:
+            self._block(node.body if known else node.orelse)
+            return
+        before = variables.reach
+        self._block(node.body)
+        done.reaches.append(variables.reach)
+        if node.orelse and variables.reach is not None:
+            code.pass_over(done.label)
+        code.place(otherwise)
+        variables.reach = before
+        self._block(node.orelse)
+        self._arrive(done)
+
+    def _while(self, node: ast.While) -> None:
+        def test(when: bool, label: Label) -> bool | None:
+            with self._translation.copy(when):
+                return self._expressions.branch(node.test, when, label)
+
+        self._loop(node, test, lambda: None, lambda: None)
+
+    def _for(self, node: ast.For) -> None:
+        code, items = self._code, self._expressions.value(node.iter)
+        if isinstance(items, Range):
+            self._counted(node, items, lambda counter: counter)
+        elif isinstance(items, Array):
+            rows = self._copied(items)
+            indices = Range(constant(0), arrays.shape_of(code, rows)[0], constant(1))
+            self._counted(node, indices, lambda counter: arrays.subscript(code, rows, counter))
+        else:
+            done = _Exit(code.label("break"))
+            for place, item in enumerate(self._copied(items_of(code, items))):
+                self._count()
+                if self._variables.reach is not None:
+                    with self._translation.copy((id(node), place)):
+                        self._store(node.target, item)
+                        self._round(node, done)
+            self._block(node.orelse)
+            self._arrive(done)
+
+    def _counted(self, node: ast.For, steps: Range, item_at: Callable[[Scalar], Any]) -> None:
+        code, stop, step = self._code, self._code.copy(steps.stop), self._code.copy(steps.step)
+        code.move(place := code.temporary(INT), steps.start)
+        counter = Scalar(INT, place, is_natural=steps.start.is_natural and step.is_natural)
+        code.require(compare(code, "!=", step, constant(0)), traps.ZERO_STEP)
+
+        def test(when: bool, label: Label) -> bool | None:
+            at = counter if when else steps.start
+            if step.number is None and not step.is_natural:
+                below, above = (compare(code, symbol, at, stop) for symbol in "<>")
+                goes_on = select(code, compare(code, ">", step, constant(0)), below, above)
+            else:
+                goes_on = compare(code, "<" if step.is_natural else ">", at, stop)
+            if goes_on.number is not None:
+                return bool(goes_on.number)
+            code.jump_if(goes_on, when, label)
+            return None
+
+        self._loop(
+            node,
+            test,
+            lambda: self._store(node.target, item_at(counter)),
+            lambda: code.emit("add", INT.type, place, counter, step),
+        )
+
+    def _loop(
+        self,
+        node: ast.For | ast.While,
+        test: Callable[[bool, Label], bool | None],
+        begin: Callable[[], None],
+        advance: Callable[[], None],
+    ) -> None:
+        """The test stands before the loop and at its end, so a round takes one branch."""
+        code, variables, site = self._code, self._variables, self._translation.site(node)
+        top, ended, done = (
+            code.label("loop"),
+            _Exit(code.label("ended")),
+            _Exit(code.label("break")),
+        )
+        enters = test(False, ended.label)
+        if enters is None:
+            ended.reaches.append(variables.reach)
+        if enters is not False:
+            variables.enter_loop(site)
+            code.place(top, is_loop=True)
+            begin()
+            self._round(node, done)
+        if enters is not False and variables.reach is not None:
+            advance()
+            variables.repeat_loop(site)
+            if test(True, top):
+                code.jump(top)
+                variables.reach = None
+        self._arrive(ended)
+        self._block(node.orelse)
+        self._arrive(done)
+
+    def _round(self, node: ast.For | ast.While, done: _Exit) -> None:
+        self._loops.append((following := _Exit(self._code.label("continue")), done))
+        self._block(node.body)
+        self._loops.pop()
+        self._arrive(following)
