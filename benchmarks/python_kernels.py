@@ -22,7 +22,7 @@ def main():
         wanted, got = (kernel(**given) for kernel in kernels.values())
         assert got.tobytes() == wanted.tobytes()
         runs = {x: functools.partial(k, out=got, **given) for x, k in kernels.items()}
-        assembly, ours = (ms[0] for ms in peers.race(runs, rounds=15).values())
+        assembly, ours = (ms[0] for ms in peers.race(runs, rounds=30).values())
         print(f"{name:11}{ours / assembly:5.2f}   ms: {ours:.2f} and {assembly:.2f}", flush=True)
 
 

@@ -1,5 +1,6 @@
 """Runs what the docs show. Each page has a scratch folder that holds a copy of examples/."""
 
+import linecache
 import os
 import re
 import shutil
@@ -49,14 +50,17 @@ def test_a_page_does_what_it_shows(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     namespace = {}
-    for language, name, text in FENCED.findall(page.read_text()):
+    for number, (language, name, text) in enumerate(FENCED.findall(page.read_text())):
         if name:
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         elif language == "console":
             run_session(text)
         elif language == "python":
-            exec(compile(text, page.name, "exec"), namespace)
+            # As in a notebook, the source is kept, since a Python kernel is compiled from it.
+            cell = f"<ipython-input-{number}-{page.stem}>"
+            linecache.cache[cell] = len(text), None, text.splitlines(True), cell
+            exec(compile(text, cell, "exec"), namespace)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=page_id)

@@ -105,6 +105,15 @@ def test_stream(example, rng):
     assert (over[0], first[0]) == ((x > 3).sum(), (x > 3).argmax())
 
 
+def test_blur(rng):
+    image = rng.integers(0, 99, (19, 70)).astype(np.float32)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, 1, "edge"), (3, 3))
+    wanted = (windows * np.outer([1, 2, 1], [1, 2, 1])).sum((2, 3)) / 16
+    assert np.array_equal(
+        atlasasm.compile(atlasasm.load(EXAMPLES / "blur.py"))(image=image), wanted
+    )
+
+
 def test_hot_classes(rng):
     pick, profile = rng.integers(0, 2**32, 3000, np.uint32), atlasasm.Profile()
     atlasasm.compile(atlasasm.load(EXAMPLES / "hot_classes.atl")).observed(profile)(pick=pick)

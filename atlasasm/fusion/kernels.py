@@ -32,7 +32,7 @@ _DIVISIONS = ("floor_divide", "remainder", "fmod", "reciprocal")
 
 class Reduction(NamedTuple):
     name: Literal["sum", "min", "max"]
-    driver: Literal["blocks", "lanes"]
+    driver: Literal["blocks", "lanes", "wide"]
     is_whole: bool  # `outer` and `inner` are 1
     divides: bool  # by `count`, as the last launch of a mean does
 
@@ -113,6 +113,8 @@ def _signature(graph: Graph, recipe: Recipe) -> Signature:
     signature = Signature(declared, tuple(sizes), tuple(buffers), stream=stream)
     if reduction and reduction.driver == "blocks":
         return replace(signature, grid=Extent((count,)), block=Extent((drivers.LANES,)))
+    if reduction and reduction.driver == "wide":
+        return replace(signature, lanes=Extent(("inner", Apply("/", (count, "inner")))))
     return replace(signature, lanes=Extent((count,)))
 
 
@@ -149,8 +151,8 @@ class _Writer:
             gather = Emitter(functools.partial(self._gather, name))
             code.inline(drivers.by_blocks, element, fold, first, gather, finish, *outputs, length)
         else:
-            shape = _given("length"), _given("inner")
-            code.inline(drivers.by_lanes, element, fold, first, finish, *outputs, *shape)
+            shape, is_wide = (_given("length"), _given("inner")), reduction.driver == "wide"
+            code.inline(drivers.by_lanes, element, fold, first, finish, *outputs, shape, is_wide)
 
     def _gather(self, name: str, value: Scalar) -> Scalar:
         """The machine's min and max pass over a NaN, and NumPy's do not."""

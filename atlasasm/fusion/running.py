@@ -15,9 +15,10 @@ from atlasasm.fusion import drivers
 from atlasasm.fusion.graph import Dtype, Graph, Origin
 from atlasasm.fusion.kernels import Recipe, Reduction, buffer_names, write_module
 from atlasasm.fusion.layout import arrange
+from atlasasm.fusion.results import new_result
 from atlasasm.fusion.tracing import Reduced, Traced, as_array, caller, refuse
 from atlasasm.runtime.arguments import overlap
-from atlasasm.runtime.arrays import ALIGNMENT, Array, Shape
+from atlasasm.runtime.arrays import Array, Shape
 from atlasasm.runtime.machine import Machine
 from atlasasm.runtime.refusals import ArgumentError
 
@@ -49,11 +50,8 @@ class Runner:
         kernel(**arguments)
 
     def empty(self, shape: Shape, dtype: Dtype) -> Array:
-        """It starts on a cache line."""
-        size = math.prod(shape) * dtype.itemsize
-        Machine(self.options.limit).check_room("the result", size)
-        block = np.empty(size + ALIGNMENT, np.uint8)
-        return np.ndarray(shape, dtype, block, -block.ctypes.data % ALIGNMENT)
+        Machine(self.options.limit).check_room("the result", math.prod(shape) * dtype.itemsize)
+        return new_result(shape, dtype)
 
     def fused(self, function: Callable[..., Any], *values: Any, **named: Any) -> Any:
         return self.traced(function, values, named, None)
@@ -104,7 +102,8 @@ class Runner:
             by_blocks = inner == 1 and length >= drivers.LANES
             parts = max(-(-length // (drivers.BLOCK_TERMS if by_blocks else drivers.LANE_TERMS)), 1)
             divides = parts == 1 and reduced.name == "mean"
-            reduction = Reduction(name, "blocks" if by_blocks else "lanes", total == 1, divides)
+            driver: Any = "wide" if inner >= drivers.LEAST_WIDE else "lanes"
+            reduction = Reduction(name, "blocks" if by_blocks else driver, total == 1, divides)
             out = self.empty((total * parts,), reduced.dtype if parts == 1 else terms.dtype)
             sizes = {"length": length, "inner": inner, **({"count": count} if divides else {})}
             self._run([terms], [out], order, reduction, sizes)

@@ -1,5 +1,6 @@
 """Stand-ins for arrays, which record what is done to them. Types follow NumPy's own rules."""
 
+import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -44,10 +45,11 @@ def refuse(message: str, hint: str | None = None, kind: str = "UnsupportedOperat
     raise AssemblyError([Diagnostic("error", kind, message, located(caller()), hint=hint)])
 
 
+@functools.lru_cache(maxsize=64)
 def _checked(dtype: Dtype) -> Dtype:
     if kind_named(dtype) is None:
         refuse(f"the machine has no type for {dtype}")
-    return dtype.newbyteorder("=")
+    return np.dtype(dtype.type)
 
 
 def as_array(name: str, value: object) -> Array:
@@ -108,7 +110,8 @@ class Traced(NDArrayOperatorsMixin):
         """`types` has those that the operands take, then that of the result."""
         parts = [self._in_type(*pair) for pair in zip(operands, types, strict=False)]
         try:
-            shape = np.broadcast_shapes(*(part.shape for part in parts))
+            distinct = {part.shape for part in parts} - {()}
+            shape = distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
         except ValueError:
             shapes = " and ".join(str(part.shape) for part in parts if part.shape)
             refuse(f"the shapes {shapes} cannot be broadcast together", kind="InvalidArgument")

@@ -11,19 +11,26 @@ TILE = 32
 ROWS = 4  # of a product, for each lane
 
 
-def _part_of_lane(parts: Any, inner: Any) -> Any:
-    piece, column = divmod(global_id(), inner)
-    row, part = divmod(piece, parts)
+def _part_of_lane(shape: Any, is_vector: bool) -> Any:
+    if is_vector:
+        return 0, global_id(), 0
+    piece, column = divmod(global_id(), shape[2])
+    row, part = divmod(piece, shape[1])
     return row, part, column
 
 
+def _shape(middle: str, is_vector: bool) -> tuple[Any, ...]:
+    """With constant dimensions, the native engine knows how far apart its lanes' elements lie."""
+    return (1, middle, 1) if is_vector else ("outer", middle, "inner")
+
+
 @functools.cache
-def part_totals(given: Any, adding: Any) -> Kernel:
-    @kernel(lanes="outer * parts * inner")
-    def part_totals(
-        x: In[given, "outer, length, inner"], out: Out[adding, "outer, parts, inner"]
-    ) -> None:
-        row, part, column = _part_of_lane(parts, inner)
+def part_totals(given: Any, adding: Any, is_vector: bool) -> Kernel:
+    terms, sums = _shape("length", is_vector), _shape("parts", is_vector)
+
+    @kernel(lanes="*".join(map(str, sums)))
+    def part_totals(x: In[given, terms], out: Out[adding, sums]) -> None:
+        row, part, column = _part_of_lane(out.shape, is_vector)
         total = adding(0)
         for step in range(LANE_TERMS):
             if part * LANE_TERMS + step < length:
@@ -34,14 +41,12 @@ def part_totals(given: Any, adding: Any) -> Kernel:
 
 
 @functools.cache
-def scan_parts(given: Any, adding: Any, result: Any) -> Kernel:
-    @kernel(lanes="outer * parts * inner")
-    def scan_parts(
-        x: In[given, "outer, length, inner"],
-        totals: In[adding, "outer, parts, inner"],
-        out: Out[result, "outer, length, inner"],
-    ) -> None:
-        row, part, column = _part_of_lane(parts, inner)
+def scan_parts(given: Any, adding: Any, result: Any, is_vector: bool) -> Kernel:
+    terms, sums = _shape("length", is_vector), _shape("parts", is_vector)
+
+    @kernel(lanes="*".join(map(str, sums)))
+    def scan_parts(x: In[given, terms], totals: In[adding, sums], out: Out[result, terms]) -> None:
+        row, part, column = _part_of_lane(totals.shape, is_vector)
         before = totals[row, part - 1, column] if part else adding(0)
         total = adding(0)
         for step in range(min(LANE_TERMS, length)):

@@ -92,11 +92,11 @@ def _scan(runner: Runner, x: Array, dtype: np.dtype[Any]) -> Array:
     """Each lane scans one part, from the scanned totals of the parts before it."""
     outer, length, inner = x.shape
     adding, parts = adding_type(dtype), -(-length // drivers.LANE_TERMS)
-    types = x.dtype.newbyteorder("="), adding
+    types, is_vector = (x.dtype.newbyteorder("="), adding), outer == inner == 1
     totals = runner.empty((outer, parts, inner), adding)
     if parts > 1:
-        launch(runner, kernels.part_totals(*types), x=x, out=totals)
+        launch(runner, kernels.part_totals(*types, is_vector), x=x, out=totals)
         totals = _scan(runner, totals, adding)
     out = runner.empty(x.shape, dtype)
-    launch(runner, kernels.scan_parts(*types, dtype), x=x, totals=totals, out=out)
+    launch(runner, kernels.scan_parts(*types, dtype, is_vector), x=x, totals=totals, out=out)
     return out

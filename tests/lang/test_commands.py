@@ -1,7 +1,10 @@
 """The commands on a `.py` file."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -154,6 +157,21 @@ def test_loading_again_sees_an_edit_of_a_neighbour(folder):
     before = atlasasm.compile(atlasasm.load("k.py"))(start=[2])
     (folder / "neighbour.py").write_text("SCALE = 10")
     assert (before[0], atlasasm.compile(atlasasm.load("k.py"))(start=[2])[0]) == (2, 10)
+
+
+def test_it_works_in_a_notebook(folder):
+    cells = [
+        "from atlasasm.lang import *\ndef twice(x):\n    return 2 * x",
+        "%time 1\n@kernel(lanes='n')\ndef f(x: InOut[i32, 'n']):\n    x[0] = twice(x[n - 1])",
+        "import numpy\nprint(f(numpy.int32([4])))",
+        "@kernel\ndef g(x: In[i32, 'n']):\n    y = twice(x)",
+    ]
+    script = "from IPython import InteractiveShell\nshell = InteractiveShell.instance()\n"
+    script += f"for cell in {cells}: shell.run_cell(cell, store_history=True)"
+    environment = {**os.environ, "IPYTHONDIR": str(folder)}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)
+    assert b"[8]\n" in done.stdout
+    assert b":3:16: error: a number is needed here, not the array x" in done.stdout
 
 
 def test_bytes_and_text_are_never_run_as_python():

@@ -156,8 +156,16 @@ def test_out_may_be_an_input_or_overlap_one():
     assert "but out is float64[1000]" in str(refusal(np.negative, x, out=np.zeros(1000)))
 
 
+def test_a_large_results_memory_serves_again_only_when_no_view_is_left():
+    fused, x = fuse(lambda x, a: x + a, engine="native"), np.zeros((1 << 20) + 7, "f4")
+    view = fused(x, 1)[5:].reshape(-1, 2).T
+    address = fused(x, 2).ctypes.data
+    assert fused(x, 3).ctypes.data == address
+    assert (view == 1).all()
+
+
 def test_there_are_no_temporaries():
-    x = sample((1000, 2000))[:, ::2]
+    x = sample((500, 2000))[:, ::2]  # small enough for NumPy's allocator, which is traced
     fused = fuse(lambda x, y: (np.tanh(x * y + 1) - x).sum(), engine="native")
     fused(x, x[0])
     tracemalloc.start()

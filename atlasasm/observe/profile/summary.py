@@ -81,8 +81,12 @@ class Summary:
 
     @cached_property
     def macro_uses(self) -> tuple[LineProfile, ...]:
-        """Each over all that it expands to, which `lines` counts too."""
-        return tuple(self._line(*key, pcs) for key, pcs in self._used_pcs.items())
+        """Each over all that it expands to, which `lines` counts too.
+
+        A line of Python that calls a helper has instructions of its own, and shows only those.
+        """
+        uses = ((key, pcs) for key, pcs in self._used_pcs.items() if key not in self._pcs)
+        return tuple(self._line(*key, pcs) for key, pcs in uses)
 
     @cached_property
     def hot_spots(self) -> list[LineProfile]:
