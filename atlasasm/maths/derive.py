@@ -57,7 +57,7 @@ def _series() -> dict[str, _Series]:
     }
 
 
-def _rounded(value: Real, type_: Type) -> float:
+def nearest(value: Real, type_: Type) -> float:
     exact = Fraction(int(mp.nint(mp.ldexp(value, _PRECISION))), 1 << _PRECISION)
     return value_of(float_bits(exact, type_), type_)
 
@@ -74,11 +74,11 @@ def _fit(series: _Series, degree: int, type_: Type) -> list[float]:
     for remaining in range(degree, 0, -1):
         values = [(value - coefficients[-1]) / x for value, x in zip(values, grid, strict=True)]
         weights = [weight * abs(x) for weight, x in zip(weights, grid, strict=True)]
-        coefficients.append(_rounded(_minimax(grid, values, weights, remaining)[0], type_))
+        coefficients.append(nearest(minimax(grid, values, weights, remaining)[0], type_))
     return coefficients
 
 
-def _minimax(
+def minimax(
     grid: Sequence[Real], values: Sequence[Real], weights: Sequence[Real], terms: int
 ) -> list[Real]:
     """The polynomial of least greatest weighted error on the grid, by Remez's exchange."""
@@ -113,13 +113,13 @@ def _alternating_peaks(errors: Sequence[Real], nodes: Sequence[int]) -> list[int
     return peaks
 
 
-def _parts(value: Real, type_: Type, *places: int) -> list[float]:
+def in_parts(value: Real, type_: Type, *places: int) -> list[float]:
     """Floats that sum to the value. All but the last end at these places after the point."""
     parts = []
     for place in places:
         parts.append(float(mp.ldexp(mp.nint(mp.ldexp(value, place)), -place)))
         value -= parts[-1]
-    return [*parts, _rounded(value, type_)]
+    return [*parts, nearest(value, type_)]
 
 
 def _table(name: str, comment: str, rows: Sequence[Sequence[float]]) -> str:
@@ -139,7 +139,7 @@ def _scalars() -> str:
     }
     lines = []
     for name, value in values.items():
-        entries = ", ".join(f"Type.{type_}: {_rounded(value, type_)!r}" for type_ in _TYPES)
+        entries = ", ".join(f"Type.{type_}: {nearest(value, type_)!r}" for type_ in _TYPES)
         lines.append(f"{name} = {{{entries}}}\n")
     return "".join(lines)
 
@@ -155,7 +155,7 @@ def _split_constants() -> list[str]:
         _table(
             name,
             f"They sum to {text}, and all but the last are short.",
-            [_parts(value, Type.f32, *single), _parts(value, Type.f64, *double)],
+            [in_parts(value, Type.f32, *single), in_parts(value, Type.f64, *double)],
         )
         for name, (text, value, single, double) in splits.items()
     ]

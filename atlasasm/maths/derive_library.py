@@ -11,7 +11,7 @@ import mpmath
 
 from atlasasm.files import BUNDLED_LIBRARY
 from atlasasm.isa.types import Type
-from atlasasm.maths.derive import Real, _minimax, _parts, _rounded
+from atlasasm.maths.derive import Real, in_parts, minimax, nearest
 
 COEFFICIENTS_FILE = Path(BUNDLED_LIBRARY, "std_coefficients.inc")
 
@@ -117,11 +117,11 @@ def _fit(series: _Series, type_: Type) -> list[float]:
     terms = series.degrees[type_] + 1
     leading: list[float] = []
     for done in range(_REFITS):
-        leading.append(_rounded(_minimax(grid, values, weights, terms - done)[0], type_))
+        leading.append(nearest(minimax(grid, values, weights, terms - done)[0], type_))
         values = [(value - leading[-1]) / x for value, x in zip(values, grid, strict=True)]
         weights = [weight * abs(x) for weight, x in zip(weights, grid, strict=True)]
-    rest = _minimax(grid, values, weights, terms - _REFITS)
-    return leading + [_rounded(coefficient, type_) for coefficient in rest]
+    rest = minimax(grid, values, weights, terms - _REFITS)
+    return leading + [nearest(coefficient, type_) for coefficient in rest]
 
 
 def _literal(value: float) -> str:
@@ -142,14 +142,14 @@ def _macro(series: _Series, type_: Type) -> str:
 
 
 def _constants(type_: Type) -> str:
-    ln_2 = _rounded(mp.ln2, type_)
+    ln_2 = nearest(mp.ln2, type_)
     # The first part is so short that its product with 3 is exact.
-    eighth_turn, eighth_turn_low = _parts(mp.pi / 4, type_, type_.fraction_bits - 1)
+    eighth_turn, eighth_turn_low = in_parts(mp.pi / 4, type_, type_.fraction_bits - 1)
     values = {
         "LN_2": ln_2,
-        "LN_2_LOW": _rounded(mp.ln2 - ln_2, type_),
-        "LOG2_E": _rounded(1 / mp.ln2, type_),
-        "PI": _rounded(mp.pi, type_),
+        "LN_2_LOW": nearest(mp.ln2 - ln_2, type_),
+        "LOG2_E": nearest(1 / mp.ln2, type_),
+        "PI": nearest(mp.pi, type_),
         "EIGHTH_TURN": eighth_turn,
         "EIGHTH_TURN_LOW": eighth_turn_low,
     }
