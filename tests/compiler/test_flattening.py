@@ -6,10 +6,10 @@ import pytest
 import atlasasm
 from atlasasm.compiler.flattening import flatten_choices
 from atlasasm.compiler.ir import Specialisation
-from atlasasm.compiler.pipeline import to_regions
+from atlasasm.compiler.layout import usual_layout
+from atlasasm.compiler.passes import compile_kernel
 from atlasasm.compiler.shapes import Shapes
 from atlasasm.link import Input, build
-from atlasasm.targets.native.layout import usual_layout
 from support.engines import PLAINEST, Setup, assert_same_outcome, outcome
 
 FRAME = ".in x f32[n]\n.out y f32[n]\n.lanes n\nldg.f32 r0, x[%gid]\n{}\n@end: stg.f32 y[%gid], r0"
@@ -32,7 +32,10 @@ def test_a_choice_is_flattened_if_it_is_short_and_gives_the_same_bits(name):
     count, source = CHOICES[name][0], FRAME.format(CHOICES[name][1])
     (kernel,) = build([Input("test.atl", source)]).kernels.values()
     launch = Specialisation((256, 1, 1), True)
-    regions, layout = to_regions(kernel, launch, optimise=True)[1], usual_layout(launch)
+    regions, layout = (
+        compile_kernel(kernel, launch, {"lean"}, optimise=True).regions,
+        usual_layout(launch),
+    )
     shapes = Shapes(regions, layout.width, layout.coordinate_shapes(), {})
     assert len(flatten_choices(regions[0], shapes)) == count
 

@@ -1,6 +1,7 @@
 """What a block does between regions: it compares its lanes' places, and combines their values."""
 
 from atlasasm.compiler.ir import BOOL, Barrier, Collective, Lowered, Site
+from atlasasm.compiler.layout import Layout
 from atlasasm.targets.native import primitives
 from atlasasm.targets.native.assembly import (
     Value,
@@ -10,7 +11,6 @@ from atlasasm.targets.native.assembly import (
     type_name,
 )
 from atlasasm.targets.native.frame import Frame, lowest_lane
-from atlasasm.targets.native.layout import Layout
 from atlasasm.targets.native.position import Position
 from atlasasm.targets.native.saves import Saves
 

@@ -20,7 +20,7 @@ from atlasasm.targets.native.abi import Manifest
 _SUFFIX = ".kernel"
 _MOST_BYTES = 256 << 20
 _DIGEST_BYTES = 32
-_COMPILER_PACKAGES = ("isa", "verify", "maths", "compiler", "targets/native")
+_COMPILER_PACKAGES = ("isa", "verify", "maths", "compiler", "targets/native", "targets/cfamily")
 
 
 def folder() -> Path | None:
@@ -39,7 +39,7 @@ def _compiler_digest() -> bytes:
     digest = hashlib.sha256()
     for package in _COMPILER_PACKAGES:
         for path in sorted((Path(__file__).parents[2] / package).iterdir()):
-            if path.suffix in (".py", ".pyc", ".ll"):
+            if path.suffix in (".py", ".pyc", ".ll", ".h"):
                 digest.update(path.read_bytes())
     return digest.digest()
 

@@ -2,7 +2,10 @@
 
 import dataclasses
 import threading
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from atlasasm.compiler.ir import SMALL_BUFFER_BYTES, Specialisation
 from atlasasm.isa.checked import CheckedKernel
@@ -10,43 +13,35 @@ from atlasasm.runtime.engine import Stop
 from atlasasm.runtime.launch import Launch
 from atlasasm.runtime.memory import MachineMemory
 from atlasasm.targets.native import cache, pools
-from atlasasm.targets.native.abi import ENTRY_POINT, LaunchWord
+from atlasasm.targets.native.abi import ENTRY_POINT, LaunchWord, Manifest
 from atlasasm.targets.native.arguments import ArgumentPacker
 from atlasasm.targets.native.execution import Code, Execution
 from atlasasm.targets.native.threads import available_threads
 from atlasasm.targets.native.treatment import Treatments
 
+if TYPE_CHECKING:
+    from atlasasm.compiler.passes import Compilation
+
 _MOST_THREADS = 1024
 
 
-class _Compiled:
-    """Loaded from the cache if it is there. LLVM and the compiler are imported only as needed."""
+class Loaded:
+    """A kernel's code in this process. `symbols` has its entry point and the pools' `EXPORTS`."""
 
-    def __init__(
-        self, kernel: CheckedKernel, launch: Specialisation, optimise: bool, key: str
-    ) -> None:
-        from atlasasm.targets.native import llvm
+    def __init__(self, manifest: Manifest, symbols: Mapping[str, int], library: object) -> None:
+        self.manifest, self.symbols, self.library = manifest, symbols, library
+        self.code = Code(symbols[ENTRY_POINT], manifest)
+        self.packer = ArgumentPacker(manifest.arguments)
 
-        stored = cache.read(key, llvm.fingerprint())
-        if stored is None:
-            from atlasasm.targets.native.generate import generate
 
-            text, manifest = generate(
-                kernel, launch, optimise=optimise, converts_f16=llvm.converts_f16()
-            )
-            stored = manifest, llvm.compile_object(text, optimise=optimise)
-            cache.write(key, llvm.fingerprint(), *stored)
-        self.manifest, object_file = stored
-        names = (ENTRY_POINT, *(pools.EXPORTS if self.manifest.uses_pools else ()))
-        self.library = llvm.Library(object_file, names)
-        self.code = Code(self.library.symbols[ENTRY_POINT], self.manifest)
-        self.packer = ArgumentPacker(self.manifest.arguments)
+def exported_names(manifest: Manifest) -> tuple[str, ...]:
+    return ENTRY_POINT, *(pools.EXPORTS if manifest.uses_pools else ())
 
 
 class Recurrence:
     """Launches that differ from one only in where their arrays lie, and in their scalars."""
 
-    def __init__(self, compiled: _Compiled, launch: Launch, threads: int) -> None:
+    def __init__(self, compiled: Loaded, launch: Launch, threads: int) -> None:
         self._compiled = compiled
         arguments, _ = compiled.packer.pack(launch)
         form = dataclasses.replace(launch, memory=MachineMemory({}))  # which holds no user's array
@@ -66,24 +61,22 @@ class Recurrence:
             return self._new_execution()
 
 
-class NativeEngine:
-    name = "native"
+class CpuEngine(ABC):
+    """It runs code that keeps to `abi.py`, however that was made."""
+
+    name: str
 
     def __init__(self, kernel: CheckedKernel, *, threads: int | None, optimise: bool) -> None:
         self._kernel = kernel
         self._threads = min(threads or available_threads(), _MOST_THREADS)
         self._optimise = optimise
         self._has_lanes = kernel.image.signature.lanes is not None
-        self._compiled: dict[Specialisation, _Compiled] = {}
+        self._compiled: dict[Specialisation, Loaded] = {}
         self._compiling = threading.Lock()
 
-    def is_cached(self, launch: Launch) -> bool:
-        return cache.holds(self._key(self._specialisation(launch)))
-
-    def treatments(self, launch: Launch) -> Treatments:
-        from atlasasm.targets.native.generate import treatments
-
-        return treatments(self._kernel, self._specialisation(launch), optimise=self._optimise)
+    @abstractmethod
+    def _load(self, launch: Specialisation) -> Loaded:
+        """It is asked once for each."""
 
     def run(self, launch: Launch) -> Stop | None:
         wanted = self._specialisation(launch)
@@ -97,9 +90,7 @@ class NativeEngine:
             return execute(0)
         memory = launch.memory
         assert memory.pools is not None
-        with pools.lent(
-            memory.pools, compiled.library.symbols, self._threads, kept=memory.kept
-        ) as table:
+        with pools.lent(memory.pools, compiled.symbols, self._threads, kept=memory.kept) as table:
             return execute(table)
 
     def recurrence(self, launch: Launch) -> Recurrence | None:
@@ -123,16 +114,49 @@ class NativeEngine:
                 return Specialisation(block, ragged, has_small_buffers=False)
         return Specialisation(block, ragged)
 
+    def _compile(self, launch: Specialisation) -> Loaded:
+        with self._compiling:
+            if launch not in self._compiled:
+                self._compiled[launch] = self._load(launch)
+            return self._compiled[launch]
+
     @cached_property
     def _digest(self) -> str:
         return cache.kernel_digest(self._kernel)
 
     def _key(self, launch: Specialisation) -> str:
-        return cache.key_of(self._digest, launch, self._optimise)
+        return cache.key_of(self.name, self._digest, launch, self._optimise)
 
-    def _compile(self, launch: Specialisation) -> _Compiled:
-        with self._compiling:
-            if launch not in self._compiled:
-                key = self._key(launch)
-                self._compiled[launch] = _Compiled(self._kernel, launch, self._optimise, key)
-            return self._compiled[launch]
+    def _in_gangs(self, launch: Specialisation) -> "Compilation":
+        from atlasasm.compiler.passes import compile_kernel
+
+        return compile_kernel(self._kernel, launch, {"gangs"}, optimise=self._optimise)
+
+
+class NativeEngine(CpuEngine):
+    """It loads from the cache if it can. LLVM and the compiler are imported only as needed."""
+
+    name = "native"
+
+    def is_cached(self, launch: Launch) -> bool:
+        return cache.holds(self._key(self._specialisation(launch)))
+
+    def treatments(self, launch: Launch) -> Treatments:
+        from atlasasm.targets.native.generate import treatments
+
+        return treatments(self._in_gangs(self._specialisation(launch)))
+
+    def _load(self, launch: Specialisation) -> Loaded:
+        from atlasasm.targets.native import llvm
+
+        key = self._key(launch)
+        stored = cache.read(key, llvm.fingerprint())
+        if stored is None:
+            from atlasasm.targets.native.generate import generate
+
+            text, manifest = generate(self._in_gangs(launch), converts_f16=llvm.converts_f16())
+            stored = manifest, llvm.compile_object(text, optimise=self._optimise)
+            cache.write(key, llvm.fingerprint(), *stored)
+        manifest, object_file = stored
+        library = llvm.Library(object_file, exported_names(manifest))
+        return Loaded(manifest, library.symbols, library)

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from atlasasm.compiler.ir import ACCESSES, BOOL, POOL_OPERATIONS, Block, Op, Region, Variable
+from atlasasm.compiler.layout import Layout
 from atlasasm.compiler.shapes import Shapes
 from atlasasm.targets.native.assembly import Value, integer, zero
 from atlasasm.targets.native.barriers import Barriers
 from atlasasm.targets.native.effects import Effects, Lean
 from atlasasm.targets.native.frame import Frame
-from atlasasm.targets.native.layout import Layout
 from atlasasm.targets.native.position import Position
 from atlasasm.targets.native.saves import Saves
 from atlasasm.targets.native.tallies import Tallies

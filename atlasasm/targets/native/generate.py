@@ -2,7 +2,6 @@
 
 from importlib import resources
 
-from atlasasm.compiler.flattening import flatten_choices
 from atlasasm.compiler.ir import (
     CACHE_LINE,
     POOL_OPERATIONS,
@@ -10,21 +9,17 @@ from atlasasm.compiler.ir import (
     Lowered,
     Place,
     Region,
-    Specialisation,
-    Variable,
 )
 from atlasasm.compiler.lane import AXES
-from atlasasm.compiler.pipeline import to_regions
-from atlasasm.compiler.shapes import UNIFORM, VARYING, Shape, Shapes
+from atlasasm.compiler.passes import Compilation
+from atlasasm.compiler.shapes import Shapes
 from atlasasm.compiler.speculation import speculate
-from atlasasm.isa.checked import CheckedKernel
 from atlasasm.targets.native.abi import ENTRY_POINT, LaunchWord, Manifest, WorkerWord
 from atlasasm.targets.native.assembly import Value, integer
 from atlasasm.targets.native.barriers import Barriers
 from atlasasm.targets.native.effects import Lean
 from atlasasm.targets.native.frame import LAUNCH, POLL_FUNCTION, STOPPED, WORKER, Frame
 from atlasasm.targets.native.gang import Context, GangRun, work_of
-from atlasasm.targets.native.layout import better_layout, usual_layout
 from atlasasm.targets.native.saves import Saves
 from atlasasm.targets.native.tallies import Tallies
 from atlasasm.targets.native.treatment import Treatment, Treatments
@@ -34,53 +29,25 @@ _MOST_WORK_TO_DOUBLE = 1200  # a lean version of a larger kernel would take too 
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512"'
 
 
-def generate(
-    kernel: CheckedKernel, launch: Specialisation, *, optimise: bool, converts_f16: bool = False
-) -> tuple[str, Manifest]:
-    lowered, regions = to_regions(kernel, launch, optimise=optimise)
-    return _Generator(
-        lowered, regions, _analyse(lowered, regions, launch, optimise, converts_f16)
-    ).module()
+def generate(unit: Compilation, *, converts_f16: bool = False) -> tuple[str, Manifest]:
+    return _Generator(unit.lowered, unit.regions, _context(unit, converts_f16)).module()
 
 
-def treatments(kernel: CheckedKernel, launch: Specialisation, *, optimise: bool) -> Treatments:
+def treatments(unit: Compilation) -> Treatments:
     """As noted while generating the code, which is not compiled."""
-    lowered, regions = to_regions(kernel, launch, optimise=optimise)
-    context = _analyse(lowered, regions, launch, optimise, False)
-    _Generator(lowered, regions, context).module()
+    context = _context(unit, False)
+    _Generator(unit.lowered, unit.regions, context).module()
     return Treatments(context.layout.width, context.frame.treatments)
 
 
-def _analyse(
-    kernel: Lowered,
-    regions: list[Region],
-    launch: Specialisation,
-    optimise: bool,
-    converts_f16: bool,
-) -> Context:
-    imposed: dict[Variable, Shape] = {}
-    for collective in filter(None, (barrier.collective for barrier in kernel.barriers)):
-        imposed |= {collective.result: UNIFORM} | {collective.operand: VARYING}
-    layout = usual_layout(launch)
-    unknown = dict.fromkeys(layout.coordinate_shapes(), VARYING)
-    shapes = Shapes(
-        regions, layout.width, layout.coordinate_shapes() if optimise else unknown, imposed
-    )
-    flattened = [x for region in regions if optimise for x in flatten_choices(region, shapes)]
-    if flattened:
-        shapes = Shapes(regions, layout.width, layout.coordinate_shapes(), imposed)
-    if optimise and (better := better_layout(layout, regions, shapes)):
-        layout, shapes = better, Shapes(regions, better.width, better.coordinate_shapes(), imposed)
-    in_block = Shapes(regions if kernel.barriers else [], launch.block_size, unknown, imposed)
-    frame = Frame(regions, launch, converts_f16)
-    for block in flattened:
+def _context(unit: Compilation, converts_f16: bool) -> Context:
+    frame, layout = Frame(unit.regions, unit.launch, converts_f16), unit.layout
+    for block in unit.flattened:
         frame.note(block.branch_pc, Treatment.MASK)
-    saves = Saves(frame, layout, shapes, in_block)
-    barriers, tallies = (
-        Barriers(frame, layout, kernel, saves),
-        Tallies(frame, regions if optimise else [], launch),
-    )
-    return Context(frame, layout, shapes, saves, barriers, tallies, optimise)
+    saves = Saves(frame, layout, unit.shapes, unit.shapes_in_block())
+    barriers = Barriers(frame, layout, unit.lowered, saves)
+    tallies = Tallies(frame, unit.regions if unit.optimise else [], unit.launch)
+    return Context(frame, layout, unit.shapes, saves, barriers, tallies, unit.optimise)
 
 
 class _Generator:

@@ -1,7 +1,7 @@
 """The coordinates of a gang's lanes."""
 
+from atlasasm.compiler.layout import Layout
 from atlasasm.targets.native.assembly import Function, Value, constant_vector, integer, vector_of
-from atlasasm.targets.native.layout import Layout
 
 
 class Position:

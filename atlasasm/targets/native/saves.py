@@ -1,10 +1,10 @@
 """Where lanes keep their variables while their block waits at a barrier."""
 
 from atlasasm.compiler.ir import BOOL, Op, Region, Variable
+from atlasasm.compiler.layout import Layout
 from atlasasm.compiler.shapes import VARYING, Shapes
 from atlasasm.targets.native.assembly import Value, type_name
 from atlasasm.targets.native.frame import Frame
-from atlasasm.targets.native.layout import Layout
 from atlasasm.targets.native.values import GangValues
 
 

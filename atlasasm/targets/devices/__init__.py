@@ -1,0 +1,1 @@
+"""Running kernels on OpenCL and CUDA devices."""

@@ -1,0 +1,33 @@
+"""Refusing, before anything runs, what a target or its device cannot do."""
+
+from collections.abc import Collection
+
+from atlasasm.compiler.capabilities import CAPABILITIES, needs
+from atlasasm.compiler.passes import Compilation
+from atlasasm.diagnostics import Diagnostic, Location, listed
+from atlasasm.errors import AssemblyError
+
+
+def require_capabilities(unit: Compilation, owner: str, capabilities: Collection[str]) -> None:
+    """`owner` is such as "the target cuda"."""
+    locations = unit.kernel.image.locations
+    lacking = [(name, pc) for name, pc in needs(unit).items() if name not in capabilities]
+    if lacking:
+        raise AssemblyError(lack(owner, name, locations[pc]) for name, pc in lacking)
+
+
+def lack(owner: str, capability: str, at: Location | None) -> Diagnostic:
+    from atlasasm.targets.registry import targets
+
+    having = [name for name, target in targets().items() if capability in target.capabilities]
+    message = f"{owner} lacks the capability {capability}: {CAPABILITIES[capability]}"
+    return Diagnostic(
+        "error", "UnsupportedOperation", message, at, hint=f"{listed(having)} have it"
+    )
+
+
+def beyond_limit(owner: str, limit: str, message: str, at: Location | None) -> AssemblyError:
+    """A device's limits are capabilities too."""
+    hint = "native, c and the other CPU targets have only the machine's own limits"
+    text = f"{owner} lacks the capability {limit}: {message}"
+    return AssemblyError([Diagnostic("error", "UnsupportedOperation", text, at, hint=hint)])

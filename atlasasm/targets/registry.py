@@ -1,0 +1,7 @@
+"""The targets by name."""
+
+from atlasasm.targets.target import Target
+
+
+def targets() -> dict[str, Target]:
+    return {}
