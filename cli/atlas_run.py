@@ -45,7 +45,7 @@ Example:
 @launch_options
 @click.option(
     "--engine",
-    type=click.Choice(["auto", "native", "vector"]),
+    type=click.Choice(["auto", "native", "vector", "c", "opencl", "cuda"]),
     default="auto",
     help="What runs the kernel; auto is the default.",
 )
@@ -125,7 +125,7 @@ def _run(
     **linking: Any,
 ) -> int:
     """What observers saw goes into `observed`, as fields for JSON, also if the launch fails."""
-    if wishes.are_any and engine == "native":
+    if wishes.are_any and engine not in ("auto", "vector"):
         raise click.UsageError("--trace, --check and --profile need the vector engine")
     files, assignments = split_words(words)
     loaded = load_program(files, kernel, warning_policy, linking)

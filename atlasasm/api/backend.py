@@ -78,7 +78,10 @@ class Backend:
             self._machine.free_buffer(_handle(handle, "InvalidBufferHandle"))
 
     def buffer_size(self, handle: int) -> int:
-        return len(self._buffer(handle))
+        with self._lock:
+            return len(
+                self._machine.buffer(_handle(handle, "InvalidBufferHandle"), is_touched=False)
+            )
 
     def copy_to_buffer(self, handle: int, data: Any) -> None:
         """Write bytes, or an array's bytes in C order, at the start of a buffer."""
@@ -173,7 +176,7 @@ def compile(
 ) -> CompiledKernel:
     """One of a program's kernels, as a function of arrays and scalars.
 
-    `engine` is "auto", "native" or "vector"; `threads` defaults to every core; `opt=0` turns the
+    `engine` is "auto" or an engine's name; `threads` defaults to every core; `opt=0` turns the
     optional passes off; `timeout` is in seconds and `memory_limit` in bytes. With a `backend`,
     launches use its state and memory limit, and its options where none is given here.
     """

@@ -150,6 +150,9 @@ class CompiledKernel:
     def _launch_on(
         self, machine: Machine, arguments: Mapping[str, Any], config: LaunchConfig | None
     ) -> Any:
+        stays = machine.kept and not self._observers and self._engines.is_on_device
+        if machine.residents and not stays:
+            machine.residents.bring_home(size=None)
         prepared = self._launcher.prepare(arguments, machine, config, self._timeout)
         for warning in prepared.binding.warnings:
             warnings.warn(AtlasWarning(warning), stacklevel=4)
@@ -160,12 +163,12 @@ class CompiledKernel:
             observe(self._observers, kernel, prepared, {}, optimise=optimise)
         elif (ran := prepared.run(self._engines.choose)) and not machine.kept:
             self._remember(ran, arguments, prepared)
-        return self._results(arguments, prepared.arrays)
+        return self._results(arguments, prepared.arrays, keeps_handles=stays)
 
     def _remember(self, ran: Engine, arguments: Mapping[str, Any], prepared: Prepared) -> None:
         """Only from the second call on, since `kernel[config](...)` makes a kernel for just one."""
         self._calls += 1
-        if ran.name == "native" and self._calls > 1:
+        if hasattr(ran, "recurrence") and self._calls > 1:
             from atlasasm.api.repeats import repeat_of
 
             if repeat := repeat_of(self._launcher, arguments, prepared, ran):
@@ -178,11 +181,18 @@ class CompiledKernel:
         machine = Machine(self._limit)
         return self._launcher.prepare(arguments, machine, self._config, self._timeout)
 
-    def _results(self, arguments: Mapping[str, Any], arrays: Mapping[str, Array]) -> Any:
+    def _results(
+        self,
+        arguments: Mapping[str, Any],
+        arrays: Mapping[str, Array],
+        *,
+        keeps_handles: bool = False,
+    ) -> Any:
         results = []
         for buffer in self._launcher.outputs:
             result = arguments.get(buffer.name)
-            if not isinstance(result, np.ndarray):
+            is_handle = keeps_handles and isinstance(result, int | np.integer)
+            if not isinstance(result, np.ndarray) and not is_handle:
                 result = arrays[buffer.name]
                 if result.dtype.kind == "V":
                     result = result.view(public_dtype(buffer.type))

@@ -152,7 +152,7 @@ def checked_observers(given: Iterable[object], engine: str) -> tuple[Observer, .
         if not isinstance(observer, Observer):
             raise ArgumentError(f"an observer is a Trace(), Check() or Profile(), not {observer!r}")
         observers.append(observer)
-    if observers and engine == "native":
+    if observers and engine not in ("auto", "vector"):
         hint = "leave the engine out, or choose vector"
         raise ArgumentError("only the vector engine can be observed", hint=hint)
     return tuple(dict.fromkeys(observers))

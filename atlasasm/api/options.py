@@ -4,7 +4,7 @@ import math
 import numbers
 from dataclasses import dataclass
 
-from atlasasm.api.engines import ENGINE_NAMES, Engines
+from atlasasm.api.engines import Engines, engine_names
 from atlasasm.diagnostics import listed
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.budget import default_memory_limit
@@ -22,9 +22,9 @@ class Options:
     memory_limit: int | None = None
 
     def __post_init__(self) -> None:
-        if self.engine not in ENGINE_NAMES:
+        if self.engine not in engine_names():
             message = f"no engine is named {self.engine!r}"
-            raise ArgumentError(message, hint=f"use {listed(ENGINE_NAMES, 'or')}")
+            raise ArgumentError(message, hint=f"use {listed(engine_names(), 'or')}")
         check_count("opt", self.opt)
         if self.threads is not None:
             check_count("threads", self.threads, least=1)

@@ -13,7 +13,7 @@ from atlasasm.isa.types import Type, identity_bits
 from atlasasm.runtime.arrays import Array, bits_of, zeros
 from atlasasm.runtime.engine import Engine, Stop
 from atlasasm.runtime.launcher import Launcher, Prepared
-from atlasasm.targets.native.engine import NativeEngine, Recurrence
+from atlasasm.targets.native.engine import CpuEngine, Recurrence
 
 _first_byte: Any = c_char.from_buffer
 
@@ -89,7 +89,7 @@ def repeat_of(
     launcher: Launcher, arguments: Mapping[str, Any], prepared: Prepared, ran: Engine
 ) -> Repeat | None:
     """If the call's arrays were all used as they are, and it drew no warning."""
-    assert isinstance(ran, NativeEngine)
+    assert isinstance(ran, CpuEngine)
     for name, buffer in launcher.buffers.items():
         array = prepared.arrays[name]
         if buffer.type is Type.bf16 or not array.size or array is not arguments.get(name, array):

@@ -121,7 +121,7 @@ class Memories:
             if memory.index:
                 offset = b.add(b.mul(self._lane.read(memory.index, Type.u64), memory.scale), offset)
         inside = self._fits(offset, type_, size)
-        if atomic and not _is_multiple(offset, type_.size):
+        if atomic and not is_multiple(offset, type_.size):
             aligned = b.compare("eq", b.and_(offset, type_.size - 1), 0)
             b.check(b.or_(aligned, b.not_(inside)), "MisalignedAtomic", handle, offset)
         return Target(base, offset, local, (inside,), site, (handle, offset))
@@ -215,11 +215,11 @@ class Memories:
         return result
 
 
-def _is_multiple(offset: Op, size: int) -> bool:
+def is_multiple(offset: Op, size: int) -> bool:
     """Whether the offset's form alone shows that a power of two divides it."""
     if offset.constant is not None:
         return offset.constant % size == 0
     if offset.name not in ("add", "mul"):
         return False
-    parts = (_is_multiple(part, size) for part in offset.args)
+    parts = (is_multiple(part, size) for part in offset.args)
     return all(parts) if offset.name == "add" else any(parts)

@@ -68,7 +68,7 @@ def flat_elements(buffer: Buffer, value: object, machine: Machine) -> Array | No
     if isinstance(value, bytes | bytearray | mmap.mmap):
         data = np.frombuffer(value, BYTE)
     elif machine.kept and isinstance(value, int | np.integer):
-        data = machine.buffer(int(value))
+        data = machine.buffer(int(value), is_touched=buffer.merge is not None)
     else:
         return None
     if len(data) % buffer.type.size:

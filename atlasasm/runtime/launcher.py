@@ -213,4 +213,5 @@ class Launcher:
             machine.resonance() if usage.resonance else None,
             machine.pools(extra) if usage.pools else None,
             machine.kept,
+            machine.residents,
         )

@@ -9,16 +9,27 @@ from atlasasm.runtime.boundary import new_boundary_pool
 from atlasasm.runtime.budget import over_limit
 from atlasasm.runtime.memory import Region
 from atlasasm.runtime.pools import Pools
+from atlasasm.runtime.residents import Residents
 
 
 class Machine:
     """Each part is made when it is first used. A `kept` machine serves more than one launch."""
 
-    __slots__ = ("_next_handle", "_pools", "_resonance", "_used", "buffers", "kept", "limit")
+    __slots__ = (
+        "_next_handle",
+        "_pools",
+        "_resonance",
+        "_used",
+        "buffers",
+        "kept",
+        "limit",
+        "residents",
+    )
 
     def __init__(self, limit: int, kept: bool = False) -> None:
         self.limit = limit
         self.kept = kept
+        self.residents = Residents() if kept else None
         self.buffers: dict[int, Region] = {}
         self._next_handle = 1
         self._used = 0
@@ -59,21 +70,29 @@ class Machine:
         """Make these bytes the buffer of an unused handle."""
         self.claim(f"buf{handle}", len(data))
         self.buffers[handle] = Region(data)
+        if self.residents and len(data):
+            self.residents.admit(data.ctypes.data, len(data))
 
     def free_buffer(self, handle: int) -> None:
         if handle == BOUNDARY_HANDLE:
             raise AtlasError("InvalidBufferHandle", "the boundary pool, buffer 0, cannot be freed")
-        self._used -= len(self.buffer(handle))
+        data = self.buffer(handle, is_touched=False)
+        if self.residents and len(data):
+            self.residents.forget(data.ctypes.data)
+        self._used -= len(data)
         del self.buffers[handle]
 
-    def buffer(self, handle: int) -> Array:
-        """A buffer's bytes, in place."""
+    def buffer(self, handle: int, *, is_touched: bool = True) -> Array:
+        """A buffer's bytes, in place. If the caller touches them, they come back from a device."""
         if handle not in self.buffers:
             if handle != BOUNDARY_HANDLE:
                 freed = ": it has been freed" if 0 < handle < self._next_handle else ""
                 raise AtlasError("InvalidBufferHandle", f"no buffer has the handle {handle}{freed}")
             self.buffers[handle] = Region(new_boundary_pool())
-        return self.buffers[handle].data
+        data = self.buffers[handle].data
+        if is_touched and self.residents:
+            self.residents.bring_home(data.ctypes.data)
+        return data
 
     def resonance(self) -> Array:
         if self._resonance is None:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from atlasasm.runtime.pools import Pools
+from atlasasm.runtime.residents import Residents
 
 
 class Region(NamedTuple):
@@ -24,3 +25,4 @@ class MachineMemory:
     resonance: NDArray[np.float64] | None = None
     pools: Pools | None = None
     kept: bool = False  # whether pools outlive the launch
+    residents: Residents | None = None

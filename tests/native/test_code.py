@@ -8,8 +8,8 @@ import pytest
 from llvmlite import binding
 
 import atlasasm
+from atlasasm.compiler import passes
 from atlasasm.compiler.ir import Specialisation
-from atlasasm.compiler.passes import compile_kernel
 from atlasasm.link import Input, build
 from atlasasm.targets.native import llvm
 from atlasasm.targets.native.generate import generate, treatments
@@ -46,9 +46,9 @@ EVERY_KIND_OF_ARITHMETIC = (
 
 def module_text(source, block=(256, 1, 1)):
     (kernel,) = build([Input("test.atl", source)]).kernels.values()
-    return generate(compile_kernel(kernel, Specialisation(block, True), {"gangs"}, optimise=True))[
-        0
-    ]
+    return generate(
+        passes.compile_kernel(kernel, Specialisation(block, True), {"gangs"}, optimise=True)
+    )[0]
 
 
 def treatments_of(source):

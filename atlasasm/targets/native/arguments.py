@@ -74,7 +74,7 @@ class ArgumentPacker:
         words = [read(launch) for read in self._readers]
         if not self._table_words:
             return words, None
-        table = _handle_table(launch.memory.buffers)
+        table = handle_table(launch.memory.buffers)
         address, rows = self._table_words
         words[address], words[rows] = table.buffer_info()[0], len(table) // len(BUFFER_FIELDS)
         return words, table
@@ -104,13 +104,15 @@ def _reader(argument: Argument) -> _Reader:
     return lambda launch: field(region) if (region := launch.memory.buffers.get(key)) else 0
 
 
-def _handle_table(buffers: dict[int, Region]) -> "array.array[int]":
+def handle_table(
+    buffers: dict[int, Region], base_of: Callable[[Region], int] = _FIELDS["base"]
+) -> "array.array[int]":
     """A buffer's row is its handle modulo the number of rows, chosen so that none clash."""
     counts = (len(buffers) + 1 + step * step for step in itertools.count())
     rows = next(n for n in counts if len({handle % n for handle in buffers}) == len(buffers))
     width = len(BUFFER_FIELDS)
     table = array.array("Q", bytes(8 * width * rows))
     for handle, region in buffers.items():
-        row = [handle, *(_FIELDS[field](region) for field in BUFFER_FIELDS[1:])]
+        row = [handle, base_of(region), *(_FIELDS[field](region) for field in BUFFER_FIELDS[2:])]
         table[handle % rows * width : (handle % rows + 1) * width] = array.array("Q", row)
     return table

@@ -3,6 +3,7 @@
 import array
 import ctypes
 import time
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -185,13 +186,13 @@ class Execution:
         calls = site.place.calls
         if self._manifest.call_stack_bytes:
             calls = worker.call_stack(self._manifest, self._block_size)
-        values = _decoded(site, words[WorkerWord.VALUES :]) if kind == site.kind else ()
+        values = decoded(site, words[WorkerWord.VALUES :]) if kind == site.kind else ()
         return Stop(
             kind, site.place.pc, words[WorkerWord.BLOCK], words[WorkerWord.LANE], calls, values
         )
 
 
-def _decoded(site: Site, words: "array.array[int]") -> tuple[int, ...]:
+def decoded(site: Site, words: Sequence[int]) -> tuple[int, ...]:
     return tuple(
         int(value_of(word, Type.i64 if signed else Type.u64)) + offset
         for word, (signed, offset) in zip(words, site.values, strict=False)

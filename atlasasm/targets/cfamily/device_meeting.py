@@ -1,0 +1,135 @@
+"""How a block's lanes meet on a GPU, where every one of them must come to each barrier.
+
+In each round a lane runs to its next barrier, end or fault, and posts which. Then all lanes, the
+ended ones too, meet at one device barrier and compare. `waits` is the lane's own barrier, or 0.
+"""
+
+from atlasasm.compiler.ir import Barrier, Site, ValueType
+from atlasasm.compiler.passes import Compilation
+from atlasasm.isa.types import Type
+from atlasasm.targets.cfamily import scalars
+from atlasasm.targets.cfamily.flow import kept
+from atlasasm.targets.cfamily.source import Source
+
+
+class Meeting:
+    """`came[side][n]` holds the round in which a lane came to barrier n, or for 0, faulted.
+
+    Rounds take the two sides in turn, so that a quick lane spoils nothing for a slow one.
+    """
+
+    def __init__(self, source: Source, unit: Compilation) -> None:
+        self._source, self._regions = source, unit.regions
+        self._barriers = list({x: None for region in unit.regions for x in region.barriers})
+        self._slots = 1 + max(barrier.number for barrier in self._barriers)
+        self._lanes = unit.launch.block_size
+        self._leaves = 1 << (self._lanes - 1).bit_length()
+        self._collectives = [barrier for barrier in self._barriers if barrier.collective]
+        self._has_rivals = any(len(region.barriers) > 1 for region in unit.regions)
+
+    @property
+    def local_bytes(self) -> int:
+        tree = 16 * self._leaves * bool(self._collectives)
+        return 16 * self._slots + (4 * self._lanes + 4) * self._has_rivals + tree
+
+    def declare(self) -> None:
+        """The caller puts a barrier after it."""
+        line = self._source.line
+        line(f"DECLARE_LOCAL u64 came[2][{self._slots}];")
+        if self._has_rivals:
+            line(f"DECLARE_LOCAL u32 posted[{self._lanes}];")
+        if self._collectives:
+            line(f"DECLARE_LOCAL u64 tree[2][{self._leaves}];")
+        line(
+            f"for (u32 i = lane; i < {self._slots}; i += {self._lanes}) came[0][i] = came[1][i] = 0;"
+        )
+
+    def meet(self) -> None:
+        """It leaves the loop of rounds, or sets `resumed`, alike in every lane."""
+        source, line = self._source, self._source.line
+        line("if (waits || site) came[round & 1][waits] = round;")
+        if self._has_rivals:
+            line("posted[lane] = waits;")
+        line("BARRIER();")
+        line("rivals = 0;")
+        with source.braces("switch (resumed)"):
+            for region in self._regions:
+                line(" ".join(f"case {number}:" for number in region.after))
+                for number in dict.fromkeys(barrier.number for barrier in region.barriers):
+                    line(
+                        f"    if (came[round & 1][{number}] == round) rivals++, resumed = {number};"
+                    )
+                line("    break;")
+        line("if (came[round & 1][0] == round) rivals = 0;")
+        line("if (rivals != 1) break;")
+        if self._collectives:
+            self._combine()
+
+    def report_divergence(self) -> None:
+        """After the rounds. The first lane that is not where the first waiting one is, faults."""
+        if not self._has_rivals:
+            return
+        source, line = self._source, self._source.line
+        with source.braces("if (RARELY(rivals > 1))"):
+            line("u32 first = 0, other = 0;")
+            line("while (!posted[first]) first++;")
+            line("while (!posted[other] || posted[other] == posted[first]) other++;")
+            line(f"{source.declare('u64', 'value0', ' = 0')} = first;")
+            for barrier in self._barriers:
+                site = source.site(Site.reporting("BarrierDivergence", barrier.place, 2))
+                place = f"{source.declare('u64', 'value1', ' = 0')} = {barrier.place.pc}"
+                line(f"if (posted[first] == {barrier.number}) {place};")
+                line(f"if (lane == other && waits == {barrier.number}) site = {site};")
+
+    def _combine(self) -> None:
+        """One loop holds the barriers of every collective, and has no round for another barrier."""
+        source, line, levels = self._source, self._source.line, self._leaves.bit_length()
+        is_collective = " || ".join(f"resumed == {x.number}" for x in self._collectives)
+        head = f"for (u32 level = 0; level < ({is_collective} ? {levels} : 0); level++)"
+        with source.braces(head):
+            for barrier in self._collectives:
+                with source.braces(f"if (resumed == {barrier.number})"):
+                    self._combine_level(barrier)
+            line("BARRIER();")
+        for barrier in self._collectives:
+            assert barrier.collective
+            result = barrier.collective.result
+            node = f"tree[{(levels - 1) % 2}][{'lane' if barrier.collective.is_scan else 0}]"
+            line(
+                f"if (resumed == {barrier.number}) {kept(source, result)} = {_value(node, result.type)};"
+            )
+
+    def _combine_level(self, barrier: Barrier) -> None:
+        source, line, collective = self._source, self._source.line, barrier.collective
+        assert collective
+        type_, combine = (
+            collective.operand.type,
+            scalars.applied(source, collective.combine, "combine"),
+        )
+        identity = scalars.literal(source, collective.identity, Type.u64)
+        with source.braces("if (level == 0)"):
+            line(
+                f"tree[0][lane] = waits ? {_word(kept(source, collective.operand), type_)} : {identity};"
+            )
+            if self._lanes < self._leaves:
+                line(
+                    f"if (lane + {self._lanes} < {self._leaves}) tree[0][lane + {self._lanes}] = {identity};"
+                )
+        with source.braces("else", goes_on=True):
+            line("LOCAL u64 *below = tree[~level & 1], *above = tree[level & 1];")
+            if collective.is_scan:
+                line("const u32 reach = 1u << (level - 1);")
+                pair = ", ".join(_value(f"below[{x}]", type_) for x in ("lane - reach", "lane"))
+                line(f"above[lane] = lane < reach ? below[lane] : {combine}({pair});")
+            else:
+                line(f"const u32 reach = {self._leaves} >> level;")
+                pair = ", ".join(_value(f"below[{x}]", type_) for x in ("lane", "lane + reach"))
+                line(f"if (lane < reach) above[lane] = {_word(f'{combine}({pair})', type_)};")
+
+
+def _word(text: str, type_: ValueType) -> str:
+    return scalars.bitcast(text, type_, Type.u64)
+
+
+def _value(node: str, type_: ValueType) -> str:
+    return scalars.bitcast(f"(u{type_.bits}){node}", Type.u64, type_)

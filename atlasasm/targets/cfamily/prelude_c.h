@@ -1,0 +1,41 @@
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+#include <time.h>
+
+#if defined __FAST_MATH__ || __FLT_EVAL_METHOD__ == 1 || __FLT_EVAL_METHOD__ == 2
+#error "this code needs IEEE arithmetic: no -ffast-math, and no x87"
+#endif
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "this code needs a little-endian processor"
+#endif
+// Build with -ffp-contract=off: gcc heeds no pragma for it.
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#endif
+
+typedef uint8_t u8;
+typedef uint16_t u16;
+typedef uint32_t u32;
+typedef uint64_t u64;
+typedef int8_t i8;
+typedef int16_t i16;
+typedef int32_t i32;
+typedef int64_t i64;
+typedef float f32;
+typedef double f64;
+
+#define INLINE static inline __attribute__((always_inline, unused))
+#define TABLE static const
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
+// After this, the compiler cannot read a racing load again, and use what it did not check.
+#define OPAQUE(value) __asm__("" : "+r"(value))
+#define OPAQUE_IN_MEMORY(value) __asm__("" : "+m"(value))
+
+INLINE f32 f32_of(u32 bits) { f32 x; memcpy(&x, &bits, 4); return x; }
+INLINE f64 f64_of(u64 bits) { f64 x; memcpy(&x, &bits, 8); return x; }
+INLINE u32 bits_of_f32(f32 x) { u32 bits; memcpy(&bits, &x, 4); return bits; }
+INLINE u64 bits_of_f64(f64 x) { u64 bits; memcpy(&bits, &x, 8); return bits; }
+INLINE u32 leading_zeros32(u32 x) { return x ? __builtin_clz(x) : 32; }
+INLINE u64 leading_zeros64(u64 x) { return x ? __builtin_clzll(x) : 64; }
+INLINE u64 high_half_u64(u64 a, u64 b) { return __extension__((unsigned __int128)a * b >> 64); }

@@ -1,0 +1,51 @@
+// Build with -cl-fp32-correctly-rounded-divide-sqrt.
+#pragma OPENCL FP_CONTRACT OFF
+#ifdef cl_khr_int64_base_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#endif
+#ifdef cl_khr_int64_extended_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
+#endif
+
+// One memory may be read as several types.
+typedef uchar __attribute__((may_alias)) u8;
+typedef ushort __attribute__((may_alias)) u16;
+typedef uint __attribute__((may_alias)) u32;
+typedef ulong __attribute__((may_alias)) u64;
+typedef char i8;
+typedef short i16;
+typedef int i32;
+typedef long i64;
+typedef float __attribute__((may_alias)) f32;
+
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+typedef double __attribute__((may_alias)) f64;
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define TABLE static constant
+#define RARELY(condition) (condition)
+#define KERNEL(x, y, z) kernel __attribute__((reqd_work_group_size(x, y, z)))
+#define GLOBAL global
+#define LOCAL local
+#define DECLARE_LOCAL local
+#define SHARED_PARAMETER , local u64 *shared_words
+#define SHARED_DECLARATION
+#define BLOCK get_group_id(0)
+#define LANE_X get_local_id(0)
+#define LANE_Y get_local_id(1)
+#define LANE_Z get_local_id(2)
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define FENCE() mem_fence(CLK_GLOBAL_MEM_FENCE)
+#define READ_ALIGNED(space, type, x, at) x = *(const space type *)(at)
+#define WRITE_ALIGNED(space, type, at, x) *(space type *)(at) = x
+#define ATOMIC_MIN atomic_min
+#define ATOMIC_CAS atomic_cmpxchg
+#define ATOMIC_EXCHANGE atomic_xchg
+
+#define f32_of(bits) as_float((uint)(bits))
+#define f64_of(bits) as_double((ulong)(bits))
+#define bits_of_f32(x) as_uint(x)
+#define bits_of_f64(x) as_ulong(x)
+#define high_half_u64(a, b) mul_hi((ulong)(a), (ulong)(b))

@@ -1,0 +1,236 @@
+"""The engine for OpenCL and CUDA."""
+
+import array
+import math
+import threading
+import time
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from atlasasm.compiler.capabilities import needs
+from atlasasm.compiler.ir import BUFFER_FIELDS, Argument, Specialisation
+from atlasasm.compiler.passes import compile_kernel
+from atlasasm.errors import AssemblyError
+from atlasasm.isa.checked import CheckedKernel
+from atlasasm.runtime.arrays import BYTE, Array, zeros
+from atlasasm.runtime.engine import Stop
+from atlasasm.runtime.geometry import format_axes
+from atlasasm.runtime.launch import Launch, Triple
+from atlasasm.runtime.refusals import launch_fault
+from atlasasm.targets.cfamily.device import render_device
+from atlasasm.targets.devices.abi import NO_BLOCK, ControlWord, DeviceManifest
+from atlasasm.targets.devices.device import Device, Job
+from atlasasm.targets.devices.placement import Placement
+from atlasasm.targets.native.abi import ABANDONED
+from atlasasm.targets.native.arguments import ArgumentPacker, handle_table
+from atlasasm.targets.native.execution import decoded
+from atlasasm.targets.refusals import beyond_limit, lack
+
+_SYMBOL = "atlas_kernel"
+_NEVER_ON_A_DEVICE = ("pools", "recursion")
+_ADDRESSES = ("base", "resonance", "table", "table_rows")
+_RESONANCE = "R"
+_LONGEST_NAP, _NAP_SHARE = 0.02, 0.01  # in seconds; of the launch's time so far
+
+
+class Prebuilt(NamedTuple):
+    """A package's kernel. `needs` is as `capabilities.needs` gave it."""
+
+    block: Triple
+    code: str
+    symbol: str
+    manifest: DeviceManifest
+    needs: Mapping[str, int]
+
+
+class _Built(NamedTuple):
+    function: object
+    manifest: DeviceManifest
+    plain: ArgumentPacker  # for the words that are no addresses
+
+
+class DeviceEngine:
+    is_on_device = True
+
+    def __init__(
+        self,
+        kernel: CheckedKernel,
+        device: Device,
+        *,
+        optimise: bool = True,
+        prebuilt: Prebuilt | None = None,
+    ) -> None:
+        self.name = device.name
+        self._kernel, self._device = kernel, device
+        self._optimise, self._prebuilt = optimise, prebuilt
+        self._owner = f"the device {device.title}"
+        self._built: dict[Specialisation, _Built] = {}
+        self._building = threading.Lock()
+
+    def run(self, launch: Launch) -> Stop | None:
+        grid, block, extent = launch.geometry
+        is_ragged = any(e < g * b for g, b, e in zip(grid, block, extent, strict=True))
+        wanted = Specialisation(block, is_ragged)
+        with self._building:
+            if wanted not in self._built:
+                self._built[wanted] = self._build(wanted, launch)
+        built, device = self._built[wanted], self._device
+        shared_bytes = self._check_launch(built.manifest, launch)
+        placement, memories, words, written = self._place(built, launch)
+        control = zeros((ControlWord.COUNT,), np.dtype(np.uint32))
+        control[ControlWord.LOWEST_BLOCK] = NO_BLOCK
+        own = [device.copy_in(np.array([*words, 0], np.uint64).view(BYTE))]
+        own.append(device.copy_in(control.view(BYTE)))
+        count = launch.geometry.block_count
+        job = device.start(built.function, count, block, shared_bytes, [*own, *memories])
+        interruption = self._wait(job, built.manifest, launch.timeout)
+        device.copy_out(own[1], 0, control.view(BYTE))
+        for key in written:
+            placement.bring_back(key)
+        return _outcome(built.manifest, control, interruption)
+
+    def _build(self, wanted: Specialisation, launch: Launch) -> _Built:
+        device, prebuilt = self._device, self._prebuilt
+        self._check_block(wanted.block)
+        if prebuilt is None:
+            unit = compile_kernel(self._kernel, wanted, {"lean"}, optimise=self._optimise)
+            self._require(needs(unit))
+            source, manifest = render_device(unit, device.dialect, _SYMBOL)
+            self._check_launch(manifest, launch)
+            function = device.compile(source, _SYMBOL)
+        elif prebuilt.block == wanted.block:
+            self._require(prebuilt.needs)
+            self._check_launch(manifest := prebuilt.manifest, launch)
+            function = device.load(prebuilt.code, prebuilt.symbol)
+        else:
+            built, asked = map(format_axes, (prebuilt.block, wanted.block))
+            message = f"the package is built for blocks of {built} lanes, not {asked}"
+            raise launch_fault("InvalidLaunchConfig", message, hint="build it again with --block")
+        plain = [argument for argument in manifest.arguments if argument.kind not in _ADDRESSES]
+        return _Built(function, manifest, ArgumentPacker(plain))
+
+    def _require(self, needed: Mapping[str, int]) -> None:
+        locations = self._kernel.image.locations
+        errors = [
+            lack(
+                f"the target {self.name}" if x in _NEVER_ON_A_DEVICE else self._owner,
+                x,
+                locations[pc],
+            )
+            for x, pc in needed.items()
+            if x not in self._device.capabilities
+        ]
+        if errors:
+            raise AssemblyError(errors)
+
+    def _check_block(self, block: Triple) -> None:
+        limits, image = self._device.limits, self._kernel.image
+        fits = all(size <= most for size, most in zip(block, limits.block_axes, strict=True))
+        if not fits or math.prod(block) > limits.block_lanes:
+            most = f"{limits.block_lanes:,} within {format_axes(limits.block_axes)}"
+            message = f"a block of {format_axes(block)} lanes, where it has {most}"
+            at = image.signature.block.location if image.signature.block else image.kernel.location
+            raise beyond_limit(self._owner, "block-size", message, at)
+
+    def _check_launch(self, manifest: DeviceManifest, launch: Launch) -> int:
+        """The result is the shared memory to ask for."""
+        limits, image = self._device.limits, self._kernel.image
+        asked = manifest.local_bytes + launch.shared_bytes
+        asked = max(asked + -asked % 8, 8)
+        if (total := asked + manifest.own_local_bytes) > limits.shared_bytes:
+            largest = max(image.shared.values(), key=lambda x: x.nbytes, default=image.kernel)
+            message = f"{total:,} bytes for a block, where it has {limits.shared_bytes:,}"
+            raise beyond_limit(self._owner, "shared-memory", message, largest.location)
+        if (count := launch.geometry.block_count) > limits.blocks:
+            message = f"{count:,} blocks, where it has {limits.blocks:,}"
+            raise beyond_limit(self._owner, "grid-size", message, image.kernel.location)
+        if launch.timeout is not None and manifest.loop_pc is not None:
+            self._require({"stop": manifest.loop_pc})
+        return asked
+
+    def _place(
+        self, built: _Built, launch: Launch
+    ) -> tuple[Placement, list[object], list[int], list[Hashable]]:
+        """With the kernel's memories, its words, and the keys of what it may change."""
+        manifest, memory = built.manifest, launch.memory
+
+        def key_of(argument: Argument) -> Hashable:
+            if argument.kind == "resonance":
+                return _RESONANCE
+            return (
+                launch.arrays[argument.key].handle
+                if isinstance(argument.key, str)
+                else argument.key
+            )
+
+        arrays: dict[Hashable, Array] = {x: region.data for x, region in memory.buffers.items()}
+        writable: list[Hashable] = [x for x, region in memory.buffers.items() if region.writable]
+        if memory.resonance is not None:
+            arrays[_RESONANCE], writable = memory.resonance.view(BYTE), [*writable, _RESONANCE]
+        rows = 0
+        if manifest.has_arena:
+            if memory.residents:
+                memory.residents.bring_home(size=None)
+            placement = Placement(self._device, arrays)
+            arena = zeros((placement.lay_in_arena(8 * len(handle_table(memory.buffers))),))
+            bases = {id(region): placement.offsets[x] for x, region in memory.buffers.items()}
+            table = np.frombuffer(handle_table(memory.buffers, lambda x: bases[id(x)]), BYTE)
+            arena[: len(table)], rows = table, len(table) // (8 * len(BUFFER_FIELDS))
+            memories, written = [placement.fill_arena(arena)], writable
+        else:
+            keys = [key_of(argument) for argument in manifest.memories]
+            placement = Placement(self._device, {x: arrays.get(x, zeros((0,))) for x in keys})
+            placement.apart(memory.residents)
+            memories = [placement.memories[key] for key in keys]
+            written = [key for key in map(key_of, manifest.written) if key in writable]
+        plain = iter(built.plain.pack(launch)[0])
+        own = {"table": 0, "table_rows": rows}
+        words = [
+            next(plain)
+            if x.kind not in _ADDRESSES
+            else own[x.kind]
+            if x.kind in own
+            else placement.offsets.get(key_of(x), 0)
+            for x in manifest.arguments
+        ]
+        return placement, memories, words, written
+
+    def _wait(
+        self, job: Job, manifest: DeviceManifest, timeout: float | None
+    ) -> BaseException | None:
+        """The job may use the host's memory, so even Ctrl-C waits for it. The result is that."""
+        can_stop = manifest.loop_pc is not None and "stop" in self._device.capabilities
+        interruption, began, started = None, time.monotonic(), None
+        while True:
+            try:
+                if interruption and can_stop:
+                    job.give_up()
+                while can_stop and not interruption and not job.is_done():
+                    now = time.monotonic()
+                    started = started or (now if job.has_started() else None)
+                    if started and timeout is not None and now - started >= timeout:
+                        job.give_up()
+                        break
+                    time.sleep(min((now - began) * _NAP_SHARE, _LONGEST_NAP))
+                job.wait()
+                return interruption
+            except (KeyboardInterrupt, SystemExit) as error:
+                interruption = error
+
+
+def _outcome(
+    manifest: DeviceManifest, control: Array, interruption: BaseException | None
+) -> Stop | None:
+    number = int(control[ControlWord.SITE])
+    if interruption and not (number and isinstance(interruption, KeyboardInterrupt)):
+        raise interruption
+    if not number:
+        return None
+    site = manifest.sites[number - 1]
+    kind = "Interrupted" if interruption else "Timeout" if site.kind == ABANDONED else site.kind
+    words = array.array("Q", control[ControlWord.VALUES :].tobytes())
+    block, lane = int(control[ControlWord.LOWEST_BLOCK]), int(control[ControlWord.LANE])
+    values = decoded(site, words) if kind == site.kind else ()
+    return Stop(kind, site.place.pc, block, lane, site.place.calls, values)
