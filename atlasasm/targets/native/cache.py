@@ -67,7 +67,7 @@ def holds(key: str) -> bool:
     return root is not None and os.path.isfile(root / f"{key}{_SUFFIX}")
 
 
-def read(key: str, toolchain: str) -> tuple[Manifest, bytes] | None:
+def read_entry(key: str, toolchain: str) -> bytes | None:
     root = folder()
     if root is None or not holds(key):
         return None
@@ -84,6 +84,13 @@ def read(key: str, toolchain: str) -> tuple[Manifest, bytes] | None:
         return None
     with contextlib.suppress(OSError):
         path.touch()
+    return content
+
+
+def read(key: str, toolchain: str) -> tuple[Manifest, bytes] | None:
+    content = read_entry(key, toolchain)
+    if content is None:
+        return None
     header, _, object_file = content.partition(b"\n")
     arguments, sites, *sizes = json.loads(header)
     manifest = Manifest(
@@ -98,11 +105,14 @@ def read(key: str, toolchain: str) -> tuple[Manifest, bytes] | None:
 
 
 def write(key: str, toolchain: str, manifest: Manifest, object_file: bytes) -> None:
+    fields = [getattr(manifest, field.name) for field in dataclasses.fields(manifest)]
+    write_entry(key, toolchain, json.dumps(fields).encode() + b"\n" + object_file)
+
+
+def write_entry(key: str, toolchain: str, content: bytes) -> None:
     root = folder()
     if root is None:
         return
-    fields = [getattr(manifest, field.name) for field in dataclasses.fields(manifest)]
-    content = json.dumps(fields).encode() + b"\n" + object_file
     with contextlib.suppress(OSError):
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(root / f"{key}{_SUFFIX}") as stream:
