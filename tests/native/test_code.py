@@ -44,16 +44,17 @@ EVERY_KIND_OF_ARITHMETIC = (
 )
 
 
-def module_text(source, block=(256, 1, 1)):
+def in_gangs(source, block=(256, 1, 1)):
     (kernel,) = build([Input("test.atl", source)]).kernels.values()
-    return generate(
-        passes.compile_kernel(kernel, Specialisation(block, True), {"gangs"}, optimise=True)
-    )[0]
+    return passes.compile_kernel(kernel, Specialisation(block, True), {"gangs"}, optimise=True)
+
+
+def module_text(source, block=(256, 1, 1)):
+    return generate(in_gangs(source, block))[0]
 
 
 def treatments_of(source):
-    (kernel,) = build([Input("test.atl", source)]).kernels.values()
-    found = treatments(kernel, Specialisation((256, 1, 1), True), optimise=True).by_pc
+    found = treatments(in_gangs(source)).by_pc
     return set().union(*found.values())
 
 

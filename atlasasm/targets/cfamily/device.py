@@ -8,7 +8,7 @@ from atlasasm.compiler.passes import Compilation
 from atlasasm.targets.cfamily.device_meeting import Meeting
 from atlasasm.targets.cfamily.device_memory import DeviceMemory
 from atlasasm.targets.cfamily.dialects import Dialect
-from atlasasm.targets.cfamily.flow import LaneWriter, steering
+from atlasasm.targets.cfamily.flow import LaneWriter, require_inside, steering
 from atlasasm.targets.cfamily.source import Source, ascii_name
 from atlasasm.targets.devices.abi import ControlWord, DeviceManifest
 from atlasasm.targets.native.abi import ABANDONED
@@ -50,8 +50,8 @@ class _Thread(LaneWriter):
     def __init__(
         self, source: Source, region: Region, steers: set[Op], memory: DeviceMemory
     ) -> None:
-        super().__init__(source, region, steers)
-        self._memory = memory
+        super().__init__(source, region)
+        self._steers, self._memory = steers, memory
 
     def fault(self, site: Site, reported: Sequence[str]) -> str:
         declare = self.source.declare
@@ -64,9 +64,9 @@ class _Thread(LaneWriter):
         if op.name == "peek":
             self.define(op, self._memory.peek(self.scalar(op.args[0])))
             return
-        self.require_inside(op, self.scalar)
-        made = self._memory.statement(op, self.scalar, steers=op in self.steers)
-        if op in self.users:
+        require_inside(self.source, op, self.scalar, self.fault)
+        made = self._memory.statement(op, self.scalar, steers=op in self._steers)
+        if op in self.used:
             self.define(op, made)
         else:
             self.source.line(f"{made};")

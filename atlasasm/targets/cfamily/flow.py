@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from atlasasm.compiler.ir import ACCESSES, LEAVES, Block, Op, Region, Site, Variable
 from atlasasm.targets.cfamily import scalars
@@ -35,72 +35,58 @@ def steering(regions: Sequence[Region]) -> set[Op]:
     return found
 
 
-class RegionWriter(ABC):
-    def __init__(self, source: Source, region: Region, steers: set[Op]) -> None:
-        self.source, self.region, self.steers = source, region, steers
-        self.end = source.name("done", region)
-        self._homes = {op: block for block in region.blocks for op in block.ops}
-        self.users: dict[Op, list[Op | Block]] = defaultdict(list)
-        self._far: set[Op] = set()
+def leaf_text(source: Source, op: Op) -> str:
+    if op.constant is not None:
+        return scalars.literal(source, op.constant, op.type)
+    if op.name == "argument":
+        return source.argument(op.detail)
+    if op.name == "local":
+        return f"(local + {op.detail})"
+    return "resumed" if op.name == "resumed" else str(op.detail.replace(".", "_"))
+
+
+def require(source: Source, tests: Sequence[str], fault: str) -> None:
+    failure = f"!{tests[0]}" if len(tests) == 1 else f"!({' && '.join(tests)})"
+    source.line(f"if (RARELY({failure})) {fault}")
+
+
+def require_inside(
+    source: Source, op: Op, lane: Lane, fault: Callable[[Site, Sequence[str]], str]
+) -> None:
+    """An access's bounds test, in one lane."""
+    access = op.detail
+    if tests := [lane(condition) for condition in access.conditions(op)]:
+        require(source, tests, fault(access.site, [lane(x) for x in access.reported(op)]))
+
+
+class LaneWriter(ABC):
+    """Each lane takes its own branches, as a GPU's threads do."""
+
+    def __init__(self, source: Source, region: Region) -> None:
+        self.source, self.region = source, region
+        self.used: set[Op] = set()
+        self._far: set[Op] = set()  # used in another block
+        homes = {op: block for block in region.blocks for op in block.ops}
         for block in region.blocks:
+            uses = [(block.condition, block)] if block.condition else []
             for op in block.ops:
                 places = block.predecessors if op.name == "phi" else [block] * len(op.args)
-                for argument, place in zip(op.args, places, strict=True):
-                    self._note_use(argument, op, place)
-            if block.condition:
-                self._note_use(block.condition, block, block)
+                uses += zip(op.args, places, strict=True)
+            self.used.update(op for op, _ in uses)
+            self._far.update(op for op, place in uses if homes.get(op) is not place)
 
-    def _note_use(self, op: Op, user: Op | Block, place: Block) -> None:
-        self.users[op].append(user)
-        if self._homes.get(op) is not place:
-            self._far.add(op)
-
-    def label_of(self, block: Block | None) -> str:
-        return self.source.name("b", block) if block else self.end
+    def label_of(self, block: Block) -> str:
+        return self.source.name("b", block)
 
     def scalar(self, op: Op) -> str:
-        if op.constant is not None:
-            return scalars.literal(self.source, op.constant, op.type)
-        if op.name == "argument":
-            return self.source.argument(op.detail)
-        if op.name in LEAVES:
-            return {"local": f"(local + {op.detail})", "resumed": "resumed"}.get(op.name) or (
-                op.detail.replace(".", "_")
-            )
-        return self.source.name("v", op)
+        return leaf_text(self.source, op) if op.name in LEAVES else self.source.name("v", op)
 
     def define(self, op: Op, value: str) -> None:
         name = self.scalar(op)
-        if self.is_far(op):
+        if op in self._far:
             self.source.line(f"{self.source.declare(held(op.type), name)} = {value};")
         else:
             self.source.line(f"const {held(op.type)} {name} = {value};")
-
-    def is_far(self, op: Op) -> bool:
-        """Whether another block uses it."""
-        return op in self._far
-
-    def compute(self, op: Op) -> None:
-        self.define(op, scalars.expression(self.source, op, [self.scalar(x) for x in op.args]))
-
-    def require(self, conditions: Iterable[str], site: Site, reported: Iterable[str]) -> None:
-        tests = list(conditions)
-        if tests:
-            failure = f"!{tests[0]}" if len(tests) == 1 else f"!({' && '.join(tests)})"
-            self.source.line(f"if (RARELY({failure})) {self.fault(site, list(reported))}")
-
-    def require_inside(self, op: Op, lane: Lane) -> None:
-        access = op.detail
-        if conditions := [lane(condition) for condition in access.conditions(op)]:
-            self.require(conditions, access.site, [lane(x) for x in access.reported(op)])
-
-    @abstractmethod
-    def fault(self, site: Site, reported: Sequence[str]) -> str:
-        """A statement that records it and leaves."""
-
-
-class LaneWriter(RegionWriter):
-    """Each lane takes its own branches, as a GPU's threads do."""
 
     def write(self) -> None:
         source = self.source
@@ -118,7 +104,8 @@ class LaneWriter(RegionWriter):
         if op.name == "phi":
             self.define(op, self._incoming(op))
         elif op.name == "check":
-            self.require([self.scalar(op.args[0])], op.detail, map(self.scalar, op.args[1:]))
+            holds, *reported = map(self.scalar, op.args)
+            require(self.source, [holds], self.fault(op.detail, reported))
         elif op.name == "save":
             self.source.line(f"{kept(self.source, op.detail)} = {self.scalar(op.args[0])};")
         elif op.name == "restore":
@@ -126,7 +113,7 @@ class LaneWriter(RegionWriter):
         elif op.name in ACCESSES or op.name == "peek":
             self.access(op)
         else:
-            self.compute(op)
+            self.define(op, scalars.expression(self.source, op, [*map(self.scalar, op.args)]))
 
     def _incoming(self, phi: Op) -> str:
         return self.source.declare(held(phi.type), self.source.name("next", phi))
@@ -147,6 +134,10 @@ class LaneWriter(RegionWriter):
         for phi in target.phis():
             self.source.line(f"{self._incoming(phi)} = {self.scalar(phi.args[way])};")
         self.source.line(f"goto {self.label_of(target)};")
+
+    @abstractmethod
+    def fault(self, site: Site, reported: Sequence[str]) -> str:
+        """A statement that records it and leaves."""
 
     @abstractmethod
     def access(self, op: Op) -> None: ...

@@ -1,7 +1,7 @@
 """The IR's pure operations as expressions, for one lane."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from atlasasm.compiler.ir import Fragment, Op, ValueType
 from atlasasm.isa.types import Type, format_value, value_of
@@ -143,22 +143,30 @@ def _table(source: Source, op: Op) -> str:
 
 def applied(source: Source, fragment: Fragment, stem: str = "convert") -> str:
     """The name of a function that computes the fragment."""
-
-    def define() -> str:
-        names = {parameter: f"x{place}" for place, parameter in enumerate(fragment.parameters)}
-        lines = [f"INLINE {held(fragment.result.type)} {name}({declared(names)}) {{"]
-
-        def text(op: Op) -> str:
-            return names[op] if op.constant is None else literal(source, op.constant, op.type)
-
-        for op in fragment.ops:
-            value = expression(source, op, [text(argument) for argument in op.args])
-            names[op] = f"x{len(names)}"
-            lines.append(f"    const {held(op.type)} {names[op]} = {value};")
-        return "\n".join([*lines, f"    return {text(fragment.result)};", "}"])
-
-    def declared(names: dict[Op, str]) -> str:
-        return ", ".join(f"{held(op.type)} {text}" for op, text in names.items())
-
     name = source.name(stem, fragment)
-    return source.helper(name, define)
+    return source.helper(
+        name, lambda: function_of(source, name, fragment, held, literal, expression)
+    )
+
+
+def function_of(
+    source: Source,
+    name: str,
+    fragment: Fragment,
+    type_name: Callable[[ValueType], str],
+    constant: Callable[[Source, int, ValueType], str],
+    compute: Callable[[Source, Op, Sequence[str]], str],
+) -> str:
+    """Its definition, on scalars or on vectors."""
+    names = {parameter: f"x{place}" for place, parameter in enumerate(fragment.parameters)}
+    given = ", ".join(f"{type_name(op.type)} {text}" for op, text in names.items())
+    lines = [f"INLINE {type_name(fragment.result.type)} {name}({given}) {{"]
+
+    def text(op: Op) -> str:
+        return names[op] if op.constant is None else constant(source, op.constant, op.type)
+
+    for op in fragment.ops:
+        value = compute(source, op, [text(argument) for argument in op.args])
+        names[op] = f"x{len(names)}"
+        lines.append(f"    const {type_name(op.type)} {names[op]} = {value};")
+    return "\n".join([*lines, f"    return {text(fragment.result)};", "}"])

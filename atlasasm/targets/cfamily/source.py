@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from atlasasm.compiler.ir import BOOL, Argument, Site, ValueType
 from atlasasm.isa.image import Image
@@ -35,6 +35,26 @@ class Source:
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self._depth + text)
+
+    def insert(self, place: int, texts: Iterable[str]) -> None:
+        self.lines[place:place] = ["    " * self._depth + text for text in texts]
+
+    @contextlib.contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """All that is written inside is forgotten."""
+        lines, sites, commented = len(self.lines), len(self.sites), self._commented
+        declared, self._declared = self._declared, {}
+        names, self._names, counts = self._names, dict(self._names), dict(self._counts)
+        helpers, arguments = dict(self._helpers), dict(self.arguments)
+        yield
+        del self.lines[lines:], self.sites[sites:]
+        self._commented, self._declared, self._names, self._counts = (
+            commented,
+            declared,
+            names,
+            counts,
+        )
+        self._helpers, self.arguments = helpers, arguments
 
     def label(self, name: str) -> None:
         self.lines.append("    " * (self._depth - 1) + f"{name}:;")

@@ -24,7 +24,9 @@ class _Span(NamedTuple):
     keys: list[Hashable]
 
     def data(self) -> Array:
-        return np.frombuffer((ctypes.c_char * self.size).from_address(self.address), BYTE)
+        return np.frombuffer(
+            memoryview((ctypes.c_char * self.size).from_address(self.address)), BYTE
+        )
 
 
 def _spans(arrays: Mapping[Hashable, Array]) -> list[_Span]:
