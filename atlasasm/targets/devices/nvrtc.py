@@ -9,6 +9,9 @@ from atlasasm.targets.devices.abi import CUDA_OPTIONS
 
 HOW_TO_INSTALL = "install atlasasm's extra, as with pip install '.[cuda]'"
 
+# NVRTC's own cache would start the driver, after which the process could not usefully fork.
+_OPTIONS = ("--no-cache", "-w", *CUDA_OPTIONS)
+
 
 def obstacle() -> str | None:
     """Why nothing can be compiled here."""
@@ -68,7 +71,7 @@ def _known(architecture: str) -> str:
 
 
 def _compiled(text: str, architecture: str, form: str) -> bytes:
-    options = [x.encode() for x in (f"--gpu-architecture={architecture}", "-w", *CUDA_OPTIONS)]
+    options = [x.encode() for x in (f"--gpu-architecture={architecture}", *_OPTIONS)]
     (program,) = _call("nvrtcCreateProgram", text.encode(), b"kernel.cu", 0, [], [])
     try:
         (status,) = _library().nvrtcCompileProgram(program, len(options), options)
