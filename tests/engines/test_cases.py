@@ -1,12 +1,14 @@
 """The kernels in cases/, against the results and faults that are written beside them."""
 
+import re
 from pathlib import Path
 
 import pytest
 
+import atlasasm
 from atlasasm.isa.table import OPCODES
 from support.cases import read_cases
-from support.engines import every_setup
+from support.engines import DEVICES, EMITTED, every_setup, ready, sweep_if
 
 FILES = sorted((Path(__file__).parent / "cases").glob("*.atl"))
 CASES = [case for path in FILES for case in read_cases(path)]
@@ -16,6 +18,22 @@ CASES = [case for path in FILES for case in read_cases(path)]
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_case(case, setup):
     case.check(setup)
+
+
+@pytest.mark.parametrize(
+    ("case", "setup"),
+    [sweep_if(place % 8, case, x) for place, case in enumerate(CASES) for x in EMITTED],
+    ids=str,
+)
+def test_case_through_a_c_compiler(case, setup):
+    with ready(setup):
+        try:
+            case.check(setup)
+        except atlasasm.AssemblyError as error:
+            assert setup in DEVICES
+            assert re.match(
+                r"the target \w+ lacks the capability (pools|recursion):", error.message
+            )
 
 
 def test_each_fault_of_an_instruction_has_a_case():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import atlasasm
-from support.engines import every_setup
+from support.engines import C, on_every_engine
 
 LANES = 3000
 
@@ -77,7 +77,7 @@ def program():
     return atlasasm.assemble(PROGRAM)
 
 
-@every_setup
+@on_every_engine()
 @pytest.mark.parametrize("kernel", ["add", "swap_loop"])
 def test_each_lane_draws_its_own_ticket(program, kernel, setup):
     cells, old = setup.compile(program, kernel)()
@@ -85,13 +85,13 @@ def test_each_lane_draws_its_own_ticket(program, kernel, setup):
     assert np.sort(old.reshape(-1, 3), axis=0).T.tolist() == [list(range(LANES // 3))] * 3
 
 
-@every_setup
+@on_every_engine()
 def test_an_exchange_loses_no_value(program, setup):
     cells, old = setup.compile(program, "exchange")()
     assert sorted([*cells, *old]) == [0, 0, *range(LANES + 1)]
 
 
-@every_setup
+@on_every_engine(C)
 def test_pools_outlive_a_launch_on_a_backend(program, setup):
     backend = atlasasm.Backend()
     earlier = backend.allocate_pool(4)
@@ -105,7 +105,7 @@ def test_pools_outlive_a_launch_on_a_backend(program, setup):
     assert backend.allocate_pool(1) > handles.max()
 
 
-@every_setup
+@on_every_engine(C)
 def test_freed_pools_make_room_for_clean_ones(program, setup):
     kernel = setup.compile(program, "scratch_pools", memory_limit=1 << 20, threads=2)
     assert kernel().tolist() == [0]

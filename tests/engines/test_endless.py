@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import atlasasm
-from support.engines import every_setup
+from support.engines import DEVICES, OPENCL, C, on_every_engine
 
 # Blocks below `first` end at once. The others stay on the lines that are marked.
 FRAME = """
@@ -64,9 +64,11 @@ def assert_stayed(where, source):
     assert source.splitlines()[where.line - 1].endswith("; here")
 
 
-@every_setup
+@on_every_engine()
 @pytest.mark.parametrize("name", ENDLESS)
 def test_a_timeout_names_the_lowest_unfinished_block(name, setup):
+    if setup in DEVICES and "recursion" in name:
+        pytest.skip("a device has no recursion")
     source = FRAME + ENDLESS[name]
     # On a busy machine a short time may pass before the lanes reach their loop.
     for timeout in (0.03, 0.3, 3):
@@ -78,7 +80,7 @@ def test_a_timeout_names_the_lowest_unfinished_block(name, setup):
     assert_stayed(caught.value, source)
 
 
-@every_setup
+@on_every_engine(C, OPENCL)  # it needs to see a buffer change during the launch
 def test_ctrl_c_stops_a_launch_and_leaves_the_kernel_usable(setup):
     source = FRAME + ENDLESS["barriers"]
     kernel, started = setup.compile(assemble(source), timeout=60), np.zeros(1, np.uint32)
@@ -103,7 +105,7 @@ def test_ctrl_c_stops_a_launch_and_leaves_the_kernel_usable(setup):
     assert kernel(first=6, started=started).tolist() == [1]
 
 
-@every_setup
+@on_every_engine()
 @pytest.mark.parametrize(
     "spin",
     ["bra.ne.u32 %gid, 12, @work\n@spin:", "bra.ne.u32 %block, 2, @work\n@spin: bar.sync 1"],

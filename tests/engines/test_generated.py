@@ -5,24 +5,37 @@ import functools
 import pytest
 
 import atlasasm
-from support.engines import PLAIN_NATIVE, PLAINEST, SETUPS, assert_same_outcome, outcome, sweep_if
+from support.engines import (
+    DEVICES,
+    EMITTED,
+    PLAIN_NATIVE,
+    PLAINEST,
+    SETUPS,
+    Setup,
+    assert_same_outcome,
+    outcome,
+    ready,
+    sweep_if,
+)
 from support.generator import generate
 
 # For each setup, how many seeds run by default, and how many in all.
 SEEDS = {setup: (24, 300) for setup in SETUPS if setup != PLAINEST} | {PLAIN_NATIVE: (8, 60)}
+SEEDS |= dict.fromkeys(EMITTED, (0, 32)) | {Setup(x.engine, 0): (0, 4) for x in EMITTED}
+SMALL = (12, 15)  # quick enough for a C compiler to take by default
 
 RUNS = [
-    sweep_if(seed >= by_default, seed, setup)
+    sweep_if(seed >= by_default and not (setup in EMITTED and seed in SMALL), seed, setup)
     for seed in range(max(in_all for _, in_all in SEEDS.values()))
     for setup, (by_default, in_all) in SEEDS.items()
     if seed < in_all
 ]
 
 
-@functools.lru_cache(maxsize=1)
-def prepared(seed):
+@functools.lru_cache(maxsize=2)
+def prepared(seed, for_devices):
     faulty = seed % 4 == 3
-    source, arguments = generate(seed, faulty=faulty)
+    source, arguments = generate(seed, faulty=faulty, for_devices=for_devices)
     program = atlasasm.assemble(source, name=f"seed-{seed}.atl")
     expected = outcome(PLAINEST, program, arguments)
     assert faulty or not isinstance(expected, str), expected
@@ -31,5 +44,6 @@ def prepared(seed):
 
 @pytest.mark.parametrize(("seed", "setup"), RUNS, ids=str)
 def test_engines_agree(seed, setup):
-    program, arguments, expected = prepared(seed)
-    assert_same_outcome(outcome(setup, program, arguments), expected, f"seed {seed}")
+    program, arguments, expected = prepared(seed, Setup(setup.engine) in DEVICES)
+    with ready(setup):
+        assert_same_outcome(outcome(setup, program, arguments), expected, f"seed {seed}")

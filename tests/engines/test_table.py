@@ -22,7 +22,7 @@ from atlasasm.isa.table import OPCODES
 from atlasasm.isa.types import Type, float_bits, value_of
 from support import reference
 from support.edges import edge_bits
-from support.engines import PLAIN_NATIVE, PLAINEST, SETUPS, sweep_if
+from support.engines import DEVICES, EMITTED, PLAIN_NATIVE, PLAINEST, SETUPS, ready, sweep_if
 
 BLOCK = 19
 RANDOM_LANES = 100
@@ -282,9 +282,12 @@ def lanes_of(type_):
 class Walk:
     """The kernel for the forms that read one type."""
 
-    def __init__(self, type_):
+    def __init__(self, type_, has_pools=True):
         forms = [
-            form for form in all_forms() if (form.source_type or form.type or Type.u8) is type_
+            form
+            for form in all_forms()
+            if (form.source_type or form.type or Type.u8) is type_
+            and (has_pools or form.opcode.category != "pool")
         ]
         self.probes = [probe for form in forms for probe in probes_of(form)]
         self.lanes = lanes_of(type_)
@@ -301,11 +304,13 @@ class Walk:
             read_as = Type.u32 if name == "count" else type_
             lines.append(f"ldg.{read_as} {name}, [given + %gid*40 + {8 * column}]")
         lines += [f"and.u32 d, count, {1 << i}\nsetne.u32 {x}, d, 0" for i, x in enumerate("qs")]
-        lines.append("pool.alloc pool, 9")
+        lines += ["pool.alloc pool, 9"] * has_pools
         for row, probe in enumerate(self.probes):
             lines.append(probe.lines.replace("@", f"@{row}."))
             lines.append(f"stg.{probe.type} [out + %gid*8 + {8 * count * row}], d")
-        self.program = atlasasm.assemble("\n".join([*lines, "pool.free pool", "exit"]))
+        self.program = atlasasm.assemble(
+            "\n".join([*lines, *["pool.free pool"] * has_pools, "exit"])
+        )
 
     @functools.cache  # noqa: B019
     def results(self, setup):
@@ -337,6 +342,15 @@ def test_each_form_gives_the_exact_result(type_, setup):
     walk = walk_of(type_)
     walk.assert_near(walk.results(setup), walk.expected, exactly=False)
     walk.assert_near(walk.results(setup), walk.results(PLAINEST), exactly=True)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("setup", EMITTED, ids=str)
+@pytest.mark.parametrize("type_", Type, ids=str)
+def test_each_form_gives_the_same_bits_through_a_c_compiler(type_, setup):
+    walk = walk_of(type_, setup not in DEVICES)
+    with ready(setup):
+        walk.assert_near(walk.results(setup), walk.results(PLAINEST), exactly=True)
 
 
 def test_the_walks_leave_out_no_form():

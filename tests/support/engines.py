@@ -1,11 +1,15 @@
 """Running one program on each engine, with and without its optional passes."""
 
+import contextlib
+import os
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import atlasasm
+from atlasasm.targets.cfamily import compiler
+from atlasasm.targets.devices import opencl
 
 
 class Setup(NamedTuple):
@@ -25,7 +29,32 @@ PLAINEST = SETUPS[0]
 # It is slow to compile and seldom used, so the costlier tests leave much of it to the sweep.
 PLAIN_NATIVE = Setup("native", 0)
 
+# Those that go through a C, OpenCL or CUDA compiler. Without a GPU, `cuda` runs under the shim.
+C, OPENCL, CUDA = EMITTED = [Setup(engine) for engine in ("c", "opencl", "cuda")]
+DEVICES = [OPENCL, CUDA]
+
 every_setup = pytest.mark.parametrize("setup", SETUPS, ids=str)
+
+
+def on_every_engine(*emitted):
+    """It leaves the emitted ones to the sweep. The `setup` fixture makes each ready."""
+    swept = [pytest.param(x, marks=pytest.mark.sweep) for x in emitted or EMITTED]
+    return pytest.mark.parametrize("setup", [*SETUPS, *swept], ids=str, indirect=True)
+
+
+@contextlib.contextmanager
+def ready(setup):
+    """Without the setup's compiler or device the test skips, but fails in CI."""
+    if setup.engine == "cuda":
+        from support.cuda_shim import cuda_device
+
+        with cuda_device():
+            yield setup
+        return
+    obstacle = {"c": compiler.obstacle, "opencl": opencl.obstacle}.get(setup.engine)
+    if reason := obstacle and obstacle():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    yield setup
 
 
 def sweep_if(condition, *values):

@@ -31,9 +31,12 @@ class Generated(NamedTuple):
     arguments: dict
 
 
-def generate(seed, *, statements=30, faulty=False):
+def generate(seed, *, statements=30, faulty=False, for_devices=False):
     """A program and its arguments. If `faulty`, one lane faults, should it reach that place."""
-    return _Program(seed, faulty).build(statements)
+    program = _Program(seed, faulty)
+    if for_devices:
+        program.has_pools = program.has_recursion = False
+    return program.build(statements)
 
 
 class _Program(Accesses):

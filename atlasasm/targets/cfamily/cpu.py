@@ -108,8 +108,8 @@ class _Kernel:
         line(
             f"const u64 count = launch[{LaunchWord.BLOCK_COUNT}], share = launch[{LaunchWord.BLOCKS_PER_CLAIM}];"
         )
-        line(f"const u64 local __attribute__((unused)) = worker[{WorkerWord.LOCAL}];")
-        line(f"Kept *const kept __attribute__((unused)) = (Kept *)AT(worker[{WorkerWord.SAVED}]);")
+        line(f"const u64 local UNUSED = worker[{WorkerWord.LOCAL}];")
+        line(f"Kept *const kept UNUSED = (Kept *)AT(worker[{WorkerWord.SAVED}]);")
         if self._uses_pools:
             line(f"Pools *const pools = (Pools *)AT(launch[{LaunchWord.POOLS}]);")
         line(f"i64 credit = {_POLL_INTERVAL};")
@@ -117,7 +117,7 @@ class _Kernel:
         claim = f"__atomic_fetch_add(&launch[{LaunchWord.NEXT_BLOCK}], share, __ATOMIC_RELAXED)"
         with source.braces(f"while ((block = {claim}) < count)"):
             line(f"u64 block_x = block % {grid[0]}, block_y = block / {grid[0]} % {grid[1]};")
-            line(f"u64 block_z __attribute__((unused)) = block / {grid[0]} / {grid[1]};")
+            line(f"u64 block_z UNUSED = block / {grid[0]} / {grid[1]};")
             with source.braces("for (u64 left = share; left && block < count; left--, block++)"):
                 self._write_block()
                 source.label("next_block")
@@ -141,7 +141,7 @@ class _Kernel:
             source.line("store_u32(local, 0);")
         self._poll(regions[0], Place(0), f" + {size} / {CACHE_LINE}" * (size != "0"))
         if regions[0].barriers:
-            source.line("u32 awaited = 0, resumed __attribute__((unused));")
+            source.line("u32 awaited = 0, resumed UNUSED;")
         for region in regions if regions[0].barriers else regions[:1]:
             self._write_region(region)
         for barrier in {x: None for region in regions for x in region.barriers}:
@@ -163,7 +163,7 @@ class _Kernel:
             self._poll(region, region.blocks[0].place)
             line("resumed = awaited, awaited = 0;")
         with source.braces("EACH_GANG"):
-            line("const u64 first_lane __attribute__((unused)) = FIRST_LANE(gang);")
+            line("const u64 first_lane UNUSED = FIRST_LANE(gang);")
             x, y, _ = layout.block
             column = f"gang % {layout.gangs_per_row} * WIDTH"
             used = {x.detail for op in region.ops() for x in op.args if x.name == "coordinate"}
@@ -171,7 +171,7 @@ class _Kernel:
             for name in sorted(used & {*places, "lane.x"}):
                 across = column if layout.follows_x else f"first_lane % {x}"
                 value = f"first_lane{places[name]}" if name in places else across
-                line(f"const u64 {name.replace('.', '_')} __attribute__((unused)) = {value};")
+                line(f"const u64 {name.replace('.', '_')} UNUSED = {value};")
             if region.starts_kernel:
                 is_ragged = layout.row_length % layout.width
                 mask = f"lanes_before({layout.row_length} - {column})" if is_ragged else "FULL"

@@ -153,18 +153,14 @@ class _Kernel:
         if self._has_shared:
             self._clear_shared()
         if meeting:
-            line("u32 waits = 0, resumed = 0, rivals = 0;")
             meeting.declare()
         if meeting or self._has_shared:
             line("BARRIER();")
-        rounds = source.braces("for (u64 round = 1;; round++)")
-        with rounds if meeting else contextlib.nullcontext():
+        with meeting.rounds() if meeting else contextlib.nullcontext():
             self._write_regions()
             source.label("stopped")
             if self._has_loops:  # a lane that is in a loop must hear of this one's fault
                 self._report()
-            if meeting:
-                meeting.meet()
         if meeting:
             meeting.report_divergence()
         elif not self._has_loops:

@@ -4,6 +4,9 @@ In each round a lane runs to its next barrier, end or fault, and posts which. Th
 ended ones too, meet at one device barrier and compare. `waits` is the lane's own barrier, or 0.
 """
 
+import contextlib
+from collections.abc import Iterator
+
 from atlasasm.compiler.ir import Barrier, Site, ValueType
 from atlasasm.compiler.passes import Compilation
 from atlasasm.isa.types import Type
@@ -44,60 +47,72 @@ class Meeting:
             f"for (u32 i = lane; i < {self._slots}; i += {self._lanes}) came[0][i] = came[1][i] = 0;"
         )
 
-    def meet(self) -> None:
-        """It leaves the loop of rounds, or sets `resumed`, alike in every lane."""
+    @contextlib.contextmanager
+    def rounds(self) -> Iterator[None]:
+        """Around the lanes' own code. A collective takes a round for each `level` of its tree.
+
+        So the loop has one barrier and one way out, which is what compilers get right.
+        """
         source, line = self._source, self._source.line
-        line("if (waits || site) came[round & 1][waits] = round;")
-        if self._has_rivals:
-            line("posted[lane] = waits;")
-        line("BARRIER();")
+        line("u32 waits = 0, resumed = 0, rivals = 1, level = 0;")
+        with source.braces("for (u64 round = 1; rivals == 1; round++)"):
+            with source.braces("if (!level)"):
+                yield
+                line("if (waits || site) came[round & 1][waits] = round;")
+                if self._has_rivals:
+                    line("posted[lane] = waits;")
+            for barrier in self._collectives:
+                with source.braces(f"else if (resumed == {barrier.number})", goes_on=True):
+                    self._combine_level(barrier)
+            line("BARRIER();")
+            with source.braces("if (!level)"):
+                self._compare()
+            if self._collectives:
+                self._next_level()
+        line("BARRIER();  // without it PoCL copies what follows into the loop, and fails")
+
+    def _compare(self) -> None:
+        """It sets `rivals` and `resumed`, alike in every lane."""
+        source, line = self._source, self._source.line
         line("rivals = 0;")
         with source.braces("switch (resumed)"):
-            for region in self._regions:
+            for region in (region for region in self._regions if region.barriers):
                 line(" ".join(f"case {number}:" for number in region.after))
-                for number in dict.fromkeys(barrier.number for barrier in region.barriers):
-                    line(
-                        f"    if (came[round & 1][{number}] == round) rivals++, resumed = {number};"
-                    )
+                for n in dict.fromkeys(barrier.number for barrier in region.barriers):
+                    line(f"    if (came[round & 1][{n}] == round) rivals++, resumed = {n};")
                 line("    break;")
         line("if (came[round & 1][0] == round) rivals = 0;")
-        line("if (rivals != 1) break;")
-        if self._collectives:
-            self._combine()
+
+    def _next_level(self) -> None:
+        source, levels = self._source, self._leaves.bit_length()
+        is_collective = " || ".join(f"resumed == {x.number}" for x in self._collectives)
+        with source.braces(f"if (({is_collective}) && ++level > {levels})"):
+            source.line("level = 0;")
+            for barrier in self._collectives:
+                assert barrier.collective
+                result, place = (
+                    barrier.collective.result,
+                    "lane" if barrier.collective.is_scan else 0,
+                )
+                value = _value(f"tree[{levels % 2}][{place}]", result.type)
+                source.line(f"if (resumed == {barrier.number}) {kept(source, result)} = {value};")
 
     def report_divergence(self) -> None:
-        """After the rounds. The first lane that is not where the first waiting one is, faults."""
+        """After the rounds. The first lane that waits faults, and names one that is elsewhere."""
         if not self._has_rivals:
             return
         source, line = self._source, self._source.line
+        other, place = (source.declare("u64", f"value{number}", " = 0") for number in (0, 1))
         with source.braces("if (RARELY(rivals > 1))"):
-            line("u32 first = 0, other = 0;")
+            line("u32 first = 0;")
             line("while (!posted[first]) first++;")
-            line("while (!posted[other] || posted[other] == posted[first]) other++;")
-            line(f"{source.declare('u64', 'value0', ' = 0')} = first;")
+            line(
+                f"for ({other} = first; !posted[{other}] || posted[{other}] == posted[first];) {other}++;"
+            )
             for barrier in self._barriers:
                 site = source.site(Site.reporting("BarrierDivergence", barrier.place, 2))
-                place = f"{source.declare('u64', 'value1', ' = 0')} = {barrier.place.pc}"
-                line(f"if (posted[first] == {barrier.number}) {place};")
-                line(f"if (lane == other && waits == {barrier.number}) site = {site};")
-
-    def _combine(self) -> None:
-        """One loop holds the barriers of every collective, and has no round for another barrier."""
-        source, line, levels = self._source, self._source.line, self._leaves.bit_length()
-        is_collective = " || ".join(f"resumed == {x.number}" for x in self._collectives)
-        head = f"for (u32 level = 0; level < ({is_collective} ? {levels} : 0); level++)"
-        with source.braces(head):
-            for barrier in self._collectives:
-                with source.braces(f"if (resumed == {barrier.number})"):
-                    self._combine_level(barrier)
-            line("BARRIER();")
-        for barrier in self._collectives:
-            assert barrier.collective
-            result = barrier.collective.result
-            node = f"tree[{(levels - 1) % 2}][{'lane' if barrier.collective.is_scan else 0}]"
-            line(
-                f"if (resumed == {barrier.number}) {kept(source, result)} = {_value(node, result.type)};"
-            )
+                line(f"if (posted[{other}] == {barrier.number}) {place} = {barrier.place.pc};")
+                line(f"if (lane == first && waits == {barrier.number}) site = {site};")
 
     def _combine_level(self, barrier: Barrier) -> None:
         source, line, collective = self._source, self._source.line, barrier.collective
@@ -107,22 +122,22 @@ class Meeting:
             scalars.applied(source, collective.combine, "combine"),
         )
         identity = scalars.literal(source, collective.identity, Type.u64)
-        with source.braces("if (level == 0)"):
+        with source.braces("if (level == 1)"):
             line(
-                f"tree[0][lane] = waits ? {_word(kept(source, collective.operand), type_)} : {identity};"
+                f"tree[1][lane] = waits ? {_word(kept(source, collective.operand), type_)} : {identity};"
             )
             if self._lanes < self._leaves:
                 line(
-                    f"if (lane + {self._lanes} < {self._leaves}) tree[0][lane + {self._lanes}] = {identity};"
+                    f"if (lane + {self._lanes} < {self._leaves}) tree[1][lane + {self._lanes}] = {identity};"
                 )
         with source.braces("else", goes_on=True):
             line("LOCAL u64 *below = tree[~level & 1], *above = tree[level & 1];")
             if collective.is_scan:
-                line("const u32 reach = 1u << (level - 1);")
+                line("const u32 reach = 1u << (level - 2);")
                 pair = ", ".join(_value(f"below[{x}]", type_) for x in ("lane - reach", "lane"))
                 line(f"above[lane] = lane < reach ? below[lane] : {combine}({pair});")
             else:
-                line(f"const u32 reach = {self._leaves} >> level;")
+                line(f"const u32 reach = {self._leaves} >> (level - 1);")
                 pair = ", ".join(_value(f"below[{x}]", type_) for x in ("lane", "lane + reach"))
                 line(f"if (lane < reach) above[lane] = {_word(f'{combine}({pair})', type_)};")
 

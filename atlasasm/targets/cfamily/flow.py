@@ -59,6 +59,21 @@ def require_inside(
         require(source, tests, fault(access.site, [lane(x) for x in access.reported(op)]))
 
 
+def stretches(
+    region: Region, is_apart: Callable[[Block], bool] = lambda _: False
+) -> list[list[Block]]:
+    """The blocks, in runs that have no way in or out between them."""
+    runs: list[list[Block]] = []
+    for block in region.blocks:
+        last = runs[-1][-1] if runs else None
+        follows = last and block.predecessors == [last] and last.successors == [block]
+        if follows and not any(block.phis()) and not is_apart(block):
+            runs[-1].append(block)
+        else:
+            runs.append([block])
+    return runs
+
+
 class LaneWriter(ABC):
     """Each lane takes its own branches, as a GPU's threads do."""
 
@@ -66,14 +81,16 @@ class LaneWriter(ABC):
         self.source, self.region = source, region
         self.used: set[Op] = set()
         self._far: set[Op] = set()  # used in another block
-        homes = {op: block for block in region.blocks for op in block.ops}
+        self._runs = stretches(region)
+        heads = {block: run[0] for run in self._runs for block in run}
+        homes = {op: heads[block] for block in region.blocks for op in block.ops}
         for block in region.blocks:
             uses = [(block.condition, block)] if block.condition else []
             for op in block.ops:
                 places = block.predecessors if op.name == "phi" else [block] * len(op.args)
                 uses += zip(op.args, places, strict=True)
             self.used.update(op for op, _ in uses)
-            self._far.update(op for op, place in uses if homes.get(op) is not place)
+            self._far.update(op for op, place in uses if homes.get(op) is not heads[place])
 
     def label_of(self, block: Block) -> str:
         return self.source.name("b", block)
@@ -90,15 +107,15 @@ class LaneWriter(ABC):
 
     def write(self) -> None:
         source = self.source
-        for block in self.region.blocks:
-            if block.predecessors:
-                source.label(self.label_of(block))
+        for run in self._runs:
+            if run[0].predecessors:
+                source.label(self.label_of(run[0]))
             with source.braces():
-                for op in block.ops:
+                for op in (op for block in run for op in block.ops):
                     if op.name != "phi" and op.place:
                         source.comment(op.place.pc)
                     self._write_op(op)
-                self._leave(block)
+                self._leave(run[-1])
 
     def _write_op(self, op: Op) -> None:
         if op.name == "phi":

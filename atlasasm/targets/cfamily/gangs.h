@@ -10,7 +10,7 @@
 #define FULL (~0ull >> (64 - WIDTH))
 #define EACH _Pragma("GCC unroll 32") for (int k = 0; k < PARTS; k++)
 #define EACH_OF_PART for (int l = 0; l < LANES; l++)
-#define EACH_LANE(mask) for (u64 rest = mask, l; rest && (l = lowest(rest), true); rest &= rest - 1)
+#define EACH_LANE(mask) for (u64 rest = mask, l UNUSED; rest && (l = lowest(rest), true); rest &= rest - 1)
 #define AT(address) ((u8 *)(uintptr_t)(address))
 #pragma GCC diagnostic ignored "-Wpragmas"
 #ifdef __clang__

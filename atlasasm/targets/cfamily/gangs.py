@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from atlasasm.compiler.ir import ACCESSES, BOOL, IMPURE, POOL_OPERATIONS, Block, Op, Region, Site
 from atlasasm.compiler.passes import Compilation
+from atlasasm.targets.cfamily.flow import stretches
 from atlasasm.targets.cfamily.forms import Form, Forms
 from atlasasm.targets.cfamily.gang_barriers import Barriers
 from atlasasm.targets.cfamily.gang_effects import Effects, fault
@@ -22,6 +23,10 @@ _FORMS: tuple[Form, ...] = ("first", "guard", "vector", "mask")
 _MOST_IN_A_LOOP = 12
 
 
+def _ops_of(run: list[Block]) -> list[Op]:
+    return [op for block in run for op in block.ops]
+
+
 class GangWriter:
     def __init__(
         self, source: Source, unit: Compilation, region: Region, steers: set[Op], barriers: Barriers
@@ -30,10 +35,13 @@ class GangWriter:
         self._shapes, self._schedule = unit.shapes, unit.shapes.schedules[region]
         self._forms = Forms(source, unit.shapes, unit.layout)
         self._effects = Effects(self._forms, steers, self._result)
-        self._homes = {op: block for block in region.blocks for op in block.ops}
+        self._runs = stretches(region, self._schedule.skipping.__contains__)
+        self._heads = {block: run[0] for run in self._runs for block in run}
+        self._homes = {op: self._heads[block] for block in region.blocks for op in block.ops}
         self._dominated = defaultdict(list)
-        for block in region.blocks:
-            self._dominated[block.dominator].append(block)
+        for head, *_ in self._runs[1:]:
+            assert head.dominator
+            self._dominated[self._heads[head.dominator]].append(head)
         self._loop_of: dict[Op, list[Op]] = {}
 
     def write(self) -> None:
@@ -42,34 +50,33 @@ class GangWriter:
         for op in self._region.ops():
             self._forms.has_mask(op)
         with source.rehearsal():
-            for block in reversed(blocks):
-                self._ask_all(block)
-        for block in blocks:
-            self._gather_loops(block)
+            for run in reversed(self._runs):
+                self._ask_all(run)
+        for run in self._runs:
+            self._gather_loops(_ops_of(run))
         source.line(f"{self._waiting(blocks[0])} = waiting;")
-        targets = {x for ways in self._schedule.following.values() for x in ways}
+        targets = {x for run in self._runs for x in self._schedule.following[run[-1]]}
         targets |= set(self._schedule.skipping.values())
-        for block in blocks:
-            if block in targets:
-                source.label(self._label(block))
+        for run in self._runs:
+            if run[0] in targets:
+                source.label(self._label(run[0]))
             with source.braces():
-                self._write_block(block)
+                self._write_run(run)
         source.label(self._label(None))
 
-    def _ask_all(self, block: Block) -> None:
+    def _ask_all(self, run: list[Block]) -> None:
         forms = self._forms
-        forms.asker = block
-        self._leave(block)
-        for op in reversed(block.ops):
-            forms.asker = block
+        forms.asker = run[0]
+        self._leave(run[-1])
+        for op in reversed(_ops_of(run)):
+            forms.asker = run[0]
             if op.name in IMPURE:
                 self._write_effect(op)
                 continue
             for form in reversed(_FORMS):
-                forms.asker = op if form == "vector" else block
+                forms.asker = op if form == "vector" else run[0]
                 if self._is_asked(op, form):
                     self._value(op, form)
-        forms.asker = block
 
     def _is_asked(self, op: Op, form: Form) -> bool:
         return bool(self._forms.askers.get((op, form)))
@@ -78,17 +85,17 @@ class GangWriter:
         make: Callable[[Op], str] = getattr(self._forms, f"{form}_value")
         return make(op)
 
-    def _gather_loops(self, block: Block) -> None:
+    def _gather_loops(self, ops: list[Op]) -> None:
         """Vector operations in a row share a loop over the parts, which their temporaries stay in."""
         loop: list[Op] = []
-        for op in block.ops:
+        for op in ops:
             if op.name not in IMPURE and self._is_asked(op, "vector"):
                 loop.append(op)
                 self._loop_of[op] = loop
             is_joined = self._is_asked(op, "mask") and op in self._loop_of
             if op.name in IMPURE or is_joined or len(loop) == _MOST_IN_A_LOOP:
                 loop = []
-        for op in block.ops:
+        for op in ops:
             if op in self._loop_of and self._forms.askers[op, "vector"] <= {*self._loop_of[op]}:
                 self._forms.in_loop.add(op)
 
@@ -131,20 +138,20 @@ class GangWriter:
             f"EACH {name}[k] = {value};" if form == "vector" else f"{name} = {value};"
         )
 
-    def _write_block(self, block: Block) -> None:
-        source = self._source
+    def _write_run(self, run: list[Block]) -> None:
+        source, block = self._source, run[0]
         self._forms.asker = block
-        source.line(f"const u64 on __attribute__((unused)) = {self._waiting(block)};")
+        source.line(f"const u64 on UNUSED = {self._waiting(block)};")
         if block in self._schedule.skipping:
             source.line(f"if (!on) goto {self._label(self._schedule.skipping[block])};")
         for later in self._dominated[block]:
             self._clear(later)
-        for op in block.ops:
+        for op in _ops_of(run):
             if op.name in IMPURE:
                 self._write_effect(op)
             else:
                 self._write_pure(op)
-        self._leave(block)
+        self._leave(run[-1])
 
     def _write_pure(self, op: Op) -> None:
         """Scalars that stand among a loop's operations come before it, as they need none of them."""

@@ -68,7 +68,7 @@ static void grow(Pools *pools) {
     free(old);
 }
 
-__attribute__((unused)) static u64 pool_alloc(Pools *pools, u64 size) {
+UNUSED static u64 pool_alloc(Pools *pools, u64 size) {
     if (pools->live >= pools->most || size > pools->room) return 0;
     Pool *pool = calloc(1, sizeof *pool + size);
     if (!pool) return 0;
@@ -79,7 +79,7 @@ __attribute__((unused)) static u64 pool_alloc(Pools *pools, u64 size) {
     return pool->handle;
 }
 
-__attribute__((unused)) static bool pool_free(Pools *pools, u64 handle) {
+UNUSED static bool pool_free(Pools *pools, u64 handle) {
     Pool **link = link_to(pools, handle), *pool = *link;
     if (!pool) return false;
     *link = pool->next;

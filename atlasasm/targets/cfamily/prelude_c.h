@@ -26,6 +26,7 @@ typedef float f32;
 typedef double f64;
 
 #define INLINE static inline __attribute__((always_inline, unused))
+#define UNUSED __attribute__((unused))
 #define TABLE static const
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 // After this, the compiler cannot read a racing load again, and use what it did not check.

@@ -7,7 +7,7 @@ import functools
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import Any, Protocol
 
 from atlasasm.errors import AtlasError
@@ -22,6 +22,7 @@ from atlasasm.targets.devices.device import Limits
 from atlasasm.targets.native import cache
 
 _WORD_BYTES = 4
+_SHARED_PADDING = 16  # a cubin's own shared memory is rounded up to this
 _NAP = 0.0002  # in seconds
 _opening = threading.Lock()
 
@@ -81,7 +82,9 @@ class CudaDevice:
     """
 
     name, dialect = "cuda", CUDA
-    capabilities = frozenset({"f64", "subnormals", "exact-division", "atomics-64", "stop"})
+    capabilities: Set[str] = frozenset(
+        {"f64", "subnormals", "exact-division", "atomics-64", "stop"}
+    )
 
     def __init__(self, compiler: Compiler) -> None:
         self._compiler = compiler
@@ -97,7 +100,7 @@ class CudaDevice:
             driver.attribute("MAX_THREADS_PER_BLOCK"),
             (x, y, z),
             min(driver.attribute("MAX_GRID_DIM_X"), MAX_BLOCKS),
-            driver.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            driver.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") - _SHARED_PADDING,
             driver.memory_bytes,
         )
         with driver.current():

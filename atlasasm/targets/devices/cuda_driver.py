@@ -73,7 +73,7 @@ class Driver:
         """The results that follow the status."""
         status, *results = getattr(self.api, name)(*arguments)
         self.check(status, doing or f"in {name}")
-        return results
+        return list(results)
 
     def check(self, status: Any, doing: str) -> None:
         if status:

@@ -60,7 +60,7 @@ def _call(name: str, *arguments: object) -> list[Any]:
     status, *results = getattr(_library(), name)(*arguments)
     if status:
         raise AtlasError("DeviceError", f"NVRTC fails in {name}: {status.name}")
-    return results
+    return list(results)
 
 
 def _known(architecture: str) -> str:

@@ -1,0 +1,86 @@
+"""The engine `c`: finding a compiler, the cache, and what the generated source is like."""
+
+import platform
+import subprocess
+
+import numpy as np
+import pytest
+
+import atlasasm
+from atlasasm.compiler.ir import Specialisation
+from atlasasm.compiler.passes import compile_kernel
+from atlasasm.targets.cfamily import compiler
+from atlasasm.targets.cfamily.cpu import render_c
+from support.engines import PLAINEST, C, assert_same_outcome, outcome
+from support.generator import generate
+from support.tools import ROOT, run_command, system_tool
+
+SAXPY = ROOT / "examples" / "saxpy.atl"
+
+
+def source_of(program, block=(64, 1, 1)):
+    (kernel,) = program._linked.kernels.values()
+    unit = compile_kernel(kernel, Specialisation(block, True), {"gangs"}, optimise=True)
+    return render_c(unit, "kernel")[0]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("absent-cc", "CC names absent-cc, which is not there"),
+        ("false", "fails: exit status 1"),
+        ("true", "fails: exit status 0"),
+        ("'open", "cannot read CC"),
+        ("gcc -ffast-math", "needs IEEE arithmetic"),
+    ],
+)
+def test_a_bad_compiler_is_a_clear_error(command, message, monkeypatch):
+    system_tool("gcc")
+    monkeypatch.setenv("CC", command)
+    done = run_command("atlas-run", SAXPY, "x=1", "y=1", "--engine", "c")
+    assert (done.returncode, "[CompilerError]" in done.stderr) == (1, True)
+    assert message in done.stderr
+
+
+def test_a_library_is_compiled_once(monkeypatch, tmp_path):
+    system_tool("gcc")
+    monkeypatch.setenv("ATLAS_CACHE_DIR", str(tmp_path))
+    made, real = [], compiler._library_of
+    monkeypatch.setattr(compiler, "_library_of", lambda *a, **k: made.append(a) or real(*a, **k))
+    for _ in range(2):
+        saxpy = atlasasm.compile(atlasasm.load(SAXPY), engine="c")
+        x = np.arange(999, dtype="f4")
+        assert all(np.array_equal(saxpy(x=x, y=x, a=a), (a + 1) * x) for a in range(4))
+    assert len(made) == 1
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("command", ["clang", "gcc -mno-avx2 -mno-avx", "clang -mno-avx"])
+@pytest.mark.parametrize("seed", range(40, 46))
+def test_other_compilers_and_narrower_vectors_give_the_same_bits(command, seed, monkeypatch):
+    system_tool(command.split()[0])
+    if "avx" in command and platform.machine() != "x86_64":
+        pytest.skip("these flags are for x86")
+    monkeypatch.setenv("CC", command)
+    source, arguments = generate(seed, faulty=seed % 4 == 3)
+    program = atlasasm.assemble(source)
+    assert_same_outcome(*(outcome(x, program, arguments) for x in (C, PLAINEST)), f"seed {seed}")
+
+
+@pytest.mark.parametrize("name", ["gcc", "clang"])
+@pytest.mark.parametrize("example", ["matmul", "pools", "collectives"])
+def test_the_source_is_c11_and_draws_no_warning(name, example):
+    text = source_of(atlasasm.load(ROOT / "examples" / f"{example}.atl"), (16, 16, 1))
+    words = [system_tool(name), *compiler.C_FLAGS, "-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
+    done = subprocess.run([*words, "-x", "c", "-"], input=text, text=True, capture_output=True)
+    assert done.stderr == ""
+
+
+def test_names_stay_names():
+    system_tool("gcc")
+    names = ["größe", "gr_uf6_udfe", "int", "launch", "block", "WIDTH"]
+    lines = [f".param {name} u32 = {place + 1}" for place, name in enumerate(names)]
+    lines += [".out Φx u32[1]", "mov.u32 r0, 0", *(f"mad.u32 r0, r0, 10, {x}" for x in names)]
+    program = atlasasm.assemble("\n".join([*lines, "stg.u32 Φx[0], r0"]), name='a"*/\n#error.atl')
+    assert source_of(program).isascii()
+    assert atlasasm.compile(program, engine="c")().tolist() == [123456]
