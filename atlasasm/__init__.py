@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from atlasasm.observe.check.findings import Finding
     from atlasasm.runtime.config import LaunchConfig
     from atlasasm.stream.job import Progress
+    from atlasasm.targets.target import Target
 
 __version__ = VERSION
 
@@ -41,6 +42,7 @@ __all__ = [
     "Profile",
     "Program",
     "Progress",
+    "Target",
     "Trace",
     "assemble",
     "compile",
@@ -63,6 +65,7 @@ _MODULES = {
     "observe.check.findings": ("Finding",),
     "runtime.config": ("LaunchConfig",),
     "stream.job": ("Progress",),
+    "targets.target": ("Target",),
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

@@ -1,4 +1,4 @@
-"""From the files on a command line to the kernel that is to run."""
+"""From the files or the package on a command line to the kernel that is to run."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +7,8 @@ import click
 
 from atlasasm.errors import AssemblyError
 from atlasasm.isa.checked import CheckedKernel
-from atlasasm.link import Linked, build, read_input
+from atlasasm.link import Linked
+from atlasasm.packages.loading import load_paths
 from atlasasm.runtime.refusals import choose_kernel
 
 from . import reporting
@@ -26,7 +27,7 @@ def load_program(
 ) -> Loaded:
     """It prints the warnings. `linking` holds the other options of `build`."""
     try:
-        linked = build(map(read_input, files), nowarn=policy.nowarn, **linking)
+        linked = load_paths(files, nowarn=policy.nowarn, **linking)
     except AssemblyError as error:
         for file in files:
             if file.lower().endswith(_DATA_ENDINGS) and any(

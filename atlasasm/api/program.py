@@ -3,12 +3,13 @@
 import os
 from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from atlasasm.diagnostics import Diagnostic, listed
 from atlasasm.errors import AtlasError
 from atlasasm.isa.instruction import Instruction
-from atlasasm.link import Input, Linked, build, link_module, read_input
+from atlasasm.link import Input, Linked, build, link_module
+from atlasasm.packages.loading import load_paths
 from atlasasm.runtime.refusals import ArgumentError, choose_kernel, counted, suggestion
 
 if TYPE_CHECKING:
@@ -134,7 +135,8 @@ def assemble(
     if isinstance(text, os.PathLike):
         raise ArgumentError("assemble takes source text, not a path", hint="use atlasasm.load")
     source = Input(name, text if isinstance(text, str) else _as_bytes(text))
-    return _built([source], defines, include_dirs, libraries, library_dirs, nowarn)
+    linking = _linking(defines, include_dirs, libraries, library_dirs, nowarn)
+    return Program(build([source], **linking))
 
 
 def load(
@@ -147,14 +149,15 @@ def load(
 ) -> Program:
     """Link any mix of sources, objects, archives and programs, each recognised by its content.
 
-    A file whose name ends in `.py` is imported, and gives its kernels.
+    A file whose name ends in `.py` is imported, and gives its kernels. A folder, alone, is a
+    package of `atlas-build`, whose own code the engine `auto` runs.
     """
     if not paths:
         raise ArgumentError("load needs at least one file")
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise ArgumentError("load takes each file's path as an argument of its own")
-    inputs = [read_input(os.fspath(path)) for path in paths]
-    return _built(inputs, defines, include_dirs, libraries, library_dirs, nowarn)
+    linking = _linking(defines, include_dirs, libraries, library_dirs, nowarn)
+    return Program(load_paths(_texts(paths), **linking))
 
 
 def disassemble(program: Program) -> str:
@@ -177,25 +180,22 @@ def as_program(program: object) -> Program:
     )
 
 
-def _built(
-    inputs: list[Input],
+def _linking(
     defines: _Defines | None,
     include_dirs: Iterable[_Path],
     libraries: Iterable[str],
     library_dirs: Iterable[_Path],
     nowarn: Collection[str],
-) -> Program:
+) -> dict[str, Any]:
     if not isinstance(defines, Mapping | None):
         raise ArgumentError("defines takes a mapping", hint='such as {"TILE": 16}')
-    linked = build(
-        inputs,
-        defines=defines or {},
-        include_dirs=_texts(include_dirs),
-        libraries=_texts(libraries),
-        library_dirs=_texts(library_dirs),
-        nowarn=_texts(nowarn),
-    )
-    return Program(linked)
+    return {
+        "defines": defines or {},
+        "include_dirs": _texts(include_dirs),
+        "libraries": _texts(libraries),
+        "library_dirs": _texts(library_dirs),
+        "nowarn": _texts(nowarn),
+    }
 
 
 def _texts(items: Iterable[_Path] | _Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""What `atlas-build` asks of a target."""
+"""What `atlas-build` asks of a target. Other packages rely on the names without an underscore."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence, Set
@@ -6,6 +6,37 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from atlasasm.compiler.passes import Compilation
+    from atlasasm.compiler.text import Listing
+
+
+class TargetKernel:
+    """One kernel, after the passes that its target requires."""
+
+    def __init__(self, unit: "Compilation", /) -> None:
+        self._unit = unit
+
+    @property
+    def name(self) -> str:
+        return self._unit.kernel.image.kernel.name
+
+    @property
+    def block(self) -> tuple[int, int, int]:
+        """The lanes of a block along x, y and z."""
+        return self._unit.launch.block
+
+    @property
+    def needs(self) -> frozenset[str]:
+        """The capabilities that it uses."""
+        from atlasasm.compiler.capabilities import needs
+
+        return frozenset(needs(self._unit))
+
+    @property
+    def code(self) -> "Listing":
+        """The operations of each basic block, by its label."""
+        from atlasasm.compiler.text import list_blocks
+
+        return list_blocks(self._unit)
 
 
 class Target(ABC):
@@ -17,5 +48,5 @@ class Target(ABC):
     requires: Set[str] = frozenset({"regions", "lean"})
 
     @abstractmethod
-    def emit(self, kernels: Sequence["Compilation"]) -> Mapping[str, str | bytes]:
+    def emit(self, kernels: Sequence[TargetKernel]) -> Mapping[str, str | bytes]:
         """The files of `codegen/NAME/`, by name."""

@@ -1,4 +1,4 @@
-"""LLVM itself: assembly text to an object file for this processor, and that into this process."""
+"""LLVM itself: assembly text to an object file for any processor, and that into this process."""
 
 import functools
 import itertools
@@ -36,6 +36,10 @@ def fingerprint() -> str:
     return repr((llvmlite.__version__, binding.llvm_version_info, host()))
 
 
+def versions() -> dict[str, str]:
+    return {"llvm": ".".join(map(str, binding.llvm_version_info)), "llvmlite": llvmlite.__version__}
+
+
 def _machine(level: int) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
@@ -53,11 +57,39 @@ def _jit() -> Any:
     return binding.create_lljit_compiler(_machine(0), suppress_errors=True)
 
 
+def _is_worth_optimising(text: str) -> bool:
+    return text.count(":\n") <= _MOST_OPTIMISED_BLOCKS
+
+
 def compile_object(text: str, *, optimise: bool) -> bytes:
-    optimise = optimise and text.count(":\n") <= _MOST_OPTIMISED_BLOCKS
+    optimise = optimise and _is_worth_optimising(text)
     with _lock:
         machine = _compiling_machine(2 if optimise else 0)
         return bytes(machine.emit_object(_prepared_module(text, machine, optimise)))
+
+
+def compile_for(
+    processor: tuple[str, str, str], text: str, *, optimise: bool, syntax: str | None = "att"
+) -> tuple[str, bytes]:
+    """The assembly (none without a `syntax`) and the object file, for a processor like `host()`."""
+    triple, cpu, features = processor
+    optimise = optimise and _is_worth_optimising(text)
+    with _lock:
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
+        # The option is the whole process's, and a machine reads it as it is made.
+        if syntax == "intel":
+            binding.set_option("atlas", "-x86-asm-syntax=intel")
+        try:
+            machine = binding.Target.from_triple(triple).create_target_machine(
+                cpu, features, opt=2 if optimise else 0, reloc="pic", codemodel="small"
+            )
+        finally:
+            if syntax == "intel":
+                binding.set_option("atlas", "-x86-asm-syntax=att")
+        # Emitting changes a module, so each output starts from the text.
+        assembly = syntax and machine.emit_assembly(_prepared_module(text, machine, optimise))
+        return assembly or "", bytes(machine.emit_object(_prepared_module(text, machine, optimise)))
 
 
 def _prepared_module(text: str, machine: Any, optimise: bool) -> Any:

@@ -1,0 +1,44 @@
+"""The engine that runs a package's object or C source in this process."""
+
+from atlasasm.compiler.ir import Specialisation
+from atlasasm.errors import AtlasError
+from atlasasm.isa.checked import CheckedKernel
+from atlasasm.runtime.launch import Launch
+from atlasasm.targets.builtin.base import BuiltIn, Stored
+from atlasasm.targets.builtin.blocks import check_block
+from atlasasm.targets.native.abi import ENTRY_POINT, Manifest
+from atlasasm.targets.native.engine import CpuEngine, Loaded, exported_names
+
+
+class StoredEngine(CpuEngine):
+    def __init__(
+        self, target: BuiltIn, kernel: CheckedKernel, stored: Stored, threads: int | None
+    ) -> None:
+        super().__init__(kernel, threads=threads, optimise=stored.optimise)
+        self.name, self._is_source, self._stored = target.name, target.family == "c", stored
+        self._built_for = Specialisation(stored.block, ragged=True, has_small_buffers=False)
+
+    def _specialisation(self, launch: Launch) -> Specialisation:
+        check_block(self._kernel, self._stored.block, launch)
+        return self._built_for
+
+    def _load(self, launch: Specialisation) -> Loaded:
+        content, symbol, manifest = self._stored.content, self._stored.symbol, self._stored.abi
+        assert isinstance(manifest, Manifest)
+        if self._is_source:
+            from atlasasm.targets.cfamily.compiler import load_source
+
+            return load_source(content.decode(errors="replace"), manifest, symbol)
+        from atlasasm.targets.native import llvm
+
+        names = {
+            name: symbol if name == ENTRY_POINT else symbol + name.removeprefix("atlas")
+            for name in exported_names(manifest)
+        }
+        try:
+            library = llvm.Library(content, names.values())
+        except RuntimeError as error:
+            reason = str(error).partition("\n")[0]
+            message = f"the package's object cannot be loaded: {reason}"
+            raise AtlasError("InvalidPackage", message) from None
+        return Loaded(manifest, {name: library.symbols[names[name]] for name in names}, library)

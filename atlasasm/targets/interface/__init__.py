@@ -1,0 +1,1 @@
+"""The C interface of built code: a header for each kernel, over the runtime headers here."""

@@ -1,0 +1,509 @@
+/* From a call's arguments to a checked launch, and from where it stopped to a fault. Private. */
+#ifndef ATLAS_BINDING_H
+#define ATLAS_BINDING_H
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "atlas-exact.h"
+#include "atlas-runtime.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__ || UINTPTR_MAX != UINT64_MAX
+#error "Atlas kernels need a little-endian 64-bit machine"
+#endif
+
+#define ATLAS_MOST_BLOCKS 2147483647
+#define ATLAS_MOST_SHARED_BYTES 1048576
+#define ATLAS_CACHE_LINE 64
+#define ATLAS_STREAMED_BYTES (24 << 20) /* past this, stores bypass the cache */
+#define ATLAS_NUMBERED (-1)
+
+/* The tables of a kernel's header. */
+
+typedef struct atlas_term { /* expressions are in prefix order */
+    atlas_operator operation;
+    uint64_t low, high;
+} atlas_term;
+
+typedef struct atlas_formula {
+    const char *text;
+    size_t first_term;
+} atlas_formula;
+
+typedef struct atlas_scalar {
+    const char *name;
+    size_t offset, bytes;
+    int is_signed;
+    uint64_t default_bits, most; /* a size must fit the narrowest type that reads it */
+} atlas_scalar;
+
+typedef struct atlas_array {
+    const char *name;
+    size_t offset;
+    const unsigned char *constant;
+    size_t element_bytes, first_formula, dimension_count;
+    int is_writable, is_merged;
+    uint64_t identity;
+} atlas_array;
+
+typedef enum atlas_word_kind {
+    ATLAS_WORD_HANDLE, ATLAS_WORD_BASE, ATLAS_WORD_SIZE, ATLAS_WORD_STATE, /* a row of the table */
+    ATLAS_WORD_DIMENSION, ATLAS_WORD_SCALAR, ATLAS_WORD_GRID, ATLAS_WORD_EXTENT,
+    ATLAS_WORD_ORIGIN, ATLAS_WORD_SHARED_BYTES, ATLAS_WORD_RESONANCE, ATLAS_WORD_RESONANCE_SUM,
+    ATLAS_WORD_STREAMING, ATLAS_WORD_TABLE, ATLAS_WORD_TABLE_ROWS
+} atlas_word_kind;
+
+#define ATLAS_ROW_WORDS 4
+
+typedef struct atlas_word {
+    atlas_word_kind kind;
+    int index;      /* of a scalar or an array, or ATLAS_NUMBERED */
+    uint64_t which; /* an axis, or the handle of a numbered buffer */
+} atlas_word;
+
+typedef struct atlas_reported {
+    int is_signed;
+    uint64_t offset;
+} atlas_reported;
+
+typedef struct atlas_site {
+    const char *kind, *file;
+    int64_t line;
+    const char *instruction;
+    unsigned first_value, value_count;
+} atlas_site;
+
+typedef struct atlas_kernel {
+    const char *name;
+    uint64_t block[3];
+    const atlas_scalar *scalars;
+    size_t scalar_count;
+    const atlas_array *arrays; /* the declared buffers, then the constants */
+    size_t array_count, declared_count;
+    const atlas_word *words;
+    size_t word_count;
+    const atlas_site *sites;
+    size_t site_count;
+    const atlas_reported *reported;
+    const atlas_term *terms;
+    const atlas_formula *formulas; /* the dimensions, then the axes of .lanes or .grid */
+    size_t dimension_count, first_axis, axis_count;
+    int has_lanes;
+    uint64_t shared_bytes, atomic_bytes;
+    int uses_boundary, uses_resonance;
+} atlas_kernel;
+
+/* One launch. */
+
+typedef struct atlas_region {
+    uint64_t handle;
+    unsigned char *data;
+    uint64_t bytes;
+    int is_writable, is_ours;
+    uint64_t address; /* where the kernel finds it */
+} atlas_region;
+
+typedef struct atlas_bound {
+    const atlas_kernel *kernel;
+    const unsigned char *arguments;
+    atlas_options options;
+    atlas_fault *fault;
+    uint64_t grid[3], extent[3], block_count, table_rows;
+    uint64_t *dimensions;
+    /* The arrays, numbered buffers and boundary pool; after those buffers, R and the table. */
+    atlas_region *regions, *resonance, *table;
+    size_t buffer_count, region_count;
+} atlas_bound;
+
+__attribute__((format(printf, 2, 0))) static inline void
+atlas_append_list(atlas_fault *fault, const char *format, va_list values) {
+    size_t used = strlen(fault->message);
+    vsnprintf(fault->message + used, sizeof fault->message - used, format, values);
+}
+
+__attribute__((format(printf, 2, 3))) static inline void
+atlas_append(atlas_fault *fault, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    atlas_append_list(fault, format, values);
+    va_end(values);
+}
+
+__attribute__((format(printf, 3, 4))) static inline void
+atlas_explain_refusal(atlas_fault *fault, const char *kind, const char *format, ...) {
+    if (!fault) return;
+    memset(fault, 0, sizeof *fault);
+    fault->kind = kind;
+    fault->file = fault->instruction = "";
+    fault->line = fault->block = fault->lane = -1;
+    va_list values;
+    va_start(values, format);
+    atlas_append(fault, "error: ");
+    atlas_append_list(fault, format, values);
+    atlas_append(fault, " [%s]", kind);
+    va_end(values);
+}
+
+/* A macro, so that the compiler sees which status a caller's later code depends on. */
+#define ATLAS_REFUSE(...) (atlas_explain_refusal(__VA_ARGS__), ATLAS_REFUSED)
+
+static inline atlas_status atlas_no_memory(atlas_fault *fault) {
+    return ATLAS_REFUSE(fault, "OutOfMemory", "out of memory");
+}
+
+/* `site_number` counts from 1. A thread that gives up its block has met the timeout. */
+static inline atlas_status atlas_report(const atlas_bound *bound, uint64_t site_number,
+                                        uint64_t block, uint64_t lane, const uint64_t *values) {
+    atlas_fault *fault = bound->fault;
+    if (!fault) return ATLAS_FAULTED;
+    const atlas_site *site = &bound->kernel->sites[site_number - 1];
+    memset(fault, 0, sizeof *fault);
+    fault->kind = strcmp(site->kind, "Abandoned") ? site->kind : "Timeout";
+    fault->file = site->file;
+    fault->instruction = site->instruction;
+    fault->line = site->line;
+    fault->block = (int64_t)block;
+    fault->lane = (int64_t)lane;
+    fault->value_count = site->value_count;
+    atlas_append(fault, "%s:%lld: error: %s in `%s`, at block %llu, lane %llu", site->file,
+                 (long long)site->line, fault->kind, site->instruction, (unsigned long long)block,
+                 (unsigned long long)lane);
+    for (unsigned i = 0; i < site->value_count; i++) {
+        const atlas_reported *reported = &bound->kernel->reported[site->first_value + i];
+        uint64_t value = values[i] + reported->offset;
+        int is_lowered = (int64_t)reported->offset < 0 && value > values[i];
+        fault->values[i] = (int64_t)value;
+        atlas_append(fault, "%s", i ? ", " : ", with ");
+        if (reported->is_signed || is_lowered) atlas_append(fault, "%lld", (long long)value);
+        else atlas_append(fault, "%llu", (unsigned long long)value);
+    }
+    return ATLAS_FAULTED;
+}
+
+static inline void atlas_set_defaults(const atlas_kernel *kernel, void *arguments) {
+    for (size_t i = 0; i < kernel->scalar_count; i++) {
+        const atlas_scalar *scalar = &kernel->scalars[i];
+        memcpy((unsigned char *)arguments + scalar->offset, &scalar->default_bits, scalar->bytes);
+    }
+}
+
+static inline uint64_t atlas_scalar_bits(const atlas_bound *bound, size_t index) {
+    const atlas_scalar *scalar = &bound->kernel->scalars[index];
+    uint64_t bits = 0;
+    memcpy(&bits, bound->arguments + scalar->offset, scalar->bytes);
+    return bits;
+}
+
+/* It moves `*next` past the expression. */
+static inline atlas_exact atlas_evaluate(const atlas_bound *bound, size_t *next) {
+    const atlas_term *term = &bound->kernel->terms[(*next)++];
+    if (term->operation == ATLAS_TOO_LARGE) return atlas_whole(ATLAS_WIDE_LIMIT);
+    if (term->operation == ATLAS_NUMBER)
+        return atlas_whole((atlas_wide)((atlas_unsigned_wide)term->high << 64 | term->low));
+    if (term->operation == ATLAS_SCALAR) {
+        const atlas_scalar *scalar = &bound->kernel->scalars[term->low];
+        atlas_wide sign = scalar->is_signed ? (atlas_wide)1 << (8 * scalar->bytes - 1) : 0;
+        return atlas_whole(((atlas_wide)atlas_scalar_bits(bound, term->low) ^ sign) - sign);
+    }
+    atlas_exact first = atlas_evaluate(bound, next);
+    atlas_exact second = term->operation >= ATLAS_ADD ? atlas_evaluate(bound, next) : first;
+    return atlas_apply(term->operation, first, second);
+}
+
+/* Of a dimension of `array`, or with NULL of an extent. */
+static inline atlas_status atlas_count(const atlas_bound *bound, size_t formula,
+                                       const atlas_array *array, uint64_t *count) {
+    size_t next = bound->kernel->formulas[formula].first_term;
+    atlas_exact value = atlas_evaluate(bound, &next);
+    const char *problem = value.problem         ? "has no value: "
+                          : value.top < 0       ? "is negative"
+                          : value.bottom != 1   ? "is not whole"
+                          : value.top >> 64 > 0 ? "is too large"
+                                                : NULL;
+    *count = (uint64_t)value.top;
+    if (!problem) return ATLAS_OK;
+    return ATLAS_REFUSE(bound->fault, array ? "InvalidArgument" : "InvalidLaunchConfig",
+                        "the %s %s%s%s %s%s", array ? "dimension" : "extent",
+                        bound->kernel->formulas[formula].text, array ? " of " : "",
+                        array ? array->name : "", problem, value.problem ? value.problem : "");
+}
+
+/* The array's elements. It notes the dimensions, if `bound` has room for them. */
+static inline atlas_status atlas_length(const atlas_bound *bound, const atlas_array *array,
+                                        uint64_t *length) {
+    uint64_t bytes = array->element_bytes; /* as if no dimension were 0 */
+    *length = 1;
+    for (size_t axis = 0; axis < array->dimension_count; axis++) {
+        uint64_t count;
+        if (atlas_count(bound, array->first_formula + axis, array, &count)) return ATLAS_REFUSED;
+        if (count > INT64_MAX / bytes)
+            return ATLAS_REFUSE(bound->fault, "InvalidArgument", "%s is too large for any array",
+                                array->name);
+        if (bound->dimensions) bound->dimensions[array->first_formula + axis] = count;
+        bytes *= count ? count : 1;
+        *length *= count;
+    }
+    return ATLAS_OK;
+}
+
+static inline atlas_status atlas_begin(atlas_bound *bound, const atlas_kernel *kernel,
+                                       const void *arguments, atlas_fault *fault) {
+    memset(bound, 0, sizeof *bound);
+    bound->kernel = kernel;
+    bound->arguments = (const unsigned char *)arguments;
+    bound->fault = fault;
+    if (!arguments && kernel->scalar_count + kernel->declared_count)
+        return ATLAS_REFUSE(fault, "InvalidArgument", "the arguments of %s are NULL", kernel->name);
+    for (size_t i = 0; i < kernel->scalar_count; i++)
+        if (atlas_scalar_bits(bound, i) > kernel->scalars[i].most)
+            return ATLAS_REFUSE(fault, "InvalidArgument",
+                                "the size %s is above %llu, the most that the kernel can read",
+                                kernel->scalars[i].name,
+                                (unsigned long long)kernel->scalars[i].most);
+    return ATLAS_OK;
+}
+
+static inline atlas_status atlas_measure(const atlas_kernel *kernel, const void *arguments,
+                                         void *lengths, atlas_fault *fault) {
+    atlas_bound bound;
+    if (atlas_begin(&bound, kernel, arguments, fault)) return ATLAS_REFUSED;
+    for (size_t i = 0; i < kernel->declared_count; i++) {
+        uint64_t length;
+        if (atlas_length(&bound, &kernel->arrays[i], &length)) return ATLAS_REFUSED;
+        if (lengths) memcpy((unsigned char *)lengths + i * sizeof length, &length, sizeof length);
+    }
+    return ATLAS_OK;
+}
+
+static inline atlas_status atlas_settle_geometry(atlas_bound *bound) {
+    const atlas_kernel *kernel = bound->kernel;
+    const uint64_t *grid = bound->options.grid, *lanes = bound->options.lanes;
+    int has_grid = grid[0] || grid[1] || grid[2], has_lanes = lanes[0] || lanes[1] || lanes[2];
+    if (has_grid && has_lanes)
+        return ATLAS_REFUSE(bound->fault, "InvalidLaunchConfig",
+                            "a launch is given as grid or lanes, not both");
+    int is_given = has_grid || has_lanes, is_in_lanes = is_given ? has_lanes : kernel->has_lanes;
+    bound->block_count = 1;
+    for (size_t axis = 0; axis < 3; axis++) {
+        uint64_t count = (has_grid ? grid : lanes)[axis], block = kernel->block[axis];
+        if (!count && (axis || !is_given)) count = 1;
+        if (!is_given && axis < kernel->axis_count &&
+            atlas_count(bound, kernel->first_axis + axis, NULL, &count))
+            return ATLAS_REFUSED;
+        uint64_t blocks = is_in_lanes ? count / block + (count % block != 0) : count;
+        bound->grid[axis] = blocks;
+        bound->extent[axis] = is_in_lanes ? count : count * block;
+        /* Held just past the limit, since a later 0 makes any launch empty. */
+        bound->block_count *= blocks > ATLAS_MOST_BLOCKS ? ATLAS_MOST_BLOCKS + 1ull : blocks;
+        if (bound->block_count > ATLAS_MOST_BLOCKS) bound->block_count = ATLAS_MOST_BLOCKS + 1ull;
+    }
+    if (bound->block_count > ATLAS_MOST_BLOCKS)
+        return ATLAS_REFUSE(bound->fault, "InvalidLaunchConfig",
+                            "the grid passes the limit of %d blocks", ATLAS_MOST_BLOCKS);
+    if (bound->options.shared_bytes > ATLAS_MOST_SHARED_BYTES - kernel->shared_bytes)
+        return ATLAS_REFUSE(bound->fault, "SharedMemoryAllocationFailed",
+                            "a block's shared arrays pass the limit of %d bytes",
+                            ATLAS_MOST_SHARED_BYTES);
+    return ATLAS_OK;
+}
+
+static inline const atlas_region *atlas_find(const atlas_region *regions, size_t count,
+                                             uint64_t handle) {
+    for (size_t i = 0; i < count; i++)
+        if (regions[i].handle == handle) return &regions[i];
+    return NULL;
+}
+
+static inline atlas_status atlas_adopt(const atlas_bound *bound, atlas_region *region,
+                                       const char *name, void *data, uint64_t alignment) {
+    static uint64_t nothing;
+    if (region->is_writable && alignment < bound->kernel->atomic_bytes)
+        alignment = bound->kernel->atomic_bytes;
+    if (!region->bytes) data = &nothing;
+    if (!data) return ATLAS_REFUSE(bound->fault, "InvalidArgument", "%s is NULL", name);
+    if ((uintptr_t)data % alignment)
+        return ATLAS_REFUSE(bound->fault, "InvalidArgument", "%s must be aligned to %d bytes", name,
+                            (int)alignment);
+    region->data = (unsigned char *)data;
+    region->address = (uintptr_t)data;
+    return ATLAS_OK;
+}
+
+/* The next region, of the caller's memory or else of zeros. */
+static inline atlas_status atlas_add_state(atlas_bound *bound, const char *name, void *data,
+                                           uint64_t bytes) {
+    atlas_region *region = &bound->regions[bound->region_count++];
+    region->bytes = bytes;
+    region->is_writable = 1;
+    region->is_ours = !data;
+    if (!data && !(data = calloc(bytes, 1))) return atlas_no_memory(bound->fault);
+    return atlas_adopt(bound, region, name, data, 8);
+}
+
+static inline atlas_status atlas_bind_numbered(atlas_bound *bound) {
+    atlas_region *numbered = bound->regions + bound->kernel->array_count;
+    for (size_t i = 0; i < bound->options.buffer_count; i++) {
+        const atlas_buffer *buffer = &bound->options.buffers[i];
+        char name[32];
+        snprintf(name, sizeof name, "buf%llu", (unsigned long long)buffer->handle);
+        if (!buffer->handle || atlas_find(numbered, i, buffer->handle))
+            return ATLAS_REFUSE(bound->fault, "InvalidArgument", "%s is %s", name,
+                                buffer->handle ? "given twice" : "the option `boundary`");
+        if (buffer->bytes > INT64_MAX)
+            return ATLAS_REFUSE(bound->fault, "InvalidArgument", "%s is too large", name);
+        numbered[i].handle = buffer->handle;
+        numbered[i].bytes = buffer->bytes;
+        numbered[i].is_writable = 1;
+        if (atlas_adopt(bound, &numbered[i], name, buffer->data, 1)) return ATLAS_REFUSED;
+    }
+    return ATLAS_OK;
+}
+
+/* They get the lowest handles that the numbered buffers leave. */
+static inline atlas_status atlas_bind_arrays(atlas_bound *bound) {
+    const atlas_kernel *kernel = bound->kernel;
+    uint64_t handle = 0;
+    for (size_t i = 0; i < kernel->array_count; i++) {
+        const atlas_array *array = &kernel->arrays[i];
+        atlas_region *region = &bound->regions[i];
+        uint64_t length;
+        if (atlas_length(bound, array, &length)) return ATLAS_REFUSED;
+        do handle++;
+        while (atlas_find(bound->regions + kernel->array_count, bound->options.buffer_count, handle));
+        region->handle = handle;
+        region->bytes = length * array->element_bytes;
+        region->is_writable = array->is_writable;
+        void *data = (void *)(uintptr_t)array->constant;
+        if (!data) memcpy(&data, bound->arguments + array->offset, sizeof data);
+        if (atlas_adopt(bound, region, array->name, data, array->element_bytes))
+            return ATLAS_REFUSED;
+    }
+    return ATLAS_OK;
+}
+
+/* A buffer's row is its handle modulo the number of rows, chosen so that none clash. */
+static inline atlas_status atlas_add_table(atlas_bound *bound) {
+    for (uint64_t step = 0; !bound->table_rows; step++) {
+        uint64_t rows = bound->buffer_count + 1 + step * step;
+        unsigned char *taken = (unsigned char *)calloc(rows, 1);
+        if (!taken) return atlas_no_memory(bound->fault);
+        size_t placed = 0;
+        while (placed < bound->buffer_count && !taken[bound->regions[placed].handle % rows]++)
+            placed++;
+        free(taken);
+        if (placed == bound->buffer_count) bound->table_rows = rows;
+    }
+    bound->table = &bound->regions[bound->region_count];
+    if (atlas_add_state(bound, "the table", NULL, bound->table_rows * ATLAS_ROW_WORDS * 8))
+        return ATLAS_REFUSED;
+    bound->table->is_writable = 0;
+    return ATLAS_OK;
+}
+
+/* Checks all and changes nothing. Whatever it gives, `atlas_release` must follow. */
+static inline atlas_status atlas_bind(atlas_bound *bound, const atlas_kernel *kernel,
+                                      const void *arguments, const atlas_options *options,
+                                      atlas_fault *fault) {
+    if (atlas_begin(bound, kernel, arguments, fault)) return ATLAS_REFUSED;
+    if (options) bound->options = *options;
+    options = &bound->options;
+    if (!(options->timeout >= 0))
+        return ATLAS_REFUSE(fault, "InvalidArgument", "timeout takes a number of seconds from 0 up");
+    if (options->buffer_count && !options->buffers)
+        return ATLAS_REFUSE(fault, "InvalidArgument", "the option `buffers` is NULL");
+    size_t count = kernel->array_count + options->buffer_count;
+    bound->regions = (atlas_region *)calloc(count + 3, sizeof(atlas_region));
+    bound->dimensions = (uint64_t *)calloc(kernel->dimension_count + 1, sizeof(uint64_t));
+    if (!bound->regions || !bound->dimensions) return atlas_no_memory(fault);
+    bound->region_count = count;
+    if (atlas_bind_numbered(bound) || atlas_bind_arrays(bound) || atlas_settle_geometry(bound))
+        return ATLAS_REFUSED;
+    if (kernel->uses_boundary &&
+        atlas_add_state(bound, "the boundary pool", options->boundary, ATLAS_BOUNDARY_BYTES))
+        return ATLAS_REFUSED;
+    bound->buffer_count = bound->region_count;
+    if (kernel->uses_resonance) {
+        bound->resonance = &bound->regions[bound->region_count];
+        if (atlas_add_state(bound, "R", options->resonance, ATLAS_CLASS_COUNT * sizeof(double)))
+            return ATLAS_REFUSED;
+    }
+    for (size_t i = 0; i < kernel->word_count; i++)
+        if (kernel->words[i].kind == ATLAS_WORD_TABLE) return atlas_add_table(bound);
+    return ATLAS_OK;
+}
+
+static inline void atlas_release(atlas_bound *bound) {
+    for (size_t i = 0; i < bound->region_count; i++)
+        if (bound->regions[i].is_ours) free(bound->regions[i].data);
+    free(bound->regions);
+    free(bound->dimensions);
+}
+
+static inline void atlas_start_merges(const atlas_bound *bound) {
+    for (size_t i = 0; i < bound->kernel->declared_count; i++) {
+        const atlas_array *array = &bound->kernel->arrays[i];
+        const atlas_region *region = &bound->regions[i];
+        if (array->is_merged && !array->identity) memset(region->data, 0, region->bytes);
+        else if (array->is_merged)
+            for (uint64_t at = 0; at < region->bytes; at += array->element_bytes)
+                memcpy(region->data + at, &array->identity, array->element_bytes);
+    }
+}
+
+static inline uint64_t atlas_field(const atlas_region *region, int kind) {
+    if (!region) return 0;
+    if (kind == ATLAS_WORD_STATE) return region->is_writable ? 2 : 1;
+    if (kind == ATLAS_WORD_SIZE) return region->bytes;
+    return kind == ATLAS_WORD_BASE ? region->address : region->handle;
+}
+
+static inline uint64_t atlas_resonance_sum(const atlas_region *resonance) {
+    if (!resonance) return 0;
+    const double *values = (const double *)(const void *)resonance->data;
+    volatile double sum = values[0]; /* from the left, also under -ffast-math */
+    for (int i = 1; i < ATLAS_CLASS_COUNT; i++) sum = sum + values[i];
+    double total = sum;
+    uint64_t bits;
+    memcpy(&bits, &total, sizeof bits);
+    return bits;
+}
+
+static inline uint64_t atlas_word_value(const atlas_bound *bound, const atlas_word *word) {
+    uint64_t bytes = 0;
+    switch (word->kind) {
+    case ATLAS_WORD_DIMENSION:
+        return bound->dimensions[bound->kernel->arrays[word->index].first_formula + word->which];
+    case ATLAS_WORD_SCALAR: return atlas_scalar_bits(bound, (size_t)word->index);
+    case ATLAS_WORD_GRID: return bound->grid[word->which];
+    case ATLAS_WORD_EXTENT: return bound->extent[word->which];
+    case ATLAS_WORD_ORIGIN: return bound->options.origin;
+    case ATLAS_WORD_SHARED_BYTES: return bound->options.shared_bytes;
+    case ATLAS_WORD_RESONANCE: return atlas_field(bound->resonance, ATLAS_WORD_BASE);
+    case ATLAS_WORD_RESONANCE_SUM: return atlas_resonance_sum(bound->resonance);
+    case ATLAS_WORD_TABLE: return atlas_field(bound->table, ATLAS_WORD_BASE);
+    case ATLAS_WORD_TABLE_ROWS: return bound->table_rows;
+    case ATLAS_WORD_STREAMING:
+        for (size_t i = 0; i < bound->buffer_count; i++) bytes += bound->regions[i].bytes;
+        return bytes > ATLAS_STREAMED_BYTES ? ATLAS_CACHE_LINE - 1 : UINT64_MAX;
+    default:
+        if (word->index != ATLAS_NUMBERED)
+            return atlas_field(&bound->regions[word->index], word->kind);
+        return atlas_field(atlas_find(bound->regions, bound->buffer_count, word->which), word->kind);
+    }
+}
+
+/* The kernel's words and the table of handles, once each region has its address. */
+static inline void atlas_fill_words(const atlas_bound *bound, uint64_t *words) {
+    for (size_t i = 0; i < bound->kernel->word_count; i++)
+        words[i] = atlas_word_value(bound, &bound->kernel->words[i]);
+    for (size_t i = 0; bound->table && i < bound->buffer_count; i++) {
+        const atlas_region *region = &bound->regions[i];
+        uint64_t *table = (uint64_t *)(void *)bound->table->data;
+        uint64_t *row = table + region->handle % bound->table_rows * ATLAS_ROW_WORDS;
+        for (int kind = 0; kind < ATLAS_ROW_WORDS; kind++) row[kind] = atlas_field(region, kind);
+    }
+}
+
+#endif

@@ -1,0 +1,149 @@
+"""atlas-build: build a program ahead of time, into a package for one target."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from atlasasm.errors import AtlasError
+from atlasasm.isa.limits import MAX_BLOCK_LANES
+from atlasasm.link import build, read_input
+from atlasasm.runtime.refusals import choose_kernel, suggestion
+from atlasasm.targets.registry import find_target, targets
+from atlasasm.targets.target import Target
+
+from . import options, reporting
+from .build_targets import list_targets
+
+if TYPE_CHECKING:
+    from atlasasm.targets.builtin.base import Processor
+
+
+def _parse_block(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"[0-9]{1,30}(?:[,x] ?[0-9]{1,30}){0,2}", text):
+        raise click.BadParameter(f"{text!r} is not one to three whole numbers, such as 16,16")
+    block = (*map(int, re.split("[,x]", text)), 1, 1)[:3]
+    if not 1 <= math.prod(block) <= MAX_BLOCK_LANES:
+        raise click.BadParameter(f"a block has 1 to {MAX_BLOCK_LANES:,} lanes")
+    return block
+
+
+@click.command("atlas-build")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("--target", "target_name", metavar="TARGET", required=True, help="Build for TARGET.")
+@click.option("-o", "--output", metavar="DIR", required=True, help="Write the package to DIR.")
+@click.option("--cpu", metavar="NAME", help="Tune for this processor; for cuda, such as sm_90.")
+@click.option(
+    "--syntax", type=click.Choice(["att", "intel"]), help="Of x86 assembly; att is the default."
+)
+@click.option(
+    "--block",
+    metavar="X[,Y[,Z]]",
+    callback=_parse_block,
+    help="Build for blocks of this shape, not for the kernel's own.",
+)
+@click.option("-k", "--kernel", metavar="NAME", help="Build only this kernel.")
+@click.option(
+    "-O",
+    "opt",
+    type=click.IntRange(min=0),
+    default=1,
+    metavar="LEVEL",
+    help="-O0 turns the optional passes off.",
+)
+@click.option(
+    "--list-targets",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=list_targets,
+    help="Show the targets, their capabilities and what works here, and exit.",
+)
+@options.source_options
+@options.library_options
+@options.version_option
+def command(
+    files: tuple[str, ...],
+    target_name: str,
+    output: str,
+    cpu: str | None,
+    syntax: str | None,
+    block: tuple[int, int, int] | None,
+    kernel: str | None,
+    opt: int,
+    warning_policy: options.WarningPolicy,
+    **linking: Any,
+) -> None:
+    """Link FILEs, and build their kernels into a package that needs no Python.
+
+    A FILE is source, an object, a program or an archive; - is standard input. The package holds
+    the code, a C header for each kernel, and a Makefile with a host example.
+    """
+    from atlasasm.packages.blocks import override_warnings
+    from atlasasm.packages.building import Request, build_package
+    from atlasasm.packages.writing import check_destination, write_package
+
+    if output in ("", "-"):
+        raise click.UsageError("a package is a folder, so -o needs the name of one")
+    target = _target(target_name)
+    processor = _processor(target, cpu, syntax)
+    check_destination(output)
+    inputs = list(map(read_input, files))
+    linked = build(inputs, nowarn=warning_policy.nowarn, **linking)
+    if not linked.kernels:
+        raise AtlasError("UndefinedName", "no input has a kernel, so there is nothing to build")
+    names = [*linked.kernels] if kernel is None else [choose_kernel(linked.kernels, kernel, "-k")]
+    warnings = list(linked.warnings)
+    if block:
+        warnings += [x for name in names for x in override_warnings(linked.kernels[name], block)]
+    reporting.print_diagnostics(warning_policy.apply(warnings))
+
+    sources = {given.name: given.data for given in inputs if isinstance(given.data, bytes)}
+    sources |= {path: Path(path).read_bytes() for path in linked.files_read if os.path.isfile(path)}
+    request = Request(
+        target,
+        names,
+        processor,
+        syntax or "att",
+        block,
+        optimise=bool(opt),
+        sources=sources,
+        defines=linking["defines"],
+        given_paths=[*files, *linking["include_dirs"], *linking["library_dirs"]],
+    )
+    write_package(output, build_package(linked, request))
+
+
+def _target(name: str) -> Target:
+    target = find_target(name)
+    if target is None:
+        advice = suggestion(name, targets()) or "--list-targets shows them"
+        raise click.BadParameter(f"no target is named {name!r}; {advice}", param_hint="--target")
+    return target
+
+
+def _processor(target: Target, cpu: str | None, syntax: str | None) -> "Processor":
+    from atlasasm.targets.builtin.base import BuiltIn, Processor
+
+    if cpu is not None and not (isinstance(target, BuiltIn) and target.takes_cpu):
+        raise click.UsageError(f"the target {target.name} takes no --cpu")
+    processor = Processor()
+    if isinstance(target, BuiltIn):
+        target.check_buildable()
+        try:
+            processor = target.processor(cpu)
+        except ValueError as error:
+            raise click.BadParameter(str(error), param_hint="--cpu") from None
+    if syntax and not processor.level.startswith("x86"):
+        raise click.UsageError(f"--syntax is for x86 assembly, which {target.name} does not write")
+    return processor
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads only slow NumPy's import
+    reporting.run(command)
