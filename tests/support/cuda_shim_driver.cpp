@@ -433,7 +433,7 @@ API ShimStatus cuModuleGetFunction(Function **function, Module *module, const ch
     REQUIRE(ptx.empty() || ptx.find(".entry " + symbol + "(") != std::string::npos, NOT_FOUND);
     for (void *library : module->libraries) {
         if (auto *entry = (const ShimEntry *)dlsym(library, ("shim_entry_" + symbol).c_str())) {
-            const int static_bytes = entry->static_shared_end - entry->static_shared;
+            const int static_bytes = (entry->static_shared_end - entry->static_shared + 15) & ~15;
             module->functions.push_back({entry, static_bytes, USUAL_SHARED - static_bytes});
             *function = made(&module->functions.back());
             return SUCCESS;

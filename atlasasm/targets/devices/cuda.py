@@ -24,6 +24,7 @@ from atlasasm.targets.native import cache
 _WORD_BYTES = 4
 _SHARED_PADDING = 16  # a cubin's own shared memory is rounded up to this
 _NAP = 0.0002  # in seconds
+_RUNNING = "to run the kernel"
 _opening = threading.Lock()
 
 
@@ -178,7 +179,7 @@ class CudaDevice:
             try:
                 shape = blocks, 1, 1, *block, shared_bytes
                 call("cuLaunchKernel", function.handle, *shape, self._stream, arguments, 0)
-                call("cuEventRecord", event, self._stream)
+                call("cuEventRecord", event, self._stream, doing=_RUNNING)
                 self._job = job
             except (KeyboardInterrupt, SystemExit):
                 job.give_up()  # nobody else will hear of this launch
@@ -252,7 +253,7 @@ class _Job:
     def _end(self, status: object) -> None:
         self._in_use = None
         self._device._tidy()
-        self._driver.check(status, "to run the kernel")
+        self._driver.check(status, _RUNNING)
 
     def give_up(self) -> None:
         if in_use := self._in_use:
