@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -11,6 +12,9 @@ from llvmlite import binding
 
 # LLVM's time grows faster than the number of basic blocks, unless it hardly optimises.
 _MOST_OPTIMISED_BLOCKS = 4000
+
+# Up to the first operand that is no constant.
+_ORDERING = re.compile(r"^(%v\d+) = (fcmp ol[te] (<(\d+) x \w+>|\w+) [^%\n]*)(%[\w.]+)", re.M)
 
 _lock = threading.Lock()
 _library_numbers = itertools.count()
@@ -92,7 +96,27 @@ def compile_for(
         return assembly or "", bytes(machine.emit_object(_prepared_module(text, machine, optimise)))
 
 
+def _with_fenced_orderings(text: str) -> str:
+    """On ARM, LLVM makes `x < c ? x : c` an `fminnm`, which is wrong for a signalling NaN.
+
+    Behind a fence, the value that is compared no longer looks like the one that is chosen.
+    """
+    declarations = set()
+
+    def fenced(found: re.Match[str]) -> str:
+        result, start, type_, width, operand = found.groups()
+        suffix = (f"v{width}" if width else "") + ("f64" if "double" in type_ else "f32")
+        fence = f"{type_} @llvm.arithmetic.fence.{suffix}"
+        declarations.add(f"declare {fence}({type_})")
+        return f"{result}.in = call {fence}({type_} {operand})\n{result} = {start}{result}.in"
+
+    text = _ORDERING.sub(fenced, text)
+    return "\n".join([text, *sorted(line for line in declarations if line not in text)])
+
+
 def _prepared_module(text: str, machine: Any, optimise: bool) -> Any:
+    if machine.triple.startswith(("aarch64", "arm64")):
+        text = _with_fenced_orderings(text)
     # A context of its own takes the module's types and constants with it when it goes.
     module = binding.parse_assembly(text, binding.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
