@@ -54,7 +54,7 @@ class Run:
             self._observing = Observing(wishes, policy, aside=aside, optimise=bool(options.opt))
             written = [*written, *self._observing.paths]
         sources = {location.source.name for location in self._kernel.image.locations}
-        protect_inputs([*read, *sources], written)
+        protect_inputs([*read, *sources, *self._linked.files_read], written)
         if as_json and self._is_aside:
             raise click.UsageError("--json and an output named - would both go to standard output")
 

@@ -48,6 +48,8 @@ def install_and_run_the_example(requirement, checkout, folder):
         arguments = ("x=x.npy", "y=y.npy", "a=2.5", "-o", f"z={engine}.npy", "--engine", engine)
         run(folder / "env/bin/atlas-run", "saxpy.atl", *arguments, cwd=folder)
         assert np.array_equal(np.load(folder / f"{engine}.npy"), np.float32(2.5) * x + y)
+    run(folder / "env/bin/atlas-build", "saxpy.atl", "--target", "native", "-o", "p", cwd=folder)
+    assert "z: 0 3.5 7 " in run(system_tool("make"), "-C", folder / "p/build", "run")
     pages = {page.name for page in (folder / "env/share/man/man1").iterdir()}
     assert pages == {page.name for page in (ROOT / "man").iterdir()}
 

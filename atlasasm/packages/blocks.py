@@ -20,7 +20,7 @@ def declared_block(kernel: CheckedKernel) -> Triple:
         check_shared_memory(image, 0)
         if declared is None:
             return (BLOCK_FOR_LANES if image.signature.lanes else 1, 1, 1)
-        if unknown := _mentioned(image.signature):
+        if unknown := dict.fromkeys(name for axis in declared.axes for name in names(axis)):
             problem = f"depends on {listed(unknown)}"
         elif 0 in (block := settle_geometry(Signature(block=declared), LaunchConfig(), {}).block):
             problem = "has no lanes"
@@ -35,22 +35,19 @@ def declared_block(kernel: CheckedKernel) -> Triple:
     )
 
 
-def _mentioned(signature: Signature) -> list[str]:
-    axes = signature.block.axes if signature.block else ()
-    return list(dict.fromkeys(name for axis in axes for name in names(axis)))
-
-
 def override_warnings(kernel: CheckedKernel, block: Triple) -> Iterator[Diagnostic]:
     """What a launch would warn of, if the package did not make `block` the kernel's own."""
     image, declared = kernel.image, kernel.image.signature.block
     if not declared or not image.shared or "block-override" in image.kernel.nowarn:
         return
-    if not _mentioned(image.signature) and (own := declared_block(kernel)) != block:
+    axes = [axis for axis in declared.axes if isinstance(axis, int)]
+    x, y, z = (*axes, 1, 1, 1)[:3]
+    if len(axes) == len(declared.axes) and (x, y, z) != block:
         yield Diagnostic(
             "warning",
             "block-override",
             f"this build has blocks of {format_axes(block)} lanes, "
-            f"but {image.kernel.name} declares {format_axes(own)}",
+            f"but {image.kernel.name} declares {format_axes((x, y, z))}",
             declared.location,
             hint=f"its shared arrays ({', '.join(image.shared)}) keep their declared shapes",
         )

@@ -1,5 +1,6 @@
 """Opening a package: its program, with the built code attached to each kernel."""
 
+import dataclasses
 import functools
 import os
 import weakref
@@ -51,7 +52,9 @@ def open_package(folder: str, **linking: Any) -> Linked:
                 raise damaged(folder, problem) from None
             factory = functools.partial(_engine, folder, target, weakref.ref(kernel), stored)
             prebuilt.attach(kernel, factory)
-    return linked
+    paths = [layout.MANIFEST, *(file.path for file in manifest.files)]
+    read = (*linked.files_read, *(os.path.join(folder, path) for path in paths))
+    return dataclasses.replace(linked, files_read=read)
 
 
 def _stored(

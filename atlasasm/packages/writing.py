@@ -25,7 +25,7 @@ def check_destination(folder: str) -> set[str]:
         raise _refusal(folder, "it is no folder")
     if Path.cwd().is_relative_to(home):
         raise _refusal(
-            folder, "a package replaces its folder, and this one is in use as the current"
+            folder, "a package replaces its folder, and this is the current one or holds it"
         )
     if not any(home.iterdir()):
         return set()

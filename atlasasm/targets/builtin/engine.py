@@ -25,20 +25,24 @@ class StoredEngine(CpuEngine):
     def _load(self, launch: Specialisation) -> Loaded:
         content, symbol, manifest = self._stored.content, self._stored.symbol, self._stored.abi
         assert isinstance(manifest, Manifest)
-        if self._is_source:
-            from atlasasm.targets.cfamily.compiler import load_source
-
-            return load_source(content.decode(errors="replace"), manifest, symbol)
-        from atlasasm.targets.native import llvm
-
-        names = {
-            name: symbol if name == ENTRY_POINT else symbol + name.removeprefix("atlas")
-            for name in exported_names(manifest)
-        }
         try:
-            library = llvm.Library(content, names.values())
-        except RuntimeError as error:
+            if self._is_source:
+                from atlasasm.targets.cfamily.compiler import load_source
+
+                return load_source(content.decode("ascii"), manifest, symbol)
+            return _load_object(content, manifest, symbol)
+        except (RuntimeError, AttributeError, ValueError) as error:  # as the two loaders refuse
             reason = str(error).partition("\n")[0]
-            message = f"the package's object cannot be loaded: {reason}"
+            message = f"the package's code cannot be loaded: {reason}"
             raise AtlasError("InvalidPackage", message) from None
-        return Loaded(manifest, {name: library.symbols[names[name]] for name in names}, library)
+
+
+def _load_object(content: bytes, manifest: Manifest, symbol: str) -> Loaded:
+    from atlasasm.targets.native import llvm
+
+    names = {
+        name: symbol if name == ENTRY_POINT else symbol + name.removeprefix("atlas")
+        for name in exported_names(manifest)
+    }
+    library = llvm.Library(content, names.values())
+    return Loaded(manifest, {name: library.symbols[names[name]] for name in names}, library)

@@ -184,11 +184,26 @@ static inline unsigned atlas_thread_count(unsigned wanted, uint64_t blocks) {
     return (unsigned)(blocks < (uint64_t)count ? blocks : (uint64_t)count);
 }
 
-/* `launch` has its arguments and pools. `stop` gets the words of the worker that stopped in the
-   lowest block, and keeps its site of 0 if none did. The result is 0 for want of memory. */
+/* Room for the words of the worker that stopped in the lowest block, and for its call stacks. */
+typedef struct atlas_stop {
+    uint64_t *words; /* zeros, which stay so if none stopped */
+    void *call_stacks;
+    uint64_t call_stack_bytes;
+} atlas_stop;
+
+static inline void atlas_note_stop(atlas_stop stop, const uint64_t *words) {
+    if (!words[ATLAS_WORKER_SITE]) return;
+    if (stop.words[ATLAS_WORKER_SITE] && stop.words[ATLAS_WORKER_BLOCK] < words[ATLAS_WORKER_BLOCK])
+        return;
+    memcpy(stop.words, words, ATLAS_WORKER_COUNT * sizeof *words);
+    if (stop.call_stacks)
+        memcpy(stop.call_stacks, (void *)(uintptr_t)words[ATLAS_WORKER_LOCAL], stop.call_stack_bytes);
+}
+
+/* `launch` has its arguments and pools. The result is 0 for want of memory. */
 static inline int atlas_execute(const atlas_cpu_code *code, uint64_t *launch, uint64_t blocks,
                                 uint64_t shared_bytes, unsigned threads, double timeout,
-                                uint64_t *stop) {
+                                atlas_stop stop) {
     atlas_worker *workers = (atlas_worker *)calloc(threads, sizeof(atlas_worker));
     double deadline = timeout > 0 ? atlas_seconds() + timeout : 0;
     atlas_job job = {code, launch, shared_bytes, deadline, threads, 0, workers};
@@ -202,11 +217,8 @@ static inline int atlas_execute(const atlas_cpu_code *code, uint64_t *launch, ui
     if (has_run && code->frame_bytes <= ATLAS_CALLER_STACK) atlas_work(workers);
     else if (has_run) has_run = atlas_start_thread(workers);
     for (unsigned i = 0; i < threads; i++) { /* the first has started the others before it ends */
-        const uint64_t *words = workers[i].words;
         if (workers[i].has_thread) pthread_join(workers[i].thread, NULL);
-        int is_lowest =
-            !stop[ATLAS_WORKER_SITE] || words[ATLAS_WORKER_BLOCK] < stop[ATLAS_WORKER_BLOCK];
-        if (words[ATLAS_WORKER_SITE] && is_lowest) memcpy(stop, words, sizeof workers[i].words);
+        atlas_note_stop(stop, workers[i].words);
         free(workers[i].memory);
     }
     free(workers);
@@ -243,8 +255,9 @@ static inline atlas_status atlas_cpu_run(const atlas_bound *bound, const atlas_c
     if (has_run) {
         launch[ATLAS_LAUNCH_POOLS] = (uintptr_t)pools;
         atlas_fill_words(bound, launch + ATLAS_LAUNCH_ARGUMENTS);
+        atlas_stop room = {stop, NULL, 0};
         has_run = atlas_execute(code, launch, bound->block_count, options->shared_bytes, threads,
-                                options->timeout, stop);
+                                options->timeout, room);
     }
     if (pools) code->close_pools(pools);
     free(pools);

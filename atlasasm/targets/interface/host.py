@@ -45,7 +45,7 @@ endif
         products += objects
         settings = f"""
 # The bits depend on -ffp-contract=off. For speed, add a processor: make ARCH=-march=native
-KERNEL_FLAGS = {" ".join(C_FLAGS)} $(ARCH)
+KERNEL_FLAGS = {" ".join(C_FLAGS)} -Wno-psabi $(ARCH)
 """
         rules = f"""
 {objects.strip()}: %.o: $(CODE)/%.c

@@ -1,0 +1,98 @@
+"""ARM code, under qemu, gives what the other engines give."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import atlasasm
+from support.cases import read_cases
+from support.emulated import EMULATIONS, register
+from support.engines import PLAINEST, Setup, assert_same_outcome, outcome, sweep_if
+from support.generator import generate
+from support.tools import ROOT
+
+SETUPS = [*map(Setup, EMULATIONS), Setup("neon", 0)]
+FILES = sorted((ROOT / "tests/engines/cases").glob("*.atl"))
+CASES = [case for path in FILES for case in read_cases(path)]
+SEEDS = 40
+
+
+@pytest.fixture(autouse=True)
+def emulated(monkeypatch):
+    register(monkeypatch)
+
+
+def sampled(values, *, every=1, below=None):
+    """Each with each setup. By default the setups take turns, at a part of the values."""
+    return [
+        sweep_if(
+            number % every != 0
+            or number // every % len(SETUPS) != turn
+            or number >= (below or len(values)),
+            value,
+            setup,
+        )
+        for number, value in enumerate(values)
+        for turn, setup in enumerate(SETUPS)
+    ]
+
+
+@pytest.mark.parametrize(("case", "setup"), sampled(CASES, every=4), ids=str)
+def test_case(case, setup):
+    case.check(setup)
+
+
+@functools.lru_cache(maxsize=1)
+def prepared(seed):
+    source, arguments = generate(seed, faulty=seed % 4 == 3)
+    program = atlasasm.assemble(source, name=f"seed-{seed}.atl")
+    return program, arguments, outcome(PLAINEST, program, arguments)
+
+
+@pytest.mark.parametrize(("seed", "setup"), sampled(range(SEEDS), below=4), ids=str)
+def test_a_generated_program_agrees_with_the_vector_engine(seed, setup):
+    program, arguments, expected = prepared(seed)
+    assert_same_outcome(outcome(setup, program, arguments), expected, f"seed {seed}")
+
+
+def test_pools_outlive_a_launch():
+    backend = atlasasm.Backend("neon")
+    given, doomed = backend.allocate_pool(4), backend.allocate_pool(1)
+    backend.copy_to_pool(given, 0, np.uint32([41]))
+    source = f"""
+        mov.u64 r0, {given}
+        pool.load.u32 r1, r0, 0
+        add.u32 r1, r1, 1
+        pool.store.u32 r0, 0, r1
+        pool.alloc r2, 8
+        pool.store.u32 r2, 4, r1
+        mov.u64 r0, {doomed}
+        pool.free r0
+    """
+    backend.execute_program(atlasasm.assemble(source))
+    assert backend.pool_view(given, "u32").tolist() == [42]
+    assert backend.pool_view(doomed + 1, "u32").tolist() == [0, 42]
+    with pytest.raises(atlasasm.AtlasError, match="no pool has the handle"):
+        backend.pool_size(doomed)
+
+
+@pytest.mark.parametrize("block", [1, 4])
+def test_a_choice_by_order_keeps_a_signalling_nan_out(block):
+    source = f"""
+        .kernel k
+        .in x f32[n]
+        .out y f32[2, n]
+        .lanes n
+        .block {block}
+            ldg.f32 r0, x[%gid]
+            min.f32 r1, r0, 1
+            stg.f32 y[0, %gid], r1
+            setgt.f32 p0, r0, 2
+            sel.f32 r1, p0, r0, 2
+            stg.f32 y[1, %gid], r1
+        .end
+    """
+    x = np.uint32([0x7F80_0001, 0xFF80_0001, 0x7FC0_0000, 0x4040_0000]).view(np.float32)
+    y = atlasasm.compile(atlasasm.assemble(source), engine="neon")(x=x)
+    assert y.tolist() == [[1, 1, 1, 1], [2, 2, 2, 3]]
