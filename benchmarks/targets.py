@@ -45,7 +45,8 @@ def main():
         *(ratios(peers.WORKLOADS[x]) for x in sys.argv[1:] or peers.WORKLOADS), strict=True
     )
     print(
-        f"geomean: c {statistics.geometric_mean(c):.2f}, opencl {statistics.geometric_mean(opencl):.2f}"
+        f"geomean: c {statistics.geometric_mean(c):.2f}, "
+        f"opencl {statistics.geometric_mean(opencl):.2f}"
     )
 
 

@@ -38,15 +38,15 @@ class Compilation:
     def shapes_in(self, layout: Layout) -> Shapes:
         known = layout.coordinate_shapes()
         coordinates = known if self.optimise else dict.fromkeys(known, VARYING)
-        return Shapes(self.regions, layout.width, coordinates, self._imposed())
+        return Shapes(self.regions, layout.width, coordinates, self.imposed_shapes())
 
     def shapes_in_block(self) -> Shapes:
         """Across all the lanes of a block, which only matters at barriers."""
         unknown = dict.fromkeys(self.layout.coordinate_shapes(), VARYING)
         regions = self.regions if self.lowered.barriers else []
-        return Shapes(regions, self.launch.block_size, unknown, self._imposed())
+        return Shapes(regions, self.launch.block_size, unknown, self.imposed_shapes())
 
-    def _imposed(self) -> dict[Variable, Shape]:
+    def imposed_shapes(self) -> dict[Variable, Shape]:
         imposed: dict[Variable, Shape] = {}
         for collective in filter(None, (barrier.collective for barrier in self.lowered.barriers)):
             imposed |= {collective.result: UNIFORM} | {collective.operand: VARYING}

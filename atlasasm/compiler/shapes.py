@@ -32,8 +32,6 @@ class Shape(NamedTuple):
 VARYING = Shape(None)
 UNIFORM = Shape(0)
 
-_DIFFERS_BY_LANE = frozenset({"atomic", "pool_alloc", "pool_free"})
-
 
 class Shapes:
     """The shape of every value and saved variable of a kernel, and each region's schedule.
@@ -41,6 +39,8 @@ class Shapes:
     `coordinates` gives the shapes of the lane's own, and `variables` those that barriers impose.
     Branches on the `agreed` conditions count as real ones.
     """
+
+    differs_by_lane = frozenset({"atomic", "pool_alloc", "pool_free"})
 
     def __init__(
         self,
@@ -111,7 +111,7 @@ class Shapes:
         if op.name == "save":
             self.variables[op.detail] = _join(self.variables.get(op.detail), _certain(known[0]))
             return self.variables[op.detail]
-        if op.name in _DIFFERS_BY_LANE:
+        if op.name in self.differs_by_lane:
             return VARYING
         linear = None if op.type.is_float or VARYING in known else self._linear(op, *known)
         if linear and linear.stride is not None:

@@ -19,24 +19,29 @@ _CONTROL = f"""\
 // The caller's callback may lower the last block that is wanted, as a fault in a lower block does.
 __attribute__((noinline, cold)) static bool may_go_on(u64 *launch, u64 *worker, u64 block) {{
     struct timespec time;
-    if (worker[{WorkerWord.CALLBACK}] && !clock_gettime((clockid_t)launch[{LaunchWord.CLOCK}], &time)) {{
+    u64 (*const callback)(void) = (u64 (*)(void))(uintptr_t)worker[{WorkerWord.CALLBACK}];
+    if (callback && !clock_gettime((clockid_t)launch[{LaunchWord.CLOCK}], &time)) {{
         const u64 now = time.tv_sec * 1000000000ull + time.tv_nsec;
         if (now >= worker[{WorkerWord.CALLBACK_TIME}])
-            worker[{WorkerWord.CALLBACK_TIME}] = now + ((u64 (*)(void))(uintptr_t)worker[{WorkerWord.CALLBACK}])();
+            worker[{WorkerWord.CALLBACK_TIME}] = now + callback();
     }}
     return (i64)block <= (i64)__atomic_load_n(&launch[{LaunchWord.LAST_BLOCK}], __ATOMIC_RELAXED);
 }}
 
 static void record_stop(u64 *launch, u64 *worker, u64 block) {{
-    u64 *const last = &launch[{LaunchWord.LAST_BLOCK}], seen = __atomic_load_n(last, __ATOMIC_RELAXED);
+    u64 *const last = &launch[{LaunchWord.LAST_BLOCK}];
+    u64 seen = __atomic_load_n(last, __ATOMIC_RELAXED);
     while ((i64)block < (i64)seen &&
-           !__atomic_compare_exchange_n(last, &seen, block, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {{}}
+           !__atomic_compare_exchange_n(last, &seen, block, true,
+                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {{}}
     worker[{WorkerWord.BLOCK}] = block;
 }}
 
 #define MUST_GIVE_UP(work) \\
-    (RARELY((credit -= (work)) < 0) && (credit = {_POLL_INTERVAL}, !may_go_on(launch, worker, block)))
-#define STOP(site, lane) worker[{WorkerWord.SITE}] = site; worker[{WorkerWord.LANE}] = lane; goto stopped"""
+    (RARELY((credit -= (work)) < 0) && \\
+     (credit = {_POLL_INTERVAL}, !may_go_on(launch, worker, block)))
+#define STOP(site, lane) \\
+    worker[{WorkerWord.SITE}] = site; worker[{WorkerWord.LANE}] = lane; goto stopped"""
 
 
 def render_c(unit: Compilation, symbol: str) -> tuple[str, Manifest]:
@@ -98,7 +103,8 @@ class _Kernel:
             f"#define WIDTH {layout.width}",
             f"#define LANE_BYTES {8 if 3 * len(wide) > len(varying) else 4}",
             f"#define EACH_GANG for (u64 gang = 0; gang < {layout.gang_count}; gang++)",
-            f"#define FIRST_LANE(gang) (gang / {across} * {layout.row_length} + gang % {across} * WIDTH)",
+            "#define FIRST_LANE(gang) "
+            f"(gang / {across} * {layout.row_length} + gang % {across} * WIDTH)",
             "",
         ]
 
@@ -106,7 +112,8 @@ class _Kernel:
         source, line = self._source, self._source.line
         grid = [source.argument(Argument("grid", axis=axis)) for axis in (0, 1)]
         line(
-            f"const u64 count = launch[{LaunchWord.BLOCK_COUNT}], share = launch[{LaunchWord.BLOCKS_PER_CLAIM}];"
+            f"const u64 count = launch[{LaunchWord.BLOCK_COUNT}], "
+            f"share = launch[{LaunchWord.BLOCKS_PER_CLAIM}];"
         )
         line(f"const u64 local UNUSED = worker[{WorkerWord.LOCAL}];")
         line(f"Kept *const kept UNUSED = (Kept *)AT(worker[{WorkerWord.SAVED}]);")

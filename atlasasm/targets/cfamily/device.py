@@ -1,10 +1,11 @@
 """A kernel for a GPU: one thread for each lane, and the device's own blocks and shared memory."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from atlasasm.compiler.ir import Argument, Block, Op, Place, Region, Site
 from atlasasm.compiler.passes import Compilation
+from atlasasm.compiler.proofs import SHORT_LOOP, Proof
 from atlasasm.targets.cfamily.device_meeting import Meeting
 from atlasasm.targets.cfamily.device_memory import DeviceMemory
 from atlasasm.targets.cfamily.dialects import Dialect
@@ -12,8 +13,6 @@ from atlasasm.targets.cfamily.flow import LaneWriter, require_inside, steering
 from atlasasm.targets.cfamily.source import Source, ascii_name
 from atlasasm.targets.devices.abi import ControlWord, DeviceManifest
 from atlasasm.targets.native.abi import ABANDONED
-
-_POLL_INTERVAL = 1024  # rounds of a lane's loops
 
 _CONTROL = f"""\
 INLINE bool must_give_up(volatile GLOBAL u32 *control, u32 block) {{
@@ -42,15 +41,23 @@ INLINE void close_record(GLOBAL u32 *control, u32 site, u32 lane) {{
 }}"""
 
 
-def render_device(unit: Compilation, dialect: Dialect, symbol: str) -> tuple[str, DeviceManifest]:
-    return _Kernel(unit, dialect).render(symbol)
+def render_device(
+    unit: Compilation, dialect: Dialect, symbol: str, proofs: Set[Proof] = frozenset()
+) -> tuple[str, DeviceManifest]:
+    """It leaves out the checks of the `proofs`, and then suits only launches in which they hold."""
+    return _Kernel(unit, dialect, proofs).render(symbol)
 
 
 class _Thread(LaneWriter):
     def __init__(
-        self, source: Source, region: Region, steers: set[Op], memory: DeviceMemory
+        self,
+        source: Source,
+        region: Region,
+        steers: set[Op],
+        memory: DeviceMemory,
+        proofs: Set[Proof],
     ) -> None:
-        super().__init__(source, region)
+        super().__init__(source, region, proofs)
         self._steers, self._memory = steers, memory
 
     def fault(self, site: Site, reported: Sequence[str]) -> str:
@@ -64,7 +71,7 @@ class _Thread(LaneWriter):
         if op.name == "peek":
             self.define(op, self._memory.peek(self.scalar(op.args[0])))
             return
-        require_inside(self.source, op, self.scalar, self.fault)
+        require_inside(self.source, op, self.scalar, self.fault, self.proofs)
         made = self._memory.statement(op, self.scalar, steers=op in self._steers)
         if op in self.used:
             self.define(op, made)
@@ -72,10 +79,17 @@ class _Thread(LaneWriter):
             self.source.line(f"{made};")
 
     def poll(self, block: Block) -> None:
-        self.poll_at(block.place)
+        # A loop that is all of a lane's repeating, and is short, would end before its first poll.
+        is_short = any((phi, phi) in self.proofs for phi in block.successors[0].phis())
+        if not is_short or not self._is_whole_kernel or (block.loop and block.loop.parent):
+            self.poll_at(block.place, "++rounds")
 
-    def poll_at(self, place: Place) -> None:
-        is_due = f"RARELY(++rounds % {_POLL_INTERVAL} == 0) && must_give_up(control, block)"
+    @property
+    def _is_whole_kernel(self) -> bool:
+        return self.region.starts_kernel and not self.region.barriers
+
+    def poll_at(self, place: Place, count: str) -> None:
+        is_due = f"RARELY({count} % {SHORT_LOOP} == 0) && must_give_up(control, block)"
         self.source.line(f"if ({is_due}) {self.fault(Site(ABANDONED, place), ())}")
 
     def finish(self, block: Block) -> None:
@@ -85,7 +99,8 @@ class _Thread(LaneWriter):
 
 
 class _Kernel:
-    def __init__(self, unit: Compilation, dialect: Dialect) -> None:
+    def __init__(self, unit: Compilation, dialect: Dialect, proofs: Set[Proof]) -> None:
+        self._proofs = proofs
         self._unit, image = unit, unit.kernel.image
         self._source = source = Source(dialect, image)
         self._memory = DeviceMemory(source, unit)
@@ -163,7 +178,7 @@ class _Kernel:
                 self._report()
         if meeting:
             meeting.report_divergence()
-        elif not self._has_loops:
+        elif source.sites and not self._has_loops:
             line("#ifdef ATLAS_ON_CPU  // it lets the lanes before it be vectorised")
             line("BARRIER();")
             line("#endif")
@@ -184,21 +199,23 @@ class _Kernel:
         source, regions = self._source, self._unit.regions
         steers = steering(regions)
         if self._meeting:
-            source.line("if (resumed && !waits) goto stopped;")
-            source.line("waits = 0;")
             for region in regions[1:]:
                 is_next = " || ".join(f"resumed == {number}" for number in region.after)
                 source.line(f"if ({is_next}) goto {source.name('region', region)};")
         for region in regions if self._meeting else regions[:1]:
-            thread = _Thread(source, region, steers, self._memory)
-            if not region.starts_kernel:
+            thread = _Thread(source, region, steers, self._memory, self._proofs)
+            if self._meeting and not region.starts_kernel:
                 source.label(source.name("region", region))
                 if self._loop_pc is not None:
-                    thread.poll_at(region.blocks[0].place)
+                    # A collective takes rounds that run no region, so `round` could miss its turn.
+                    count = "++rounds" if self._meeting.collectives else "round"
+                    thread.poll_at(region.blocks[0].place, count)
             thread.write()
 
     def _report(self) -> None:
         source = self._source
+        if not source.sites:
+            return
         with source.braces("if (RARELY(site) && open_record(control, block))"):
             for place in range(max((len(site.values) for site in source.sites), default=0)):
                 source.line(f"record(control, {place}, value{place});")

@@ -2,6 +2,7 @@
 
 In each round a lane runs to its next barrier, end or fault, and posts which. Then all lanes, the
 ended ones too, meet at one device barrier and compare. `waits` is the lane's own barrier, or 0.
+Where the barriers are proved uniform, only a fault is posted.
 """
 
 import contextlib
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 
 from atlasasm.compiler.ir import Barrier, Site, ValueType
 from atlasasm.compiler.passes import Compilation
+from atlasasm.compiler.uniform_barriers import are_barriers_uniform
 from atlasasm.isa.types import Type
 from atlasasm.targets.cfamily import scalars
 from atlasasm.targets.cfamily.flow import kept
@@ -27,12 +29,14 @@ class Meeting:
         self._slots = 1 + max(barrier.number for barrier in self._barriers)
         self._lanes = unit.launch.block_size
         self._leaves = 1 << (self._lanes - 1).bit_length()
-        self._collectives = [barrier for barrier in self._barriers if barrier.collective]
-        self._has_rivals = any(len(region.barriers) > 1 for region in unit.regions)
+        self.collectives = [barrier for barrier in self._barriers if barrier.collective]
+        self._is_uniform = unit.optimise and are_barriers_uniform(unit)
+        has_choice = any(len(region.barriers) > 1 for region in unit.regions)
+        self._has_rivals = has_choice and not self._is_uniform
 
     @property
     def local_bytes(self) -> int:
-        tree = 16 * self._leaves * bool(self._collectives)
+        tree = 16 * self._leaves * bool(self.collectives)
         return 16 * self._slots + (4 * self._lanes + 4) * self._has_rivals + tree
 
     def declare(self) -> None:
@@ -41,11 +45,10 @@ class Meeting:
         line(f"DECLARE_LOCAL u64 came[2][{self._slots}];")
         if self._has_rivals:
             line(f"DECLARE_LOCAL u32 posted[{self._lanes}];")
-        if self._collectives:
+        if self.collectives:
             line(f"DECLARE_LOCAL u64 tree[2][{self._leaves}];")
-        line(
-            f"for (u32 i = lane; i < {self._slots}; i += {self._lanes}) came[0][i] = came[1][i] = 0;"
-        )
+        each = f"for (u32 i = lane; i < {self._slots}; i += {self._lanes})"
+        line(f"{each} came[0][i] = came[1][i] = 0;")
 
     @contextlib.contextmanager
     def rounds(self) -> Iterator[None]:
@@ -57,17 +60,27 @@ class Meeting:
         line("u32 waits = 0, resumed = 0, rivals = 1, level = 0;")
         with source.braces("for (u64 round = 1; rivals == 1; round++)"):
             with source.braces("if (!level)"):
+                if not self._is_uniform:
+                    line("if (resumed && !waits) goto stopped;")
+                line("waits = 0;")
                 yield
-                line("if (waits || site) came[round & 1][waits] = round;")
+                if self._is_uniform:
+                    line("if (RARELY(site)) came[round & 1][0] = round;")
+                else:
+                    line("if (waits || site) came[round & 1][waits] = round;")
                 if self._has_rivals:
                     line("posted[lane] = waits;")
-            for barrier in self._collectives:
+            for barrier in self.collectives:
                 with source.braces(f"else if (resumed == {barrier.number})", goes_on=True):
                     self._combine_level(barrier)
             line("BARRIER();")
             with source.braces("if (!level)"):
-                self._compare()
-            if self._collectives:
+                if self._is_uniform:
+                    line("rivals = waits != 0, resumed = waits;")
+                else:
+                    self._compare()
+                line("if (came[round & 1][0] == round) rivals = 0;")
+            if self.collectives:
                 self._next_level()
         line("BARRIER();  // without it PoCL copies what follows into the loop, and fails")
 
@@ -81,14 +94,13 @@ class Meeting:
                 for n in dict.fromkeys(barrier.number for barrier in region.barriers):
                     line(f"    if (came[round & 1][{n}] == round) rivals++, resumed = {n};")
                 line("    break;")
-        line("if (came[round & 1][0] == round) rivals = 0;")
 
     def _next_level(self) -> None:
         source, levels = self._source, self._leaves.bit_length()
-        is_collective = " || ".join(f"resumed == {x.number}" for x in self._collectives)
+        is_collective = " || ".join(f"resumed == {x.number}" for x in self.collectives)
         with source.braces(f"if (({is_collective}) && ++level > {levels})"):
             source.line("level = 0;")
-            for barrier in self._collectives:
+            for barrier in self.collectives:
                 assert barrier.collective
                 result, place = (
                     barrier.collective.result,
@@ -106,9 +118,8 @@ class Meeting:
         with source.braces("if (RARELY(rivals > 1))"):
             line("u32 first = 0;")
             line("while (!posted[first]) first++;")
-            line(
-                f"for ({other} = first; !posted[{other}] || posted[{other}] == posted[first];) {other}++;"
-            )
+            agrees = f"!posted[{other}] || posted[{other}] == posted[first]"
+            line(f"for ({other} = first; {agrees};) {other}++;")
             for barrier in self._barriers:
                 site = source.site(Site.reporting("BarrierDivergence", barrier.place, 2))
                 line(f"if (posted[{other}] == {barrier.number}) {place} = {barrier.place.pc};")
@@ -123,13 +134,11 @@ class Meeting:
         )
         identity = scalars.literal(source, collective.identity, Type.u64)
         with source.braces("if (level == 1)"):
-            line(
-                f"tree[1][lane] = waits ? {_word(kept(source, collective.operand), type_)} : {identity};"
-            )
+            operand = _word(kept(source, collective.operand), type_)
+            line(f"tree[1][lane] = waits ? {operand} : {identity};")
             if self._lanes < self._leaves:
-                line(
-                    f"if (lane + {self._lanes} < {self._leaves}) tree[1][lane + {self._lanes}] = {identity};"
-                )
+                spare = f"lane + {self._lanes}"
+                line(f"if ({spare} < {self._leaves}) tree[1][{spare}] = {identity};")
         with source.braces("else", goes_on=True):
             line("LOCAL u64 *below = tree[~level & 1], *above = tree[level & 1];")
             if collective.is_scan:

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 
 from atlasasm.compiler.ir import ACCESSES, LEAVES, Block, Op, Region, Site, Variable
+from atlasasm.compiler.proofs import Proof
 from atlasasm.targets.cfamily import scalars
 from atlasasm.targets.cfamily.source import Source, held
 
@@ -12,11 +13,11 @@ from atlasasm.targets.cfamily.source import Source, held
 Lane = Callable[[Op], str]
 
 
-def steering(regions: Sequence[Region]) -> set[Op]:
-    """The values that can reach an address, a check, a divisor or an index into a table."""
+def steering(regions: Sequence[Region], others: Sequence[Op] = ()) -> set[Op]:
+    """The values that can reach an address, a check, a divisor, a table's index or `others`."""
     ops = [op for region in regions for op in region.ops()]
     saved: dict[Variable, list[Op]] = defaultdict(list)
-    pending: list[Op] = []
+    pending = list(others)
     for op in ops:
         if op.name in ACCESSES:
             pending += (*op.args[:2], *op.detail.conditions(op))
@@ -51,11 +52,15 @@ def require(source: Source, tests: Sequence[str], fault: str) -> None:
 
 
 def require_inside(
-    source: Source, op: Op, lane: Lane, fault: Callable[[Site, Sequence[str]], str]
+    source: Source,
+    op: Op,
+    lane: Lane,
+    fault: Callable[[Site, Sequence[str]], str],
+    proofs: Set[Proof] = frozenset(),
 ) -> None:
     """An access's bounds test, in one lane."""
     access = op.detail
-    if tests := [lane(condition) for condition in access.conditions(op)]:
+    if tests := [lane(x) for x in access.conditions(op) if (op, x) not in proofs]:
         require(source, tests, fault(access.site, [lane(x) for x in access.reported(op)]))
 
 
@@ -77,8 +82,8 @@ def stretches(
 class LaneWriter(ABC):
     """Each lane takes its own branches, as a GPU's threads do."""
 
-    def __init__(self, source: Source, region: Region) -> None:
-        self.source, self.region = source, region
+    def __init__(self, source: Source, region: Region, proofs: Set[Proof]) -> None:
+        self.source, self.region, self.proofs = source, region, proofs
         self.used: set[Op] = set()
         self._far: set[Op] = set()  # used in another block
         self._runs = stretches(region)
@@ -122,7 +127,8 @@ class LaneWriter(ABC):
             self.define(op, self._incoming(op))
         elif op.name == "check":
             holds, *reported = map(self.scalar, op.args)
-            require(self.source, [holds], self.fault(op.detail, reported))
+            if (op, op.args[0]) not in self.proofs:
+                require(self.source, [holds], self.fault(op.detail, reported))
         elif op.name == "save":
             self.source.line(f"{kept(self.source, op.detail)} = {self.scalar(op.args[0])};")
         elif op.name == "restore":

@@ -137,7 +137,8 @@ class Forms:
             tests.append(f"{first} {'<=' if span >= 0 else '>='} {last}")
             tests += {
                 **dict.fromkeys(("div", "rem"), (f"fits({first} % {other}, {span}, {other})",)),
-                **{"min": (f"{last} <= {other}",), "max": (f"{other} <= {first}",)},
+                "min": (f"{last} <= {other}",),
+                "max": (f"{other} <= {first}",),
             }.get(op.name, ())
         return " && ".join(tests) or "true"
 
@@ -158,7 +159,7 @@ class Forms:
 
 
 class OneLane:
-    """The values of the lane `l`. `before` has the lines that must stand before the loop over it."""
+    """The values of the lane `l`. `before` has the lines that must precede the loop over it."""
 
     def __init__(self, forms: Forms) -> None:
         self._forms, self._source = forms, forms.source

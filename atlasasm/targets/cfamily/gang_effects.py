@@ -1,7 +1,7 @@
 """Checks, accesses and pool operations for the lanes of a gang that are `on`.
 
-An access takes vectors where scalar tests show the whole gang to be in bounds. Every other case goes
-lane by lane, and that is also where faults are found.
+An access takes vectors where scalar tests show the whole gang to be in bounds. Every other case
+goes lane by lane, and that is also where faults are found.
 """
 
 import contextlib
@@ -134,14 +134,15 @@ class Effects:
             combine = scalars.applied(source, access.combine, operation)
             if access.local:  # one thread runs the whole block
                 update = f"store_{value}(at, {combine}(old, {', '.join(operands)}))"
-                return f"{head}\n    const {value} old = load_{value}(at);\n    {update};\n    return old;\n}}"
+                body = f"const {value} old = load_{value}(at);", f"{update};", "return old;"
+                return "\n    ".join([head, *body]) + "\n}"
             old = scalars.bitcast("old", word, type_)
             new = scalars.bitcast(f"{combine}({old}, {', '.join(operands)})", type_, word)
             return (
                 f"{head}\n    {word} *const word = ({word} *)AT(at);\n"
                 f"    {word} old = __atomic_load_n(word, __ATOMIC_RELAXED);\n"
                 f"    while (!__atomic_compare_exchange_n(word, &old, {new}, true,\n"
-                f"                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {{}}\n"
+                f"{'':40}__ATOMIC_RELAXED, __ATOMIC_RELAXED)) {{}}\n"
                 f"    return {old};\n}}"
             )
 

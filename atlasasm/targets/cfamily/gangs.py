@@ -86,7 +86,7 @@ class GangWriter:
         return make(op)
 
     def _gather_loops(self, ops: list[Op]) -> None:
-        """Vector operations in a row share a loop over the parts, which their temporaries stay in."""
+        """Vector operations in a row share a loop over the parts, which keeps their temporaries."""
         loop: list[Op] = []
         for op in ops:
             if op.name not in IMPURE and self._is_asked(op, "vector"):
@@ -154,7 +154,7 @@ class GangWriter:
         self._leave(run[-1])
 
     def _write_pure(self, op: Op) -> None:
-        """Scalars that stand among a loop's operations come before it, as they need none of them."""
+        """Scalars among a loop's operations come before it, as they need none of them."""
         loop = self._loop_of.get(op)
         for form in _FORMS:
             if form == "vector" and loop and op is loop[-1]:

@@ -61,7 +61,8 @@ def _canonical(source: Source, op: Op) -> str:
     return (
         f"INLINE {vector} canonical_{vector}({vector} x) {{\n"
         f"    const {word}v bits = ({word}v)x;\n"
-        f"    const {word}v is_nan = ({word}v)(({signed}v)(bits & {magnitude}) > ({signed}){infinity});\n"
+        f"    const {word}v is_nan = "
+        f"({word}v)(({signed}v)(bits & {magnitude}) > ({signed}){infinity});\n"
         f"    return ({vector})((bits & ~is_nan) | (is_nan & {nan}));\n}}"
     )
 

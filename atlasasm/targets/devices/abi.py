@@ -15,6 +15,8 @@ from atlasasm.isa.limits import MAX_DIMENSIONS
 OPENCL_OPTIONS = ("-cl-fp32-correctly-rounded-divide-sqrt",)
 CUDA_OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 
+# The kinds of argument that depend on where the buffers lie.
+ADDRESSES = ("base", "resonance", "table", "table_rows")
 NO_BLOCK = 0xFFFF_FFFF
 
 

@@ -20,9 +20,10 @@ from atlasasm.runtime.geometry import format_axes
 from atlasasm.runtime.launch import Launch, Triple
 from atlasasm.runtime.refusals import launch_fault
 from atlasasm.targets.cfamily.device import render_device
-from atlasasm.targets.devices.abi import NO_BLOCK, ControlWord, DeviceManifest
+from atlasasm.targets.devices.abi import ADDRESSES, NO_BLOCK, ControlWord, DeviceManifest
 from atlasasm.targets.devices.device import Device, Job
 from atlasasm.targets.devices.placement import Placement
+from atlasasm.targets.devices.variants import Variants
 from atlasasm.targets.native.abi import ABANDONED
 from atlasasm.targets.native.arguments import ArgumentPacker, handle_table
 from atlasasm.targets.native.execution import decoded
@@ -30,7 +31,6 @@ from atlasasm.targets.refusals import beyond_limit, lack
 
 _SYMBOL = "atlas_kernel"
 _NEVER_ON_A_DEVICE = ("pools", "recursion")
-_ADDRESSES = ("base", "resonance", "table", "table_rows")
 _RESONANCE = "R"
 _LONGEST_NAP, _NAP_SHARE = 0.02, 0.01  # in seconds; of the launch's time so far
 
@@ -51,6 +51,11 @@ class _Built(NamedTuple):
     plain: ArgumentPacker  # for the words that are no addresses
 
 
+def _built(function: object, manifest: DeviceManifest) -> _Built:
+    plain = [argument for argument in manifest.arguments if argument.kind not in ADDRESSES]
+    return _Built(function, manifest, ArgumentPacker(plain))
+
+
 class DeviceEngine:
     is_on_device = True
 
@@ -66,7 +71,8 @@ class DeviceEngine:
         self._kernel, self._device = kernel, device
         self._optimise, self._prebuilt = optimise, prebuilt
         self._owner = f"the device {device.title}"
-        self._built: dict[Specialisation, _Built] = {}
+        self._variants: dict[Specialisation, Variants] = {}
+        self._built: dict[Hashable, _Built] = {}
         self._building = threading.Lock()
 
     def run(self, launch: Launch) -> Stop | None:
@@ -74,9 +80,9 @@ class DeviceEngine:
         is_ragged = any(e < g * b for g, b, e in zip(grid, block, extent, strict=True))
         wanted = Specialisation(block, is_ragged)
         with self._building:
-            if wanted not in self._built:
-                self._built[wanted] = self._build(wanted, launch)
-        built, device = self._built[wanted], self._device
+            self._check_block(block)
+            built = self._from_package(launch) if self._prebuilt else self._compiled(wanted, launch)
+        device = self._device
         shared_bytes = self._check_launch(built.manifest, launch)
         placement, memories, words, written = self._place(built, launch)
         control = zeros((ControlWord.COUNT,), np.dtype(np.uint32))
@@ -91,25 +97,31 @@ class DeviceEngine:
             placement.bring_back(key)
         return _outcome(built.manifest, control, interruption)
 
-    def _build(self, wanted: Specialisation, launch: Launch) -> _Built:
-        device, prebuilt = self._device, self._prebuilt
-        self._check_block(wanted.block)
-        if prebuilt is None:
+    def _compiled(self, wanted: Specialisation, launch: Launch) -> _Built:
+        if wanted not in self._variants:
             unit = compile_kernel(self._kernel, wanted, {"lean"}, optimise=self._optimise)
             self._require(needs(unit))
-            source, manifest = render_device(unit, device.dialect, _SYMBOL)
+            self._variants[wanted] = Variants(unit)
+        variants = self._variants[wanted]
+        proofs = variants.proofs_for(launch)
+        if (wanted, proofs) not in self._built:
+            source, manifest = render_device(variants.unit, self._device.dialect, _SYMBOL, proofs)
             self._check_launch(manifest, launch)
-            function = device.compile(source, _SYMBOL)
-        elif prebuilt.block == wanted.block:
-            self._require(prebuilt.needs)
-            self._check_launch(manifest := prebuilt.manifest, launch)
-            function = device.load(prebuilt.code, prebuilt.symbol)
-        else:
-            built, asked = map(format_axes, (prebuilt.block, wanted.block))
+            self._built[wanted, proofs] = _built(self._device.compile(source, _SYMBOL), manifest)
+        return self._built[wanted, proofs]
+
+    def _from_package(self, launch: Launch) -> _Built:
+        assert self._prebuilt
+        block, code, symbol, manifest, needed = self._prebuilt
+        if block != launch.geometry.block:
+            built, asked = map(format_axes, (block, launch.geometry.block))
             message = f"the package is built for blocks of {built} lanes, not {asked}"
             raise launch_fault("InvalidLaunchConfig", message, hint="build it again with --block")
-        plain = [argument for argument in manifest.arguments if argument.kind not in _ADDRESSES]
-        return _Built(function, manifest, ArgumentPacker(plain))
+        if block not in self._built:
+            self._require(needed)
+            self._check_launch(manifest, launch)
+            self._built[block] = _built(self._device.load(code, symbol), manifest)
+        return self._built[block]
 
     def _require(self, needed: Mapping[str, int]) -> None:
         locations = self._kernel.image.locations
@@ -189,7 +201,7 @@ class DeviceEngine:
         own = {"table": 0, "table_rows": rows}
         words = [
             next(plain)
-            if x.kind not in _ADDRESSES
+            if x.kind not in ADDRESSES
             else own[x.kind]
             if x.kind in own
             else placement.offsets.get(key_of(x), 0)

@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 from atlasasm.errors import AtlasError
@@ -76,7 +76,7 @@ class OpenClDevice:
             <= extensions,
             "stop": self.is_cpu,
         }
-        self.capabilities = frozenset(name for name, is_there in has.items() if is_there)
+        self.capabilities: Set[str] = {name for name, is_there in has.items() if is_there}
         x, y, z = device.max_work_item_sizes[:3]
         blocks = min(MAX_BLOCKS, 2**device.address_bits // MAX_BLOCK_LANES - 1)
         memories = device.local_mem_size, device.max_mem_alloc_size
