@@ -152,7 +152,7 @@ def test_dimensions_are_as_exact_as_in_python(here):
         + f"int main(void) {{ long long rows[][3] = {{{rows}}};"
         + f"for (int i = 0; i < {len(values)}; i++) {{ long long *v = rows[i]; {measures} }} }}"
     )
-    output_of("gcc", "-fsanitize=undefined", "-I", code, "main.c")
+    output_of("gcc", "-fsanitize=undefined", "-I", code, "main.c", "-lm")
     printed = iter(output_of(Path("a.out").resolve()).split())
     kernels = build([read_input("k.atl")]).kernels
     for a, b, n in values:

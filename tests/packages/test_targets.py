@@ -120,6 +120,7 @@ def test_the_pages_target_installs_with_pip():
 
 OUTSIDE = """
 import atlasasm
+from atlasasm.targets.builtin import BUILT_IN
 
 def target(name, files=dict, **members):
     members |= {"name": name, "capabilities": {"subnormals"}}
@@ -137,6 +138,7 @@ raises = target("raises", lambda _: 1 / 0)
 escapes = target("escapes", lambda _: {"../../../x": ""})
 numbers = target("numbers", lambda _: {"x": 1})
 nothing = target("nothing", lambda _: None)
+wrapper = target("wrapper", BUILT_IN["opencl"].emit)
 
 class abstract(atlasasm.Target):
     name = "abstract"
@@ -158,7 +160,7 @@ BROKEN = {
 def outside(install, here):
     Path("site").mkdir()
     Path("site/outside.py").write_text(OUTSIDE)
-    points = {name: f"outside:{name}" for name in (*BROKEN, "good", "native")}
+    points = {name: f"outside:{name}" for name in (*BROKEN, "good", "native", "wrapper")}
     install(here / "site", points | {"misnamed": "outside:good"})
 
 
@@ -169,6 +171,12 @@ def test_a_broken_target_is_reported(name):
     assert done.status == 1
     assert done.errors.startswith(f"error: the target {name} is broken: {BROKEN[name]}")
     assert sorted(os.listdir()) == ["saxpy.atl", "site"]
+
+
+@pytest.mark.usefixtures("outside")
+def test_a_built_in_target_emits_as_any_other_does():
+    own, wrapped = (built("saxpy.atl", x, x) / "codegen" / x for x in ("opencl", "wrapper"))
+    assert (wrapped / "saxpy.cl").read_text() == (own / "saxpy.cl").read_text()
 
 
 @pytest.mark.usefixtures("outside")

@@ -2,6 +2,7 @@
 #ifndef ATLAS_BINDING_H
 #define ATLAS_BINDING_H
 
+#include <fenv.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -364,6 +365,7 @@ static inline atlas_status atlas_bind_numbered(atlas_bound *bound) {
 /* They get the lowest handles that the numbered buffers leave. */
 static inline atlas_status atlas_bind_arrays(atlas_bound *bound) {
     const atlas_kernel *kernel = bound->kernel;
+    const atlas_region *numbered = bound->regions + kernel->array_count;
     uint64_t handle = 0;
     for (size_t i = 0; i < kernel->array_count; i++) {
         const atlas_array *array = &kernel->arrays[i];
@@ -371,7 +373,7 @@ static inline atlas_status atlas_bind_arrays(atlas_bound *bound) {
         uint64_t length;
         if (atlas_length(bound, array, &length)) return ATLAS_REFUSED;
         do handle++;
-        while (atlas_find(bound->regions + kernel->array_count, bound->options.buffer_count, handle));
+        while (atlas_find(numbered, bound->options.buffer_count, handle));
         region->handle = handle;
         region->bytes = length * array->element_bytes;
         region->is_writable = array->is_writable;
@@ -410,7 +412,7 @@ static inline atlas_status atlas_bind(atlas_bound *bound, const atlas_kernel *ke
     if (options) bound->options = *options;
     options = &bound->options;
     if (!(options->timeout >= 0))
-        return ATLAS_REFUSE(fault, "InvalidArgument", "timeout takes a number of seconds from 0 up");
+        return ATLAS_REFUSE(fault, "InvalidArgument", "timeout takes seconds from 0 up");
     if (options->buffer_count && !options->buffers)
         return ATLAS_REFUSE(fault, "InvalidArgument", "the option `buffers` is NULL");
     size_t count = kernel->array_count + options->buffer_count;
@@ -462,8 +464,12 @@ static inline uint64_t atlas_field(const atlas_region *region, int kind) {
 static inline uint64_t atlas_resonance_sum(const atlas_region *resonance) {
     if (!resonance) return 0;
     const double *values = (const double *)(const void *)resonance->data;
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
     volatile double sum = values[0]; /* from the left, also under -ffast-math */
     for (int i = 1; i < ATLAS_CLASS_COUNT; i++) sum = sum + values[i];
+    fesetenv(&callers);
     double total = sum;
     uint64_t bits;
     memcpy(&bits, &total, sizeof bits);
@@ -490,7 +496,8 @@ static inline uint64_t atlas_word_value(const atlas_bound *bound, const atlas_wo
     default:
         if (word->index != ATLAS_NUMBERED)
             return atlas_field(&bound->regions[word->index], word->kind);
-        return atlas_field(atlas_find(bound->regions, bound->buffer_count, word->which), word->kind);
+        return atlas_field(atlas_find(bound->regions, bound->buffer_count, word->which),
+                           word->kind);
     }
 }
 

@@ -196,8 +196,8 @@ static inline void atlas_note_stop(atlas_stop stop, const uint64_t *words) {
     if (stop.words[ATLAS_WORKER_SITE] && stop.words[ATLAS_WORKER_BLOCK] < words[ATLAS_WORKER_BLOCK])
         return;
     memcpy(stop.words, words, ATLAS_WORKER_COUNT * sizeof *words);
-    if (stop.call_stacks)
-        memcpy(stop.call_stacks, (void *)(uintptr_t)words[ATLAS_WORKER_LOCAL], stop.call_stack_bytes);
+    const void *local = (const void *)(uintptr_t)words[ATLAS_WORKER_LOCAL];
+    if (stop.call_stacks) memcpy(stop.call_stacks, local, stop.call_stack_bytes);
 }
 
 /* `launch` has its arguments and pools. The result is 0 for want of memory. */

@@ -1,5 +1,5 @@
 /* Runs a kernel's PTX on the first CUDA device, in its primary context. Private.
-   Link with -lcuda -pthread. */
+   Link with -lcuda -pthread -lm. */
 #ifndef ATLAS_CUDA_H
 #define ATLAS_CUDA_H
 
@@ -16,7 +16,8 @@ typedef struct atlas_cuda_device {
 /* It is loaded at the first launch, and lasts as long as the process. */
 typedef CUfunction atlas_cuda_program;
 
-static inline atlas_status atlas_cuda_failure(atlas_fault *fault, const char *doing, CUresult code) {
+static inline atlas_status atlas_cuda_failure(atlas_fault *fault, const char *doing,
+                                              CUresult code) {
     const char *name = NULL;
     cuGetErrorName(code, &name);
     return ATLAS_REFUSE(fault, "DeviceError", "CUDA fails to %s: %s", doing,
@@ -45,8 +46,8 @@ static inline CUresult atlas_cuda_open(atlas_cuda_device *device) {
     return cuDevicePrimaryCtxRetain(&device->context, id);
 }
 
-static inline CUresult atlas_cuda_prepare(atlas_cuda_device *device, const atlas_device_code *source,
-                                          CUfunction *function) {
+static inline CUresult atlas_cuda_prepare(atlas_cuda_device *device,
+                                          const atlas_device_code *source, CUfunction *function) {
     CUresult code = CUDA_SUCCESS;
     CUmodule module = NULL;
     if (!device->work) code = cuStreamCreate(&device->work, CU_STREAM_NON_BLOCKING);

@@ -44,7 +44,8 @@ static inline uint64_t atlas_shared_bytes(const atlas_bound *bound, const atlas_
 static inline atlas_status atlas_check_device(const atlas_bound *bound,
                                               const atlas_device_code *code,
                                               const atlas_limits *limits) {
-    static const char *const names[] = {"f64", "subnormals", "exact-division", "atomics-64", "stop"};
+    static const char *const names[] = {"f64", "subnormals", "exact-division", "atomics-64",
+                                        "stop"};
     const uint64_t *block = bound->kernel->block;
     unsigned lacking = code->needs & ~limits->capabilities;
     if (!(bound->options.timeout > 0)) lacking &= ~(unsigned)ATLAS_NEEDS_STOP;

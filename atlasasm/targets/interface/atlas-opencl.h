@@ -1,4 +1,4 @@
-/* Runs a kernel on an OpenCL device. Private. Link with -lOpenCL -pthread. */
+/* Runs a kernel on an OpenCL device. Private. Link with -lOpenCL -pthread -lm. */
 #ifndef ATLAS_OPENCL_H
 #define ATLAS_OPENCL_H
 
@@ -26,7 +26,8 @@ typedef struct atlas_opencl_device {
 /* It is compiled at the first launch, and lasts as long as the process. */
 typedef cl_kernel atlas_opencl_program;
 
-static inline atlas_status atlas_opencl_failure(atlas_fault *fault, const char *doing, cl_int code) {
+static inline atlas_status atlas_opencl_failure(atlas_fault *fault, const char *doing,
+                                                cl_int code) {
     return ATLAS_REFUSE(fault, "DeviceError", "OpenCL fails to %s, with the code %d", doing, code);
 }
 
@@ -103,7 +104,8 @@ static inline atlas_status atlas_opencl_open(atlas_opencl_device *device, atlas_
                             "OpenCL finds no device%s: install a driver, such as PoCL",
                             getenv("ATLAS_OPENCL_DEVICE") ? " that fits ATLAS_OPENCL_DEVICE" : "");
     atlas_opencl_survey(device);
-    if (!device->context) device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, &code);
+    if (!device->context)
+        device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, &code);
     if (!code) device->queue = clCreateCommandQueue(device->context, device->id, 0, &code);
     return code ? atlas_opencl_failure(fault, "open the device", code) : ATLAS_OK;
 }

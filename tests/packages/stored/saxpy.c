@@ -150,24 +150,29 @@ INLINE bool fits(u64 least, u64 span, u64 limit) { return least < (limit > span 
 // The caller's callback may lower the last block that is wanted, as a fault in a lower block does.
 __attribute__((noinline, cold)) static bool may_go_on(u64 *launch, u64 *worker, u64 block) {
     struct timespec time;
-    if (worker[3] && !clock_gettime((clockid_t)launch[18], &time)) {
+    u64 (*const callback)(void) = (u64 (*)(void))(uintptr_t)worker[3];
+    if (callback && !clock_gettime((clockid_t)launch[18], &time)) {
         const u64 now = time.tv_sec * 1000000000ull + time.tv_nsec;
         if (now >= worker[4])
-            worker[4] = now + ((u64 (*)(void))(uintptr_t)worker[3])();
+            worker[4] = now + callback();
     }
     return (i64)block <= (i64)__atomic_load_n(&launch[8], __ATOMIC_RELAXED);
 }
 
 static void record_stop(u64 *launch, u64 *worker, u64 block) {
-    u64 *const last = &launch[8], seen = __atomic_load_n(last, __ATOMIC_RELAXED);
+    u64 *const last = &launch[8];
+    u64 seen = __atomic_load_n(last, __ATOMIC_RELAXED);
     while ((i64)block < (i64)seen &&
-           !__atomic_compare_exchange_n(last, &seen, block, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+           !__atomic_compare_exchange_n(last, &seen, block, true,
+                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
     worker[6] = block;
 }
 
 #define MUST_GIVE_UP(work) \
-    (RARELY((credit -= (work)) < 0) && (credit = 16384, !may_go_on(launch, worker, block)))
-#define STOP(site, lane) worker[5] = site; worker[7] = lane; goto stopped
+    (RARELY((credit -= (work)) < 0) && \
+     (credit = 16384, !may_go_on(launch, worker, block)))
+#define STOP(site, lane) \
+    worker[5] = site; worker[7] = lane; goto stopped
 
 INLINE f32v canonical_f32v(f32v x) {
     const u32v bits = (u32v)x;
