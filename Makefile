@@ -44,9 +44,10 @@ bench: $(VENV)/.with-bench | $(POCL)
 	$(BIN)/python benchmarks/fusion.py
 	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/hot_classes.py
+	$(BIN)/python benchmarks/targets.py
 
 $(POCL):
-	@command -v micromamba >/dev/null || { echo "make bench needs micromamba to fetch PoCL, or POCL= a folder that holds it"; exit 1; }
+	@command -v micromamba >/dev/null || { echo "make needs micromamba to fetch PoCL, or POCL= a folder that holds it"; exit 1; }
 	micromamba create -q -y -p $(abspath $@) -c conda-forge 'pocl=7.1'
 
 clean:

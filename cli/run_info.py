@@ -37,6 +37,7 @@ def _facts() -> Iterator[tuple[str, str]]:
     yield "vector engine", f"NumPy {np.__version__}"
     version = ".".join(map(str, binding.llvm_version_info))
     yield "native engine", f"LLVM {version}, on up to {available_threads()} threads"
+    yield "other engines", "c, opencl and cuda: see atlas-build --list-targets"
     yield "cluster", _dask()
     yield "processor", f"{processor} ({triple})"
     present = [name for name in _FEATURES if f"+{name}" in features.split(",")]

@@ -9,11 +9,14 @@ import sys
 
 import pytest
 
+from support.engines import OPENCL, C, require
 from support.tools import ROOT, SCRIPTS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCED = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 RUNNABLE = [page for page in PAGES if re.search("^```(console|python)$", page.read_text(), re.M)]
+
+ENGINES = {"targets.md": (C, OPENCL), "building.md": (C,)}  # whose tools a page needs
 
 
 def page_id(page):
@@ -47,6 +50,8 @@ def run_session(text):
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=page_id)
 def test_a_page_does_what_it_shows(page, tmp_path, monkeypatch):
+    for setup in ENGINES.get(page.name, ()):
+        require(setup)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     namespace = {}

@@ -42,18 +42,22 @@ def on_every_engine(*emitted):
     return pytest.mark.parametrize("setup", [*SETUPS, *swept], ids=str, indirect=True)
 
 
+def require(setup):
+    """Without the setup's compiler or device the test skips, but fails in CI."""
+    obstacle = {"c": compiler.obstacle, "opencl": opencl.obstacle}.get(setup.engine)
+    if reason := obstacle and obstacle():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @contextlib.contextmanager
 def ready(setup):
-    """Without the setup's compiler or device the test skips, but fails in CI."""
     if setup.engine == "cuda":
         from support.cuda_shim import cuda_device
 
         with cuda_device():
             yield setup
         return
-    obstacle = {"c": compiler.obstacle, "opencl": opencl.obstacle}.get(setup.engine)
-    if reason := obstacle and obstacle():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    require(setup)
     yield setup
 
 
