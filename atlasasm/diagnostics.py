@@ -13,6 +13,7 @@ WARNINGS = {
     "underflow": "a constant that is not zero rounds to zero",
     "dropped-bits": "`mov_imm` drops bits that are no sign extension",
     "subnormal-bits": "`mov_imm` makes a subnormal float from an integer",
+    "narrow-wrap": "in a Python kernel, a result that wraps in 8 or 16 bits is implicitly widened",
     "size-typo": "a size's name is one letter off a constant's",
     "unused-define": "`-D` gives a name that the source never mentions",
     "unknown-warning": "`.nowarn` names no warning of this release",

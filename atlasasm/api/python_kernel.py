@@ -78,7 +78,8 @@ class Kernel(_Launcher, Definition):
 
     @cached_property
     def program(self) -> Program:
-        program = program_of(module_of([translated(self).body]))
+        translation = translated(self)
+        program = program_of(module_of([translation.body]), translation.warnings)
         for warning in program.warnings:
             place = warning.file or "", warning.line or 0
             warnings.warn_explicit(AtlasWarning(warning), AtlasWarning, *place)

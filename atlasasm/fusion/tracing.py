@@ -25,6 +25,13 @@ _PASSED_OVER = ("numpy", "atlasasm.fusion", "atlasasm.translate")
 _REDUCTIONS = {"add": "sum", "minimum": "min", "maximum": "max"}
 _ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
 _MULTIPLIED_POWERS = (-1, 0, 1, 2, 3, 4)
+_OTHER_REDUCTION = "only a final sum, mean, min or max can; atlasasm.ops has more reductions"
+_HINTS = {
+    **dict.fromkeys(("round", "around"), "use np.rint, as in np.rint(x * 100) / 100 for 2 places"),
+    **{x: f"use atlasasm.ops.{x}" for x in ("argmin", "argmax", "cumsum", "dot", "matmul")},
+    **dict.fromkeys(("prod", "cumprod", "std", "var", "any", "all"), _OTHER_REDUCTION),
+    **dict.fromkeys(("reduce", "accumulate", "reduceat"), _OTHER_REDUCTION),
+}
 
 
 def caller() -> Origin:
@@ -126,6 +133,7 @@ class Traced(NDArrayOperatorsMixin):
             return np.floor_divide(*inputs), np.remainder(*inputs)
         if method != "__call__" or name not in MATHS:
             hint = "a fused function takes element-wise ufuncs, where, clip and a final reduction"
+            hint = _HINTS.get(name if method == "__call__" else method, hint)
             refuse(f"{name}{'' if method == '__call__' else f'.{method}'} cannot be fused", hint)
         if options:
             hint = "write `x = x + y`, not `x += y`" if "out" in options else "use astype or where"
@@ -184,7 +192,8 @@ class Traced(NDArrayOperatorsMixin):
         if name == "where" and len(values) == 3:
             return self._where(*values)
         if name not in ("sum", "mean", "min", "max", "clip", "astype") or method is None:
-            refuse(f"{name} cannot be fused", "atlasasm.ops has ready kernels for whole arrays")
+            hint = _HINTS.get(name, "atlasasm.ops has ready kernels for whole arrays")
+            refuse(f"{name} cannot be fused", hint)
         return method(self._operand(values[0]), *values[1:], **named)
 
     def astype(self, dtype: Any) -> "Traced":
@@ -227,7 +236,8 @@ class Traced(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
-        refuse(f".{name} cannot be fused", "apply it to the argument, or to the result")
+        hint = _HINTS.get(name, "apply it to the argument, or to the result")
+        refuse(f".{name} cannot be fused", hint)
 
 
 def _type_for_promotion(operand: Any) -> Any:

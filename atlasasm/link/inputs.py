@@ -123,7 +123,7 @@ def assemble_input(
     if given.is_python and isinstance(given.data, bytes):
         from atlasasm.translate.importing import import_kernels
 
-        return import_kernels(given.name, given.data, defines)
+        return import_kernels(given.name, given.data, defines, nowarn)
     source = asm.decode_source(given.name, given.data)
     return asm.assemble_source(source, defines=defines, include_dirs=include_dirs, nowarn=nowarn)
 

@@ -156,12 +156,15 @@ class _Resolver:
             for definition in definitions(unit.module):
                 private.setdefault(definition.name, (unit, definition))
         foreign = [name for library in self._libraries for name in library.passed_over]
+        has_std = any(name.startswith("std_") for name in self._offers)
         for number, (name, places) in enumerate(self._missing.items()):
             notes, hint = _further_uses(places), "link the file or library that exports it"
             # Each search reads every export, and nobody reads a thousand hints.
             known = [*self._exports, *self._offers] if number < _SHOWN else []
             if close := difflib.get_close_matches(name, known, n=1):
                 hint = f"did you mean {close[0]}?"
+            if name.startswith("std_") and not has_std:
+                hint = 'link the standard library: add `-l std`, or libraries=["std"] in Python'
             if name in private:
                 unit, definition = private[name]
                 kind = kind_of(definition)

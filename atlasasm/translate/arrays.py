@@ -41,9 +41,18 @@ def subscript(code: Code, owner: Any, index: object) -> Any:
         owner, indices = lifted(owner[place]), indices[1:]
     if not indices:
         return owner
-    array = _indexed(code, _table(code, owner) if is_table(owner) else owner, indices)
-    if array.shape:
-        return array
+    return loaded(code, indexed(code, _table(code, owner) if is_table(owner) else owner, indices))
+
+
+def loaded(code: Code, value: Any) -> Any:
+    """With each array that has all its indices read as its element, also within tuples."""
+    if type(value) is tuple:
+        items = tuple(loaded(code, item) for item in value)
+        return value if all(a is b for a, b in zip(items, value, strict=True)) else items
+    return _load(code, value) if isinstance(value, Array) and not value.shape else value
+
+
+def _load(code: Code, array: Array) -> Scalar:
     name = "lds" if isinstance(array.name, SharedName) else "ldg"
     if array.kind == BOOL:
         return cast(code, code.compute(name, U8, _element(code, array)), BOOL)
@@ -59,7 +68,7 @@ def store(code: Code, owner: object, index: object, value: object) -> None:
 def written_element(code: Code, owner: object, index: object) -> tuple[Array, Element]:
     if is_table(owner):
         raise code.refusal("ReadOnlyBuffer", "a tuple or table cannot be changed in a kernel")
-    array = _indexed(code, owner, _indices(code, index))
+    array = indexed(code, owner, _indices(code, index))
     if not array.is_writable:
         hint = "declare it Out or InOut"
         raise code.refusal("ReadOnlyBuffer", f"{array.name} is only read", hint)
@@ -73,7 +82,7 @@ def _indices(code: Code, index: object) -> tuple[Scalar, ...]:
     return tuple(integer(code, lifted(part), "an index") for part in parts)
 
 
-def _indexed(code: Code, owner: object, indices: tuple[Scalar, ...]) -> Array:
+def indexed(code: Code, owner: object, indices: tuple[Scalar, ...]) -> Array:
     if not isinstance(owner, Array):
         raise code.refusal("TypeMismatch", f"{described(owner)} cannot be indexed")
     if len(indices) > len(owner.shape):

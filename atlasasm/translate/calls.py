@@ -13,10 +13,9 @@ from atlasasm.translate.frames import Frame, Translation
 from atlasasm.translate.signatures import annotation_of
 from atlasasm.translate.sources import Function, read_function
 from atlasasm.translate.statements import Statements
+from atlasasm.translate.unsupported import no_source_hint
 from atlasasm.translate.values import described, kind_named, lifted
 from atlasasm.translate.variables import Inference
-
-NO_SOURCE_HINT = "define it in a file or a notebook, and not by exec or at a bare prompt"
 
 
 class Calls:
@@ -50,7 +49,7 @@ class Calls:
         function = self._functions[callee]
         if function is None:
             message = f"the source of {name} is not at hand"
-            raise code.refusal("UnsupportedOperation", message, NO_SOURCE_HINT)
+            raise code.refusal("UnsupportedOperation", message, no_source_hint(callee))
         arguments = self._bound(function, values, named)
         frame = Frame(translation, function, Expansion("macro", name, code.at), pin)
         translation.open_calls.append(callee)

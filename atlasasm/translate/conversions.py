@@ -9,6 +9,7 @@ from atlasasm.isa.types import float_bits, value_of
 from atlasasm.translate.code import Code, RefusalError
 from atlasasm.translate.kinds import BOOL, INT, U64, Kind, common
 from atlasasm.translate.values import Array, Number, Scalar, constant, described
+from atlasasm.translate.wrapping import warn_if_widened
 
 
 def scalar(code: Code, value: object) -> Scalar:
@@ -61,6 +62,16 @@ def cast(code: Code, value: Scalar, kind: Kind) -> Scalar:
     return result
 
 
+def explicit_cast(code: Code, value: object, kind: Kind) -> Scalar:
+    """A call of a type. That of a float also takes text, such as "inf"."""
+    if isinstance(value, str) and kind.is_float:
+        try:
+            value = constant(float(value))
+        except ValueError:
+            raise code.refusal("InvalidLiteral", f"{value!r} is no number") from None
+    return replace(cast(code, scalar(code, value), kind), wrap=None)
+
+
 def _is_any(code: Code, value: Scalar) -> bool:
     """Whether any integer type may read it."""
     if isinstance(value.operand, ScalarName):
@@ -91,6 +102,7 @@ def fitted(code: Code, value: Scalar, kind: Kind, *, wraps: bool = False) -> Sca
             hint = "a literal takes the other operand's type, so cast that to a wider one"
             message = f"{_shown(number)} does not fit {kind}"
             raise code.refusal("InvalidLiteral", message, hint if kind.type.bits < 64 else None)
+    warn_if_widened(code, value, kind)
     return cast(code, value, kind)
 
 
@@ -132,4 +144,4 @@ def stored(code: Code, value: object, kind: Kind, what: str, *, wraps: bool = Fa
     if found.kind != INT and common(found.kind, kind) != kind:
         message = f"{what} takes {kind}, but this is {found.kind}"
         raise code.refusal("TypeMismatch", message, f"cast it with {kind}(...)")
-    return fitted(code, found, kind, wraps=wraps)
+    return replace(fitted(code, found, kind, wraps=wraps), wrap=None)

@@ -11,11 +11,13 @@ from atlasasm.translate import arrays, functions
 from atlasasm.translate.conversions import known_integer, scalar, truth
 from atlasasm.translate.frames import Frame
 from atlasasm.translate.kinds import INT
-from atlasasm.translate.operators import binary, compare, unary
+from atlasasm.translate.operators import binary, combined, compare, unary
+from atlasasm.translate.sequences import items_of, paired, unread_items
 from atlasasm.translate.unsupported import unknown_function, unknown_name, unsupported
 from atlasasm.translate.values import Array, Range, Scalar, constant, lifted
 from atlasasm.translate.variables import joined
 from atlasasm.translate.vocabulary import ScalarType
+from atlasasm.translate.wrapping import marked
 
 SYMBOLS: dict[type[ast.AST], str] = {
     ast.Add: "+",
@@ -52,6 +54,7 @@ class Expressions:
         self._frame, self._variables = frame, frame.variables
         self._translation = frame.translation
         self._code = frame.translation.code
+        self._generated: dict[str, Any] = {}  # the variables of the open generators
 
     def value(self, node: ast.expr) -> Any:
         with self._code.located(self._frame.locate(node)):
@@ -63,6 +66,17 @@ class Expressions:
     def number(self, node: ast.expr) -> Scalar:
         with self._code.located(self._frame.locate(node)):
             return scalar(self._code, self.value(node))
+
+    def iterated(self, node: ast.expr) -> Any:
+        """What is only gone through, so it may be a list, or hold elements that are unread."""
+        with self._code.located(self._frame.locate(node)):
+            if isinstance(node, ast.List):
+                return self._items(node.elts, self.value)
+            return self._unread_call(node) if isinstance(node, ast.Call) else self.value(node)
+
+    def operate(self, symbol: str, left: Scalar, right: ast.expr) -> Scalar:
+        result = binary(self._code, symbol, left, self.number(right))
+        return result if self._frame.pin else marked(self._code, symbol, left, result)
 
     def symbol(self, operator: ast.AST) -> str:
         if type(operator) not in SYMBOLS:
@@ -118,6 +132,8 @@ class Expressions:
 
     def _name(self, node: ast.Name) -> Any:
         name, frame = node.id, self._frame
+        if name in self._generated:
+            return self._generated[name]
         if name in frame.function.locals:
             return self._variables.read(name)
         if name in self._code.signature.sizes and len(self._translation.open_calls) == 1:
@@ -150,15 +166,17 @@ class Expressions:
         raise code.refusal("UnsupportedOperation", message, hint)
 
     def _tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
-        return self._items(node.elts)
+        return self._items(node.elts, self.value)
 
-    def _items(self, nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
+    def _items(
+        self, nodes: Sequence[ast.expr], evaluate: Callable[[ast.expr], Any]
+    ) -> tuple[Any, ...]:
         items: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                items += functions.items_of(self._code, self.value(node.value))
+                items += items_of(self._code, self.value(node.value))
             else:
-                items.append(self.value(node))
+                items.append(evaluate(node))
         return tuple(items)
 
     def _subscript(self, node: ast.Subscript) -> Any:
@@ -176,28 +194,28 @@ class Expressions:
         return unary(self._code, self.symbol(node.op), self.number(node.operand))
 
     def _binop(self, node: ast.BinOp) -> Scalar:
-        symbol = self.symbol(node.op)
-        return binary(self._code, symbol, self.number(node.left), self.number(node.right))
+        return self.operate(self.symbol(node.op), self.number(node.left), node.right)
 
     def _compare(self, node: ast.Compare) -> Any:
         operands = [self.value(node.left)]
 
         def test(operator: ast.cmpop, right: ast.expr) -> Scalar:
-            operands.append(self.value(right))
+            is_search = isinstance(operator, ast.In | ast.NotIn)
+            operands.append(self.iterated(right) if is_search else self.value(right))
             return self._comparison(operator, *operands[-2:])
 
         pairs = zip(node.ops, node.comparators, strict=True)
         tests = [functools.partial(test, *pair) for pair in pairs]
         if all(map(self._is_harmless, node.comparators[1:])):
-            return self._combined("&", [run() for run in tests])
+            return combined(self._code, "&", [run() for run in tests])
         return self._first_that_is(False, node, tests)
 
     def _comparison(self, operator: ast.cmpop, a: Any, b: Any) -> Scalar:
         code = self._code
         if isinstance(operator, ast.In | ast.NotIn):
-            items = [scalar(code, item) for item in functions.items_of(code, b)]
+            items = [scalar(code, item) for item in items_of(code, b)]
             tests = [compare(code, "==", scalar(code, a), item) for item in items]
-            found = self._combined("|", tests or [constant(False)])
+            found = combined(code, "|", tests)
             return found if isinstance(operator, ast.In) else unary(code, "not", found)
         if isinstance(operator, ast.Is | ast.IsNot) and (a is None or b is None):
             return constant((a is b) == isinstance(operator, ast.Is))
@@ -206,22 +224,17 @@ class Expressions:
             return constant((a == b) == isinstance(operator, ast.Eq))
         return compare(code, self.symbol(operator), scalar(code, a), scalar(code, b))
 
-    def _combined(self, symbol: str, tests: list[Scalar]) -> Scalar:
-        decisive = symbol == "|"
-        if any(test.number == decisive for test in tests):
-            return constant(decisive)
-        open_tests = [test for test in tests if test.number is None] or [constant(not decisive)]
-        return functools.reduce(functools.partial(binary, self._code, symbol), open_tests)
-
     def _boolop(self, node: ast.BoolOp) -> Any:
         is_or = isinstance(node.op, ast.Or)
         if self._is_plain_logic(node):
-            return self._combined("|" if is_or else "&", [self.number(x) for x in node.values])
+            return combined(
+                self._code, "|" if is_or else "&", [self.number(x) for x in node.values]
+            )
         parts = [functools.partial(self.number, part) for part in node.values]
         return self._first_that_is(is_or, node, parts)
 
     def _first_that_is(
-        self, wanted: bool, node: ast.expr, parts: Sequence[Callable[[], Scalar]]
+        self, wanted: bool, node: ast.AST, parts: Sequence[Callable[[], Scalar]]
     ) -> Any:
         """The first value whose truth is `wanted`, or else the last."""
         code, variables, name = self._code, self._variables, f"<{id(node)}>"
@@ -261,12 +274,52 @@ class Expressions:
         self._variables.forget(name)
         return value
 
+    def _quantified(self, is_any: bool, node: ast.GeneratorExp) -> Any:
+        """`any` or `all` of a generator, which stops at the item that decides."""
+        code, clause = self._code, node.generators[0]
+        if len(node.generators) > 1 or clause.is_async:
+            raise unsupported(code, node)
+
+        def test(part: ast.expr) -> Scalar:
+            found = truth(code, self.number(part))
+            # An item that an `if` leaves out counts as false for `any`, and as true for `all`.
+            return found if is_any or part is node.elt else unary(code, "not", found)
+
+        def test_item(place: int, item: Any) -> Any:
+            outer = self._generated
+            self._generated = outer | self._unpacked(clause.target, arrays.loaded(code, item))
+            try:
+                with self._translation.copy((id(node), place)):
+                    parts = [functools.partial(test, x) for x in (*clause.ifs, node.elt)]
+                    return self._first_that_is(not is_any, clause, parts)
+            finally:
+                self._generated = outer
+
+        items = unread_items(code, self.iterated(clause.iter))
+        tests = [functools.partial(test_item, *pair) for pair in enumerate(items)]
+        return self._first_that_is(is_any, node, tests) if tests else constant(not is_any)
+
+    def _unpacked(self, target: ast.expr, value: Any) -> dict[str, Any]:
+        if isinstance(target, ast.Name):
+            return {target.id: value}
+        if not isinstance(target, ast.Tuple | ast.List):
+            raise unsupported(self._code, target)
+        pairs = paired(self._code, target.elts, value)
+        return {name: x for pair in pairs for name, x in self._unpacked(*pair).items()}
+
     def _call(self, node: ast.Call) -> Any:
+        return arrays.loaded(self._code, self._unread_call(node))
+
+    def _unread_call(self, node: ast.Call) -> Any:
         code, function, title = self._code, self.value(node.func), ast.unparse(node.func)
         write = functions.writer_of(function)
         if write is None and not _is_helper(function):
             raise unknown_function(code, title, function)
-        array_name, values, named = code.array_name, self._items(node.args), {}
+        only = node.args[0] if len(node.args) == 1 and not node.keywords else None
+        if isinstance(only, ast.GeneratorExp) and (function is any or function is all):
+            return self._quantified(function is any, only)
+        evaluate = self.iterated if functions.iterates(function) else self.value
+        array_name, values, named = code.array_name, self._items(node.args, evaluate), {}
         for keyword in node.keywords:
             if keyword.arg is None:
                 raise unsupported(code, keyword)

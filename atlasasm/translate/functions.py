@@ -7,41 +7,33 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from atlasasm.translate import maths
+from atlasasm.translate import intrinsics, maths, sequences
 from atlasasm.translate.arrays import is_table, shape_of
 from atlasasm.translate.code import Code
-from atlasasm.translate.conversions import cast, fitted, integer, known_integer, scalar
+from atlasasm.translate.conversions import cast, explicit_cast, scalar, truth
 from atlasasm.translate.kinds import INT
 from atlasasm.translate.machine import MACHINE
-from atlasasm.translate.operators import binary
-from atlasasm.translate.values import (
-    Array,
-    Emitter,
-    Range,
-    Scalar,
-    constant,
-    described,
-    kind_named,
-    lifted,
-)
+from atlasasm.translate.operators import binary, combined
+from atlasasm.translate.sequences import items_of
+from atlasasm.translate.values import Array, Emitter, Scalar, constant, kind_named
 from atlasasm.translate.vocabulary import Intrinsic
 
 Writer = Callable[..., Any]
 
-MOST_UNROLLED = 1 << 14
+_ITERATING = (intrinsics.unroll, enumerate, zip, reversed, any, all, sum, min, max)
 
 
 def writer_of(function: object) -> Writer | None:
     """What takes a `Code` and the arguments, if the compiler knows the function."""
     if kind := kind_named(function):
-        return lambda code, x: cast(code, scalar(code, x), kind)
+        return lambda code, x: explicit_cast(code, x, kind)
     if isinstance(function, Emitter):
         return lambda code, *values: function.write(*values)
     name = getattr(function, "__name__", None)
     if not isinstance(name, str):
         return None
     if isinstance(function, Intrinsic):
-        return _unroll if name == "unroll" else MACHINE.get(name) or _numeric(name)
+        return sequences.unrolled if name == "unroll" else MACHINE.get(name) or _numeric(name)
     if function is getattr(builtins, name, None):
         return _BUILTINS.get(name)
     if function is getattr(math, name, None):
@@ -50,6 +42,10 @@ def writer_of(function: object) -> Writer | None:
     if is_ufunc or (name in ("where", "clip") and function.__module__ == "numpy"):
         return _numeric(name)
     return None
+
+
+def iterates(function: object) -> bool:
+    return any(function is known for known in _ITERATING)
 
 
 def call(code: Code, name: str, write: Writer, *values: object, **named: object) -> Any:
@@ -62,35 +58,6 @@ def call(code: Code, name: str, write: Writer, *values: object, **named: object)
 
 def _numeric(name: str) -> Writer | None:
     return (lambda code, *x: maths.apply(code, name, *x)) if name in maths.MATHS else None
-
-
-def _range(code: Code, first: object, stop: object = None, step: object = None) -> Range:
-    given = (constant(0), first) if stop is None else (first, stop)
-    bounds = (*given, constant(1) if step is None else step)
-    found = Range(*(fitted(code, integer(code, x, "a range's bound"), INT) for x in bounds))
-    if found.step.number == 0:
-        raise code.refusal("InvalidLiteral", "a range's step cannot be zero")
-    return found
-
-
-def _unroll(code: Code, steps: object) -> Any:
-    if not isinstance(steps, Range):
-        return items_of(code, steps)
-    bounds = steps.start, steps.stop, steps.step
-    return range(*(known_integer(code, x, "the range of unroll") for x in bounds))
-
-
-def items_of(code: Code, sequence: Any) -> tuple[Any, ...]:
-    """Of a sequence whose length is known when compiling."""
-    if isinstance(sequence, Range):
-        sequence = _unroll(code, sequence)
-    if not is_table(sequence):
-        message = f"a tuple or a constant sequence is needed here, not {described(sequence)}"
-        hint = "write `for i in range(len(x))`" if isinstance(sequence, Array) else None
-        raise code.refusal("TypeMismatch", message, hint)
-    if len(sequence[: MOST_UNROLLED + 1]) > MOST_UNROLLED:
-        raise code.refusal("LimitExceeded", f"more than {MOST_UNROLLED:,} items to write out")
-    return tuple(map(lifted, sequence))
 
 
 def _len(code: Code, x: Any) -> Scalar:
@@ -126,24 +93,24 @@ def _divmod(code: Code, a: object, b: object) -> tuple[Scalar, ...]:
     return tuple(binary(code, symbol, scalar(code, a), scalar(code, b)) for symbol in ("//", "%"))
 
 
-def _zip(code: Code, *sequences: object, strict: Scalar | None = None) -> tuple[Any, ...]:
-    columns = [items_of(code, sequence) for sequence in sequences]
-    if len(set(map(len, columns))) > 1:
-        raise code.refusal("InvalidOperand", "the sequences of zip differ in length")
-    return tuple(zip(*columns, strict=True))
+def _quantified(symbol: str, code: Code, items: object) -> Scalar:
+    return combined(code, symbol, [truth(code, item) for item in items_of(code, items)])
 
 
 _BUILTINS: dict[str, Writer] = {
     "abs": lambda code, x: maths.apply(code, "abs", x),
     "pow": lambda code, a, b: maths.apply(code, "power", a, b),
-    "enumerate": lambda code, x: tuple((constant(i), y) for i, y in enumerate(items_of(code, x))),
+    "enumerate": sequences.enumerated,
     "round": functools.partial(_whole, "rint"),
     **{name: functools.partial(_extreme, name) for name in ("min", "max")},
-    "range": _range,
+    "range": sequences.range_of,
     "len": _len,
     "sum": _sum,
     "divmod": _divmod,
-    "zip": _zip,
+    "zip": sequences.zipped,
+    "reversed": sequences.backwards,
+    "any": functools.partial(_quantified, "|"),
+    "all": functools.partial(_quantified, "&"),
 }
 _MATH: dict[str, Writer | None] = {
     **{name: functools.partial(_whole, name) for name in ("floor", "ceil", "trunc")},

@@ -9,7 +9,7 @@ import sys
 import traceback
 import types
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 
@@ -23,7 +23,9 @@ from atlasasm.translate.sources import location_of
 from atlasasm.verify import check_structure
 
 
-def import_kernels(name: str, data: bytes, defines: Iterable[str]) -> Assembled:
+def import_kernels(
+    name: str, data: bytes, defines: Iterable[str], nowarn: Collection[str]
+) -> Assembled:
     """Every kernel that a top-level name stands for."""
     source = SourceFile(name, "")
     with _as_module(name) as module:
@@ -48,8 +50,10 @@ def import_kernels(name: str, data: bytes, defines: Iterable[str]) -> Assembled:
     constants = {key: _exact(x) for k in kernels.values() for key, x in k.constants.items()}
     check_structure(whole := module_of(bodies))
     unused = "-D {} has no effect on a Python file"
-    found_unused = tuple(Diagnostic("warning", "unused-define", unused.format(x)) for x in defines)
-    return Assembled(whole, found_unused, tuple(sources.values()), constants)
+    noticed = [Diagnostic("warning", "unused-define", unused.format(x)) for x in defines]
+    noticed += [warning for kernel in kernels.values() for warning in kernel.warnings]
+    wanted = tuple(warning for warning in noticed if warning.kind not in nowarn)
+    return Assembled(whole, wanted, tuple(sources.values()), constants)
 
 
 def _exact(number: float) -> Number:

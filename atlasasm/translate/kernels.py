@@ -10,13 +10,14 @@ from atlasasm.errors import AssemblyError
 from atlasasm.isa.module import Body
 from atlasasm.isa.operands import BufferName, ScalarName
 from atlasasm.isa.signature import Buffer, Signature
-from atlasasm.translate.calls import NO_SOURCE_HINT, Calls
+from atlasasm.translate.calls import Calls
 from atlasasm.translate.code import Code, RefusalError
 from atlasasm.translate.frames import Frame, Translation
 from atlasasm.translate.kinds import INT, Kind
 from atlasasm.translate.signatures import Launch, SignatureReader
 from atlasasm.translate.sources import Function, read_function, source_of
 from atlasasm.translate.statements import Statements
+from atlasasm.translate.unsupported import no_source_hint
 from atlasasm.translate.values import Array, Number, Scalar
 from atlasasm.translate.variables import Inference
 
@@ -26,6 +27,7 @@ _MOST_PASSES = 100
 class Translated(NamedTuple):
     body: Body
     constants: dict[str, Number]  # of the enclosing scopes, for debuggers
+    warnings: tuple[Diagnostic, ...]
 
 
 class Definition:
@@ -86,9 +88,8 @@ def _translate(python: FunctionType, launch: Launch) -> Translated:
         code = python.__code__
         at = Location(source_of(code, python.__globals__), code.co_firstlineno)
         message = f"the source of {python.__name__} is not at hand"
-        raise _rejected(
-            [Diagnostic("error", "UnsupportedOperation", message, at, hint=NO_SOURCE_HINT)]
-        )
+        hint = no_source_hint(python)
+        raise _rejected([Diagnostic("error", "UnsupportedOperation", message, at, hint=hint)])
     reader = SignatureReader(function, launch)
     try:
         signature, nowarn = reader.read(), reader.nowarn()
@@ -111,4 +112,5 @@ def _translate(python: FunctionType, launch: Launch) -> Translated:
 
     at = function.locate(function.node)
     translation = settled(signature, at, write)
-    return Translated(translation.code.body(python.__name__, at, nowarn), translation.constants)
+    body = translation.code.body(python.__name__, at, nowarn)
+    return Translated(body, translation.constants, translation.code.warnings(nowarn))

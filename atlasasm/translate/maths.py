@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from atlasasm.isa.types import Type
 from atlasasm.translate import library, prelude
 from atlasasm.translate.code import Code
 from atlasasm.translate.conversions import cast, fitted, kind_of, met, scalar, truth
-from atlasasm.translate.kinds import BOOL, FLOAT, INT, U8, Kind
+from atlasasm.translate.kinds import BOOL, FLOAT, INT, U8, U64, Kind
 from atlasasm.translate.operators import binary, compare, select, unary
 from atlasasm.translate.values import Scalar, constant
 
@@ -96,17 +97,30 @@ def _abs(code: Code, x: Scalar) -> Scalar:
 
 
 def _machine_extreme(name: str, code: Code, a: Scalar, b: Scalar) -> Scalar:
+    if kind_of(code, a, b) == U64:
+        for signed, other in ((a, b), (b, a)):
+            if signed.kind == INT and (signed.number is None or signed.number < 0):
+                return _mixed_extreme(name, code, signed, fitted(code, other, U64))
     a, b = met(code, a, b)
     if a.kind == BOOL:
         return binary(code, "&" if name == "min" else "|", a, b)
     return code.compute(name, a.kind, a, b)
 
 
+def _mixed_extreme(name: str, code: Code, signed: Scalar, unsigned: Scalar) -> Scalar:
+    """Of an `int` and a u64, by value. The lesser always fits an `int`, and the greater a u64."""
+    is_negative = constant(False) if signed.is_natural else compare(code, "<", signed, constant(0))
+    otherwise = code.compute(name, U64, cast(code, signed, U64), unsigned)
+    if name == "max":
+        return select(code, is_negative, unsigned, otherwise)
+    return select(code, is_negative, signed, cast(code, otherwise, INT))
+
+
 def _numpy_extreme(name: str, code: Code, a: Scalar, b: Scalar) -> Scalar:
     """A NaN wins."""
-    a, b = met(code, a, b)
-    if not a.kind.is_float:
+    if not kind_of(code, a, b).is_float:
         return _machine_extreme(name, code, a, b)
+    a, b = met(code, a, b)
     is_first = compare(code, "<" if name == "min" else ">", a, b)
     return select(code, binary(code, "|", is_first, _isnan(code, a)), a, b)
 
@@ -117,7 +131,7 @@ def python_extreme(name: str, code: Code, a: Scalar, b: Scalar) -> Scalar:
         return select(code, compare(code, "<" if name == "min" else ">", b, a), b, a)
     result = _machine_extreme(name, code, a, b)
     is_natural = (all if name == "min" else any)(x.is_natural for x in (a, b))
-    return Scalar(result.kind, result.operand, None, is_natural and result.kind == INT)
+    return replace(result, is_natural=is_natural and result.kind == INT)
 
 
 def _isnan(code: Code, x: Scalar) -> Scalar:

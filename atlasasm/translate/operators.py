@@ -1,7 +1,8 @@
 """Python's operators, with Python's meaning where the machine's differs."""
 
+import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -189,6 +190,15 @@ def compare(code: Code, symbol: str, a: Scalar, b: Scalar) -> Scalar:
         return result
     if_negative = constant(holds(0, 1) if signed[0] is a else holds(1, 0))
     return select(code, compare(code, "<", signed[0], constant(0)), if_negative, result)
+
+
+def combined(code: Code, symbol: str, tests: Sequence[Scalar]) -> Scalar:
+    """Any number of bools, joined by `|` or `&`."""
+    decisive = symbol == "|"
+    if any(test.number == decisive for test in tests):
+        return constant(decisive)
+    open_tests = [test for test in tests if test.number is None] or [constant(not decisive)]
+    return functools.reduce(functools.partial(binary, code, symbol), open_tests)
 
 
 def _set(code: Code, condition: Condition, a: Scalar, b: Scalar) -> Scalar:

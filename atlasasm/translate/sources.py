@@ -54,8 +54,11 @@ class Function:
 
 
 def assigned_in(node: ast.AST) -> Iterator[str]:
+    """Without the variables of generators, which have a scope of their own."""
+    targets = [x.target for x in ast.walk(node) if isinstance(x, ast.comprehension)]
+    apart = {inner for target in targets for inner in ast.walk(target)}
     for inner in ast.walk(node):
-        if isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store):
+        if isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store) and inner not in apart:
             yield inner.id
 
 

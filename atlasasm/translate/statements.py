@@ -12,12 +12,12 @@ from atlasasm.translate.code import RefusalError
 from atlasasm.translate.conversions import scalar, stored, truth
 from atlasasm.translate.expressions import Expressions
 from atlasasm.translate.frames import Frame
-from atlasasm.translate.functions import items_of
 from atlasasm.translate.kinds import INT
-from atlasasm.translate.operators import binary, compare, select
+from atlasasm.translate.operators import compare, select
+from atlasasm.translate.sequences import paired, unread_items
 from atlasasm.translate.sources import assigned_in
 from atlasasm.translate.unsupported import unsupported
-from atlasasm.translate.values import Array, Range, Scalar, constant, described, kind_named
+from atlasasm.translate.values import Array, Range, Scalar, constant, kind_named
 from atlasasm.translate.variables import Reach, joined
 
 MOST_STATEMENTS = 100_000
@@ -132,13 +132,7 @@ class Statements:
             with code.located(self._frame.locate(target)):
                 arrays.store(code, owner, index, value)
         elif isinstance(target, ast.Tuple | ast.List):
-            items = items_of(code, value)
-            if any(isinstance(part, ast.Starred) for part in target.elts):
-                raise unsupported(code, ast.Starred(target))
-            if len(items) != len(target.elts):
-                message = f"{described(items)} cannot be assigned to {len(target.elts)} targets"
-                raise code.refusal("TypeMismatch", message)
-            for part, item in zip(target.elts, items, strict=True):
+            for part, item in paired(code, target.elts, value):
                 self._store(part, item)
         else:
             raise unsupported(code, target)
@@ -155,12 +149,12 @@ class Statements:
         code, expressions, target = self._code, self._expressions, node.target
         symbol = expressions.symbol(node.op)
         if not isinstance(target, ast.Subscript):
-            value = binary(code, symbol, expressions.number(target), expressions.number(node.value))
+            value = expressions.operate(symbol, expressions.number(target), node.value)
             self._store(target, value, is_last_use=True)
             return
         owner, index = expressions.value(target.value), expressions.value(target.slice)
         old = scalar(code, arrays.subscript(code, owner, index))
-        arrays.store(code, owner, index, binary(code, symbol, old, expressions.number(node.value)))
+        arrays.store(code, owner, index, expressions.operate(symbol, old, node.value))
 
     def _assert(self, node: ast.Assert) -> None:
         condition = truth(self._code, self._expressions.value(node.test))
@@ -211,7 +205,7 @@ class Statements:
         self._loop(node, test, lambda: None, lambda: None)
 
     def _for(self, node: ast.For) -> None:
-        code, items = self._code, self._expressions.value(node.iter)
+        code, items = self._code, self._expressions.iterated(node.iter)
         if isinstance(items, Range):
             self._counted(node, items, lambda counter: counter)
         elif isinstance(items, Array):
@@ -220,11 +214,11 @@ class Statements:
             self._counted(node, indices, lambda counter: arrays.subscript(code, rows, counter))
         else:
             done = _Exit(code.label("break"))
-            for place, item in enumerate(self._copied(items_of(code, items))):
+            for place, item in enumerate(self._copied(unread_items(code, items))):
                 self._count()
                 if self._variables.reach is not None:
                     with self._translation.copy((id(node), place)):
-                        self._store(node.target, item)
+                        self._store(node.target, arrays.loaded(code, item))
                         self._round(node, done)
             self._block(node.orelse)
             self._arrive(done)

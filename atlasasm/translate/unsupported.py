@@ -1,6 +1,7 @@
 """What to say of Python that a kernel cannot hold."""
 
 import ast
+from types import FunctionType
 
 from atlasasm.translate import intrinsics
 from atlasasm.translate.code import Code, RefusalError
@@ -18,7 +19,7 @@ _CONSTRUCTS: dict[type[ast.AST], tuple[str, str | None]] = {
     **dict.fromkeys((ast.Try, ast.TryStar), ("`try`", "a fault always ends the launch")),
     **dict.fromkeys((ast.Yield, ast.YieldFrom), ("`yield`", None)),
     **dict.fromkeys((ast.Global, ast.Nonlocal), ("assigning an outer name", "write to an Out")),
-    ast.GeneratorExp: ("a generator", _LOOP),
+    ast.GeneratorExp: ("a generator", f"{_LOOP}; only any and all take one, with a single `for`"),
     ast.List: ("a list", _SCRATCH),
     ast.Dict: ("a dict", _SCRATCH),
     ast.Set: ("a set", _SCRATCH),
@@ -43,14 +44,22 @@ def unsupported(code: Code, node: ast.AST) -> RefusalError:
 
 
 def unknown_function(code: Code, title: str, function: object) -> RefusalError:
-    hint = "a kernel can call plain Python functions, and those of atlasasm.lang and math"
+    hint = "a kernel can call plain Python functions, and those of atlasasm.lang and most of math"
     if function is print:
         hint = "atlas-dbg's dprintf prints values, and atlas-run --trace shows them all"
     elif hasattr(type(function), "program"):
         hint = "a helper function takes no @kernel"
     elif "random" in title:
         hint = "atlasasm.lang has uniform and normal"
+    elif getattr(function, "__module__", None) == "math":
+        hint = "kernels lack this function of math: write it as a helper function"
     return code.refusal("UnsupportedOperation", f"{title} cannot be called in a kernel", hint)
+
+
+def no_source_hint(function: FunctionType) -> str:
+    if function.__code__.co_filename.startswith(("<timed ", "<magic-timeit")):
+        return "%%time and %%timeit keep no source: define it in another cell, and time the call"
+    return "define it in a file or a notebook, and not by exec or at a bare prompt"
 
 
 def unknown_name(code: Code, function: Function, name: str) -> RefusalError:

@@ -1,9 +1,10 @@
 """What an expression can stand for. Any other Python object stands for itself."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+from atlasasm.diagnostics import Location
 from atlasasm.isa.expressions import Expression
 from atlasasm.isa.operands import BufferName, ConstantName, Predicate, SharedName, Source
 from atlasasm.isa.types import Type
@@ -11,6 +12,13 @@ from atlasasm.translate.kinds import BOOL, FLOAT, INT, Kind
 from atlasasm.translate.vocabulary import ScalarType, type_named
 
 Number = int | float
+
+
+class Wrap(NamedTuple):
+    """An operator on 8 or 16 bits that may have wrapped on the way to a value."""
+
+    symbol: str
+    at: Location
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,7 @@ class Scalar:
     operand: Source | Predicate | None = None
     number: Number | None = None
     is_natural: bool = False
+    wrap: Wrap | None = field(default=None, compare=False)
 
     @property
     def literal(self) -> Number | None:

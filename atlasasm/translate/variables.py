@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from atlasasm.diagnostics import Location
 from atlasasm.translate.code import Code, Place, RefusalError
-from atlasasm.translate.conversions import cast, fitted
+from atlasasm.translate.conversions import fitted
 from atlasasm.translate.kinds import BOOL, INT, U64, Kind, common
-from atlasasm.translate.values import Array, Number, Range, Scalar, described, lifted
+from atlasasm.translate.values import Array, Number, Range, Scalar, Wrap, described, lifted
 
 # For each name, the sites that reach a point. None stands for a point that nothing reaches.
 Reach = Mapping[str, frozenset[Hashable]]
@@ -30,6 +30,7 @@ class _Held(NamedTuple):
     literal: Number | None
     constant: Scalar | None
     is_natural: bool
+    wrap: Wrap | None = None
 
 
 @dataclass(frozen=True)
@@ -115,10 +116,10 @@ class Variables:
         kind = U64 if value.kind == INT and (literal or 0) > INT.type.highest else value.kind
         if wanted := self._inference.kinds.get(key):
             kind, literal = _with(wanted, _Held(kind, literal, None, False)) or kind, None
-        value = fitted(code, value, kind) if value.literal is not None else cast(code, value, kind)
+        value = fitted(code, value, kind)
         code.move(self._register(name, kind), value, is_last_use=is_last_use)
         is_constant = value.number is not None and name.partition("[")[0] not in self._reassigned
-        return _Held(kind, literal, value if is_constant else None, value.is_natural)
+        return _Held(kind, literal, value if is_constant else None, value.is_natural, value.wrap)
 
     def _register(self, name: str, kind: Kind) -> Place:
         if (name, kind == BOOL) not in self._registers:
@@ -174,7 +175,9 @@ class Variables:
         if first.constant and is_constant and self.is_surely_assigned(name):
             return first.constant
         is_natural = all(site.is_natural for site in typed_first)
-        return Scalar(kind, self._register(name, kind), None, is_natural)
+        # The same one in each pass, so that the passes end.
+        wrap = min((x.wrap for x in typed_first if x.wrap), key=repr, default=None)
+        return Scalar(kind, self._register(name, kind), None, is_natural, wrap)
 
     def _differs(self, title: str, sites: Collection[Any]) -> RefusalError:
         texts = sorted(set(map(_site_text, sites)))

@@ -71,6 +71,22 @@ def test_another_ufunc_is_refused(name):
     assert f"{name} cannot be fused" in str(refusal(ufunc, *[np.arange(3)] * ufunc.nin))
 
 
+@pytest.mark.parametrize(
+    ("function", "hint"),
+    [
+        (lambda x: np.round(x), "np.rint"),
+        (lambda x: x.round(2), "np.rint"),
+        (lambda x: x.argmax(), "atlasasm.ops.argmax"),
+        (lambda x: np.cumsum(x), "atlasasm.ops.cumsum"),
+        (lambda x: x @ x, "atlasasm.ops.matmul"),
+        (lambda x: x.std(), "atlasasm.ops"),
+        (lambda x: np.multiply.reduce(x), "atlasasm.ops"),
+    ],
+)
+def test_a_refusal_names_what_to_use(function, hint):
+    assert hint in refusal(function, sample(3)).diagnostics[0].hint
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts_and_broadcasting(engine, layout):

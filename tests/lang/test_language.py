@@ -95,6 +95,29 @@ def test_an_expression_means_what_it_does_on_pythons_numbers(text, given, values
     assert mapped(f"y = {text}", given)(values).tolist() == wanted
 
 
+@pytest.mark.parametrize("other", ["n - 9", "n - 1", "n", "-3", "5"])
+def test_min_and_max_of_a_u64_and_an_int_go_by_value(other):
+    values = [0, 2, 7, 2**63, 2**64 - 1]
+    number = eval(other, {"n": len(values)})
+    body = f"y = min(x, {other}) // 2 + np.minimum({other}, x)"
+    least = atlasasm.compile(mapped(f"{body}\ny = int(y)", "u64"), engine="vector")
+    most = atlasasm.compile(mapped(f"y = max({other}, x) // 2", "u64", "u64"), engine="vector")
+    assert least(xs=values).tolist() == [min(x, number) // 2 + min(x, number) for x in values]
+    assert most(xs=values).tolist() == [max(x, number) // 2 for x in values]
+
+
+def test_floats_from_text():
+    body = "y = float('inf') if x > 0 else float('-inf') if x < 0 else x + float('nan')"
+    got = atlasasm.compile(mapped(body, "f32", "f32"), engine="vector")(xs=[1, -1, 0])
+    np.testing.assert_array_equal(got, [np.inf, -np.inf, np.nan])
+
+
+def test_the_hint_for_a_race_is_in_python():
+    kernel, check = mapped("s = shared(i64, 2)\ns[x] = x\ny = s[1 - x]"), atlasasm.Check()
+    kernel.observed(check)([0, 1])
+    assert "put a barrier() between them" in str(check.findings[0])
+
+
 def test_f32_never_widens():
     body = """
         y = 0
@@ -153,7 +176,7 @@ def test_constants_are_read_when_the_kernel_is_defined():
             @kernel(lanes=2)
             def f(out: Out[element, 2]):
                 if factor > 2:
-                    out[global_id()] = factor * WEIGHTS[1, global_id()] + OFFSET
+                    out[global_id()] = factor * int(WEIGHTS[1, global_id()]) + OFFSET
             return f
         WEIGHTS, OFFSET = np.int16([[1, 2], [3, 4]]), 100
         kernels = make(3, i32), make(1, u8)

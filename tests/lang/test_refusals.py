@@ -57,6 +57,10 @@ def errors_in(body):
         ("v = x if i else out", "may be the array out or the array x"),
         ("v = sometimes(i)", "the result of sometimes may be None or int"),
         ("a, b = 1, 2, 3", "cannot be assigned to 2 targets"),
+        ("a, b, c = m[i]", "2 items cannot be assigned to 3 targets"),
+        ("v = sum(x)", "the length of the array x must be a constant"),
+        ("v = any(a for a in (1, 2) for b in (1, 2))", "a generator"),
+        ("v = float('infinite')", "'infinite' is no number"),
         ("v += 1", "v is read before it is assigned"),
         ("v = outt", "nothing is named outt"),
         ("print(i)", "print cannot be called"),
@@ -147,6 +151,18 @@ def test_a_bad_signature(options, parameters, message):
     (error,) = errors(f"@kernel({options})\ndef f({parameters}):\n    pass")
     assert message in error.message
     assert error.line in (1, 2)
+
+
+def test_the_hint_for_a_function_that_math_has_and_kernels_lack():
+    (error,) = errors_in("v = math.gcd(i, 6)")
+    assert error.hint == "kernels lack this function of math: write it as a helper function"
+
+
+@pytest.mark.parametrize("file", ["<timed exec>", "<magic-timeit>"])
+def test_the_hint_for_a_kernel_in_a_timed_cell(file):
+    exec(compile("def f(): pass", file, "exec"), names := {})
+    with pytest.raises(atlasasm.AssemblyError, match="define it in another cell"):
+        lang.kernel(names["f"])
 
 
 def test_a_function_without_source_and_an_intrinsic_outside_a_kernel():

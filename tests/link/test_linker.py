@@ -144,6 +144,12 @@ def test_a_missing_symbol_shows_every_use_and_a_near_name():
     assert absent.message == "undefined symbol table: no input exports it"
 
 
+def test_a_missing_name_of_the_standard_library_suggests_linking_it():
+    assert "`-l std`" in errors(".extern std_hash_u32\ncall @std_hash_u32")[0].hint
+    (misspelt,) = errors(".extern std_hsh_u32\ncall @std_hsh_u32", libraries=["std"])
+    assert misspelt.hint == "did you mean std_hash_u32?"
+
+
 def test_a_private_definition_is_pointed_out():
     (found,) = errors(CALLER, SQUARE.removeprefix(".global square"))
     assert (places(found), found.hint) == (["a.atl:4", "b.atl:2"], "add `.global square` there")

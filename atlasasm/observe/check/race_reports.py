@@ -56,7 +56,9 @@ class RaceReports:
             ]
         if element != rival_element:
             notes.append(Note("those are the same memory, passed twice"))
-        reason, hint = _explanation(clash, accesses[0].block == accesses[1].block, pc == rival_pc)
+        barrier = "barrier()" if locations[pc].source.is_python else "bar.sync"
+        in_one_block = accesses[0].block == accesses[1].block
+        reason, hint = _explanation(clash, in_one_block, pc == rival_pc, barrier)
         return Finding(findings.warning("race", pc, f"race: {own}", hint, *notes, reason), accesses)
 
     def _elements(self, clash: Clash, byte: int, rival_pc: int) -> tuple[str, str]:
@@ -76,7 +78,9 @@ class RaceReports:
         return element, element
 
 
-def _explanation(clash: Clash, in_one_block: bool, in_one_place: bool) -> tuple[str, str]:
+def _explanation(
+    clash: Clash, in_one_block: bool, in_one_place: bool, barrier: str
+) -> tuple[str, str]:
     """Why the two are unordered, and what would order them."""
     mixed = ""
     if ATOMIC in (clash.kind, clash.rival_kind):
@@ -90,5 +94,5 @@ def _explanation(clash: Clash, in_one_block: bool, in_one_place: bool) -> tuple[
     if in_one_place:
         return reason, "let only one lane do it, give each its own element, or use an atomic"
     if clash.kind == clash.rival_kind:
-        return reason, "put a bar.sync between them, or give each lane its own element"
-    return reason, "if both update it, use an atomic; otherwise put a bar.sync between them"
+        return reason, f"put a {barrier} between them, or give each lane its own element"
+    return reason, f"if both update it, use an atomic; otherwise put a {barrier} between them"
