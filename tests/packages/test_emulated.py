@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import atlasasm
+from atlasasm.targets.cfamily.compiler import C_FLAGS
 from support.cases import read_cases
 from support.emulated import EMULATIONS, register
 from support.engines import PLAINEST, Setup, assert_same_outcome, outcome, sweep_if
 from support.generator import generate
+from support.packages import built, output_of
 from support.tools import ROOT
 
 SETUPS = [*map(Setup, EMULATIONS), Setup("neon", 0)]
@@ -77,22 +79,50 @@ def test_pools_outlive_a_launch():
         backend.pool_size(doomed)
 
 
+CHOICES = """
+.kernel k
+.in x f32[n]
+.out y f32[2, n]
+.lanes n
+.block {block}
+    ldg.f32 r0, x[%gid]
+    min.f32 r1, r0, 1
+    stg.f32 y[0, %gid], r1
+    setgt.f32 p0, r0, 2
+    sel.f32 r1, p0, r0, 2
+    stg.f32 y[1, %gid], r1
+.end
+"""
+CALLER = """
+#include <stdio.h>
+#include "k.h"
+int main(void) {
+    union { uint32_t bits[4]; float x[4]; } in = {{0x7F800001, 0xFF800001, 0x7FC00000, 0x40400000}};
+    float y[8];
+    k_arguments arguments = {.n = 4, .x = in.x, .y = y};
+    if (k_launch(&arguments, NULL, NULL) != ATLAS_OK) return 1;
+    for (int i = 0; i < 8; i++) printf("%g ", y[i]);
+}
+"""
+
+
 @pytest.mark.parametrize("block", [1, 4])
 def test_a_choice_by_order_keeps_a_signalling_nan_out(block):
-    source = f"""
-        .kernel k
-        .in x f32[n]
-        .out y f32[2, n]
-        .lanes n
-        .block {block}
-            ldg.f32 r0, x[%gid]
-            min.f32 r1, r0, 1
-            stg.f32 y[0, %gid], r1
-            setgt.f32 p0, r0, 2
-            sel.f32 r1, p0, r0, 2
-            stg.f32 y[1, %gid], r1
-        .end
-    """
     x = np.uint32([0x7F80_0001, 0xFF80_0001, 0x7FC0_0000, 0x4040_0000]).view(np.float32)
-    y = atlasasm.compile(atlasasm.assemble(source), engine="neon")(x=x)
+    y = atlasasm.compile(atlasasm.assemble(CHOICES.format(block=block)), engine="neon")(x=x)
     assert y.tolist() == [[1, 1, 1, 1], [2, 2, 2, 3]]
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("block", [1, 4])
+@pytest.mark.parametrize(
+    "compiler", [["aarch64-linux-gnu-gcc"], ["clang", "--target=aarch64-linux-gnu"]], ids=str
+)
+def test_so_does_c_that_is_compiled_for_arm(compiler, block, tmp_path):
+    (tmp_path / "k.atl").write_text(CHOICES.format(block=block))
+    (tmp_path / "main.c").write_text(CALLER)
+    code = built(tmp_path / "k.atl", "c", tmp_path / "package") / "codegen" / "c"
+    output_of(*compiler, *C_FLAGS, "-Wno-psabi", "-c", code / "k.c", cwd=tmp_path)
+    linked = "main.c", "k.o", "-I", code, "-static", "-pthread", "-lm"
+    output_of("aarch64-linux-gnu-gcc", *linked, cwd=tmp_path)
+    assert output_of("qemu-aarch64", tmp_path / "a.out") == "1 1 1 1 2 2 2 3 "

@@ -32,6 +32,12 @@ typedef double f64;
 // After this, the compiler cannot read a racing load again, and use what it did not check.
 #define OPAQUE(value) __asm__("" : "+r"(value))
 #define OPAQUE_IN_MEMORY(value) __asm__("" : "+m"(value))
+// On ARM, Clang makes `x < c ? x : c` an fminnm, which is wrong for a signalling NaN.
+#if defined __clang__ && defined __aarch64__
+#define ORDERED(x) __extension__({ __auto_type hidden = (x); __asm__("" : "+m"(hidden)); hidden; })
+#else
+#define ORDERED(x) x
+#endif
 
 INLINE f32 f32_of(u32 bits) { f32 x; memcpy(&x, &bits, 4); return x; }
 INLINE f64 f64_of(u64 bits) { f64 x; memcpy(&x, &bits, 8); return x; }

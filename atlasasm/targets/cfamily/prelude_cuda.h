@@ -11,6 +11,7 @@ typedef float f32;
 typedef double f64;
 
 #define INLINE static __device__ __forceinline__
+#define ORDERED(x) x
 #define TABLE static __device__ const
 #define RARELY(condition) (condition)
 #define KERNEL(x, y, z) extern "C" __global__ __launch_bounds__((x) * (y) * (z))

@@ -43,6 +43,12 @@ typedef double __attribute__((may_alias)) f64;
 #define ATOMIC_MIN atomic_min
 #define ATOMIC_CAS atomic_cmpxchg
 #define ATOMIC_EXCHANGE atomic_xchg
+// On ARM, Clang makes `x < c ? x : c` an fminnm, which is wrong for a signalling NaN.
+#if defined __clang__ && defined __aarch64__
+#define ORDERED(x) __extension__({ __typeof__(+(x)) hidden = (x); __asm__("" : "+m"(hidden)); hidden; })
+#else
+#define ORDERED(x) x
+#endif
 
 #define f32_of(bits) as_float((uint)(bits))
 #define f64_of(bits) as_double((ulong)(bits))

@@ -43,6 +43,11 @@ def signed(text: str, type_: ValueType) -> str:
     return f"(i{type_.bits}){text}" if type_.is_signed else text
 
 
+def compared(text: str, op: Op) -> str:
+    """The first operand. In an ordering of floats, a prelude may have to hide where it is from."""
+    return f"ORDERED({text})" if op.name in ("lt", "le") and op.args[0].type.is_float else text
+
+
 def expression(source: Source, op: Op, args: Sequence[str]) -> str:
     """Of names or literals. It is to be assigned to a variable of the operation's `held` type."""
     name, given = op.name, op.args[-1].type
@@ -50,6 +55,7 @@ def expression(source: Source, op: Op, args: Sequence[str]) -> str:
     if name in HEEDS_SIGN:
         a, b = signed(a, given), signed(b, given)
     if name in SYMBOLS:
+        a = compared(a, op)
         # Narrow operands would be multiplied and shifted as `int`, which must not overflow.
         widened = "(u32)" * (name in ("mul", "shl") and given.bits < 32)
         return f"{widened}{a} {SYMBOLS[name]} {b}"

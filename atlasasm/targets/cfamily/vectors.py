@@ -24,7 +24,7 @@ def expression(source: Source, op: Op, args: Sequence[str]) -> str:
     if name in ("shl", "shr") and op.args[1].constant is not None:
         b = str(op.args[1].constant)
     if name in COMPARISONS:
-        return f"TRUTHS({a} {scalars.SYMBOLS[name]} {b})"
+        return f"TRUTHS({scalars.compared(a, op)} {scalars.SYMBOLS[name]} {b})"
     if name in scalars.SYMBOLS:
         text = f"{a} {scalars.SYMBOLS[name]} {b}"
         return f"({result})({text})" if given.is_signed and name in scalars.HEEDS_SIGN else text
