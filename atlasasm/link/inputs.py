@@ -73,7 +73,9 @@ def read_input(path: str | os.PathLike[str]) -> Input:
         return _read_bounded("<stdin>", sys.stdin.buffer)
     except (OSError, ValueError) as error:
         message = f"cannot read {name}: {getattr(error, 'strerror', None) or error}"
-        raise AssemblyError([Diagnostic("error", "FileError", message)]) from error
+        program = os.path.join(name, "ir", "program.atx")
+        hint = f"a package's program is {program}" if os.path.isfile(program) else None
+        raise AssemblyError([Diagnostic("error", "FileError", message, hint=hint)]) from error
 
 
 def _read_bounded(name: str, stream: BinaryIO) -> Input:

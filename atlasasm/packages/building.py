@@ -1,6 +1,7 @@
 """From a linked program to the files of a package, in memory."""
 
 import json
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -226,7 +227,9 @@ def _emitted(target: Target, units: Sequence[Compilation]) -> dict[str, File]:
     except AtlasError:
         raise
     except (Exception, SystemExit) as error:
-        raise broken(f"raised {describe_exception(error)}") from error
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{frame.filename}:{frame.lineno}"
+        raise broken(f"raised {describe_exception(error)}, at {place}") from error
     if not isinstance(files, Mapping):
         raise broken(f"gave {type(files).__name__}, not a mapping")
     for name, content in files.items():

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -191,3 +192,12 @@ def test_a_processor_that_lacks_the_features_is_refused(here, target, compiler, 
     assert (done.returncode, done.stdout) == (1, "")
     refusal = f"error: saxpy was built for {target}, which this processor lacks [UnusableTarget]\n"
     assert done.stderr.endswith(refusal)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_c_is_not_fused_under_a_compilers_own_defaults(compiler, here):
+    source = built(EXAMPLES / "saxpy.atl", "c", "package") / "codegen/c/saxpy.c"
+    fusing = ["-mfma"] * (platform.machine() == "x86_64")
+    assembly = output_of(compiler, "-O2", *fusing, "-Wno-psabi", "-S", "-o-", source)
+    assert "mul" in assembly
+    assert not re.search("fmadd|fmla", assembly)

@@ -99,10 +99,13 @@ static inline void atlas_opencl_survey(atlas_opencl_device *device) {
 static inline atlas_status atlas_opencl_open(atlas_opencl_device *device, atlas_fault *fault) {
     cl_int code = CL_SUCCESS;
     if (!device->id) device->id = atlas_opencl_choose();
+    const char *wanted = getenv("ATLAS_OPENCL_DEVICE");
+    if (!device->id && wanted && *wanted)
+        return ATLAS_REFUSE(fault, "DeviceError",
+                            "OpenCL finds no device that fits ATLAS_OPENCL_DEVICE=%s", wanted);
     if (!device->id)
         return ATLAS_REFUSE(fault, "DeviceError",
-                            "OpenCL finds no device%s: install a driver, such as PoCL",
-                            getenv("ATLAS_OPENCL_DEVICE") ? " that fits ATLAS_OPENCL_DEVICE" : "");
+                            "OpenCL finds no device: install a driver, such as PoCL");
     atlas_opencl_survey(device);
     if (!device->context)
         device->context = clCreateContext(NULL, 1, &device->id, NULL, NULL, &code);

@@ -152,7 +152,7 @@ def _launching(kernel: Rendered) -> Iterator[str]:
 
 def _printing(buffer: Buffer, member: str, data: str) -> Iterator[str]:
     if buffer.type in HALF_TYPES:
-        form, type_ = "%#06x", "unsigned"
+        form, type_ = "0x%04x", "unsigned"
     elif buffer.type.is_float:
         form, type_ = "%g", "double"
     else:

@@ -36,6 +36,9 @@ _BINARY = {
 }
 _BYTES_A_LINE = 20
 
+# The other values of these faults are positions in the program, which say nothing to a caller.
+_MEANINGFUL_VALUES = {"BarrierDivergence": 1, "UninitializedRegister": 0, "TypeMismatch": 0}
+
 
 def _word(value: int) -> str:
     value &= Type.u64.mask
@@ -171,10 +174,11 @@ class Tables:
 
     def _site(self, site: Site) -> str:
         location, first = self._image.locations[site.place.pc], len(self._values)
-        self._values += [_row(signed, _word(offset)) for signed, offset in site.values]
+        values = site.values[: _MEANINGFUL_VALUES.get(site.kind)]
+        self._values += [_row(signed, _word(offset)) for signed, offset in values]
         instruction = string(str(self._image.code[site.place.pc]))
         file = string(location.source.name)
-        return _row(string(site.kind), file, location.line, instruction, first, len(site.values))
+        return _row(string(site.kind), file, location.line, instruction, first, len(values))
 
     def _atomic_bytes(self) -> int:
         """Of the widest atomic by a byte address, which may reach any writable buffer."""

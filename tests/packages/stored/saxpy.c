@@ -1,5 +1,17 @@
 // The kernel saxpy, written by atlasasm.
 #define _POSIX_C_SOURCE 200809L
+#ifdef __cplusplus
+#error "compile this file as C; C++ may include its header, and link with it"
+#endif
+// A fused multiply-add gives other bits. GCC fuses by default, except in the modes of ISO C.
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#elif !defined __STRICT_ANSI__
+#pragma GCC optimize("fp-contract=off")
+#elif defined __GCC_IEC_559 && __GCC_IEC_559 == 0
+#error "this code needs IEEE arithmetic: build it with -ffp-contract=off, and no -ffast-math"
+#endif
+
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -10,10 +22,6 @@
 #endif
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "this code needs a little-endian processor"
-#endif
-// Build with -ffp-contract=off: gcc heeds no pragma for it.
-#ifdef __clang__
-#pragma STDC FP_CONTRACT OFF
 #endif
 
 typedef uint8_t u8;
