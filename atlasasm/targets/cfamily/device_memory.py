@@ -1,5 +1,7 @@
 """Loads, stores and atomics on a GPU, where an unaligned access is undefined."""
 
+from collections.abc import Iterable
+
 from atlasasm.compiler.accesses import is_multiple
 from atlasasm.compiler.ir import ACCESSES, Access, Argument, Op
 from atlasasm.compiler.passes import Compilation
@@ -69,9 +71,9 @@ class DeviceMemory:
         if is_once:
             whole = f"x = *(const volatile {space} {word} *)at;"
         if form == "anywhere":
-            byte = f"({word})((const {volatile}{space} u8 *)at)[i] << 8 * i"
-            whole = f"if ((u64)at % {type_.size} == 0) {whole}\n"
-            whole += f"    else for (int i = 0; i < {type_.size}; i++) x |= {byte};"
+            byte = f"({word})((const {volatile}{space} u8 *)at)"
+            parts = (f"x |= {byte}[{i}] << {8 * i};" for i in range(type_.size))
+            whole = _unless_aligned(type_, whole, parts)
         name = f"load_{held(type_)}_{space.lower()}_{form}{'_once' * is_once}"
         result = scalars.bitcast("x", Type[word], type_)
         head = f"INLINE {held(type_)} {name}(const {space} u8 *at)"
@@ -82,8 +84,8 @@ class DeviceMemory:
         word = f"u{type_.bits}"
         whole = f"WRITE_ALIGNED({space}, {word}, at, x);"
         if form == "anywhere":
-            whole = f"if ((u64)at % {type_.size} == 0) {whole}\n"
-            whole += f"    else for (int i = 0; i < {type_.size}; i++) at[i] = (u8)(x >> 8 * i);"
+            parts = (f"at[{i}] = (u8)(x >> {8 * i});" for i in range(type_.size))
+            whole = _unless_aligned(type_, whole, parts)
         name = f"store_{held(type_)}_{space.lower()}_{form}"
         head = f"INLINE void {name}({space} u8 *at, {held(type_)} value)"
         body = f"    const {word} x = {scalars.bitcast('value', type_, Type[word])};\n    {whole}"
@@ -118,3 +120,9 @@ class DeviceMemory:
             )
 
         return source.helper(name, define)
+
+
+def _unless_aligned(type_: Type, whole: str, parts: Iterable[str]) -> str:
+    """With no loop: PoCL's time doubles with each conditional loop that all lanes take alike."""
+    by_bytes = "".join(f"        {part}\n" for part in parts)
+    return f"if ((u64)at % {type_.size} == 0) {whole}\n    else {{\n{by_bytes}    }}"
