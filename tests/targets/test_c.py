@@ -11,7 +11,7 @@ from atlasasm.compiler.ir import Specialisation
 from atlasasm.compiler.passes import compile_kernel
 from atlasasm.targets.cfamily import compiler
 from atlasasm.targets.cfamily.cpu import render_c
-from support.engines import PLAINEST, C, assert_same_outcome, outcome
+from support.engines import PLAINEST, C, assert_same_outcome, outcome, require
 from support.generator import generate
 from support.tools import ROOT, run_command, system_tool
 
@@ -84,3 +84,20 @@ def test_names_stay_names():
     program = atlasasm.assemble("\n".join([*lines, "stg.u32 Φx[0], r0"]), name='a"*/\n#error.atl')
     assert source_of(program).isascii()
     assert atlasasm.compile(program, engine="c")().tolist() == [123456]
+
+
+def test_the_signed_high_half_survives_the_compilers_vectoriser():
+    source = """
+        .in x i16[n]
+        .out y i16[n]
+        .lanes n
+        .block 16
+            ldg.i16 r0, x[%gid]
+            sub.i16 r1, r0, 3
+            mulhi.i16 r0, r0, r1
+            stg.i16 y[%gid], r0
+    """
+    x = np.arange(-32000, 32000, 1000, dtype="i2")
+    require(C)
+    y = C.compile(atlasasm.assemble(source))(x=x)
+    assert y.tolist() == (x.astype(int) * (x - 3) >> 16).tolist()

@@ -127,13 +127,10 @@ def _canonical(source: Source, type_: ValueType) -> str:
 
 
 def _high_half(type_: ValueType) -> str:
+    """From the unsigned product: GCC 12 vectorises the signed one of 16 bits wrongly."""
     word, a, b = held(type_), signed("a", type_), signed("b", type_)
-    if type_.bits < 64:
-        product = f"({'i' if type_.is_signed else 'u'}64){a} * {b} >> {type_.bits}"
-    else:
-        product = (
-            "high_half_u64(a, b)" + f" - ({a} < 0 ? b : 0) - ({b} < 0 ? a : 0)" * type_.is_signed
-        )
+    product = f"((u64)a * b >> {type_.bits})" if type_.bits < 64 else "high_half_u64(a, b)"
+    product += f" - ({a} < 0 ? b : 0) - ({b} < 0 ? a : 0)" * type_.is_signed
     return f"INLINE {word} mulhi_{type_}({word} a, {word} b) {{ return {product}; }}"
 
 
