@@ -5,6 +5,7 @@ import pytest
 
 import atlasasm
 from atlasasm.compiler.ir import Specialisation
+from atlasasm.compiler.passes import compile_kernel
 from atlasasm.link import Input, build
 from atlasasm.targets.native import arguments, engine, llvm
 from atlasasm.targets.native.generate import treatments
@@ -16,7 +17,8 @@ NATIVE = Setup("native")
 
 def plan_of(source):
     (kernel,) = build([Input("test.atl", source)]).kernels.values()
-    return treatments(kernel, Specialisation((256, 1, 1), True), optimise=True)
+    launch = Specialisation((256, 1, 1), True)
+    return treatments(compile_kernel(kernel, launch, {"gangs"}, optimise=True))
 
 
 def is_treated(source, treatment):
