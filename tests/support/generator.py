@@ -36,6 +36,7 @@ def generate(seed, *, statements=30, faulty=False, for_devices=False):
     program = _Program(seed, faulty)
     if for_devices:
         program.has_pools = program.has_recursion = False
+        program.is_for_devices = True
     return program.build(statements)
 
 

@@ -249,6 +249,7 @@ class Accesses(_Values):
         self.cell_stride = rng.choice([16, 24, -16, -40])
         self.wheel = rng.choice([1, 1, 3, -1, -5]), rng.randrange(-128, 128)
         self.has_pools = self.chance(0.3)
+        self.is_for_devices = False
 
     def load(self, scope):
         type_, index_type = self.rng.choice(ALL_TYPES), self.rng.choice(_NARROW)
@@ -381,6 +382,8 @@ class Accesses(_Values):
             [f"bra.!p0 {skip}", f"lds.u16 {T0}, [tile + %lane*2 - 300]", f"{skip}:"],
             [f"{skip}: bra.!p0 {skip}.out", f"call {skip}", f"{skip}.out:"],
         ]
+        if self.is_for_devices:
+            anywhere = [x for x in anywhere if not x[1:] or not x[1].startswith(("pool.", "call"))]
         in_kernel = [
             [f"ldg.u8 {T0}, [data + %gid - 1]"],
             [f"ldg.u32 {T0}, [data + %gid*4 + {DATA_BYTES - 4 * self.total + 1}]"],
