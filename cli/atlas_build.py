@@ -48,14 +48,7 @@ def _parse_block(_: click.Context, __: click.Parameter, text: str | None) -> tup
     help="Build for blocks of this shape, not for the kernel's own.",
 )
 @click.option("-k", "--kernel", metavar="NAME", help="Build only this kernel.")
-@click.option(
-    "-O",
-    "opt",
-    type=click.IntRange(min=0),
-    default=1,
-    metavar="LEVEL",
-    help="-O0 turns the optional passes off.",
-)
+@options.opt_option
 @click.option(
     "--list-targets",
     is_flag=True,

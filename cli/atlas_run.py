@@ -11,7 +11,7 @@ from atlasasm.errors import AtlasError, Fault
 from atlasasm.runtime.config import LaunchConfig
 
 from . import reporting
-from .options import WarningPolicy, library_options, source_options, version_option
+from .options import WarningPolicy, library_options, opt_option, source_options, version_option
 from .run_info import show_info
 from .run_observers import Wishes, observer_options
 from .run_options import debugger_command, launch_options, parse_seconds, split_words
@@ -58,14 +58,7 @@ Example:
 @click.option(
     "--timeout", callback=parse_seconds, metavar="S", help="Stop the kernel after S seconds."
 )
-@click.option(
-    "-O",
-    "opt",
-    type=click.IntRange(min=0),
-    default=1,
-    metavar="LEVEL",
-    help="-O0 turns the optional passes off.",
-)
+@opt_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result or failure as JSON.")
 @observer_options
 @stream_options

@@ -92,6 +92,14 @@ def library_options(callback: _Callback) -> _Callback:
     return callback
 
 
+opt_option = click.option(
+    "-O",
+    "opt",
+    type=click.IntRange(min=0),
+    default=1,
+    metavar="LEVEL",
+    help="-O0 turns the optional passes off.",
+)
 version_option = click.version_option(VERSION, message="%(prog)s %(version)s")
 
 

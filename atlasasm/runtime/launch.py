@@ -29,6 +29,11 @@ class Geometry(NamedTuple):
     def block_size(self) -> int:
         return math.prod(self.block)
 
+    @property
+    def is_ragged(self) -> bool:
+        """Whether some block has lanes that do not start."""
+        return any(e < g * b for g, b, e in zip(self.grid, self.block, self.extent, strict=True))
+
 
 class BoundArray(NamedTuple):
     """A declared or constant buffer, as this launch has it."""

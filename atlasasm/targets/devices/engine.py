@@ -76,9 +76,8 @@ class DeviceEngine:
         self._building = threading.Lock()
 
     def run(self, launch: Launch) -> Stop | None:
-        grid, block, extent = launch.geometry
-        is_ragged = any(e < g * b for g, b, e in zip(grid, block, extent, strict=True))
-        wanted = Specialisation(block, is_ragged)
+        block = launch.geometry.block
+        wanted = Specialisation(block, launch.geometry.is_ragged)
         with self._building:
             self._check_block(block)
             built = self._from_package(launch) if self._prebuilt else self._compiled(wanted, launch)

@@ -105,10 +105,7 @@ class CpuEngine(ABC):
 
     def _specialisation(self, launch: Launch) -> Specialisation:
         # A kernel with `.lanes` tests the extent even when it need not, to be compiled only once.
-        grid, block, extent = launch.geometry
-        ragged = self._has_lanes or any(
-            e < g * b for g, b, e in zip(grid, block, extent, strict=True)
-        )
+        block, ragged = launch.geometry.block, self._has_lanes or launch.geometry.is_ragged
         for region in launch.memory.buffers.values():
             if len(region.data) >= SMALL_BUFFER_BYTES:
                 return Specialisation(block, ragged, has_small_buffers=False)
