@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from atlasasm.api import monitors
 from atlasasm.api.backend_state import BackendState
 from atlasasm.api.engines import EngineSelector
 from atlasasm.api.options import Options
@@ -115,10 +116,8 @@ class CompiledKernel:
             for warning in prepared.binding.warnings:
                 warnings.warn(AtlasWarning(warning), stacklevel=5 if self._backend else 3)
         try:
-            if observers:
-                from atlasasm.api.observers import observe
-
-                observe(observers, launcher.kernel, prepared, {}, optimise=bool(self._options.opt))
+            if observers or monitors.active:
+                monitors.run_monitored(prepared, self._engines, bool(self._options.opt), observers)
             else:
                 prepared.run(self._engines.bind)
         except (Fault, KeyboardInterrupt) as error:

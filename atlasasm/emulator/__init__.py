@@ -1,0 +1,1 @@
+"""An emulated GPU, and the stand-ins through which whole programs reach it."""
