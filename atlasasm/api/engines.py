@@ -74,14 +74,14 @@ class EngineSelector:
         self._race_guard = RaceGuard(kernel, self._vector)
         self._bound: dict[object, BoundLaunch] = {}
 
-    def bind(self, prepared: PreparedLaunch) -> BoundLaunch:
+    def bind(self, prepared: PreparedLaunch, is_checked: bool = False) -> BoundLaunch:
         """The bound launch for a call, from the cache if an earlier call was like it."""
         key: object = prepared.binding
         if self._race_guard.watches_parameters:
             key = key, self._race_guard.parameter_key(prepared.scalars)
         bound = self._bound.get(key)
         if bound is None:
-            bound = self.choose(prepared.launch).bind(prepared)
+            bound = self.choose(prepared.launch, 1, is_checked).bind(prepared)
             # Later calls skip `choose`, so it must have nothing left to decide or to check.
             may_change = self._name == "auto" and bound.engine_name == "vector"
             if not may_change and self._race_guard.is_settled(prepared.launch):

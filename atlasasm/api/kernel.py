@@ -133,7 +133,7 @@ class CompiledKernel:
     def _call_on_backend(self, backend: BackendState, arguments: Mapping[str, Any]) -> Any:
         with backend.lock:
             machine = backend.machine
-            if machine.device_buffers and not self._stays_on_device():
+            if machine.device_buffers and (monitors.active or not self._stays_on_device()):
                 machine.device_buffers.sync_to_host(size=None)
             return self._call(arguments, machine)
 
@@ -178,7 +178,7 @@ class CompiledKernel:
         if not isinstance(arguments, Mapping | None):
             raise ArgumentError(f"arguments go by name: {self.signature}")
         settings = StreamOptions(
-            chunk, pool, client, progress, self._observers, bool(self._options.opt)
+            chunk, pool, client, progress, self._observers, self._engines, bool(self._options.opt)
         )
         launcher, config = self._launcher, self._config or LaunchConfig()
         executor = executor_of(launcher, self._engines, self._options, config)

@@ -1,16 +1,38 @@
 """Monitors: what watches every launch of a process, whoever starts it."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import fnmatch
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from atlasasm.isa.cuda_names import kernel_name, matching_kernels
+from atlasasm.isa.module import Body
 from atlasasm.runtime.arrays import Array
-from atlasasm.runtime.launcher import PreparedLaunch
+from atlasasm.runtime.launcher import Bind, BoundLaunch, PreparedLaunch
 
 if TYPE_CHECKING:
     from atlasasm.api.engines import EngineSelector
     from atlasasm.api.observers import Observer
+
+# A launch's caller is the nearest frame outside these packages and the standard library.
+_LIBRARIES = frozenset({"atlasasm", "numba", "numba_cuda", "triton", "torch", "dask"})
+_COMMANDS = "atlasasm.cli."
+
+
+class Caller(NamedTuple):
+    """The line of the program that starts a launch."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
 
 
 @dataclass(slots=True)
@@ -21,6 +43,27 @@ class MonitoredLaunch:
     engines: "EngineSelector"
     optimise: bool
     observers: list["Observer"] = field(default_factory=list)
+    caller: Caller | None = None
+    # A "chunk" runs a rewritten kernel on a window of each buffer. The "start" is a trial run of
+    # the kernel itself on a copy of the first rows, before the chunks.
+    stream_part: Literal["chunk", "start"] | None = None
+    # Both count from 1, and from when the outermost monitor began.
+    number: int = 0
+    kernel_number: int = 0  # among the launches of kernels with this name
+    is_checked: bool = False  # a monitor sets it if its races are known, so that they do not fault
+    # These are set as it runs.
+    engine_name: str | None = None
+    compile_seconds: float = 0.0  # choosing the engine, and compiling or loading its code
+    run_seconds: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return kernel_name(self.prepared.image.kernel)
+
+    def __str__(self) -> str:
+        """Such as "launch 3 of scan, from main.py:12"."""
+        text = f"launch {self.kernel_number} of {self.name}"
+        return f"{text}, from {self.caller}" if self.caller else text
 
 
 class MemoryEvent(NamedTuple):
@@ -30,10 +73,13 @@ class MemoryEvent(NamedTuple):
     call: str  # as the program spells it, such as `cudaMemcpy`
     target: Array | None  # the bytes that change, in place, or None if they are the host's
     source: Array | None = None  # of a copy, if they are the GPU's
+    is_undefined: bool = False  # of an allocation: only kernels and these events can write it
 
 
 class Monitor:
-    shows_races = False  # so that a launch with overlapping outputs runs, and is not refused
+    """Threads may call it at once."""
+
+    sees_stream_starts = False
 
     def watch(self, launch: MonitoredLaunch) -> contextlib.AbstractContextManager[object]:
         """The launch runs inside this context, so a `Fault` passes through it."""
@@ -43,12 +89,48 @@ class Monitor:
         """Most monitors watch only launches."""
 
 
+class LaunchFilter:
+    """Of the launches of `kernels`, or of all, it selects `count` after the first `skip`.
+
+    A kernel is given as for `compile`, or by a shell pattern such as `scan*`.
+    """
+
+    def __init__(self, kernels: Iterable[str] = (), skip: int = 0, count: int | None = None):
+        self.kernels, self.skip, self.count = tuple(kernels), skip, count
+        self.matched = 0  # launches so far, skipped or not
+        self._verdicts: dict[str, bool] = {}
+
+    def selects(self, launch: MonitoredLaunch) -> bool:
+        """It counts the launch, so ask once for each."""
+        body = launch.prepared.image.kernel
+        if body.name not in self._verdicts:
+            self._verdicts[body.name] = any(is_named(body, x) for x in self.kernels)
+        if self.kernels and not self._verdicts[body.name]:
+            return False
+        with _lock:
+            position, self.matched = self.matched - self.skip, self.matched + 1
+        return position >= 0 and (self.count is None or position < self.count)
+
+
+def is_named(kernel: Body, pattern: str) -> bool:
+    name = kernel_name(kernel)
+    names = kernel.name, name, name.partition("<")[0].rpartition("::")[2]
+    if any(x == pattern or fnmatch.fnmatchcase(x, pattern) for x in names):
+        return True
+    return bool(kernel.cuda and matching_kernels([kernel], pattern))
+
+
 active: list[Monitor] = []  # in every thread; outermost first
+_launches: Counter[str | None] = Counter()  # by kernel, and under None of all
+_lock = threading.Lock()
 
 
 @contextlib.contextmanager
 def monitoring(monitor: Monitor) -> Iterator[None]:
-    active.append(monitor)
+    with _lock:
+        if not active:
+            _launches.clear()
+        active.append(monitor)
     try:
         yield
     finally:
@@ -60,14 +142,81 @@ def run_monitored(
     engines: "EngineSelector",
     optimise: bool,
     observers: Sequence["Observer"] = (),
+    caller: Caller | None = None,
 ) -> None:
-    launch = MonitoredLaunch(prepared, engines, optimise, list(observers))
-    with contextlib.ExitStack() as contexts:
-        for monitor in tuple(active):
-            contexts.enter_context(monitor.watch(launch))
-        if launch.observers:
-            from atlasasm.api.observers import observe
+    """Like `prepared.run`. Without a `caller`, it looks for one in Python's stack."""
+    launch = MonitoredLaunch(prepared, engines, optimise, list(observers), caller)
+    _watch(launch, tuple(active), prepared.run, lambda x: engines.bind(x, launch.is_checked))
 
-            observe(launch.observers, prepared.launcher.kernel, prepared, {}, optimise=optimise)
-        else:
-            prepared.run(engines.bind)
+
+def run_chunk(
+    engines: "EngineSelector",
+    optimise: bool,
+    prepared: PreparedLaunch,
+    run: Callable[[Bind], object],
+    bind: Bind,
+) -> None:
+    """A stream has its own `run`, which words faults and holds prints, and its own `bind`."""
+    if active:
+        launch = MonitoredLaunch(prepared, engines, optimise, stream_part="chunk")
+        _watch(launch, tuple(active), run, bind)
+    else:
+        run(bind)
+
+
+def run_stream_start(
+    engines: "EngineSelector",
+    optimise: bool,
+    observers: Sequence["Observer"],
+    prepared: PreparedLaunch,
+) -> None:
+    launch = MonitoredLaunch(prepared, engines, optimise, list(observers), stream_part="start")
+    _watch(launch, [x for x in active if x.sees_stream_starts], prepared.run, engines.bind)
+
+
+def _watch(
+    launch: MonitoredLaunch, monitors: Sequence[Monitor], run: Callable[[Bind], object], bind: Bind
+) -> None:
+    if monitors:
+        launch.caller = launch.caller or _python_caller()
+        with _lock:
+            if launch.stream_part != "start":
+                _launches.update((None, launch.name))
+            is_next = launch.stream_part == "start"  # it has the number of the first chunk
+            launch.number = _launches[None] + is_next
+            launch.kernel_number = _launches[launch.name] + is_next
+
+    def timed_bind(prepared: PreparedLaunch) -> BoundLaunch:
+        bound = bind(prepared)
+        launch.engine_name, launch.compile_seconds = bound.engine_name, time.perf_counter() - start
+        return bound
+
+    with contextlib.ExitStack() as contexts:
+        for monitor in monitors:
+            contexts.enter_context(monitor.watch(launch))
+        start = time.perf_counter()
+        try:
+            if launch.observers:
+                from atlasasm.api.observers import observe
+
+                prepared, launch.engine_name = launch.prepared, "vector"
+                kernel, optimise = prepared.launcher.kernel, launch.optimise
+                options = {"optimise": optimise, "is_checked": launch.is_checked}
+                observe(launch.observers, kernel, prepared, {}, run=run, **options)
+            else:
+                run(timed_bind)
+        finally:
+            launch.run_seconds = time.perf_counter() - start - launch.compile_seconds
+
+
+def _python_caller() -> Caller | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith(_COMMANDS):  # beyond it lies only the command's own script
+            return None
+        package = module.partition(".")[0]
+        if package not in _LIBRARIES and package not in sys.stdlib_module_names:
+            return Caller(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None

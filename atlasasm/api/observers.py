@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TextIO, TypeVar
 
 from atlasasm.api.race_guard import RaceGuard
@@ -13,7 +13,7 @@ from atlasasm.engines.vector import VectorEngine
 from atlasasm.engines.vector.values import Array
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.errors import ArgumentError, suggestion
-from atlasasm.runtime.launcher import PreparedLaunch
+from atlasasm.runtime.launcher import Bind, PreparedLaunch
 from atlasasm.support.diagnostics import FINDINGS, GPU_FINDINGS, OFF_BY_DEFAULT, listed
 from atlasasm.support.errors import Fault
 from atlasasm.support.files import atomic_write
@@ -177,6 +177,8 @@ def observe(
     numbered: Mapping[str, Array],
     *,
     optimise: bool,
+    is_checked: bool = False,
+    run: Callable[[Bind], object] | None = None,
 ) -> None:
     """Run the launch. A trace's file is kept after a fault or Ctrl-C, which it may explain."""
     observation = Observation(kernel, prepared.launch, numbered, optimise=optimise)
@@ -187,9 +189,9 @@ def observe(
         for observer in observers:
             observer._attach(observation, files)
         try:
-            is_checked = any(observer._shows_races for observer in observers)
+            is_checked |= any(observer._shows_races for observer in observers)
             guard = None if is_checked else RaceGuard(kernel, lambda: VectorEngine(kernel)).check
-            run_observed(prepared, observation, guard)
+            run_observed(prepared, observation, guard, run)
         except (Fault, KeyboardInterrupt) as error:
             stop = error
     if stop:

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from atlasasm.api import monitors
 from atlasasm.api.engines import EngineSelector
 from atlasasm.api.options import Options, check_count
 from atlasasm.api.program import Program
@@ -37,8 +38,8 @@ from atlasasm.runtime.machine import Machine
 from atlasasm.runtime.overlaps import overlap
 from atlasasm.runtime.variables import VariableMemory
 from atlasasm.stream import sinks
-from atlasasm.stream.job import Progress, StreamJob
-from atlasasm.stream.launches import Executor, WindowedExecutor
+from atlasasm.stream.job import Progress, StreamJob, observe_start
+from atlasasm.stream.launches import Executor, MonitorChunk, WindowedExecutor
 from atlasasm.stream.opening import file_source, stream_source
 from atlasasm.stream.plan import CutBuffer, cut_buffers
 from atlasasm.stream.sources import ArraySource, IteratorSource, RowSource
@@ -63,15 +64,19 @@ def executor_of(
 ) -> Executor:
     made = _windowed.setdefault(engines, {})
 
+    def monitor(engines: EngineSelector) -> MonitorChunk:
+        return functools.partial(monitors.run_chunk, engines, bool(options.opt))
+
     def windowed(axis: int) -> WindowedExecutor:
         if axis not in made:
             window = rewrite_for_windows(launcher.kernel, axis, cut_buffers(launcher.kernel.image))
-            choose = options.engines(window.kernel).choose
+            its_engines = options.engines(window.kernel)
             own = Launcher(window.kernel, launcher.variables)
-            made[axis] = WindowedExecutor(window, own, choose)
+            made[axis] = WindowedExecutor(window, own, its_engines.choose, monitor(its_engines))
         return made[axis]
 
-    return Executor(launcher, engines.choose, windowed, config, options.seconds, options.limit)
+    limits = options.seconds, options.limit
+    return Executor(launcher, engines.choose, monitor(engines), windowed, config, *limits)
 
 
 def worker_recipe(
@@ -97,6 +102,7 @@ class StreamOptions(NamedTuple):
     client: Any
     progress: Callable[[Progress], object] | None
     observers: Sequence["Observer"]
+    engines: EngineSelector
     optimise: bool
 
 
@@ -122,7 +128,7 @@ def stream(
             job = StreamJob(executor, call.machine, call.whole, call.sources, **sizes)
             for warning in job.warnings():
                 warnings.warn(AtlasWarning(warning), stacklevel=3)
-            if options.observers:
+            if options.observers or any(x.sees_stream_starts for x in monitors.active):
                 _observe_start(job, options)
             if call.is_lazy():
                 return _lazy(job, call, recipe, options.client)
@@ -157,12 +163,10 @@ def _names(arguments: Mapping[str, Any]) -> set[str]:
 
 
 def _observe_start(job: StreamJob, options: StreamOptions) -> None:
-    from atlasasm.api.observers import Check, observe
-    from atlasasm.stream.job import observe_start
-
-    observers, kernel = options.observers, job.executor.launcher.kernel
-    run = functools.partial(observe, observers, kernel, numbered={}, optimise=options.optimise)
-    observe_start(job, run, is_checked=any(isinstance(x, Check) for x in observers))
+    run = functools.partial(
+        monitors.run_stream_start, options.engines, options.optimise, options.observers
+    )
+    observe_start(job, run, is_checked=any(x._shows_races for x in options.observers))
 
 
 def _lazy(

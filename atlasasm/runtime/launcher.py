@@ -67,6 +67,9 @@ class BoundLaunch(NamedTuple):
     run: Callable[["PreparedLaunch"], Stop | None]
 
 
+Bind = Callable[["PreparedLaunch"], BoundLaunch]
+
+
 class Engine(Protocol):
     """Runs one kernel. It is made from a `CheckedKernel` and options."""
 
@@ -108,7 +111,7 @@ class PreparedLaunch:
     def memory_limit(self) -> int:
         return self.machine.limit
 
-    def run(self, bind: Callable[["PreparedLaunch"], BoundLaunch]) -> BoundLaunch | None:
+    def run(self, bind: Bind) -> BoundLaunch | None:
         """Run every lane to its end, or raise a `Fault`, or a `KeyboardInterrupt` that holds one.
 
         Returns the launch that ran, or None if no lane starts and so no engine is needed.

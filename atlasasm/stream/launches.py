@@ -1,6 +1,7 @@
 """Running each chunk as a launch on its windows, and combining the chunks' `merge` outputs."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from atlasasm.runtime.binding import ShapeBinding
 from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.elements import as_elements
 from atlasasm.runtime.launch import BufferMemory, Launch
-from atlasasm.runtime.launcher import BoundLaunch, Engine, Launcher, PreparedLaunch
+from atlasasm.runtime.launcher import Bind, BoundLaunch, Engine, Launcher, PreparedLaunch
 from atlasasm.runtime.machine import Machine
 from atlasasm.runtime.printing import Transcript
 from atlasasm.stream import window
@@ -27,6 +28,8 @@ _UNKNOWN_CHUNK_COUNT = 1 << 20  # assumed when choosing an engine for an input o
 
 # Takes a launch, how many like it will run, and whether a `Check` has already looked for races.
 ChooseEngine = Callable[[Launch, int, bool], Engine]
+# Takes a chunk, a function that runs it, and what to give that unless it is to be observed.
+MonitorChunk = Callable[[PreparedLaunch, Callable[[Bind], object], Bind], None]
 
 
 class WindowedExecutor(NamedTuple):
@@ -35,6 +38,7 @@ class WindowedExecutor(NamedTuple):
     window: window.WindowedKernel
     launcher: Launcher
     choose: ChooseEngine
+    monitor: MonitorChunk
 
 
 class Executor(NamedTuple):
@@ -42,6 +46,7 @@ class Executor(NamedTuple):
 
     launcher: Launcher
     choose: ChooseEngine
+    monitor: MonitorChunk
     windowed: Callable[[int], WindowedExecutor]  # given the axis along which the launch grows
     config: LaunchConfig
     timeout: float | None  # for each chunk
@@ -110,14 +115,8 @@ class ChunkLauncher:
                 memory.buffers[BOUNDARY_HANDLE] = boundary
             if memory.pools is not None and self._plan.dependence:
                 memory.pools, memory.is_persistent = self._machine.pools(), True
-        stop = None if prepared.binding.empty else self._bind(prepared, chunk).run(prepared)
-        if prepared.launcher.print_words:
-            self.transcript.add(prepared.launcher.kernel, prepared.launch, stop)
-        if stop:
-            if not self._windowed:
-                raise prepared.failure(stop)
-            kernel = self._executor.launcher.kernel
-            raise chunk_failure(stop, prepared, kernel, self._windowed.window, self._plan, chunk)
+        monitor = (self._windowed or self._executor).monitor
+        monitor(prepared, partial(self._run, prepared, chunk), partial(self._bind, chunk))
         for cut in self._haloed_outputs:
             self._carried[cut.buffer.name] = chunk.overlap(cut)
         for name in self._plan.carried:
@@ -125,7 +124,17 @@ class ChunkLauncher:
         merged = {buffer.name: prepared.arrays[buffer.name] for buffer in self._plan.merged}
         return PartialResult(merged, resonance)
 
-    def _bind(self, prepared: PreparedLaunch, chunk: Chunk) -> BoundLaunch:
+    def _run(self, prepared: PreparedLaunch, chunk: Chunk, bind: Bind) -> None:
+        stop = None if prepared.binding.empty else bind(prepared).run(prepared)
+        if prepared.launcher.print_words:
+            self.transcript.add(prepared.launcher.kernel, prepared.launch, stop)
+        if stop:
+            if not self._windowed:
+                raise prepared.failure(stop)
+            kernel = self._executor.launcher.kernel
+            raise chunk_failure(stop, prepared, kernel, self._windowed.window, self._plan, chunk)
+
+    def _bind(self, chunk: Chunk, prepared: PreparedLaunch) -> BoundLaunch:
         if self._engine is None:
             choose, count = (self._windowed or self._executor).choose, self._chunk_count(chunk)
             self._engine = choose(prepared.launch, count, self._executor.is_checked)

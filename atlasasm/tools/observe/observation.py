@@ -14,7 +14,7 @@ from atlasasm.engines.vector.scheduler import Group
 from atlasasm.engines.vector.values import Array
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.launch import Launch, Stop
-from atlasasm.runtime.launcher import BoundLaunch, PreparedLaunch
+from atlasasm.runtime.launcher import Bind, BoundLaunch, PreparedLaunch
 from atlasasm.support.errors import Fault
 from atlasasm.tools.observe.catalog import Catalog
 from atlasasm.tools.observe.scopes import Scopes
@@ -105,14 +105,15 @@ def run_observed(
     prepared: PreparedLaunch,
     observation: Observation,
     guard: Callable[[Launch], None] | None = None,
+    run: Callable[[Bind], object] | None = None,
 ) -> None:
-    """Like `Prepared.run`. The observers are finished even after Ctrl-C or a fault."""
+    """Like `prepared.run`, or `run`. The observers are finished even after Ctrl-C or a fault."""
     try:
         if guard and not prepared.binding.empty:
             guard(prepared.launch)
         engine = VectorEngine(observation.kernel, optimise=observation.optimise)
         bound = BoundLaunch(engine.name, lambda call: engine.run(call.launch, [observation]))
-        prepared.run(lambda _: bound)
+        (run or prepared.run)(lambda _: bound)
     except (Fault, KeyboardInterrupt):
         observation.finish(is_complete=False)
         raise
