@@ -1,5 +1,6 @@
 """The types of C++, as debug information describes them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -175,6 +176,13 @@ class Declared(NamedTuple):
 
     name: str
     type: CType
+
+
+class Declarations(NamedTuple):
+    """What a compiler knows of its source and leaves out of its PTX, by symbol."""
+
+    parameters: Mapping[str, tuple[Declared, ...]]  # of kernels
+    variables: Mapping[str, Declared]
 
 
 _VOID = TypeRecord("void", "void")

@@ -14,6 +14,10 @@ _STATIC_PREFIX = re.compile(r"__nv_static_([0-9]{1,4})_")
 _FILE_SCOPE = re.compile(r"(?:\(anonymous namespace\)|\b_INTERNAL_[0-9a-f]{8}_\w*)::")
 _LITERAL_SUFFIX = re.compile(r"\b([0-9]+)(?:ull|ul|ll|u|l)\b")
 _OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|[-+*/%^&|~!=<>,]+| [\w:* ]+)?(?!\w)")
+# Numba mangles a function's dotted name, and then tags it with a number: `B2v7` is `[abi:v7]`.
+_NUMBA_TAG = re.compile(r"B[0-9]{1,2}v[0-9]+(?=B|E)")
+_LENGTH = re.compile(r"[1-9][0-9]{0,3}")
+_ESCAPES = re.compile(r"_3c|_3e|(?:_[c-f][0-9a-f])(?:_[89ab][0-9a-f])+")
 
 
 class CppName(NamedTuple):
@@ -35,6 +39,8 @@ def demangle(symbol: str) -> CppName:
     if prefix := _STATIC_PREFIX.match(symbol):
         symbol = symbol[prefix.end() + int(prefix[1]) + 1 :] or symbol
     is_mangled = symbol.startswith("_Z") and len(symbol) <= _MAX_SYMBOL
+    if is_mangled and (name := _numba_name(symbol)):
+        return CppName(name, name)
     text = _demangler()(symbol) if is_mangled else None
     if text is None:
         return CppName(symbol, symbol)
@@ -47,6 +53,19 @@ def demangle(symbol: str) -> CppName:
     last = max(outline.rfind(":", start, end) + 1, start)
     plain = text[last : last + len(outline[last:end].partition("<")[0])]
     return CppName(plain.strip(), text[start:end], parameters)
+
+
+def _numba_name(symbol: str) -> str | None:
+    """The `__name__` of a Python function. Its variables, such as `F__errcode__`, have none."""
+    name, position = "", len("_ZN")
+    while length := _LENGTH.match(symbol, position):
+        position = length.end() + int(length[0])
+        name = symbol[length.end() : position]
+    if not _NUMBA_TAG.match(symbol, position) or symbol.endswith("__"):
+        return None
+    return _ESCAPES.sub(
+        lambda x: bytes.fromhex(x[0].replace("_", "")).decode(errors="replace"), name
+    )
 
 
 def _outline(text: str) -> str:

@@ -23,6 +23,7 @@ from atlasasm.frontends.ptx.symbols import FileContext, FunctionSymbol, Unsuppor
 from atlasasm.frontends.ptx.syntax import Alias, DebugSection, Declaration, Item, Name, PtxFunction
 from atlasasm.frontends.ptx.types import layout_of
 from atlasasm.frontends.ptx.variables import declare_variable
+from atlasasm.isa.c_types import Declarations
 from atlasasm.isa.module import Body, External, Module
 from atlasasm.support.diagnostics import Diagnostic, SourceFile
 from atlasasm.support.errors import AssemblyError
@@ -32,14 +33,17 @@ def translate_ptx(
     source: SourceFile,
     debug_ptx: SourceFile | None = None,
     sources: Mapping[str, SourceFile] | None = None,
+    declared: Declarations | None = None,
 ) -> Module:
     """An object, not yet linked or verified. Raises an `AssemblyError` for malformed PTX.
 
     `debug_ptx` is a build of the same code with `-G`, which gives an optimised one its names and
     types. `sources` has, by path, the files that `.file` names and the caller has read already.
+    `declared` comes before the names and types that either build has.
     """
     items = parse_ptx(source)
-    file, errors = _context(source, items, debug_ptx, sources or {}), list[Diagnostic]()
+    file = _context(source, items, debug_ptx, sources or {}, declared or Declarations({}, {}))
+    errors: list[Diagnostic] = []
     _declare(file, items, errors)
     bodies: list[Body] = []
     externals: list[External] = []
@@ -75,6 +79,7 @@ def _context(
     items: Sequence[Item],
     debug_ptx: SourceFile | None,
     sources: Mapping[str, SourceFile],
+    given: Declarations,
 ) -> FileContext:
     reading = source
     try:
@@ -84,14 +89,19 @@ def _context(
         if debug_ptx:
             reading = debug_ptx
             sections = Sections(section_directives(debug_ptx.text))
-        debug = SourceDeclarations(sections, is_own=not debug_ptx)
+        debug = SourceDeclarations(sections, given.variables, is_own=not debug_ptx)
     except PtxError as error:
         raise AssemblyError([error.diagnostic(reading, Name("", 1, 1))]) from None
     declared = {
-        item.name.text: found
+        symbol: found
         for item in items
         if isinstance(item, PtxFunction) and item.is_kernel
-        if (found := debug.parameters(item.name.text) or mangled_parameters(item.name.text))
+        for symbol in [item.name.text]
+        if (
+            found := given.parameters.get(symbol)
+            or debug.parameters(symbol)
+            or mangled_parameters(symbol)
+        )
         if len(found) == len(item.parameters)
     }
     return FileContext(source, lines, debug, declared=declared, items=items)

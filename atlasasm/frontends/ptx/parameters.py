@@ -18,6 +18,8 @@ from atlasasm.isa.signature import Buffer, Extent, Parameter, Signature
 from atlasasm.isa.types import Type
 
 _GENERATED_NAME = re.compile(r".*_param_[0-9]+")
+# A compiler may pass each part of a value by itself, as Numba does with `a.shape[0]`.
+_PART = re.compile(r"(?!\d)\w+(?:\.\w+|\[[0-9]+\])+")
 _FLOATS = {4: Type.f32, 8: Type.f64}
 
 
@@ -113,7 +115,8 @@ def _spellings(parameters: Sequence[Declaration], declared: Sequence[Declared]) 
         own = ["" if _GENERATED_NAME.fullmatch(x.name.text) else x.name.text for x in parameters]
     spellings: list[str] = []
     for index, name in enumerate(own):
-        if not name.isidentifier() or own.count(name) > 1:  # a pack's members share its name
+        is_name = name.isidentifier() or _PART.fullmatch(name)
+        if not is_name or own.count(name) > 1:  # a pack's members share its name
             name = f"arg{index}"
             while name in own:
                 name += "_"

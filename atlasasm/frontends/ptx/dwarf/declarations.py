@@ -1,7 +1,7 @@
 """The C++ names and types of a file's parameters and variables, by their symbols in PTX."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from atlasasm.frontends.ptx.demangling import demangle
 from atlasasm.frontends.ptx.dwarf.entries import Entry, read_entries
@@ -20,10 +20,19 @@ _SECTION = re.compile(r"^[ \t]*\.section\b[^{}]*\{[^{}]*\}", re.MULTILINE)
 
 
 class SourceDeclarations:
-    """If the DWARF is that of another build, its names and types hold, but not its places."""
+    """If the DWARF is that of another build, its names and types hold, but not its places.
 
-    def __init__(self, sections: Sections | None = None, *, is_own: bool = True) -> None:
-        self.sections, self.is_own = sections or Sections(()), is_own
+    The variables that are `given` need no DWARF.
+    """
+
+    def __init__(
+        self,
+        sections: Sections | None = None,
+        given: Mapping[str, Declared] | None = None,
+        *,
+        is_own: bool = True,
+    ) -> None:
+        self.sections, self.given, self.is_own = sections or Sections(()), given or {}, is_own
         self._functions: dict[str, Entry] = {}
         self._variables: dict[str, Entry] = {}
         self._marked: dict[str, list[Entry]] = {}  # by names such as `f(int)::tile`
@@ -47,6 +56,8 @@ class SourceDeclarations:
 
     def variable(self, symbol: str) -> Declared | None:
         """A variable in global, constant or shared memory."""
+        if symbol in self.given:
+            return self.given[symbol]
         entry = self.variable_entry(symbol)
         return Declared(variable_name(entry.text("name")), type_of(entry)) if entry else None
 

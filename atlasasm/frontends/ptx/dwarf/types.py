@@ -37,7 +37,7 @@ class TypeTable:
 
     def __init__(self) -> None:
         self._rows: dict[Entry | None, int] = {}
-        self._entries: list[tuple[Entry | None, int]] = []
+        self._entries: list[tuple[Entry | None, int] | TypeRecord] = []
 
     def row(self, entry: Entry | None) -> int:
         """None is void."""
@@ -45,9 +45,18 @@ class TypeTable:
             self._rows[entry] = self._add(entry, 0)
         return self._rows[entry]
 
+    def copied_row(self, type_: CType) -> int:
+        """The row of a type that has a table of its own."""
+        shift = len(self._entries)
+        for record in type_.table:
+            target = None if record.target is None else record.target + shift
+            members = tuple(replace(x, type=x.type + shift) for x in record.members)
+            self._entries.append(replace(record, target=target, members=members))
+        return type_.row + shift
+
     def records(self) -> tuple[TypeRecord, ...]:
         # The list grows as this goes, so a type that refers to itself needs no recursion.
-        return tuple(self._record(entry, axis) for entry, axis in self._entries)
+        return tuple(x if isinstance(x, TypeRecord) else self._record(*x) for x in self._entries)
 
     def _add(self, entry: Entry | None, axis: int) -> int:
         self._entries.append((entry, axis))

@@ -107,11 +107,13 @@ class _ScopeReader:
             if not isinstance(symbol, ArraySymbol) or symbol.space in ("local", "param"):
                 continue
             entry = self._file.debug.variable_entry(name)
-            if entry is None:
-                places = tuple(self._of_symbol(name, 0))
+            places = tuple(self._of_symbol(name, 0))
+            if given := self._file.debug.given.get(name):
+                yield SourceVariable(given.name, self._types.copied_row(given.type), places)
+            elif entry is None:
                 yield SourceVariable(variable_name(name), self._types.row(None), places)
             elif entry not in self._placed:
-                yield self._variable(entry, self._of_symbol(name, 0))
+                yield self._variable(entry, places)
 
     def _add_scope(self, entry: Entry, scope: SourceScope, call: Expansion | None) -> None:
         number = len(self._scopes)
