@@ -91,6 +91,10 @@ class Image:
         """Whether the kernel was translated from PTX."""
         return self.kernel.cuda is not None
 
+    @property
+    def is_triton(self) -> bool:
+        return self.kernel.cuda is not None and self.kernel.cuda.language == "triton"
+
     @cached_property
     def buffers(self) -> dict[str, Buffer]:
         return {buffer.name: buffer for buffer in self.signature.buffers}

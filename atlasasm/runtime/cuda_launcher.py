@@ -23,6 +23,7 @@ from atlasasm.runtime.conversion import ConversionError
 from atlasasm.runtime.cuda_geometry import check_block, check_config
 from atlasasm.runtime.cuda_pointers import (
     NOTHING,
+    InteriorPointer,
     PassedPointer,
     array_for,
     join_overlapping,
@@ -155,6 +156,8 @@ class CudaLauncher(Launcher):
         self, argument: KernelArgument, name: str, type_: CType | None, value: Any, machine: Machine
     ) -> PassedPointer:
         pointer = PassedPointer(argument.name, name, NOTHING, argument.offset)
+        if type(value) is InteriorPointer:
+            value, pointer.offset = value
         if type(value) is np.void and value.nbytes == Type.u64.size:
             value = int.from_bytes(value.tobytes(), "little")
         if value is None or isinstance(value, _INTEGERS):

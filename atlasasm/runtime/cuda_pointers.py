@@ -3,7 +3,7 @@
 import mmap
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ from atlasasm.runtime.machine import Machine
 NOTHING = np.zeros(0, BYTE)
 
 _Compared = Collection[frozenset[str]]
+
+
+class InteriorPointer(NamedTuple):
+    """An argument that points `offset` bytes into an array, as a view with negative strides does."""
+
+    data: Array  # flat bytes
+    offset: int
 
 
 @dataclass(slots=True)
@@ -164,7 +171,8 @@ def _join(spans: list[list[int]], pointers: Sequence[PassedPointer]) -> None:
         data = memory_at(first, end - first, [x.data for _, x in members])
     is_read_only = all(x.is_read_only for _, x in members)
     for start, pointer in members:
-        pointer.data, pointer.offset, pointer.is_read_only = data, start - first, is_read_only
+        pointer.data, pointer.is_read_only = data, is_read_only
+        pointer.offset += start - first
 
 
 class _Memory:

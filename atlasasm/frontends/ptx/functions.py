@@ -16,6 +16,7 @@ from atlasasm.frontends.ptx.errors import (
     location_of,
 )
 from atlasasm.frontends.ptx.instructions import SELF_GUARDED
+from atlasasm.frontends.ptx.languages import language_of
 from atlasasm.frontends.ptx.operation import PtxOperation
 from atlasasm.frontends.ptx.parameters import kernel_parameters
 from atlasasm.frontends.ptx.passes.debug_scopes import with_debug_info
@@ -48,7 +49,7 @@ from atlasasm.frontends.ptx.types import Layout, layout_of
 from atlasasm.frontends.ptx.unsupported import lacking
 from atlasasm.frontends.ptx.variables import BodyArrays, declare_variable
 from atlasasm.frontends.ptx.vector_accesses import VectorAccesses
-from atlasasm.isa.cuda import CudaFunction
+from atlasasm.isa.cuda import CudaFunction, Language
 from atlasasm.isa.module import Body
 from atlasasm.isa.operands import Label
 from atlasasm.isa.signature import Signature
@@ -100,12 +101,12 @@ class FunctionTranslator:
             messages=code.messages,
             locations=(self._start, self._start),
             location=self._start,
-            cuda=_description(function),
+            cuda=_description(function, language_of(self._context.file)),
         )
 
     def _translated(self) -> Body:
         code, context, function = self._code, self._context, self._context.function
-        signature, cuda = None, _description(function)
+        signature, cuda = None, _description(function, language_of(context.file))
         if function.is_kernel:
             signature, arguments, symbols = kernel_parameters(code, context)
             most_threads = math.prod(function.tunings.get("maxntid", (0,)))
@@ -256,10 +257,12 @@ class FunctionTranslator:
         code.end_statement()
 
 
-def _description(function: PtxFunction) -> CudaFunction:
+def _description(function: PtxFunction, language: Language) -> CudaFunction:
     symbol, name = function.name.text, demangle(function.name.text)
     is_weak = function.linkage == "weak" and not function.is_kernel
-    return CudaFunction(symbol, name=name.name, declaration=str(name), is_weak=is_weak)
+    return CudaFunction(
+        symbol, name=name.name, declaration=str(name), is_weak=is_weak, language=language
+    )
 
 
 def _variable_registers(body: Body) -> set[str]:
