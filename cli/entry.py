@@ -53,7 +53,9 @@ def _invoke(command: click.Command) -> int:
 
 def _parse_and_invoke(command: click.Command, words: list[str]) -> int:
     try:
-        for word in itertools.takewhile("--".__ne__, words):
+        # The words of atlas-cuda may be those of another program.
+        own = words if command.allow_interspersed_args else []
+        for word in itertools.takewhile("--".__ne__, own):
             if word[:1] == "-" and word[1:2].isalpha() and word[2:3] == "=":  # click keeps the =
                 raise click.UsageError(f"{word[:2]} takes no =: write {word[:2]} {word[3:]}")
         with command.make_context(command.name, words, help_option_names=HELP_OPTIONS) as context:

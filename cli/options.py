@@ -59,7 +59,7 @@ class WarningPolicy(NamedTuple):
         return kept
 
 
-def _parse_defines(_: click.Context, __: click.Parameter, texts: Iterable[str]) -> dict[str, str]:
+def parse_defines(_: click.Context, __: click.Parameter, texts: Iterable[str]) -> dict[str, str]:
     defines = {}
     for text in texts:
         name, equals, value = (part.strip() for part in text.partition("="))
@@ -86,20 +86,20 @@ def _parse_warnings(_: click.Context, __: click.Parameter, words: Iterable[str])
     return WarningPolicy(nowarn, bool(wanted["error"]), refused)
 
 
-def _repeatable(flag: str, name: str, metavar: str, help_: str, **settings: Any) -> Any:
+def repeatable(flag: str, name: str, metavar: str, help_: str, **settings: Any) -> Any:
     return click.option(flag, name, multiple=True, metavar=metavar, help=help_, **settings)
 
 
 source_options = combine(
-    _repeatable("-I", "include_dirs", "DIR", "Look for included files in DIR."),
-    _repeatable(
+    repeatable("-I", "include_dirs", "DIR", "Look for included files in DIR."),
+    repeatable(
         "-D",
         "defines",
         "NAME[=VALUE]",
         "Define a constant, overriding its .equ, or a C++ macro; VALUE defaults to 1.",
-        callback=_parse_defines,
+        callback=parse_defines,
     ),
-    _repeatable(
+    repeatable(
         "-W",
         "warning_policy",
         "no-NAME|error",
@@ -109,13 +109,13 @@ source_options = combine(
 )
 cuda_options = combine(
     click.option("-G", "debug", is_flag=True, help="Compile CUDA C++ unoptimised, for debugging."),
-    _repeatable(
+    repeatable(
         "--cuda-flags", "cuda_flags", "FLAGS", "Compile CUDA C++ with FLAGS, such as -arch=sm_90."
     ),
 )
 library_options = combine(
-    _repeatable("-l", "libraries", "NAME", "Link what is needed from the library NAME."),
-    _repeatable("-L", "library_dirs", "DIR", "Look for libraries in DIR."),
+    repeatable("-l", "libraries", "NAME", "Link what is needed from the library NAME."),
+    repeatable("-L", "library_dirs", "DIR", "Look for libraries in DIR."),
 )
 opt_option = click.option(
     "-O",

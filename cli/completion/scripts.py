@@ -7,7 +7,7 @@ Each passes the line up to the cursor in a variable, and takes the answer as tex
 import click
 
 COMMANDS = tuple(
-    f"atlas-{name}" for name in ("as", "build", "dbg", "dis", "fmt", "ld", "lsp", "run")
+    f"atlas-{name}" for name in ("as", "build", "cuda", "dbg", "dis", "fmt", "ld", "lsp", "run")
 )
 
 _BASH = r"""

@@ -1,0 +1,74 @@
+"""atlas-cuda: run a whole CUDA, Numba or Triton program with no GPU."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from atlasasm.support.signals import unwind_on_signal
+
+from .cuda import programs, running
+from .cuda.options import BuildOptions, GpuOptions, build_options, gpu_options
+from .cuda.outcomes import Outcomes
+from .entry import run_command
+from .options import version_option
+
+_EXAMPLES = """\b
+Examples:
+  atlas-cuda ./a.out 1000          built with nvcc -cudart shared
+  atlas-cuda --check main.cu kernels.cu -- 1000
+  atlas-cuda script.py             with numba.cuda or Triton
+  atlas-cuda -m pytest tests
+  atlas-cuda ctest
+"""
+
+
+class _ProgramCommand(click.Command):
+    allow_interspersed_args = False  # the options after PROGRAM are its own
+
+
+@click.command("atlas-cuda", cls=_ProgramCommand, epilog=_EXAMPLES)
+@click.argument("program", nargs=-1, required=True, metavar="PROGRAM [ARG]...")
+@gpu_options
+@click.option(
+    "--error-exitcode",
+    type=click.IntRange(0, 255),
+    metavar="N",
+    help="Exit with N after a fault or a finding; with 0, as the program does.",
+)
+@click.option("-m", "is_module", is_flag=True, help="PROGRAM is a Python module.")
+@click.option(
+    "--cudart", is_flag=True, help="Give a Python program the stand-in for libcudart.so too."
+)
+@build_options
+@version_option
+def command(
+    program: Sequence[str],
+    given: GpuOptions,
+    error_exitcode: int | None,
+    is_module: bool,
+    cudart: bool,
+    building: BuildOptions,
+) -> int:
+    """Run a program with an emulated GPU, on the CPU.
+
+    PROGRAM is an executable, .cu files to build, a Python script, or any command that starts such
+    programs. The words after it are its arguments.
+    """
+    if (given.check or given.profile) and given.engine not in ("auto", "vector"):
+        raise click.UsageError("--check and --profile need the vector engine")
+    found = programs.identify(program, is_module)
+    if isinstance(found, programs.Command) and any(building):
+        raise click.UsageError("-I, -D, -l, -L, -G and --cuda-flags are for building .cu files")
+    with unwind_on_signal(), tempfile.TemporaryDirectory(prefix="atlas-cuda-") as name:
+        folder = Path(name)
+        assert isinstance(found, programs.Command)
+        status = running.run(found, given, folder, with_runtime=cudart or not found.is_python)
+        outcomes = Outcomes(folder)
+        return running.exit_status(status, outcomes, error_exitcode)
+
+
+def main() -> NoReturn:
+    run_command(command)

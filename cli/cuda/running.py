@@ -1,0 +1,79 @@
+"""Running the program as a child, and choosing the exit status."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from atlasasm.support.diagnostics import printable
+
+from .. import reporting
+from . import python_process
+from .options import GpuOptions
+from .outcomes import Outcomes
+from .programs import Command
+
+_Started = Callable[["subprocess.Popen[bytes]"], None]
+
+_PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+_FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
+
+
+def run(command: Command, given: GpuOptions, folder: Path, *, with_runtime: bool) -> int:
+    """Returns the program's status, as a shell would give it."""
+    os.environ["PYTHONPATH"] = python_process.prepare(folder, given)
+    if with_runtime:
+        status = _run_with_runtime(command, given, Outcomes(folder))
+    else:
+        with _passing_on_signals(interrupts=False) as started:
+            started(child := subprocess.Popen(command.words, close_fds=False))
+            status = child.wait()
+    if status < 0 and -status not in (signal.SIGINT, signal.SIGPIPE):
+        name = printable(os.path.basename(command.words[0]))
+        reporting.print_report(f"atlas-cuda: {name}: {signal.strsignal(-status)}")
+    return status if status >= 0 else 128 - status
+
+
+def _run_with_runtime(command: Command, given: GpuOptions, outcomes: Outcomes) -> int:
+    raise NotImplementedError
+
+
+@contextlib.contextmanager
+def _passing_on_signals(*, interrupts: bool) -> Iterator[_Started]:
+    """Send our signals to the child. With `interrupts`, Ctrl-C also ends a launch here."""
+    children: list[subprocess.Popen[bytes]] = []
+
+    def pass_on(number: int, _: object) -> None:
+        if not children:
+            raise SystemExit(128 + number)
+        if number not in _FROM_TERMINAL or not _is_in_foreground():
+            children[0].send_signal(number)
+        if interrupts and number == signal.SIGINT:
+            raise KeyboardInterrupt
+
+    # One that is ignored, as under nohup, must stay so for the child.
+    numbers = [x for x in _PASSED_ON if signal.getsignal(x) != signal.SIG_IGN]
+    previous = {x: signal.signal(x, pass_on) for x in numbers}
+    try:
+        yield children.append
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _is_in_foreground() -> bool:
+    """If so, the terminal has sent its signal to the child too."""
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def exit_status(status: int, outcomes: Outcomes, error_exitcode: int | None) -> int:
+    ours = reporting.FAULTED if "fault" in outcomes else reporting.FOUND * ("finding" in outcomes)
+    if ours and error_exitcode is not None:
+        return error_exitcode or status
+    return status or ours

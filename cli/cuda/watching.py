@@ -1,0 +1,18 @@
+"""The monitors that `--check`, `--debug` and `--profile` ask for."""
+
+import contextlib
+from collections.abc import Iterator
+
+from .options import GpuOptions
+from .outcomes import Outcomes
+
+
+@contextlib.contextmanager
+def watching(given: GpuOptions, outcomes: Outcomes) -> Iterator[None]:
+    """Watch the launches of this process.
+
+    That is `atlas-cuda` itself for an executable, and each Python process of the program. So a
+    process that made no launch must print nothing at the end.
+    """
+    with contextlib.ExitStack():
+        yield
