@@ -11,6 +11,7 @@ from atlasasm.support.version import VERSION
 
 if TYPE_CHECKING:
     from atlasasm.api.backend import Backend, compile
+    from atlasasm.api.debugger import Debugger
     from atlasasm.api.fusion import fuse
     from atlasasm.api.kernel import CompiledKernel
     from atlasasm.api.observers import Check, Profile, Trace
@@ -33,6 +34,7 @@ __all__ = [
     "Builder",
     "Check",
     "CompiledKernel",
+    "Debugger",
     "Diagnostic",
     "Fault",
     "Finding",
@@ -53,6 +55,7 @@ __all__ = [
 # Each name is imported when it is first used, so that assembling never loads NumPy.
 _MODULES = {
     "api.backend": ("Backend", "compile"),
+    "api.debugger": ("Debugger",),
     "api.kernel": ("CompiledKernel",),
     "api.observers": ("Check", "Profile", "Trace"),
     "api.program": ("Builder", "Program", "assemble", "disassemble", "load"),

@@ -4,6 +4,7 @@ Each `atlas_*` module is one command. The modules here import each other relativ
 folder is installed as `atlasasm.cli` and mypy reads it in place.
 """
 
+import os
 import sys
 from typing import Any
 
@@ -16,4 +17,6 @@ def _report_uncaught(kind: type[BaseException], *details: Any) -> None:
         _default_hook(kind, *details)
 
 
-sys.excepthook = _report_uncaught
+# A Python program that opens the debugger imports this too, and keeps its own tracebacks.
+if os.path.basename(sys.argv[0]).startswith(("atlas-", "-m")):
+    sys.excepthook = _report_uncaught

@@ -49,15 +49,15 @@ def print_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
 def print_report(text: str) -> None:
     """Print text that is laid out as a diagnostic, and has no control characters."""
     is_forced = bool(os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
-    coloured = is_forced or shows_colour(sys.stderr)
-    click.echo(_colour(text) if coloured else text, err=True, color=coloured)
+    has_colour = is_forced or shows_colour(sys.stderr)
+    click.echo(coloured(text) if has_colour else text, err=True, color=has_colour)
 
 
 def shows_colour(stream: IO[str]) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb" and not os.environ.get("NO_COLOR")
 
 
-def _colour(report: str) -> str:
+def coloured(report: str) -> str:
     lines = []
     colour = None
     for line in report.split("\n"):

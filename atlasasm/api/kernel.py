@@ -1,6 +1,7 @@
 """A kernel as a Python function."""
 
 import collections
+import contextlib
 import functools
 import operator
 import warnings
@@ -26,6 +27,7 @@ from atlasasm.runtime.machine import Machine, empty_machine
 from atlasasm.support.errors import AtlasWarning, Fault
 
 if TYPE_CHECKING:
+    from atlasasm.api.debugger import Debugger, Replay
     from atlasasm.api.observers import Observer
     from atlasasm.api.program import Program
     from atlasasm.stream.job import Progress
@@ -96,11 +98,35 @@ class CompiledKernel:
         return (operator.getitem, (make(), self._config)) if self._config else (make, ())
 
     def __call__(self, /, *unnamed: Any, **arguments: Any) -> Any:
-        if unnamed:
-            if (named := self._launcher.named(unnamed, arguments)) is None:
-                raise ArgumentError(f"arguments go by name: {self.signature}")
-            arguments = named
-        return self._call(arguments)
+        return self._call(self._by_name(unnamed, arguments) if unnamed else arguments)
+
+    def _by_name(self, unnamed: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
+        if (named := self._launcher.named(unnamed, arguments)) is None:
+            raise ArgumentError(f"arguments go by name: {self.signature}")
+        return named
+
+    def debug(self, /, *unnamed: Any, **arguments: Any) -> "Debugger":
+        """Open the debugger's prompt on this call. It works on copies, so no array changes.
+
+        After `quit` it returns the `Debugger`, where the prompt left it.
+        """
+        from atlasasm.api.debugger import debug
+
+        return debug(self._replay(unnamed, arguments))
+
+    def _replay(self, unnamed: tuple[Any, ...], arguments: dict[str, Any]) -> "Replay":
+        from atlasasm.api.debugger import replay_of_launch
+        from atlasasm.api.post_mortem import initial_outputs
+
+        arguments = self._by_name(unnamed, arguments) if unnamed else arguments
+        backend = self._backend
+        with backend.lock if backend else contextlib.nullcontext():
+            machine = backend.machine if backend else Machine(self._options.limit)
+            prepared = self._launcher.prepare_only(arguments, machine, self._config)
+            replay = replay_of_launch(prepared, initial_outputs(prepared).buffers)
+        for warning in prepared.binding.warnings:
+            warnings.warn(AtlasWarning(warning), stacklevel=3)
+        return replay._replace(arguments=arguments)
 
     def _call(self, arguments: Mapping[str, Any], machine: Machine | None = None) -> Any:
         """Every call comes here. One on a backend comes again, with the backend's `machine`."""
@@ -121,6 +147,9 @@ class CompiledKernel:
             else:
                 prepared.run(self._engines.bind)
         except (Fault, KeyboardInterrupt) as error:
+            from atlasasm.api.post_mortem import keep_launch
+
+            keep_launch(error, prepared, arguments=arguments)
             note_partly_written(error, launcher.changed_in_place(arguments, prepared))
             raise
         if only := self._only_output:

@@ -1,6 +1,7 @@
 """Programs, and the ways to get one from text, files and bytes."""
 
 import os
+import weakref
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     from atlasasm.runtime.variables import VariableMemory, Variables
 
 _Path = str | os.PathLike[str]
+
+# For the debugger, which may be given just a launch.
+linked_programs: "weakref.WeakKeyDictionary[Launcher, LinkedProgram]" = weakref.WeakKeyDictionary()
 
 
 class Program:
@@ -123,6 +127,7 @@ class Program:
             from atlasasm.runtime.launchers import launcher_of
 
             self._launchers[name] = launcher_of(self._linked.kernels[name], self._memory)
+            linked_programs[self._launchers[name]] = self._linked
         return self._launchers[name]
 
     def __eq__(self, other: object) -> bool:

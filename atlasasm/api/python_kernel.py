@@ -22,6 +22,7 @@ from atlasasm.support.warning_filters import unlocked_property
 
 if TYPE_CHECKING:
     from atlasasm.api.backend import Backend
+    from atlasasm.api.debugger import Debugger, Replay
     from atlasasm.api.kernel import CompiledKernel
     from atlasasm.api.observers import Observer
     from atlasasm.api.signature import SignatureInfo
@@ -60,6 +61,15 @@ class _CallableKernel:
         if (captures := self._captures) is not None and captures.watched:
             captures.check()
         return self._compiled._call(self._by_name(values, named) if values else named)
+
+    def debug(self, /, *values: Any, **named: Any) -> "Debugger":
+        """As a compiled kernel's, but the arguments may also go by position."""
+        self._check_captures()
+        return self._compiled.debug(**self._by_name(values, named))
+
+    def _replay(self, values: tuple[Any, ...], named: dict[str, Any]) -> "Replay":
+        self._check_captures()
+        return self._compiled._replay((), self._by_name(values, named))
 
     def _check_captures(self) -> None:
         if self._captures:

@@ -8,6 +8,7 @@
 A small launch spends most of its time here, so the usual case calls few functions.
 """
 
+import copy
 import functools
 import operator
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -250,6 +251,16 @@ class Launcher:
             self._initialise_outputs(prepared, arguments)
         if machine.is_persistent or machine.buffers:
             self._take_handles(prepared, arguments)
+        return prepared
+
+    def prepare_only(
+        self, arguments: Mapping[str, Any], machine: Machine, config: LaunchConfig | None
+    ) -> PreparedLaunch:
+        """As `prepare`, for a launch that will run on copies: it clears none of the outputs."""
+        twin = copy.copy(self)
+        twin._cleared = []
+        prepared = twin.prepare(arguments, machine, config)
+        prepared.launcher = self
         return prepared
 
     def _take_handles(self, prepared: PreparedLaunch, arguments: Mapping[str, Any]) -> None:

@@ -137,6 +137,19 @@ class Pools:
         twin._table, twin._holes = self._table[:, : self._columns].copy(), self._holes.copy()
         return twin
 
+    def copy(self) -> "Pools":
+        """The same pools, in memory of their own."""
+        twin, used = self.bookmark(), self._untouched
+        if self._mapping is not None:
+            twin._mapping = _map_most(len(self.arena), used)
+            if twin._mapping is None:
+                raise MemoryError("no room for a copy of the pools")
+            twin.arena = np.frombuffer(twin._mapping, np.uint8)
+            twin.arena[:used] = self.arena[:used]
+            if len(twin.arena) < len(self.arena):
+                twin._sweep()
+        return twin
+
     def return_to(self, bookmark: "Pools") -> None:
         """Restore the tables of a snapshot. The caller restores the pools' bytes."""
         shared = {"arena": self.arena, "_mapping": self._mapping}

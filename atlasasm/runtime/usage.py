@@ -41,6 +41,8 @@ class KernelUsage:
     reads_grid_size: bool
     changed_buffers: frozenset[str]  # those that are cleared, or that a store may reach
     stores_anywhere: bool  # through a handle or a pointer that only the run tells
+    loaded_arrays: frozenset[str]  # the buffers, constants and variables that a load may reach
+    loads_anywhere: bool
     # The outputs that a launch fills first, passed or not, each with the bit pattern: a merge's
     # identity, and zero for any other that the kernel may read or update.
     cleared_outputs: dict[str, int]
@@ -126,6 +128,8 @@ def find_usage(kernel: CheckedKernel) -> KernelUsage:
         reads_grid_size=reads_grid_size,
         changed_buffers=frozenset((*cleared, *written_buffers)),
         stores_anywhere=stores_anywhere,
+        loaded_arrays=frozenset(x.name for x in loaded if isinstance(x, BufferName | ConstantName)),
+        loads_anywhere=any(x.loads and not x.is_named for x in accesses),
         cleared_outputs=cleared,
         handles=own_handles(kernel),
         addressed_buffers=frozenset(x.name for x in addressed if isinstance(x, BufferName)),

@@ -1,7 +1,7 @@
 """The exceptions of the whole package."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 from atlasasm.support.diagnostics import Diagnostic, Location
 
@@ -31,11 +31,21 @@ class AssemblyError(AtlasError):
         return "\n".join(map(str, self.diagnostics))
 
 
+class _KeptLaunch(Protocol):
+    """What `api/post_mortem.py` gives a fault."""
+
+    def debug(self, fault: "Fault") -> Any: ...
+
+    def replay(self, fault: "Fault") -> Any: ...
+
+
 class Fault(AtlasError):
     """An error that ended a launch.
 
     `block` and `lane` are linear indices, or None if the launch never began.
     """
+
+    _launch: _KeptLaunch | None = None
 
     def __init__(
         self,
@@ -55,6 +65,28 @@ class Fault(AtlasError):
         self.lane = lane
         self.call_stack = call_stack
         self.partly_written: tuple[str, ...] = ()  # the arguments whose arrays may have changed
+
+    def debug(self) -> Any:
+        """Replay the launch, and open the debugger's prompt at this fault.
+
+        After `quit` it returns the `atlasasm.Debugger`, where the prompt left it.
+        """
+        return self._kept_launch().debug(self)
+
+    def _kept_launch(self) -> _KeptLaunch:
+        if self._launch:
+            return self._launch
+        reason = (
+            "its launch never began"
+            if self.block is None
+            else "it came from a stream or from the debugger, or it was pickled, so it does not "
+            "have its launch's memory. Give the data to kernel.debug(...) instead"
+        )
+        raise AtlasError("InvalidArgument", f"this fault cannot be debugged: {reason}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        make, arguments, state = super().__reduce__()
+        return make, arguments, {name: x for name, x in state.items() if name != "_launch"}
 
     def __str__(self) -> str:
         return str(self.diagnostic)

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from atlasasm.tools.debug.debugger import Debugger
 from atlasasm.tools.debug.errors import DebugError
 from atlasasm.tools.debug.inspection import LaneView
-from atlasasm.tools.debug.run_control import StopEvent
 
 from ..debugger import registry
 from ..debugger.completion import complete, complete_as
@@ -25,14 +24,6 @@ _MAX_COMPLETED = 2000
 
 
 class EditorSession(Session):
-    """A session that remembers the last stop that a command reported."""
-
-    last_stop: StopEvent | None = None
-
-    def report(self, stop: StopEvent, *, backwards: bool = False, by_line: bool = True) -> None:
-        self.last_stop = stop
-        super().report(stop, backwards=backwards, by_line=by_line)
-
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:
         """Installs no signal handler: a `pause` request interrupts instead."""

@@ -1,5 +1,6 @@
 """The prompt at a terminal: history, completion, highlighting and a status bar."""
 
+import asyncio
 import contextlib
 import os
 import re
@@ -48,9 +49,23 @@ class Prompt:
         )
         self._session = session
 
-    def read(self) -> str:
+    def read(self) -> str | None:
+        """None after Ctrl-D."""
         sys.stdout.flush()
-        return self._prompt.prompt(bottom_toolbar=stops.status_line(self._session.debugger))
+        status = stops.status_line(self._session.debugger)
+        try:
+            return self._prompt.prompt(bottom_toolbar=status, in_thread=_has_running_loop())
+        except EOFError:
+            return None
+
+
+def _has_running_loop() -> bool:
+    """The prompt runs an event loop of its own, and a thread can run only one."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 class _SavedHistory(FileHistory):

@@ -1,8 +1,10 @@
 """The command loop: first `-x` and `-e`, then commands from a pipe or the prompt."""
 
+import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
@@ -13,9 +15,12 @@ from atlasasm.tools.debug.errors import DebugError
 from .. import reporting
 from . import commands  # noqa: F401 (they register themselves)
 from .registry import execute
+from .screen import Screen
 from .scripts import COMMAND_FAILURES, CommandFailure, ScriptError, ScriptLine
 from .session import LoadedProgram, QuitError, Session
-from .views import stops
+
+if TYPE_CHECKING:
+    from .prompt import Prompt
 
 _MAX_LINE_BYTES = 1 << 16
 
@@ -28,25 +33,44 @@ class SessionOptions(NamedTuple):
     script: Sequence[ScriptLine]
 
 
-def run_session(session: Session, script: Sequence[ScriptLine], *, batch: bool) -> int:
+class CommandSource(NamedTuple):
+    """Where commands come from after the script. At their end, `read` returns None."""
+
+    read: Callable[[], str | None]
+    is_interactive: bool  # then Ctrl-C ends only a command, and a failure sets no exit status
+
+
+def terminal_prompt(session: Session) -> CommandSource:
+    @functools.cache
+    def prompt() -> "Prompt":
+        from .prompt import Prompt
+
+        return Prompt(session)
+
+    return CommandSource(lambda: prompt().read(), is_interactive=True)
+
+
+def run_session(
+    session: Session,
+    script: Sequence[ScriptLine],
+    *,
+    batch: bool,
+    source: CommandSource | None = None,
+) -> int:
     """Returns the exit status. The script stops at its first failure."""
-    is_interactive = not batch and _has_terminal(session)
+    read, is_interactive = source or _standard_input(session)
+    is_interactive &= not batch
     succeeded = True
+    with_interrupts = contextlib.suppress(*[KeyboardInterrupt] * is_interactive)
     try:
         if not batch:
-            stops.show_launch(session.screen, session.debugger)
-            session.show_position()
-        try:
+            session.show_opening()
+        with with_interrupts:
             succeeded = all(try_command(session, line) for line in script)
-        except KeyboardInterrupt:
-            if not is_interactive:
-                raise
-        if is_interactive:
-            from .prompt import Prompt
-
-            _prompt_loop(session, Prompt(session).read)
-        elif not batch:
-            for text in _piped_lines(session):
+        while not batch:
+            with with_interrupts:
+                if (text := read()) is None:
+                    break
                 line = ScriptLine(text.strip() or session.repeat_command or "")
                 succeeded &= try_command(session, line)
     except QuitError as quit_:
@@ -59,21 +83,12 @@ def run_session(session: Session, script: Sequence[ScriptLine], *, batch: bool) 
     return reporting.REJECTED if not succeeded else reporting.FOUND if session.has_found else 0
 
 
-def _has_terminal(session: Session) -> bool:
+def _standard_input(session: Session) -> CommandSource:
     """If the program or data came through standard input, the prompt uses stdout's terminal."""
-    if "-" in session.paths and session.screen.is_terminal:
-        return True
-    return sys.stdin is not None and sys.stdin.isatty()
-
-
-def _prompt_loop(session: Session, read: Callable[[], str]) -> None:
-    while True:
-        try:
-            try_command(session, ScriptLine(read().strip() or session.repeat_command or ""))
-        except KeyboardInterrupt:
-            continue
-        except EOFError:
-            return
+    is_used = "-" in session.paths and session.screen.is_terminal
+    if is_used or (sys.stdin is not None and sys.stdin.isatty()):
+        return terminal_prompt(session)
+    return CommandSource(functools.partial(next, _piped_lines(session), None), is_interactive=False)
 
 
 def _piped_lines(session: Session) -> Iterator[str]:
@@ -97,26 +112,26 @@ def try_command(session: Session, line: ScriptLine) -> bool:
     except BrokenPipeError:
         raise
     except ScriptError as error:
-        _report_failure(error.line, error.cause)
+        _report_failure(session.screen, error.line, error.cause)
     except COMMAND_FAILURES as error:
-        _report_failure(line, error)
+        _report_failure(session.screen, line, error)
     else:
         return True
     return False
 
 
-def _report_failure(line: ScriptLine, error: CommandFailure) -> None:
+def _report_failure(screen: Screen, line: ScriptLine, error: CommandFailure) -> None:
     if isinstance(error, DebugError):
-        _print_error(line, error.message, error.hint)
+        _print_error(screen, line, error.message, error.hint)
     elif isinstance(error, click.UsageError):
-        _print_error(line, error.message)
+        _print_error(screen, line, error.message)
     else:
-        reporting.print_diagnostics(reporting.diagnostics_of(error))
+        screen.diagnostics(reporting.diagnostics_of(error))
         if line.location:
-            _print_error(line, f"`{line.text.strip()}` failed")
+            _print_error(screen, line, f"`{line.text.strip()}` failed")
 
 
-def _print_error(line: ScriptLine, message: str, hint: str | None = None) -> None:
+def _print_error(screen: Screen, line: ScriptLine, message: str, hint: str | None = None) -> None:
     location = f"{line.location}: " if line.location else ""
     lines = [f"{location}error: {message}", *([f"  hint: {hint}"] if hint else [])]
-    reporting.print_report("\n".join(map(printable, lines)))
+    screen.report("\n".join(map(printable, lines)))

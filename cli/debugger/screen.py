@@ -1,19 +1,23 @@
 """Formatted output: as wide as the terminal, and in colour if the terminal allows."""
 
+import io
 import os
 import shutil
 import sys
 from collections.abc import Iterable
+from typing import IO
 
 from rich.console import Console
 from rich.text import Text
 
-from atlasasm.support.diagnostics import printable
+from atlasasm.support.diagnostics import Diagnostic, printable
 
+from .. import reporting
 from ..run.outputs import display_columns
 
 _PIPE_LINES = 24
 _NARROWEST = 24
+_NOTEBOOK_COLUMNS = 100
 
 Piece = str | tuple[str, str] | Text  # a pair is text and its style
 
@@ -37,19 +41,29 @@ def styled(*pieces: Piece) -> Text:
 
 
 class Screen:
-    def __init__(self) -> None:
-        self.is_terminal = sys.stdout.isatty()
-        can_colour = self.is_terminal and os.environ.get("TERM") != "dumb"
+    """Standard output, with errors on standard error. A notebook has `colours` but no terminal."""
+
+    def __init__(self, stream: IO[str] | None = None, *, colours: bool = False) -> None:
+        self._own_stream = stream
+        self.is_terminal = not colours and self._stream.isatty()
+        can_colour = colours or (self.is_terminal and os.environ.get("TERM") != "dumb")
         self.has_colour = can_colour and not os.environ.get("NO_COLOR")
         self._console = _Console(
-            force_terminal=self.has_colour, color_system="auto" if self.has_colour else None
+            file=stream,
+            force_terminal=self.has_colour,
+            force_jupyter=False,
+            color_system=None if not self.has_colour else "256" if colours else "auto",
         )
         self.has_unicode = not self._console.options.ascii_only
         self.has_many_colours = self._console.color_system in ("256", "truecolor")
 
     @property
+    def _stream(self) -> IO[str]:
+        return self._own_stream or sys.stdout
+
+    @property
     def width(self) -> int:
-        return max(display_columns(sys.stdout), _NARROWEST)
+        return max(display_columns(self._stream), _NARROWEST)
 
     @property
     def height(self) -> int:
@@ -62,7 +76,7 @@ class Screen:
         if self.has_colour and text.spans:
             self._console.print(text, soft_wrap=True)
         else:
-            sys.stdout.write(text.plain + "\n")
+            self._stream.write(text.plain + "\n")
 
     def cropped(self, *pieces: Piece) -> None:
         text = styled(*pieces)
@@ -108,7 +122,45 @@ class Screen:
 
     def clear_line(self) -> None:
         if self.is_terminal:
-            sys.stdout.write("\r")
+            self._stream.write("\r")
 
     def flush(self) -> None:
-        sys.stdout.flush()
+        self._stream.flush()
+
+    def diagnostics(self, diagnostics: Iterable[Diagnostic]) -> None:
+        for diagnostic in diagnostics:
+            self.report(str(diagnostic))
+
+    def report(self, text: str) -> None:
+        """Print text that is laid out as a diagnostic, and has no control characters."""
+        self.flush()
+        reporting.print_report(text)
+
+
+class TextScreen(Screen):
+    """Collects plain text, as wide as that for a pipe."""
+
+    def __init__(self) -> None:
+        self._collected = io.StringIO()
+        super().__init__(self._collected)
+
+    @property
+    def text(self) -> str:
+        return self._collected.getvalue()
+
+    def report(self, text: str) -> None:
+        self._collected.write(text + "\n")
+
+
+class NotebookScreen(Screen):
+    """A cell's output. Errors go there too, since a notebook would show two streams apart."""
+
+    def __init__(self) -> None:
+        super().__init__(colours=True)
+
+    @property
+    def width(self) -> int:
+        return _NOTEBOOK_COLUMNS
+
+    def report(self, text: str) -> None:
+        self._stream.write((reporting.coloured(text) if self.has_colour else text) + "\n")

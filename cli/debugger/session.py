@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -71,6 +72,7 @@ class Session(OutputListener):
         self.recording: list[str] | None = None  # the list that takes each line, until `end`
         self.due_commands: list[str] = []  # those of the points that made the last stop
         self.runs_commands = False
+        self.last_stop: StopEvent | None = None  # that a command reported
         self.has_faulted = False
         self.has_found = False  # whether a check has reported anything
         self._load = load
@@ -85,7 +87,8 @@ class Session(OutputListener):
     def interruptible(self) -> Iterator[None]:
         """Make Ctrl-C stop the debugger between two steps, instead of raising at once."""
         self.debugger.timeline.interrupted = False
-        if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        is_main = threading.current_thread() is threading.main_thread()  # no other gets signals
+        if not is_main or signal.getsignal(signal.SIGINT) in (signal.SIG_IGN, None):
             yield
             return
         previous = signal.signal(signal.SIGINT, lambda *_: self.debugger.interrupt())
@@ -94,9 +97,14 @@ class Session(OutputListener):
         finally:
             signal.signal(signal.SIGINT, previous)
 
+    def show_opening(self) -> None:
+        """What is shown before the first prompt."""
+        stops.show_launch(self.screen, self.debugger)
+        self.show_position()
+
     def report(self, stop: StopEvent, *, backwards: bool = False, by_line: bool = True) -> None:
         """Show why and where a run has stopped."""
-        debugger = self.debugger
+        debugger, self.last_stop = self.debugger, stop
         self.has_faulted |= stop.reason is StopReason.FAULT
         self.has_found |= any(hit.findings for hit in stop.hits)
         lists = [hit.point.commands for hit in stop.hits if not hit.error]
@@ -125,8 +133,12 @@ class Session(OutputListener):
         self._last_shown = now
         return is_same_lane
 
-    def show_position(self, *, with_source: bool = True, by_line: bool = True) -> None:
-        debugger, last, is_same_lane = self.debugger, self._last_shown, self.note_position()
+    def show_position(
+        self, *, with_source: bool = True, by_line: bool = True, is_new: bool = False
+    ) -> None:
+        """It shows the values that have changed, or all if the position `is_new` to the reader."""
+        debugger, last = self.debugger, self._last_shown
+        is_same_lane = self.note_position() and not is_new
         if with_source:
             stops.show_location(self.screen, debugger, by_line)
         if (variables := self._last_shown.variables) is not None:

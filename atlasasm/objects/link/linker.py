@@ -1,6 +1,8 @@
 """The linker's driver: load the inputs, resolve the symbols, merge, and verify."""
 
 import functools
+import os
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -51,6 +53,8 @@ class LinkedProgram:
     equates: Mapping[str, "Number"]  # the sources' constants; the first file's wins
     cuda_sources: tuple[CudaSource, ...] = ()
     instance: str | None = None  # the symbol of the kernel that `instantiate` added
+    # Given this program, it links the inputs again with -G. It gives None if a header has changed.
+    debug_build: "Callable[[LinkedProgram], LinkedProgram | None] | None" = None
 
     @property
     def templates(self) -> dict[str, str]:
@@ -71,7 +75,7 @@ def build(
     debug: bool = False,
 ) -> LinkedProgram:
     """Assemble or load each input, link them and verify the result, or raise `AssemblyError`."""
-    inputs, libraries = list(inputs), list(libraries)
+    inputs, libraries, started = list(inputs), list(libraries), time.time()
     assembling: dict[str, Any] = {
         "defines": dict(defines),
         "include_dirs": include_dirs,
@@ -122,16 +126,29 @@ def build(
     equates = {name: value for unit in reversed(units) for name, value in unit.equates.items()}
     instance = next((unit.instance for unit in units if unit.instance), None)
     origins = resolution, tuple(files_read), equates, tuple(cuda_sources), instance
-    return LinkedProgram(module, verified.kernels, warnings, *origins)
+    debug_build = functools.partial(_debug_build, relink, inputs, started)
+    is_optimised = bool(cuda_sources) and not debug
+    return LinkedProgram(
+        module, verified.kernels, warnings, *origins, debug_build if is_optimised else None
+    )
 
 
 def with_instance(linked: LinkedProgram, template: str, instance: str) -> LinkedProgram:
-    """Link the inputs again, with a kernel such as `scan<int, 4>` from the template `scan`.
-
-    The variables keep their order, and so their addresses, since both programs use one memory.
-    """
+    """Link the inputs again, with a kernel such as `scan<int, 4>` from the template `scan`."""
     source = max(linked.cuda_sources, key=lambda source: template in source.templates)
-    larger = source.instantiate(instance)
+    return _in_order_of(linked, source.instantiate(instance))
+
+
+def _debug_build(
+    relink: Callable[..., LinkedProgram], inputs: list[InputFile], built: float, old: LinkedProgram
+) -> LinkedProgram | None:
+    if all(os.path.exists(path) and os.path.getmtime(path) <= built for path in old.files_read):
+        return _in_order_of(old, relink(inputs, debug=True))
+    return None
+
+
+def _in_order_of(linked: LinkedProgram, larger: LinkedProgram) -> LinkedProgram:
+    """The variables keep their order, and so their addresses, as both programs use one memory."""
     order = {variable.name: at for at, variable in enumerate(linked.module.variables)}
     variables = tuple(sorted(larger.module.variables, key=lambda x: order.get(x.name, len(order))))
     if variables == larger.module.variables:

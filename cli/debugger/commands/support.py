@@ -67,7 +67,7 @@ def reload(session: Session, args: CommandArgs) -> None:
     try:
         session.reload()
     except (AssemblyError, ArgumentError) as error:
-        reporting.print_diagnostics(reporting.diagnostics_of(error))
+        session.screen.diagnostics(reporting.diagnostics_of(error))
         raise DebugError("nothing is reloaded: the earlier program is still here") from None
     stops.show_launch(session.screen, session.debugger)
     session.show_position()

@@ -25,7 +25,6 @@ from atlasasm.tools.observe.check.findings import Finding
 from atlasasm.tools.observe.records import Datum, LaneRecord
 from atlasasm.tools.observe.source_lines import file_and_line, is_implied_end
 
-from ... import reporting
 from ..screen import Screen, styled
 from . import source
 from .lanes import show_warp
@@ -80,8 +79,7 @@ def show_reason(screen: Screen, debugger: Debugger, stop: StopEvent, backwards: 
     for hit in stop.hits:
         _show_hit(screen, debugger, hit, backwards)
     if stop.fault:
-        screen.flush()
-        reporting.print_diagnostics([debugger.explain_fault(stop.fault).diagnostic])
+        screen.diagnostics([debugger.explain_fault(stop.fault).diagnostic])
         lane = debugger.catalog.lane_name(debugger.focus)
         screen.prose(("Fault", "bold red"), f" in {lane}, step {debugger.time}")
         if stop.fault.kind in ("InvalidWarpMask", "WarpDivergence"):
@@ -133,8 +131,7 @@ def _show_hit(screen: Screen, debugger: Debugger, hit: Hit, backwards: bool) -> 
 
 
 def show_findings(screen: Screen, findings: Iterable[Finding]) -> None:
-    screen.flush()
-    reporting.print_diagnostics(finding.diagnostic for finding in findings)
+    screen.diagnostics(finding.diagnostic for finding in findings)
 
 
 def show_location(screen: Screen, debugger: Debugger, by_line: bool = True) -> None:

@@ -11,7 +11,7 @@ from atlasasm.engines.vector.values import Array
 from atlasasm.isa.classes import BOUNDARY_BYTES, BOUNDARY_HANDLE, CLASS_COUNT
 from atlasasm.isa.pointers import FRAME_BITS
 from atlasasm.runtime.arrays import BYTE, zeros
-from atlasasm.runtime.launch import BufferMemory, Launch, MachineMemory
+from atlasasm.runtime.launch import BufferMemory, Launch
 from atlasasm.runtime.pools import DEAD, Pools
 from atlasasm.tools.observe.records import TypedAddress
 
@@ -35,8 +35,15 @@ class PagedMemory:
             key: BufferMemory(own[Area("buffer", key)], region.writable)
             for key, region in regions.items()
         }
-        self._pool_limit = given.memory.pools.limit if given.memory.pools else None
-        memory = MachineMemory(buffers, own[RESONANCE].view(np.float64))
+        self._original_pools = given.memory.pools
+        memory = dataclasses.replace(
+            given.memory,
+            buffers=buffers,
+            resonance=own[RESONANCE].view(np.float64),
+            pools=None,
+            device_buffers=None,
+            prints=None,
+        )
         self.launch = dataclasses.replace(given, memory=memory)
 
     @property
@@ -47,8 +54,8 @@ class PagedMemory:
         """Restore the initial content of everything but the areas made by `allocate`."""
         for area, data in self._originals.items():
             self._areas[area][: len(data)] = data
-        if self._pool_limit is not None:
-            self.launch.memory.pools = Pools(self._pool_limit)
+        if self._original_pools:
+            self.launch.memory.pools = self._original_pools.copy()
 
     def allocate(self, area: Area, shape: tuple[int, int]) -> Array:
         """The interpreter's allocator, for shared and local arrays and accumulators."""
