@@ -107,8 +107,9 @@ class LaunchFilter:
             self._verdicts[body.name] = any(is_named(body, x) for x in self.kernels)
         if self.kernels and not self._verdicts[body.name]:
             return False
+        step = launch.stream_part != "start"  # a start goes with its first chunk
         with _lock:
-            position, self.matched = self.matched - self.skip, self.matched + 1
+            position, self.matched = self.matched - self.skip, self.matched + step
         return position >= 0 and (self.count is None or position < self.count)
 
 

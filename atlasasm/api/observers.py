@@ -20,6 +20,7 @@ from atlasasm.support.files import atomic_write
 from atlasasm.tools.observe.check.checker import attach_checks
 from atlasasm.tools.observe.check.findings import Finding, Findings
 from atlasasm.tools.observe.check.strays import StrayChecker
+from atlasasm.tools.observe.check.written_memory import WrittenMemory
 from atlasasm.tools.observe.observation import Observation, run_observed
 from atlasasm.tools.observe.profile.counters import Counters
 from atlasasm.tools.observe.profile.hot_tier import ClassProfile
@@ -98,6 +99,7 @@ class Check(Observer):
     """
 
     _shows_races = True
+    _written: WrittenMemory | None = None
 
     def __init__(
         self, *, on: Iterable[str] = (), off: Iterable[str] = (), gpu: bool = False
@@ -112,7 +114,7 @@ class Check(Observer):
 
     def _attach(self, observation: Observation, files: contextlib.ExitStack) -> None:
         optional = {"nan"} if observation.image.is_cuda else {"nan", *OFF_BY_DEFAULT}
-        self._findings = attach_checks(observation, optional - self._on | self._off)
+        self._findings = attach_checks(observation, optional - self._on | self._off, self._written)
         observation.observers.append(StrayChecker(self._findings))
 
 

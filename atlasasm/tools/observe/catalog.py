@@ -81,9 +81,10 @@ class Catalog:
         for name, local in image.local.items():
             found.append(NamedArray(name, Area("local", name), local.type, local.shape, "local"))
         found.append(NamedArray("buf0", BOUNDARY, Type.u8, (classes.BOUNDARY_BYTES,), "boundary"))
+        named = {entry.area for entry in found}
         for handle, region in launch.memory.buffers.items():
             area, shape = Area("buffer", handle), region.data.shape
-            if all(entry.area != area for entry in found):
+            if area not in named:
                 found.append(NamedArray(f"buf{handle}", area, Type.u8, shape, "numbered"))
         found.append(NamedArray("R", RESONANCE, Type.f64, (classes.CLASS_COUNT,), "resonance"))
         self.arrays: dict[str, NamedArray] = {}

@@ -19,6 +19,8 @@ from atlasasm.tools.observe.check.shadow_memory import ShadowMemory
 from atlasasm.tools.observe.check.stamps import Stamps
 from atlasasm.tools.observe.check.synccheck import BarrierChecker, ShuffleChecker
 from atlasasm.tools.observe.check.undefined import UndefinedValues
+from atlasasm.tools.observe.check.global_init import GlobalInitChecker
+from atlasasm.tools.observe.check.written_memory import WrittenMemory
 from atlasasm.tools.observe.observation import LaunchObserver, Observation
 
 _CHECKERS: dict[str, Callable[[Findings], LaunchObserver]] = {
@@ -30,8 +32,11 @@ _CHECKERS: dict[str, Callable[[Findings], LaunchObserver]] = {
 }
 
 
-def attach_checks(observation: Observation, off: Collection[str]) -> Findings:
-    """Attach every check that is not `off`. The result fills as the launch runs."""
+def attach_checks(observation: Observation, off: Collection[str], written: WrittenMemory | None = None) -> Findings:
+    """Attach every check that is not `off`. The result fills as the launch runs.
+
+    `written` tells what earlier launches and copies have written, and learns what this one does.
+    """
     launch, findings = observation.launch, Findings(observation, off)
     has_times = needs_clocks(observation.kernel)
     stamps = Stamps(observation.kernel, launch.geometry, has_times=has_times)
@@ -52,6 +57,8 @@ def attach_checks(observation: Observation, off: Collection[str]) -> Findings:
         if kind not in off:
             observation.observers.append(checker(findings, undefined))
     observation.observers += [make(findings) for kind, make in _CHECKERS.items() if kind not in off]
+    if undefined and written:
+        observation.observers.append(GlobalInitChecker(findings, undefined, written))
     if undefined:  # it comes last, since the others tell it what a step has read
         observation.observers.append(undefined)
     return findings

@@ -31,6 +31,7 @@ class Finding:
     diagnostic: Diagnostic
     accesses: tuple[LaneAccess, ...] = ()
     count: int = 0
+    launches: int = 1  # that have it, under `checking()`
 
     @property
     def kind(self) -> str:

@@ -3,6 +3,7 @@
 Correct code reads such values: the optimiser hoists a load above its condition, a struct is copied
 with its padding, and a reduction shuffles from idle lanes and discards what it gets. As in
 Valgrind's Memcheck, a value matters once it decides a branch or an address, or leaves the kernel.
+But one from global memory may go back there as a copy, whose later reads are followed in turn.
 """
 
 from collections.abc import Callable, Hashable
@@ -21,6 +22,12 @@ from atlasasm.tools.observe.check.findings import Finding, Findings
 from atlasasm.tools.observe.observation import LaunchObserver
 
 _ORIGIN = np.uint32  # 0 for a defined value, or else 1 plus the index of its `_Origin`
+# High bits say what has happened to it since, so that `maximum` keeps the graver.
+_MIXED, _COMPUTED = _ORIGIN(1 << 30), _ORIGIN(1 << 31)
+_NUMBER = _MIXED - _ORIGIN(1)
+_COPYING = ("mov", "bitcast")
+# These pack fields and set bit fields, so some bits of their result may be defined and used.
+_MIXING = ("cvt", "and", "or", "shl", "shr")
 _USES = Effect.BRANCHES | Effect.PRINTS
 
 
@@ -28,6 +35,7 @@ _USES = Effect.BRANCHES | Effect.PRINTS
 class _Origin:
     key: Hashable
     finding: Finding
+    may_be_copied: bool
     unreported: int = 0
 
 
@@ -39,11 +47,13 @@ class UndefinedValues(LaunchObserver):
         self._registers: dict[int, Array] = {}  # by slot, then by lane id
         self._memory: dict[Area, Array] = {}  # by the offset of a stored value
         self._made: Array | None = None  # in this step, for each of its lanes
+        # It is told which lanes of a store to global memory copy an undefined value.
+        self.on_copy: Callable[[Transfer, Array], None] = lambda transfer, is_copy: None
 
-    def add(self, key: Hashable, is_undefined: Array, describe: Callable[[], Finding]) -> None:
+    def add(self, key: Hashable, is_undefined: Array, describe: Callable[[], Finding], may_be_copied: bool = False) -> None:
         """This step's result is undefined in some of its lanes. It is a finding if it is used."""
         if key not in self._numbers:
-            self._origins.append(_Origin(key, describe()))
+            self._origins.append(_Origin(key, describe(), may_be_copied))
             self._numbers[key] = len(self._origins)
         number = self._numbers[key]
         self._origins[number - 1].unreported += int(np.count_nonzero(is_undefined))
@@ -98,7 +108,12 @@ class UndefinedValues(LaunchObserver):
             for own, value in zip(inputs, step.values, strict=True):
                 settles = lanes.flat(as_array(value, lanes)) == (opcode.name == "or.pred")
                 any_input = np.where(settles & (own == 0), none, any_input)
-        return any_input
+        if opcode.name in _COPYING:
+            return any_input
+        instruction = step.operation.instruction
+        is_float = any(x and x.is_float for x in (instruction.type, instruction.source_type))
+        change = _MIXED if opcode.name in _MIXING and not is_float else _COMPUTED
+        return np.where(any_input, any_input | change, none)
 
     def _transfer(
         self, step: StepEvent, transfer: Transfer, inputs: list[Array], none: Array
@@ -107,8 +122,8 @@ class UndefinedValues(LaunchObserver):
         is_store = transfer.stores and not transfer.loads
         self._use(step, reduce(np.maximum, inputs[:-1] if is_store else inputs, none))
         if not is_private:
-            if is_store and inputs[-1].any() and not self._is_padding(step, transfer, inputs[-1]):
-                self._use(step, inputs[-1])
+            if is_store and inputs[-1].any():
+                self._store_global(step, transfer, inputs[-1])
             return none
         area, batch = transfer.area, step.batch
         if area not in self._memory:
@@ -122,6 +137,14 @@ class UndefinedValues(LaunchObserver):
         found: Array = self._memory[area][transfer.offsets()]
         return found
 
+    def _store_global(self, step: StepEvent, transfer: Transfer, origins: Array) -> None:
+        may_be_copied = np.array([False, *(x.may_be_copied for x in self._origins)])
+        is_excused = may_be_copied[origins & _NUMBER] & (origins < _COMPUTED)
+        self.on_copy(transfer, is_excused & (origins < _MIXED))
+        origins = origins * ~is_excused
+        if origins.any() and not self._is_padding(step, transfer, origins):
+            self._use(step, origins)
+
     def _is_padding(self, step: StepEvent, transfer: Transfer, origins: Array) -> bool:
         names, pc = self._findings.observation.catalog.cuda, step.group.pc
         assert names
@@ -130,7 +153,7 @@ class UndefinedValues(LaunchObserver):
         return names.is_padding(array, offset, transfer.type.size, pc)
 
     def _use(self, step: StepEvent, origins: Array) -> None:
-        for number in np.unique(origins[origins != 0]).tolist():
+        for number in np.unique(origins[origins != 0] & _NUMBER).tolist():
             self._report(self._origins[number - 1], step.group.pc)
 
     def _report(self, origin: _Origin, pc: int) -> None:

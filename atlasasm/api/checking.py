@@ -1,0 +1,213 @@
+"""`checking()`: a monitor that checks launches, and gathers their findings."""
+
+import contextlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from atlasasm.api import monitors
+from atlasasm.api.monitors import LaunchFilter, MemoryEvent, Monitor, MonitoredLaunch
+from atlasasm.api.observers import Check
+from atlasasm.api.options import check_count
+from atlasasm.api.repeated_launches import Comparison, Footprint, LaunchHistory
+from atlasasm.runtime.errors import ArgumentError, counted
+from atlasasm.runtime.snapshots import written_handles
+from atlasasm.support.diagnostics import Note
+from atlasasm.support.errors import AtlasError
+from atlasasm.tools.observe.check.findings import Finding
+from atlasasm.tools.observe.check.written_memory import WrittenMemory
+from atlasasm.tools.observe.observation import Observation
+
+
+class CheckError(AtlasError):
+    """The end of a `checking()` block that has `findings`."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self.findings = tuple(findings)
+        super().__init__("CheckError", counted(len(self.findings), "finding"))
+
+    def __str__(self) -> str:
+        return "\n".join([self.message, *map(str, self.findings)])
+
+
+class _LaunchCheck(Check):
+    """One launch's check, which follows the emulated GPU's memory, and notes what is accessed."""
+
+    def __init__(self, on: Iterable[str], off: Iterable[str], written: WrittenMemory) -> None:
+        super().__init__(on=on, off=off)
+        self._written, self.footprint = written, Footprint()
+
+    def _attach(self, observation: Observation, files: contextlib.ExitStack) -> None:
+        super()._attach(observation, files)
+        observation.observers.append(self.footprint)
+
+
+class CheckMonitor(Monitor):
+    """Checks the `selected` launches as `options` would. `on_finding` gets each new finding.
+
+    Only one of these takes a launch: the innermost that the launching thread made, or else the
+    innermost of all. They share what the outermost knows of memory and of earlier launches.
+    """
+
+    sees_stream_starts = True
+
+    def __init__(
+        self,
+        options: Check,
+        selected: LaunchFilter | None = None,
+        on_finding: Callable[[Finding], None] = lambda finding: None,
+    ) -> None:
+        self._options, self._on_finding = options, on_finding
+        self._selected = selected or LaunchFilter()
+        self._thread, self._lock = threading.current_thread(), threading.Lock()
+        outer = _check_monitors()
+        self._history = outer[0]._history if outer else LaunchHistory(WrittenMemory())
+        self._found: dict[Hashable, Finding] = {}
+        self.checked = self.repeated = self.skipped = 0  # launches
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """In the order in which they first occurred. Each is there once, with its counts."""
+        with self._lock:
+            return tuple(map(_with_totals, self._found.values()))
+
+    def take_findings(self) -> tuple[Finding, ...]:
+        with self._lock:
+            found, self._found = self._found, {}
+        return tuple(map(_with_totals, found.values()))
+
+    def before_memory_event(self, event: MemoryEvent) -> None:
+        written, (kind, call, target, source, is_undefined) = self._history.written, event
+        sharing = (x for x in _check_monitors() if x._history is self._history)
+        if target is None or next(sharing, self) is not self:
+            return
+        if kind == "free":
+            written.forget(target)
+        elif kind != "allocate":
+            written.write(target, source)
+        elif is_undefined:
+            written.allocate(target, str(call))
+
+    def watch(self, launch: MonitoredLaunch) -> contextlib.AbstractContextManager[object]:
+        every = _check_monitors() or [self]
+        own = [x for x in every if x._thread is threading.current_thread()]
+        taker = (own or every)[-1]
+        if taker is not self:
+            if taker._history is not self._history:  # both began at once, in two threads
+                self._pass_over(launch)
+        elif self._selected.selects(launch):
+            return self._check(launch)
+        else:
+            self.skipped += launch.stream_part != "start"
+            self._pass_over(launch)
+        return contextlib.nullcontext()
+
+    def _pass_over(self, launch: MonitoredLaunch) -> None:
+        """Whatever it may write counts as written, so that it causes no false report later."""
+        if written := self._history.written:
+            buffers = launch.prepared.launch.memory.buffers
+            for handle in written_handles(launch.prepared):
+                written.forget(buffers[handle].data)
+
+    @contextlib.contextmanager
+    def _check(self, launch: MonitoredLaunch) -> Iterator[None]:
+        on, off = frozenset(self._options._on), frozenset(self._options._off)
+        if launch.stream_part == "chunk":  # an access outside a window is the stream's to report
+            off |= {"stray-access"}
+        comparison = Comparison(self._history, launch.prepared, (on, off, launch.optimise))
+        if (known := comparison.repeated()) is not None:
+            self.repeated += launch.stream_part != "start"
+            launch.is_checked = True
+            self._add(known, launch)
+            self._pass_over(launch)  # another engine may run its atomics in another order
+            yield
+            return
+        self.checked += launch.stream_part != "start"
+        launch.observers.append(check := _LaunchCheck(on, off, self._history.written))
+        if not launch.prepared.image.is_cuda:
+            self._pass_over(launch)
+        start = time.perf_counter()
+        try:
+            yield
+        except BaseException:
+            self._pass_over(launch)
+            raise
+        else:
+            comparison.remember(check.footprint, check.findings, time.perf_counter() - start)
+        finally:
+            self._add(check.findings if check._findings else (), launch)
+
+    def _add(self, findings: Sequence[Finding], launch: MonitoredLaunch) -> None:
+        alike: Counter[Hashable] = Counter()  # one line may have findings on several arrays
+        for finding in findings:
+            accesses = frozenset((x.action, x.file, x.line) for x in finding.accesses)
+            place = finding.kind, finding.file, finding.line, accesses
+            alike[place] += 1
+            key = place, alike[place]
+            with self._lock:
+                if first := self._found.get(key):
+                    count, launches = first.count + finding.count, first.launches + 1
+                    self._found[key] = replace(first, count=count, launches=launches)
+                    continue
+                self._found[key] = finding = _with_note(finding, _where(launch))
+            self._on_finding(finding)
+
+
+def _check_monitors() -> list[CheckMonitor]:
+    return [x for x in tuple(monitors.active) if isinstance(x, CheckMonitor)]
+
+
+def _where(launch: MonitoredLaunch) -> str:
+    if launch.stream_part == "chunk":
+        return f"in {launch}. It is a chunk of a stream, so lanes and rows count from its start"
+    return f"in {launch}"
+
+
+def _with_totals(finding: Finding) -> Finding:
+    if finding.launches == 1:
+        return finding
+    return _with_note(finding, totals_of(finding))
+
+
+def totals_of(finding: Finding) -> str:
+    return f"it occurs in {finding.launches:,} launches, with {finding.count:,} cases in all"
+
+
+def _with_note(finding: Finding, text: str) -> Finding:
+    diagnostic = replace(finding.diagnostic, notes=(*finding.diagnostic.notes, Note(text)))
+    return replace(finding, diagnostic=diagnostic)
+
+
+@contextlib.contextmanager
+def checking(
+    *,
+    on: Iterable[str] = (),
+    off: Iterable[str] = (),
+    gpu: bool = False,
+    kernels: Iterable[str] = (),
+    skip: int = 0,
+    count: int | None = None,
+    raises: bool = True,
+) -> Iterator[CheckMonitor]:
+    """Check every launch inside the block, in any thread. `on`, `off` and `gpu` are as for `Check`.
+
+    The block's end raises a `CheckError` if there are findings, unless `raises` is false. To check
+    less, name some `kernels`, and take only `count` of their launches after the first `skip`.
+    """
+    names = [kernels] if isinstance(kernels, str) else list(kernels)
+    if not all(isinstance(name, str) for name in names):
+        raise ArgumentError(f"kernels takes names, not {kernels!r}")
+    most = None if count is None else check_count("count", count, least=0)
+    selected = LaunchFilter(names, check_count("skip", skip, least=0), most)
+    monitor = CheckMonitor(Check(on=on, off=off, gpu=gpu), selected)
+    try:
+        with monitors.monitoring(monitor):
+            yield monitor
+    except BaseException as error:
+        if raises and monitor.findings:
+            error.add_note(f"checking() has {CheckError(monitor.findings)}")
+        raise
+    if raises and monitor.findings:
+        raise CheckError(monitor.findings)
