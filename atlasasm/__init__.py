@@ -2,6 +2,8 @@
 
 program = atlasasm.load("saxpy.atl")
 z = atlasasm.compile(program)(x=x, y=y, a=2.5)
+
+The package holds a plugin for pytest, which looks here for the word PYTEST_DONT_REWRITE.
 """
 
 import importlib
@@ -11,6 +13,7 @@ from atlasasm.support.version import VERSION
 
 if TYPE_CHECKING:
     from atlasasm.api.backend import Backend, compile
+    from atlasasm.api.checking import CheckError, checking
     from atlasasm.api.debugger import Debugger
     from atlasasm.api.fusion import fuse
     from atlasasm.api.kernel import CompiledKernel
@@ -33,6 +36,7 @@ __all__ = [
     "Backend",
     "Builder",
     "Check",
+    "CheckError",
     "CompiledKernel",
     "Debugger",
     "Diagnostic",
@@ -46,6 +50,7 @@ __all__ = [
     "Target",
     "Trace",
     "assemble",
+    "checking",
     "compile",
     "disassemble",
     "fuse",
@@ -56,6 +61,7 @@ __all__ = [
 _MODULES = {
     "api.backend": ("Backend", "compile"),
     "api.debugger": ("Debugger",),
+    "api.checking": ("CheckError", "checking"),
     "api.kernel": ("CompiledKernel",),
     "api.observers": ("Check", "Profile", "Trace"),
     "api.program": ("Builder", "Program", "assemble", "disassemble", "load"),

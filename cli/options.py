@@ -69,7 +69,7 @@ def parse_defines(_: click.Context, __: click.Parameter, texts: Iterable[str]) -
     return defines
 
 
-def _parse_warnings(_: click.Context, __: click.Parameter, words: Iterable[str]) -> WarningPolicy:
+def parse_warnings(_: click.Context, __: click.Parameter, words: Iterable[str]) -> WarningPolicy:
     wanted: dict[str, bool | None] = dict.fromkeys(WARNINGS, True)
     wanted |= dict.fromkeys((*OFF_BY_DEFAULT, "error"))
     for word in words:
@@ -104,7 +104,7 @@ source_options = combine(
         "warning_policy",
         "no-NAME|error",
         "Turn off the warning NAME, or make warnings errors.",
-        callback=_parse_warnings,
+        callback=parse_warnings,
     ),
 )
 cuda_options = combine(

@@ -11,10 +11,11 @@ from atlasasm.api import monitors
 from atlasasm.api.monitors import LaunchFilter, MemoryEvent, Monitor, MonitoredLaunch
 from atlasasm.api.observers import Check
 from atlasasm.api.options import check_count
+from atlasasm.api.post_mortem import SavingMonitor
 from atlasasm.api.repeated_launches import Comparison, Footprint, LaunchHistory
 from atlasasm.runtime.errors import ArgumentError, counted
 from atlasasm.runtime.snapshots import written_handles
-from atlasasm.support.diagnostics import Note
+from atlasasm.support.diagnostics import Note, printable
 from atlasasm.support.errors import AtlasError
 from atlasasm.tools.observe.check.findings import Finding
 from atlasasm.tools.observe.check.written_memory import WrittenMemory
@@ -26,7 +27,9 @@ class CheckError(AtlasError):
 
     def __init__(self, findings: Iterable[Finding]) -> None:
         self.findings = tuple(findings)
-        super().__init__("CheckError", counted(len(self.findings), "finding"))
+        first, count = self.findings[0], len(self.findings)
+        message = f"{counted(count, 'finding')}: {place_of(first)}" + ", and more" * (count > 1)
+        super().__init__("CheckError", printable(message))
 
     def __str__(self) -> str:
         return "\n".join([self.message, *map(str, self.findings)])
@@ -47,6 +50,8 @@ class _LaunchCheck(Check):
 class CheckMonitor(Monitor):
     """Checks the `selected` launches as `options` would. `on_finding` gets each new finding.
 
+    A `companion` watches just the launches that are checked.
+
     Only one of these takes a launch: the innermost that the launching thread made, or else the
     innermost of all. They share what the outermost knows of memory and of earlier launches.
     """
@@ -58,8 +63,10 @@ class CheckMonitor(Monitor):
         options: Check,
         selected: LaunchFilter | None = None,
         on_finding: Callable[[Finding], None] = lambda finding: None,
+        companion: Monitor | None = None,
     ) -> None:
-        self._options, self._on_finding = options, on_finding
+        self.options: Check | None = options  # None turns it off
+        self._on_finding, self._companion = on_finding, companion or Monitor()
         self._selected = selected or LaunchFilter()
         self._thread, self._lock = threading.current_thread(), threading.Lock()
         outer = _check_monitors()
@@ -97,8 +104,8 @@ class CheckMonitor(Monitor):
         if taker is not self:
             if taker._history is not self._history:  # both began at once, in two threads
                 self._pass_over(launch)
-        elif self._selected.selects(launch):
-            return self._check(launch)
+        elif self.options and self._selected.selects(launch):
+            return self._check(launch, self.options)
         else:
             self.skipped += launch.stream_part != "start"
             self._pass_over(launch)
@@ -112,8 +119,8 @@ class CheckMonitor(Monitor):
                 written.forget(buffers[handle].data)
 
     @contextlib.contextmanager
-    def _check(self, launch: MonitoredLaunch) -> Iterator[None]:
-        on, off = frozenset(self._options._on), frozenset(self._options._off)
+    def _check(self, launch: MonitoredLaunch, options: Check) -> Iterator[None]:
+        on, off = frozenset(options._on), frozenset(options._off)
         if launch.stream_part == "chunk":  # an access outside a window is the stream's to report
             off |= {"stray-access"}
         comparison = Comparison(self._history, launch.prepared, (on, off, launch.optimise))
@@ -130,7 +137,8 @@ class CheckMonitor(Monitor):
             self._pass_over(launch)
         start = time.perf_counter()
         try:
-            yield
+            with self._companion.watch(launch):
+                yield
         except BaseException:
             self._pass_over(launch)
             raise
@@ -171,6 +179,10 @@ def _with_totals(finding: Finding) -> Finding:
     return _with_note(finding, totals_of(finding))
 
 
+def place_of(finding: Finding) -> str:
+    return finding.kind + f" at {finding.file}:{finding.line}" * bool(finding.file)
+
+
 def totals_of(finding: Finding) -> str:
     return f"it occurs in {finding.launches:,} launches, with {finding.count:,} cases in all"
 
@@ -201,7 +213,7 @@ def checking(
         raise ArgumentError(f"kernels takes names, not {kernels!r}")
     most = None if count is None else check_count("count", count, least=0)
     selected = LaunchFilter(names, check_count("skip", skip, least=0), most)
-    monitor = CheckMonitor(Check(on=on, off=off, gpu=gpu), selected)
+    monitor = CheckMonitor(Check(on=on, off=off, gpu=gpu), selected, companion=SavingMonitor())
     try:
         with monitors.monitoring(monitor):
             yield monitor

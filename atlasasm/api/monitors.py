@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from atlasasm.api.engines import EngineSelector
     from atlasasm.api.observers import Observer
 
-# A launch's caller is the nearest frame outside these packages and the standard library.
 _LIBRARIES = frozenset({"atlasasm", "numba", "numba_cuda", "triton", "torch", "dask"})
 _COMMANDS = "atlasasm.cli."
 
@@ -98,12 +97,14 @@ class LaunchFilter:
     def __init__(self, kernels: Iterable[str] = (), skip: int = 0, count: int | None = None):
         self.kernels, self.skip, self.count = tuple(kernels), skip, count
         self.matched = 0  # launches so far, skipped or not
+        self.names: dict[str, None] = {}  # of all the kernels that were launched
         self._verdicts: dict[str, bool] = {}
 
     def selects(self, launch: MonitoredLaunch) -> bool:
         """It counts the launch, so ask once for each."""
         body = launch.prepared.image.kernel
         if body.name not in self._verdicts:
+            self.names[launch.name] = None
             self._verdicts[body.name] = any(is_named(body, x) for x in self.kernels)
         if self.kernels and not self._verdicts[body.name]:
             return False
@@ -210,14 +211,18 @@ def _watch(
             launch.run_seconds = time.perf_counter() - start - launch.compile_seconds
 
 
+def is_library(module: Mapping[str, object]) -> bool:
+    """Whether these globals are of a module that lies between a program and its kernels."""
+    package = str(module.get("__name__")).partition(".")[0]
+    return package in _LIBRARIES or package in sys.stdlib_module_names
+
+
 def _python_caller() -> Caller | None:
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        module = str(frame.f_globals.get("__name__"))
-        if module.startswith(_COMMANDS):  # beyond it lies only the command's own script
-            return None
-        package = module.partition(".")[0]
-        if package not in _LIBRARIES and package not in sys.stdlib_module_names:
+        if str(frame.f_globals.get("__name__")).startswith(_COMMANDS):
+            return None  # beyond it lies only the command's own script
+        if not is_library(frame.f_globals):
             return Caller(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None

@@ -1,11 +1,13 @@
 """The options of `atlas-cuda`. Importing this module must stay quick."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import click
 
-from ..options import bundle, combine, parse_defines, repeatable
+from ..options import WarningPolicy, bundle, combine, parse_defines, parse_warnings, repeatable
 from ..run.options import parse_seconds, parse_size
 
 
@@ -15,6 +17,14 @@ class GpuOptions(NamedTuple):
     check: bool
     debug: bool
     profile: bool
+    check_nan: bool
+    check_gpu: bool
+    nowarn: Sequence[str]  # as in a `WarningPolicy`
+    refused: Sequence[str]
+    profile_html: str | None
+    kernels: Sequence[str]  # these three are for a `LaunchFilter`
+    launch_skip: int
+    launch_count: int | None
     engine: str
     threads: int | None
     timeout: float | None
@@ -25,11 +35,73 @@ class GpuOptions(NamedTuple):
         """Whether any option asks for a monitor."""
         return self.check or self.debug or self.profile
 
+    @property
+    def selects_launches(self) -> bool:
+        return bool(self.kernels or self.launch_skip) or self.launch_count is not None
+
+    @property
+    def profiles_lines(self) -> bool:
+        return self.profile and (self.selects_launches or self.profile_html is not None)
+
+
+def _gpu_options(warning_policy: WarningPolicy, **values: Any) -> GpuOptions:
+    """An option that refines a monitor also turns it on."""
+    values["check"] |= values["check_nan"] or values["check_gpu"]
+    if (path := values["profile_html"]) is not None:
+        from ..run.outputs import check_writable
+
+        if path in ("", "-"):
+            raise click.UsageError("--profile-html needs the name of a file")
+        check_writable(path)
+        values |= {"profile": True, "profile_html": os.path.abspath(path)}
+    nowarn, refused = sorted(warning_policy.nowarn), sorted(warning_policy.refused)
+    given = GpuOptions(**values, nowarn=nowarn, refused=refused)
+    if given.selects_launches and not given.is_watching:
+        options = "--kernel, --launch-skip and --launch-count"
+        raise click.UsageError(f"{options} choose launches for --check, --debug or --profile")
+    return given
+
+
+def _bundled(callback: Callable[..., Any]) -> Callable[..., Any]:
+    names = {*GpuOptions._fields, "warning_policy"} - {"nowarn", "refused"}
+
+    @functools.wraps(callback)
+    def with_bundle(**values: Any) -> Any:
+        return callback(given=_gpu_options(**{x: values.pop(x) for x in names}), **values)
+
+    return with_bundle
+
 
 gpu_options = combine(
     click.option("--check", is_flag=True, help="Find races and other silent bugs."),
     click.option("--debug", is_flag=True, help="Open the debugger on a launch."),
-    click.option("--profile", is_flag=True, help="Annotate the source with counts and times."),
+    click.option("--profile", is_flag=True, help="Show each kernel's time, and the copies."),
+    click.option("--check-nan", is_flag=True, help="Also find what makes a NaN or infinity."),
+    click.option("--check-gpu", is_flag=True, help="Also check Atlas kernels as CUDA's are."),
+    repeatable(
+        "-W", "warning_policy", "no-NAME", "Turn off the finding NAME.", callback=parse_warnings
+    ),
+    click.option(
+        "--profile-html", metavar="FILE", help="Write a profile of source lines as a page."
+    ),
+    click.option(
+        "-k",
+        "--kernel",
+        "kernels",
+        multiple=True,
+        metavar="NAME",
+        help="Check, debug or profile only this kernel; NAME may have * and ?.",
+    ),
+    click.option(
+        "--launch-skip",
+        type=click.IntRange(min=0),
+        default=0,
+        metavar="N",
+        help="Pass over the first N of those launches.",
+    ),
+    click.option(
+        "--launch-count", type=click.IntRange(min=1), metavar="N", help="Take only the next N."
+    ),
     click.option(
         "--engine",
         type=click.Choice(["auto", "native", "vector", "c"]),
@@ -51,7 +123,7 @@ gpu_options = combine(
         callback=parse_size,
         help="Give the GPU SIZE of memory, such as 512M.",
     ),
-    bundle("given", GpuOptions),
+    _bundled,
 )
 
 

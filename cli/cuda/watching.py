@@ -14,5 +14,13 @@ def watching(given: GpuOptions, outcomes: Outcomes) -> Iterator[None]:
     That is `atlas-cuda` itself for an executable, and each Python process of the program. So a
     process that made no launch must print nothing at the end.
     """
-    with contextlib.ExitStack():
+    with contextlib.ExitStack() as monitors:
+        if given.check:
+            from .check_report import checked
+
+            monitors.enter_context(checked(given, outcomes))
+        if given.profile:
+            from .profile_report import profiled
+
+            monitors.enter_context(profiled(given))
         yield

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from atlasasm.isa.cuda_terms import unused_loads
 from atlasasm.tools.observe.check.divisions import DivisionChecker
 from atlasasm.tools.observe.check.findings import Findings
+from atlasasm.tools.observe.check.global_init import GlobalInitChecker
 from atlasasm.tools.observe.check.gpu_alignment import GpuAlignmentChecker
 from atlasasm.tools.observe.check.gpu_limits import LimitChecker
 from atlasasm.tools.observe.check.happens_before import HappensBefore
@@ -19,7 +20,6 @@ from atlasasm.tools.observe.check.shadow_memory import ShadowMemory
 from atlasasm.tools.observe.check.stamps import Stamps
 from atlasasm.tools.observe.check.synccheck import BarrierChecker, ShuffleChecker
 from atlasasm.tools.observe.check.undefined import UndefinedValues
-from atlasasm.tools.observe.check.global_init import GlobalInitChecker
 from atlasasm.tools.observe.check.written_memory import WrittenMemory
 from atlasasm.tools.observe.observation import LaunchObserver, Observation
 
@@ -32,7 +32,9 @@ _CHECKERS: dict[str, Callable[[Findings], LaunchObserver]] = {
 }
 
 
-def attach_checks(observation: Observation, off: Collection[str], written: WrittenMemory | None = None) -> Findings:
+def attach_checks(
+    observation: Observation, off: Collection[str], written: WrittenMemory | None = None
+) -> Findings:
     """Attach every check that is not `off`. The result fills as the launch runs.
 
     `written` tells what earlier launches and copies have written, and learns what this one does.

@@ -50,7 +50,13 @@ class UndefinedValues(LaunchObserver):
         # It is told which lanes of a store to global memory copy an undefined value.
         self.on_copy: Callable[[Transfer, Array], None] = lambda transfer, is_copy: None
 
-    def add(self, key: Hashable, is_undefined: Array, describe: Callable[[], Finding], may_be_copied: bool = False) -> None:
+    def add(
+        self,
+        key: Hashable,
+        is_undefined: Array,
+        describe: Callable[[], Finding],
+        may_be_copied: bool = False,
+    ) -> None:
         """This step's result is undefined in some of its lanes. It is a finding if it is used."""
         if key not in self._numbers:
             self._origins.append(_Origin(key, describe(), may_be_copied))

@@ -1,0 +1,89 @@
+"""`pytest --atlas`: the emulated GPU, and how its errors are shown."""
+
+import contextlib
+from typing import Any
+
+import pytest
+
+from atlasasm.api import monitors
+from atlasasm.emulator.python_programs import use_emulated_gpu
+from atlasasm.support.errors import AtlasError, Fault
+from atlasasm.support.version import VERSION
+from atlasasm.testing.checks import CheckPlugin, is_made_for_report
+
+_GPU, _CHECKS = "atlasasm-gpu", "atlasasm-checks"
+
+
+def start(config: pytest.Config, *, checks: bool) -> None:
+    """A second call starts only what the first did not."""
+    manager = config.pluginmanager
+    if not manager.has_plugin(_GPU):
+        use_emulated_gpu()
+        manager.register(GpuPlugin(config), _GPU)
+    if checks and not manager.has_plugin(_CHECKS):
+        manager.register(CheckPlugin(config), _CHECKS)
+
+
+class GpuPlugin:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._contexts = config, contextlib.ExitStack()
+        self._pdb: Any = None  # pytest's own plugin for --pdb, which this one stands in front of
+        config.add_cleanup(self._contexts.close)
+
+    def pytest_report_header(self) -> str:
+        checks = ", and every launch is checked" * self._config.pluginmanager.has_plugin(_CHECKS)
+        return f"atlasasm {VERSION}: the GPU is emulated{checks}"
+
+    def pytest_sessionstart(self) -> None:
+        if self._config.pluginmanager.has_plugin("pdbinvoke"):
+            from atlasasm.api.post_mortem import SavingMonitor
+
+            self._pdb = self._config.pluginmanager.unregister(name="pdbinvoke")
+            self._contexts.enter_context(monitors.monitoring(SavingMonitor()))
+
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+        """An error's report says where it is, so show only the frames that are the user's."""
+        info = call.excinfo
+        if info and isinstance(info.value, AtlasError) and not self._config.option.fulltrace:
+            frames = info.traceback
+            last = len(frames)
+            while last > 1 and monitors.is_library(frames[last - 1].frame.f_globals):
+                last -= 1
+            info.traceback = frames[:last]
+
+    def pytest_exception_interact(
+        self,
+        node: pytest.Item | pytest.Collector,
+        call: pytest.CallInfo[Any],
+        report: pytest.TestReport | pytest.CollectReport,
+    ) -> None:
+        error = call.excinfo.value if call.excinfo else None
+        if not self._pdb or is_made_for_report(error):
+            return
+        if fault := _fault_in(error):
+            self._debug(fault, report)
+        else:
+            self._pdb.pytest_exception_interact(node, call, report)
+
+    def _debug(self, fault: Fault, report: pytest.TestReport | pytest.CollectReport) -> None:
+        if capture := self._config.pluginmanager.get_plugin("capturemanager"):
+            capture.suspend_global_capture(in_=True)
+        writer = self._config.get_terminal_writer()
+        writer.line()
+        writer.sep(">", "traceback")
+        report.toterminal(writer)
+        writer.sep(">", "entering the Atlas debugger; `quit` goes on with the tests")
+        writer.flush()
+        try:
+            fault.debug()
+        except AtlasError as error:  # the launch may not have been kept
+            writer.line(str(error))
+
+
+def _fault_in(error: BaseException | None) -> Fault | None:
+    """The error itself, or the one that it was raised from."""
+    seen = set()
+    while error and not isinstance(error, Fault) and id(error) not in seen:
+        seen.add(id(error))
+        error = error.__cause__
+    return error if isinstance(error, Fault) else None

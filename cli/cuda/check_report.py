@@ -1,0 +1,62 @@
+"""`atlas-cuda --check`: findings as they occur, and a summary at the end."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from atlasasm.api import monitors
+from atlasasm.api.checking import CheckMonitor, place_of, totals_of
+from atlasasm.api.monitors import LaunchFilter
+from atlasasm.api.observers import Check
+from atlasasm.runtime.errors import counted
+from atlasasm.support.diagnostics import FINDINGS, listed, printable
+from atlasasm.tools.observe.check.findings import Finding
+
+from .. import reporting
+from .options import GpuOptions
+from .outcomes import Outcomes
+
+
+@contextlib.contextmanager
+def checked(given: GpuOptions, outcomes: Outcomes) -> Iterator[None]:
+    def show(finding: Finding) -> None:
+        outcomes.add("finding")
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # it may be closed
+            sys.stdout.flush()
+        reporting.print_report(str(finding))
+
+    on = FINDINGS.keys() - {*given.nowarn} - (set() if given.check_nan else {"nan"})
+    options = Check(on=on, off=FINDINGS.keys() & given.refused, gpu=given.check_gpu)
+    selected = LaunchFilter(given.kernels, given.launch_skip, given.launch_count)
+    monitor = CheckMonitor(options, selected, show)
+    try:
+        with monitors.monitoring(monitor):
+            yield
+    finally:
+        if monitor.checked or monitor.repeated or monitor.skipped:
+            reporting.print_report("\n".join(map(printable, _summary(monitor, selected))))
+
+
+def _summary(monitor: CheckMonitor, selected: LaunchFilter) -> Iterator[str]:
+    findings, covered = monitor.findings, monitor.checked + monitor.repeated
+    line = f"--check: {counted(len(findings), 'finding') if findings else 'no findings'} in "
+    line += f"{covered:,} of " * bool(monitor.skipped) + launches(covered + monitor.skipped)
+    if monitor.repeated:
+        line += f" ({monitor.repeated:,} repeated an earlier one, and needed no check)"
+    yield line
+    for finding in findings:
+        if finding.launches > 1:
+            yield f"  {place_of(finding)}: {totals_of(finding)}"
+    if not covered:
+        yield nothing_selected(selected)
+
+
+def launches(count: int) -> str:
+    return "1 launch" if count == 1 else f"{count:,} launches"
+
+
+def nothing_selected(selected: LaunchFilter) -> str:
+    if selected.matched:
+        return f"note: --launch-skip {selected.skip} leaves none of {launches(selected.matched)}"
+    wanted, seen = listed(selected.kernels, "or"), listed(selected.names)
+    return f"note: no kernel that ran is named {wanted}. The program launched {seen}"
