@@ -70,7 +70,7 @@ class CheckMonitor(Monitor):
         self._selected = selected or LaunchFilter()
         self._thread, self._lock = threading.current_thread(), threading.Lock()
         outer = _check_monitors()
-        self._history = outer[0]._history if outer else LaunchHistory(WrittenMemory())
+        self._history: LaunchHistory = outer[0]._history if outer else LaunchHistory()
         self._found: dict[Hashable, Finding] = {}
         self.checked = self.repeated = self.skipped = 0  # launches
 

@@ -46,8 +46,8 @@ class CheckedLaunch(NamedTuple):
 
 
 class LaunchHistory:
-    def __init__(self, written: WrittenMemory) -> None:
-        self.written = written
+    def __init__(self) -> None:
+        self.written = WrittenMemory()
         self.checked: dict[Hashable, CheckedLaunch] = {}
 
 

@@ -49,10 +49,10 @@ class _ProfileMonitor(Monitor):
     @contextlib.contextmanager
     def watch(self, launch: MonitoredLaunch) -> Iterator[None]:
         profile = None
-        if self._given.profiles_lines and self.selected.selects(launch):
-            if self._given.launch_count is not None or not self.profiled[launch.name]:
-                self.profiled[launch.name] += 1
-                launch.observers.append(profile := Profile())
+        is_selected = self._given.profiles_lines and self.selected.selects(launch)
+        if is_selected and (self._given.launch_count or not self.profiled[launch.name]):
+            self.profiled[launch.name] += 1
+            launch.observers.append(profile := Profile())
         try:
             yield
         finally:
