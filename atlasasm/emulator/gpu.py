@@ -1,69 +1,79 @@
 """The emulated GPU: its memory, the modules loaded on it, and launches of their kernels."""
 
-import functools
-from collections.abc import Sequence
+import threading
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from atlasasm.api import monitors
 from atlasasm.api.options import Options
-from atlasasm.api.program import Program
-from atlasasm.emulator.memory import Allocation, GpuMemory
-from atlasasm.objects.link import InputFile, build
-from atlasasm.runtime.config import LaunchConfig
-from atlasasm.runtime.launch import Triple
-from atlasasm.runtime.printing import PrintOutput
+from atlasasm.emulator.context import GpuContext
+from atlasasm.emulator.memory import GpuMemory
+from atlasasm.emulator.modules import GpuModule
+from atlasasm.emulator.properties import Device
+from atlasasm.emulator.translation import Translator
+from atlasasm.isa.c_types import Declarations
+from atlasasm.objects.link import InputFile
+from atlasasm.support.diagnostics import SourceFile
 
 
-class EmulatedGpu:
-    """Every call does its work before it returns, so streams need no state here."""
+class EmulatedGpu(GpuContext):
+    """Every call does its work before it returns, so streams need no state here.
 
-    def __init__(self, options: Options | None = None) -> None:
-        self.options = options or Options()
-        self.memory = GpuMemory(self.options.limit)
-        self.print_output = PrintOutput()
+    With "race" in `nowarn`, a kernel that races on shared memory is run, and not refused.
+    `debug_ptx` gives, for a kernel's symbol, a build of its file with `-G`, which has the names.
+    """
 
-    def load(self, ptx: Sequence[InputFile]) -> "GpuModule":
-        """Several files are linked."""
-        return GpuModule(self, ptx)
+    def __init__(
+        self,
+        options: Options | None = None,
+        nowarn: Collection[str] = (),
+        debug_ptx: Callable[[str], str | None] | None = None,
+    ) -> None:
+        options = options or Options()
+        super().__init__(options, frozenset(nowarn), GpuMemory(options.limit))
+        self.lock = self.memory.lock
+        self._debug_ptx = debug_ptx
+        self._modules: weakref.WeakSet[GpuModule] = weakref.WeakSet()
 
+    @property
+    def device(self) -> Device:
+        return Device(self.memory.machine.limit)
 
-class GpuModule:
-    def __init__(self, gpu: EmulatedGpu, ptx: Sequence[InputFile]) -> None:
-        self.gpu, self.program = gpu, Program(build(ptx))
+    def load(
+        self,
+        ptx: Sequence[InputFile],
+        declared: Declarations | None = None,
+        sources: Mapping[str, SourceFile] | None = None,
+    ) -> GpuModule:
+        """Several files are linked. Nothing is translated until it is asked for.
 
-    def kernel(self, symbol: str) -> "GpuKernel":
-        return GpuKernel(self, symbol)
+        `declared` and `sources` are as for `translate_ptx`.
+        """
+        module = GpuModule(self, Translator(ptx, declared, sources or {}, self._debug_ptx))
+        with self.lock:
+            self._modules.add(module)
+        return module
 
-    def variable(self, symbol: str) -> Allocation:
-        variables = self.program.variables
-        data = variables[symbol].reshape(-1).view("u1")
-        return Allocation(variables.pointer(symbol), data, "variable", symbol)
-
-
-class GpuKernel:
-    def __init__(self, module: GpuModule, symbol: str) -> None:
-        self._gpu, self._launcher = module.gpu, module.program._launcher(symbol)
-        self._launcher.print_output = self._gpu.print_output
-        self._engines = self._gpu.options.engines(self._launcher.kernel)
-        image = self._launcher.kernel.image
-        assert image.kernel.cuda
-        self.arguments = image.kernel.cuda.arguments
-        sizes = {x.name: x.type.size for x in image.signature.parameters}
-        sizes |= {x.name: x.dimensions[0] for x in image.signature.buffers}  # type: ignore[misc]
-        self.parameter_sizes = [8 if x.offset else sizes[x.name] for x in self.arguments]
-
-    def launch(self, grid: Triple, block: Triple, shared: int, values: Sequence[bytes]) -> None:
-        """`values` are the parameters' bytes. Raises a `CudaError` or a `Fault`."""
-        options = self._gpu.options
-        given = {
-            x.spelling: int.from_bytes(value, "little") if x.kind == "pointer" else value
-            for x, value in zip(self.arguments, values, strict=True)
-        }
-        config = LaunchConfig(grid, block, shared=shared)
-        prepared = self._launcher.prepare(given, self._gpu.memory.machine, config, options.seconds)
-        monitors.run_monitored(prepared, self._engines, bool(options.opt))
+    def reset(self, call: object = "a reset of the device") -> None:
+        """Free every allocation, and give variables their initial values. Kernels stay valid."""
+        with self.lock:
+            self.memory.free_all(call)
+            for module in self._modules:
+                module.reset(call)
 
 
-@functools.cache
+_process_gpu: list[EmulatedGpu] = []
+_creating = threading.Lock()
+
+
 def process_gpu() -> EmulatedGpu:
     """The one that Numba and Triton share in this process."""
-    return EmulatedGpu()
+    if not _process_gpu:
+        with _creating:
+            _process_gpu[:] = _process_gpu or [EmulatedGpu()]
+    return _process_gpu[0]
+
+
+def configure_process_gpu(options: Options, nowarn: Collection[str] = ()) -> None:
+    """Kernels that have already been launched keep their engines."""
+    gpu = process_gpu()
+    gpu.options, gpu.nowarn, gpu.memory.machine.limit = options, frozenset(nowarn), options.limit

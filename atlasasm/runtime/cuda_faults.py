@@ -8,6 +8,7 @@ from atlasasm.isa.image import Image
 from atlasasm.isa.limits import WARP_SIZE
 from atlasasm.isa.opcode import Effect
 from atlasasm.isa.operands import LAUNCH_SHARED, Indirect, LocalName, SharedName, array_of
+from atlasasm.isa.pointers import buffer_base
 from atlasasm.isa.types import Type, value_of
 from atlasasm.runtime.cuda_wording import MemoryNames, SourceArray, index_text
 from atlasasm.runtime.errors import counted
@@ -79,16 +80,28 @@ def cuda_wording(stop: Stop, image: Image, launch: Launch) -> Wording | None:
 def _out_of_bounds(ctx: CudaStop) -> Wording:
     array, offset = ctx.array(), ctx.offset
     element = ctx.element(array, offset)
+    program = ctx.launch.program
+    if program and array.kind == "buffer":
+        pointer = buffer_base(array.handle) + (array.start if array.key else offset) & Type.u64.mask
+        what, name = (element, array.name) if array.key else ("memory", "the pointer")
+        if wording := program.bad_pointer(pointer, f"{ctx.action} {what}", name):
+            return wording
     if array.is_null:
         hint = f"pass an array for {array.name}, or test it before this line"
         return Wording(f"{ctx.action} {element}, but {array.name} is null", hint)
     part = vector_parts(ctx.image).get(ctx.stop.pc)
-    notes = (Note(f"it is a vector access of {part.width} bytes"),) if part else ()
+    notes = [Note(f"it is a vector access of {part.width} bytes")] if part else []
+    if program and array.key in ctx.image.buffers:
+        notes += filter(None, [program.target_note(array.name, array.handle, array.start)])
     message = f"out-of-bounds {ctx.action} {element}: {_extent(ctx, array)}"
-    return Wording(message, _bounds_hint(ctx, array), notes)
+    return Wording(message, _bounds_hint(ctx, array), tuple(notes))
 
 
 def _extent(ctx: CudaStop, array: SourceArray) -> str:
+    if not array.key and ctx.launch.program:
+        return f"it has {counted(array.size, 'byte')}"
+    if layout := ctx.names.layout(array):
+        return f"{array.name} has the shape {layout.shape}"
     if not array.size:
         return f"{array.name} is empty"
     stray = ctx.names.access(array, ctx.offset, ctx.size, ctx.stop.pc)
@@ -109,17 +122,21 @@ def _bounds_hint(ctx: CudaStop, array: SourceArray) -> str:
         return "the index is negative: test it before the access"
     if ctx.offset - array.start >= 255 << 24:
         return "an index this large is often a negative one that wrapped around in an unsigned type"
+    program = ctx.launch.program
     if array.key == LAUNCH_SHARED.name:
-        return (
-            f"the launch gives {counted(array.size, 'byte')} of dynamic shared memory: "
-            "give more with --shared BYTES, or LaunchConfig(shared=BYTES)"
-        )
+        more = "give more with --shared BYTES, or LaunchConfig(shared=BYTES)"
+        given = f"the launch gives {counted(array.size, 'byte')} of dynamic shared memory"
+        return f"{given}: {program.shared_hint if program else more}"
     if array.kind == "shared":
         threads = counted(ctx.launch.geometry.block_size, "thread")
         return f"check the index, and that the array is large enough for a block of {threads}"
     if array.kind == "local":
         has_names = ctx.names.scopes.access(array.key, 0, 1, ctx.stop.pc)
         return "check the index into the local array" + "; -G may name it" * (not has_names)
+    if program and array.key not in ctx.image.variables:
+        return program.overrun_hint
+    if program:
+        return "check the index, and that the variable is large enough"
     return "guard the access, as in `if (i < n)`, or pass a larger array"
 
 
@@ -129,6 +146,9 @@ def _invalid_pointer(ctx: CudaStop) -> Wording:
     if pointed and pointed.kind == "local":
         hint = "a pointer to a local variable is valid only until its function returns"
         return Wording(f"{ctx.action} a local variable of a call that has returned", hint)
+    program = ctx.launch.program
+    if program and (found := program.bad_pointer(address, f"{ctx.action} memory", "the pointer")):
+        return found
     if address < _NEAR_NULL:
         past = f", plus {counted(address, 'byte')}" if address else ""
         return Wording(f"{ctx.action} memory through a null pointer{past}")
@@ -147,6 +167,7 @@ def _misaligned(ctx: CudaStop) -> Wording:
 def _read_only(ctx: CudaStop) -> Wording:
     array = ctx.array()
     is_constant = array.key in ctx.image.constants or array.key in ctx.image.variables
+    is_constant |= bool(ctx.launch.program and ctx.launch.program.buffer_name(array.handle))
     hint = "a kernel cannot write constant memory" if is_constant else "pass a writable array"
     return Wording(f"{ctx.action} {array.name}, which is read-only", hint)
 

@@ -1,6 +1,7 @@
 """What reports call the threads and the memory of a CUDA kernel's launch."""
 
 import re
+from functools import cached_property
 from typing import NamedTuple
 
 from atlasasm.isa.cuda import KernelArgument
@@ -9,8 +10,10 @@ from atlasasm.isa.operands import LAUNCH_SHARED, array_of
 from atlasasm.isa.pointers import buffer_base
 from atlasasm.isa.source_scopes import SourceAccess, SourceScopes
 from atlasasm.isa.types import Type, value_of
+from atlasasm.runtime.arrays import format_shape
 from atlasasm.runtime.geometry import axis_count
 from atlasasm.runtime.launch import Geometry, Launch, Triple, coordinates
+from atlasasm.runtime.strided_names import StridedLayout, layout_of
 
 _LAST_INDEX = re.compile(r"\[\d+\]$")
 
@@ -39,6 +42,7 @@ class SourceArray(NamedTuple):
     size: int
     start: int = 0  # the byte at which its pointer parameter points
     is_null: bool = False
+    handle: int = 0  # of a buffer
 
 
 class MemoryNames:
@@ -74,13 +78,15 @@ class MemoryNames:
             best = max(sharing, key=fitness)
             start = self._start(best)
             is_null = start == -buffer_base(handle)
-            return SourceArray(
-                "buffer", best.name, best.spelling or best.name, size, start, is_null
-            )
+            name = best.spelling or best.name
+            return SourceArray("buffer", best.name, name, size, start, is_null, handle)
         for key, array in arrays.items():
             if array.handle == handle:
-                return SourceArray("buffer", key, self.scopes.array_name(key, pc) or key, size)
-        return SourceArray("buffer", "", "an array passed inside an argument", size)
+                name = self.scopes.array_name(key, pc) or key
+                return SourceArray("buffer", key, name, size, handle=handle)
+        program = self._launch.program
+        name = (program and program.buffer_name(handle)) or "an array passed inside an argument"
+        return SourceArray("buffer", "", name, size, handle=handle)
 
     def _start(self, argument: KernelArgument) -> int:
         bits = self._launch.scalars[argument.offset] if argument.offset else 0
@@ -91,7 +97,30 @@ class MemoryNames:
         found = self.scopes.access(array.key, offset - array.start, size, pc)
         if found is None and array.kind == "local":
             return self._beyond_frame(array, offset, pc)
-        return found if found and found.type.size else None
+        if not (found and found.type.size):
+            return None
+        layout = self.layout(array)
+        return self._strided(array, layout, offset, found) if layout else found
+
+    def layout(self, array: SourceArray) -> StridedLayout | None:
+        """That of an argument whose shape and strides are arguments too."""
+        return layout_of(array.name, self._spelled_scalars) if array.kind == "buffer" else None
+
+    @cached_property
+    def _spelled_scalars(self) -> dict[str, int]:
+        cuda, scalars = self._image.kernel.cuda, self._launch.scalars
+        arguments = cuda.arguments if cuda else ()
+        return {x.spelling: scalars[x.name] for x in arguments if x.name in scalars}
+
+    def _strided(
+        self, array: SourceArray, layout: StridedLayout, offset: int, flat: SourceAccess
+    ) -> SourceAccess | None:
+        """`a[3, 2].x` for `a[302].x`."""
+        pointer = next(x.type for x in self._arguments if x.name == array.key)
+        assert pointer
+        indices = layout.indices(offset - array.start, pointer.target.size)
+        path = flat.text.removeprefix(array.name).partition("]")[2]
+        return flat._replace(text=f"{array.name}{format_shape(indices)}{path}") if indices else None
 
     def _beyond_frame(self, array: SourceArray, offset: int, pc: int) -> SourceAccess | None:
         """A stray access is surely to a local array if that is the whole of its frame."""

@@ -155,6 +155,8 @@ def _cuda_fault(ctx: _FaultContext) -> Fault:
     thread = thread_name(stop.block * geometry.block_size + stop.lane, geometry)
     position = Note(f"inside {inside}, in {thread}" if inside else f"in {thread}")
     notes = (position, *notes, *call_notes(image, calls))
+    if ctx.launch.program:
+        notes = (*notes, Note(f"in {ctx.launch.program}"))
     return Fault(
         Diagnostic("error", stop.kind, message, location, notes, hint),
         block=stop.block,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,11 @@ from atlasasm.isa.elements import Boolean
 from atlasasm.isa.types import Type
 from atlasasm.runtime.device_buffers import DeviceBuffers
 from atlasasm.runtime.pools import Pools
+
+if TYPE_CHECKING:
+    from atlasasm.runtime.fault_wording import Wording
+    from atlasasm.runtime.handle_table import HandleTable
+    from atlasasm.support.diagnostics import Note
 
 Triple = tuple[int, int, int]
 
@@ -36,6 +41,7 @@ class MachineMemory:
     is_persistent: bool = False  # whether pools outlive the launch
     device_buffers: DeviceBuffers | None = None
     prints: NDArray[np.uint64] | None = None  # the log, if the kernel has a `print`
+    table: "HandleTable | None" = None  # if the machine keeps one that has all these buffers
 
 
 def coordinates(index: int, axes: Triple) -> Triple:
@@ -83,6 +89,27 @@ class BoundView(NamedTuple):
         return math.prod(self.shape) * self.element.size
 
 
+class HostProgram(Protocol):
+    """The whole program that starts a launch on the emulated GPU. `str()` says which launch."""
+
+    @property
+    def shared_hint(self) -> str:
+        """How it can give more dynamic shared memory."""
+
+    @property
+    def overrun_hint(self) -> str:
+        """What to do about an access past the end of an allocation."""
+
+    def buffer_name(self, handle: int) -> str | None:
+        """For an allocation that is no argument."""
+
+    def target_note(self, name: str, handle: int, start: int) -> "Note | None":
+        """Which allocation a pointer argument points into."""
+
+    def bad_pointer(self, pointer: int, access: str, name: str) -> "Wording | None":
+        """The fault of an access through the pointer, unless that is for a live allocation."""
+
+
 @dataclass(slots=True)
 class Launch:
     """A checked launch, within the limits on lanes, blocks and shared memory."""
@@ -96,6 +123,7 @@ class Launch:
     resonance_sum: float = 0.0  # R summed from the left, for `unity.test`
     timeout: float | None = None  # seconds, from when the first lane starts
     shared_views: Mapping[str, BoundView] = field(default_factory=dict)
+    program: HostProgram | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,10 +62,10 @@ class Machine:
         self.adopt_buffer(handle, data)
         return handle
 
-    def adopt_buffer(self, handle: int, data: Array) -> None:
+    def adopt_buffer(self, handle: int, data: Array, writable: bool = True) -> None:
         """Make these bytes the buffer of an unused handle."""
         self.claim(f"buf{handle}", len(data))
-        self.buffers[handle] = BufferMemory(data)
+        self.buffers[handle] = BufferMemory(data, writable)
         if self.device_buffers and len(data):
             self.device_buffers.register(data.ctypes.data, len(data))
 

@@ -63,15 +63,18 @@ class ArgumentPacker:
         streaming = functools.partial(_streaming, [x.key for x in arguments if x.kind == "base"])
         self._readers = [streaming if x.kind == "streaming" else _reader(x) for x in arguments]
         kinds = [argument.kind for argument in arguments]
-        self._table_words = [kinds.index(k) for k in ("table", "table_rows") if k in kinds]
+        self.table_words = [kinds.index(k) for k in ("table", "table_rows") if k in kinds]
 
     def pack(self, launch: Launch) -> tuple[list[int], object]:
         """The words, and what must stay alive for as long as they are used."""
         words = [read(launch) for read in self._readers]
-        if not self._table_words:
+        if not self.table_words:
+            return words, None
+        address, rows = self.table_words
+        if kept := launch.memory.table:
+            words[address], words[rows] = kept.address, kept.rows
             return words, None
         table = handle_table(launch.memory.buffers)
-        address, rows = self._table_words
         words[address], words[rows] = table.buffer_info()[0], len(table) // len(BUFFER_FIELDS)
         return words, table
 

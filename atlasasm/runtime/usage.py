@@ -41,6 +41,7 @@ class KernelUsage:
     reads_grid_size: bool
     changed_buffers: frozenset[str]  # those that are cleared, or that a store may reach
     stores_anywhere: bool  # through a handle or a pointer that only the run tells
+    reaches_any_buffer: bool  # by such a store, or such a load
     loaded_arrays: frozenset[str]  # the buffers, constants and variables that a load may reach
     loads_anywhere: bool
     # The outputs that a launch fills first, passed or not, each with the bit pattern: a merge's
@@ -128,6 +129,7 @@ def find_usage(kernel: CheckedKernel) -> KernelUsage:
         reads_grid_size=reads_grid_size,
         changed_buffers=frozenset((*cleared, *written_buffers)),
         stores_anywhere=stores_anywhere,
+        reaches_any_buffer=not all(x.is_named for x in accesses),
         loaded_arrays=frozenset(x.name for x in loaded if isinstance(x, BufferName | ConstantName)),
         loads_anywhere=any(x.loads and not x.is_named for x in accesses),
         cleared_outputs=cleared,

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 _ARGUMENTS = int(LaunchWord.ARGUMENTS)
 # Arguments that come from the machine, which any launch or call of a backend's may change.
-_MACHINE_KINDS = ("table", "resonance", "resonance_sum", "prints")
+_MACHINE_KINDS = ("resonance", "resonance_sum", "prints")
 # A thread reserves 72 MiB for its stack and heap. Under `ulimit -v`, all may take about a quarter.
 _ADDRESS_SPACE_FOR_A_HELPER = 256 << 20
 
@@ -81,8 +81,13 @@ class CpuLaunch:
         self._addresses = positions("base", prepared.addresses)
         self._scalars = positions("scalar", prepared.scalars)
         self._handles = positions("handle", prepared.handles)
+        # A machine that keeps its own table also gives one binding buffers of different sizes.
+        self._table = table = launch.memory.table
+        self._sizes = positions("size", prepared.arrays) if table else []
+        self._table_words = [_ARGUMENTS + at for at in loaded.packer.table_words]
+        varying = _MACHINE_KINDS if table else ("table", *_MACHINE_KINDS)
         self._uses_machine = loaded.descriptor.uses_pools or any(
-            isinstance(x.key, int) or x.kind in _MACHINE_KINDS for x in arguments
+            isinstance(x.key, int) or x.kind in varying for x in arguments
         )
         words, _ = loaded.packer.pack(launch)
         without_arrays = dataclasses.replace(launch, memory=MachineMemory({}))
@@ -106,6 +111,12 @@ class CpuLaunch:
             if self._handles:
                 for position, name in self._handles:
                     words[position] = prepared.handles[name]
+            if table := self._table:
+                for position, name in self._sizes:
+                    words[position] = len(prepared.arrays[name])
+                if self._table_words:
+                    address, rows = self._table_words
+                    words[address], words[rows] = table.address, table.rows
             stop = record.run()
         if stop is None:
             self._idle.append(record)

@@ -52,7 +52,8 @@ class _SignatureBuilder:
         arguments, symbols = [], []
         for index, declaration in enumerate(function.parameters):
             layout = layout_of(declaration)
-            type_ = declared[index].type if declared else None
+            is_typed = declared and declared[index].type.kind != "void"  # else it has only a name
+            type_ = declared[index].type if is_typed else None
             argument = KernelArgument(names[index], "scalar", None, spellings[index], type_)
             argument, symbol = self._add(argument, index, declaration, layout)
             arguments.append(argument)

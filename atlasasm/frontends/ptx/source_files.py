@@ -43,7 +43,7 @@ class SourceFinder:
         """It has no text if the file is missing, or has changed so that one of `lines` is blank."""
         if given := self._given.get(_real(path)):
             return replace(given, is_compiled=True)
-        if name := _toolkit_name(path):
+        if name := toolkit_name(path):
             return replace(BUILT_IN, name=name)
         moved = os.path.join(self._beside, re.split(r"[/\\]", path)[-1])
         for candidate in (path, os.path.join(self._beside, path), moved):
@@ -52,7 +52,7 @@ class SourceFinder:
                 return replace(source, is_compiled=True)
             if source:
                 break
-        return SourceFile(_shown(path), "", is_compiled=True)
+        return SourceFile(shown_path(path), "", is_compiled=True)
 
     def _read(self, path: str) -> SourceFile | None:
         real = _real(path)
@@ -66,7 +66,7 @@ class SourceFinder:
                 data = stream.read(MAX_SOURCE_BYTES + 1)
         except OSError:
             return None
-        return decode_source(_shown(path), data) if len(data) <= MAX_SOURCE_BYTES else None
+        return decode_source(shown_path(path), data) if len(data) <= MAX_SOURCE_BYTES else None
 
 
 def _real(path: str) -> str:
@@ -76,7 +76,7 @@ def _real(path: str) -> str:
         return ""
 
 
-def _shown(path: str) -> str:
+def shown_path(path: str) -> str:
     """Relative to the working directory, if it is below that."""
     here = _real(".")
     if os.path.isabs(path) and here not in ("", os.sep):
@@ -84,7 +84,7 @@ def _shown(path: str) -> str:
     return path
 
 
-def _toolkit_name(path: str) -> str | None:
+def toolkit_name(path: str) -> str | None:
     """A header's name as `#include` has it, if it is CUDA's or the system's."""
     path = os.path.normpath(path.replace("\\", "/"))
     if match := _TOOLKIT.search(path) or _NVRTC_HEADER.fullmatch(path):

@@ -1,0 +1,35 @@
+"""Names an element of an array whose shape and strides are parameters, as Numba passes them."""
+
+import itertools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from atlasasm.isa.types import Type, value_of
+
+
+class StridedLayout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+
+    def indices(self, offset: int, item_size: int) -> tuple[int, ...] | None:
+        """None if the byte is between elements. The slowest index takes up any overrun."""
+        indices = [0] * len(self.shape)
+        axes = [(abs(step), axis) for axis, step in enumerate(self.strides) if step]
+        axes = [x for x in axes if self.shape[x[1]] != 1] or sorted(axes)[:1]
+        offset += sum(n * (self.shape[axis] - 1) for n, axis in axes if self.strides[axis] < 0)
+        for step, axis in sorted(axes, reverse=True):
+            index, offset = divmod(offset, step)
+            indices[axis] = index if self.strides[axis] > 0 else self.shape[axis] - 1 - index
+        return tuple(indices) if 0 <= offset < item_size else None
+
+
+def layout_of(name: str, scalars: Mapping[str, int]) -> StridedLayout | None:
+    """`scalars` has the parameters' bits by their spellings, such as `a.shape[0]`."""
+
+    def items(field: str) -> tuple[int, ...]:
+        keys = (f"{name}.{field}[{axis}]" for axis in itertools.count())
+        present = itertools.takewhile(scalars.__contains__, keys)
+        return tuple(int(value_of(scalars[key], Type.i64)) for key in present)
+
+    shape, strides = items("shape"), items("strides")
+    return StridedLayout(shape, strides) if shape and len(shape) == len(strides) else None
