@@ -56,7 +56,8 @@ def _debug_launcher(launcher: Launcher) -> Launcher | None:
 
 def _interface(image: Image) -> object:
     signature = image.signature
-    return [(x.name, x.type) for x in (*signature.buffers, *signature.parameters)], signature.sizes
+    buffers = [(x.name, x.type) for x in signature.buffers]
+    return buffers, [(x.name, x.type) for x in signature.parameters], signature.sizes
 
 
 def _variables(image: Image) -> dict[str, int]:

@@ -44,7 +44,7 @@ class _Session(Protocol):
     @property
     def present_stop(self) -> StopEvent | None: ...
 
-    def go_to_fault(self, fault: Fault) -> bool: ...
+    def go_to_fault(self, fault: Fault, *, for_prompt: bool) -> bool: ...
 
     def run_commands(self, text: str) -> str: ...
 
@@ -70,9 +70,10 @@ class Debugger:
 
     def __init__(self, kernel: Any, /, *values: Any, **named: Any) -> None:
         replay = _replay_of(kernel, values, named)
+        for_prompt = isinstance(kernel, Replay)  # which shows the notes itself
         self._given = _given_arrays(replay)
-        self._session, self._is_exact = _session_at_start(replay, self._given)
-        if not self._is_exact and not isinstance(kernel, Replay):  # the prompt says it instead
+        self._session, self._is_exact = _session_at_start(replay, self._given, for_prompt)
+        if not self._is_exact and not for_prompt:
             first, *others = self.notes
             warning = Diagnostic("warning", "inexact-replay", first, notes=(*map(Note, others),))
             warnings.warn(AtlasWarning(warning), stacklevel=2)
@@ -210,12 +211,14 @@ def _given_arrays(replay: Replay) -> dict[str, Array]:
     return given
 
 
-def _session_at_start(replay: Replay, given: Mapping[str, Array]) -> tuple[_Session, bool]:
+def _session_at_start(
+    replay: Replay, given: Mapping[str, Array], for_prompt: bool
+) -> tuple[_Session, bool]:
     """The session, and whether it is exact. A fault that -G hides is shown in optimised code."""
     for debuggee in debuggees(replay.prepared, given):
         session = _new_session(debuggee)
         session.notes += replay.notes
-        if replay.fault is None or session.go_to_fault(replay.fault):
+        if replay.fault is None or session.go_to_fault(replay.fault, for_prompt=for_prompt):
             return session, replay.is_exact
     return session, False
 

@@ -56,8 +56,11 @@ class EmbeddedSession(Session):
         self._stop_time = self.debugger.time
         super().report(stop, backwards=backwards, by_line=by_line)
 
-    def go_to_fault(self, fault: Fault) -> bool:
-        """Replay the launch up to the fault. Returns False if it does not come again."""
+    def go_to_fault(self, fault: Fault, *, for_prompt: bool = False) -> bool:
+        """Replay the launch up to the fault. Returns False if it does not come again.
+
+        `for_prompt`, it says what it is doing, and Ctrl-C only ends the replay early.
+        """
         debugger = self.debugger
         if fault.kind == "Timeout":
             self.notes.append(
@@ -65,12 +68,19 @@ class EmbeddedSession(Session):
                 "time limit, and Ctrl-C stops it."
             )
             return True
+        if for_prompt:
+            screen = _user_screen()
+            screen.line(("Replaying the launch up to its fault.", "dim"))
+            screen.flush()
         with self._showing_on(TextScreen()):
             try:
                 with self.interruptible():
                     stop = run_to_fault(debugger, fault)
             except InterruptError:
-                raise KeyboardInterrupt from None
+                if not for_prompt:
+                    raise KeyboardInterrupt from None
+                self.notes.append("The replay was interrupted. `continue` goes on to the fault.")
+                return True
             self.report(stop)
         if is_same_fault(debugger, stop, fault):
             return True
@@ -110,7 +120,7 @@ class EmbeddedSession(Session):
 
     def interact(self, commands: Sequence[str] = (), *, batch: bool = False) -> int:
         """Run the commands and then, unless `batch`, the prompt. Returns the exit status."""
-        with self._showing_on(NotebookScreen() if _is_notebook() else Screen()):
+        with self._showing_on(_user_screen()):
             script = [*map(ScriptLine, commands)]
             try:
                 return run_session(self, script, batch=batch, source=_command_source(self))
@@ -147,6 +157,10 @@ def _is_notebook() -> bool:
     """Jupyter, Colab and the Qt console all run IPython as a kernel."""
     ipython = sys.modules.get("IPython")
     return hasattr(ipython and ipython.get_ipython(), "kernel")
+
+
+def _user_screen() -> Screen:
+    return NotebookScreen() if _is_notebook() else Screen()
 
 
 def _stdin_descriptor() -> int | None:

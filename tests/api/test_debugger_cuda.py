@@ -1,0 +1,63 @@
+"""CUDA C++ that was loaded optimised is debugged with its variables."""
+
+import os
+
+import numpy as np
+import pytest
+
+import atlasasm
+from atlasasm import Debugger
+from helpers.cuda_source import require_nvrtc
+
+SOURCE = """\
+#include "step.h"
+struct Range { int low; float high; };
+__device__ int base;
+__constant__ int table[2] = {10, 20};
+__global__ void shift(const float *x, float *out, Range range) {
+    int at = threadIdx.x + base + STEP;
+    float value = x[at] + table[threadIdx.x & 1] + range.high;
+    printf("%d\\n", at);
+    out[threadIdx.x] = value;
+}
+"""
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.fixture
+def program(tmp_path):
+    require_nvrtc()
+    (tmp_path / "step.h").write_text("#define STEP 1\n")
+    (tmp_path / "shift.cu").write_text(SOURCE)
+    program = atlasasm.load(tmp_path / "shift.cu")
+    program.variables["base"][...] = 2
+    return program
+
+
+def test_a_call_and_its_fault_have_variables(program, tmp_path):
+    (tmp_path / "shift.cu").write_text("what was loaded counts")
+    kernel, out = atlasasm.compile(program, engine="vector"), np.zeros((2, 1), np.float32)
+    debugger = Debugger(kernel[1, 2], X, out, (1, 0.5))
+    debugger.execute("lane 1\nuntil 9")
+    assert (debugger.evaluate("at"), debugger.evaluate("value")) == (4, 24.5)
+    assert debugger.evaluate("range") == {"low": 1, "high": 0.5}
+    assert debugger.evaluate("x[1]@2").tolist() == [1, 2]
+    debugger.execute("continue")
+    assert debugger.arrays["out"].tolist() == [[13.5], [24.5]] and not out.any()
+
+    with pytest.raises(atlasasm.Fault) as caught:
+        kernel[1, 4](X, np.zeros(4, np.float32), (1, 0.5))
+    program.variables["base"][...] = 0
+    debugger = Debugger(caught.value)
+    assert (debugger.lane, debugger.evaluate("at"), debugger.evaluate("base")) == (3, 6, 2)
+
+
+def test_after_a_header_has_changed_the_optimised_code_is_debugged(program, tmp_path):
+    header = tmp_path / "step.h"
+    header.write_text("#define STEP 0\n")
+    os.utime(header, (0, header.stat().st_mtime + 60))
+    kernel = atlasasm.compile(program, engine="vector")
+    debugger = Debugger(kernel[1, 1], X, np.zeros(1, np.float32), (1, 0.5))
+    assert "This code is optimised" in debugger._repr_html_()
+    debugger.execute("run")
+    assert debugger.arrays["out"].tolist() == [13.5]
