@@ -57,17 +57,37 @@ def command(
     PROGRAM is an executable, .cu files to build, a Python script, or any command that starts such
     programs. The words after it are its arguments.
     """
-    if (given.check or given.profile) and given.engine not in ("auto", "vector"):
-        raise click.UsageError("--check and --profile need the vector engine")
+    if (given.check or given.profiles_lines) and given.engine not in ("auto", "vector"):
+        raise click.UsageError("--check and a profile of source lines need the vector engine")
     found = programs.identify(program, is_module)
     if isinstance(found, programs.Command) and any(building):
         raise click.UsageError("-I, -D, -l, -L, -G and --cuda-flags are for building .cu files")
     with unwind_on_signal(), tempfile.TemporaryDirectory(prefix="atlas-cuda-") as name:
-        folder = Path(name)
-        assert isinstance(found, programs.Command)
-        status = running.run(found, given, folder, with_runtime=cudart or not found.is_python)
-        outcomes = Outcomes(folder)
+        folder, outcomes = Path(name), Outcomes(Path(name))
+        if isinstance(found, programs.Sources):
+            building = building._replace(unoptimised=building.unoptimised or given.debug)
+            found = _build(found, building, folder)
+        links_runtime = not found.is_python and _check(found, program[0])
+        with_runtime = cudart or not found.is_python
+        status = running.run(found, given, folder, with_runtime=with_runtime)
+        if not links_runtime:
+            running.note_if_unused(status, outcomes, with_runtime=with_runtime)
         return running.exit_status(status, outcomes, error_exitcode)
+
+
+def _build(sources: programs.Sources, options: BuildOptions, folder: Path) -> programs.Command:
+    from .cuda.building import build
+
+    # The run's folder goes on `PYTHONPATH`, and no module can have this name.
+    (folder := folder / "nvcc-output").mkdir()
+    built = build(sources.files, options, folder)
+    return programs.Command([built.path, *sources.arguments], built.path, False, built.debug_ptx)
+
+
+def _check(found: programs.Command, name: str) -> bool:
+    from .cuda.executables import check_executable
+
+    return check_executable(found.path, name)
 
 
 def main() -> NoReturn:

@@ -17,14 +17,14 @@ _STAND_INS = {
 }
 
 
-def use_emulated_gpu(before_use: Callable[[], None] = lambda: None) -> None:
+def use_emulated_gpu(before_use: Callable[[], None] = lambda: None, *, debug: bool = False) -> None:
     """Call `before_use` and install its stand-in for each package, now or after its import.
 
-    A second call changes nothing.
+    With `debug`, Numba compiles kernels with their variables. A second call changes nothing.
     """
     if any(isinstance(finder, _Finder) for finder in sys.meta_path):
         return
-    finder = _Finder(before_use)
+    finder = _Finder(before_use, debug)
     sys.meta_path.insert(0, finder)
     for name in [name for name in _STAND_INS if name in sys.modules]:
         finder.install(name)
@@ -33,8 +33,8 @@ def use_emulated_gpu(before_use: Callable[[], None] = lambda: None) -> None:
 class _Finder:
     """Lets the other finders find a package, and wraps its loader."""
 
-    def __init__(self, before_use: Callable[[], None]) -> None:
-        self._before_use = before_use
+    def __init__(self, before_use: Callable[[], None], debug: bool) -> None:
+        self._before_use, self._debug = before_use, debug
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -50,7 +50,8 @@ class _Finder:
 
     def install(self, name: str) -> None:
         self._before_use()
-        importlib.import_module(_STAND_INS[name]).install()
+        settings = {"debug": True} if self._debug and name == "numba.cuda" else {}
+        importlib.import_module(_STAND_INS[name]).install(**settings)
 
 
 class _Loader:

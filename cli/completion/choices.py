@@ -139,6 +139,14 @@ def _outputs(context: click.Context, word: str) -> Items:
     return names or paths(word)
 
 
+def _program_words(context: click.Context, word: str) -> Items:
+    """Files, and for the start of the first word the commands on `PATH` too."""
+    is_command = word and os.sep not in word and not context.params.get("program")
+    folders = os.get_exec_path() if is_command else []
+    names = {name for folder in folders for name in _entries(folder) if name.startswith(word)}
+    return paths(word) + [CompletionItem(name) for name in sorted(names)]
+
+
 def _kernels(context: click.Context, _: str) -> Items:
     return [CompletionItem(name) for name in _names(context).kernels]
 
@@ -179,6 +187,7 @@ def _targets(_: click.Context, __: str) -> Items:
 
 _BY_NAME: dict[str, Completer] = {
     "words": _launch_words,
+    "program": _program_words,
     "paths": _files(*_ASSEMBLY),
     "outputs": _outputs,
     "kernel": _kernels,

@@ -5,12 +5,15 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from atlasasm.support.diagnostics import Diagnostic
 from atlasasm.support.errors import AssemblyError
 
+HOW_TO_SHARE_RUNTIME = (
+    "link it with nvcc -cudart shared; in CMake, set CMAKE_CUDA_RUNTIME_LIBRARY to Shared"
+)
 SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 LINKED = (".o", ".a", ".so")
 _KERNELS = (".ptx", ".atl", ".ato", ".atx", ".cuh")
@@ -26,7 +29,8 @@ class Sources(NamedTuple):
 class Command(NamedTuple):
     words: Sequence[str]
     path: str  # of the file that is executed
-    is_python: bool
+    is_python: bool = False
+    debug_ptx: Callable[[str], str | None] | None = None  # from a kernel's symbol to PTX of -G
 
 
 def identify(words: Sequence[str], is_module: bool) -> Sources | Command:

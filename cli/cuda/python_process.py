@@ -29,7 +29,7 @@ _HOOK = "sitecustomize.py"
 
 def prepare(folder: Path, given: "GpuOptions") -> str:
     """Fill the run's folder. Returns the `PYTHONPATH` with which Python processes join the run."""
-    (folder / _SETTINGS).write_text(json.dumps([given.is_watching, given]))
+    (folder / _SETTINGS).write_text(json.dumps([given.is_watching, given._asdict()]))
     (folder / _HOOK).write_bytes(Path(__file__).with_name(_HOOK).read_bytes())
     return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
 
@@ -46,19 +46,19 @@ def start(folder: str) -> None:
         outcomes.add("used")
         join()
 
-    use_emulated_gpu(before_use)
+    use_emulated_gpu(before_use, debug=values["debug"])
     sys.excepthook = functools.partial(_report_uncaught, sys.excepthook, outcomes)
     threading.excepthook = functools.partial(_note_thread_fault, threading.excepthook, outcomes)
     if is_watching:  # Atlas kernels are watched too, and they need no stand-in
         join()
 
 
-def _join(values: list[Any], outcomes: Outcomes) -> None:
+def _join(values: dict[str, Any], outcomes: Outcomes) -> None:
     from .options import GpuOptions
     from .session import gpu_session
 
     stack = contextlib.ExitStack()
-    stack.enter_context(gpu_session(GpuOptions(*values), outcomes))
+    stack.enter_context(gpu_session(GpuOptions(**values), outcomes))
     atexit.register(stack.close)
 
 

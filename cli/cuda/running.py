@@ -13,7 +13,7 @@ from .. import reporting
 from . import python_process
 from .options import GpuOptions
 from .outcomes import Outcomes
-from .programs import Command
+from .programs import HOW_TO_SHARE_RUNTIME, Command
 
 _Started = Callable[["subprocess.Popen[bytes]"], None]
 
@@ -37,7 +37,31 @@ def run(command: Command, given: GpuOptions, folder: Path, *, with_runtime: bool
 
 
 def _run_with_runtime(command: Command, given: GpuOptions, outcomes: Outcomes) -> int:
-    raise NotImplementedError
+    """This process is the GPU. Only now does it need NumPy."""
+    from atlasasm.emulator.cudart.process import Report, run_program
+    from atlasasm.emulator.gpu import EmulatedGpu
+
+    from .session import engine_options
+    from .watching import watching
+
+    def report(each: Report) -> None:
+        if each.kind == "fault":
+            outcomes.add("fault")
+        elif each.kind == "refused" and given.check:
+            outcomes.add("finding")
+        with contextlib.suppress(BrokenPipeError):
+            reporting.print_diagnostics(reporting.diagnostics_of(each.error))
+
+    gpu = EmulatedGpu(engine_options(given), given.nowarn, command.debug_ptx)
+    with watching(given, outcomes), _passing_on_signals(interrupts=True) as started:
+        return run_program(
+            command.words,
+            gpu,
+            report,
+            is_debugged=given.debug,
+            started=started,
+            connected=lambda: outcomes.add("used"),
+        )
 
 
 @contextlib.contextmanager
@@ -70,6 +94,22 @@ def _is_in_foreground() -> bool:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False
+
+
+def note_if_unused(status: int, outcomes: Outcomes, *, with_runtime: bool) -> None:
+    """Otherwise a run that tested nothing, or failed for want of a GPU, would leave no clue."""
+    if "used" in outcomes or "fault" in outcomes or status > 128:
+        return
+    hints = []
+    if with_runtime:
+        hints.append(f"if it starts a CUDA executable, {HOW_TO_SHARE_RUNTIME}")
+    if "foreign" in outcomes:
+        hints.append("a Python that it ran cannot import atlasasm: install it there")
+    if not (hints or status):  # if a Python program fails, it has said why
+        hints.append("if it loads libcudart.so or starts a CUDA executable, add --cudart")
+    if hints:
+        lines = ["note: the program did not use the emulated GPU", *hints]
+        reporting.print_report("\n  hint: ".join(lines))
 
 
 def exit_status(status: int, outcomes: Outcomes, error_exitcode: int | None) -> int:

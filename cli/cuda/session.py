@@ -3,7 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 
+from atlasasm.api.monitors import Monitor, MonitoredLaunch, monitoring
 from atlasasm.api.options import Options
+from atlasasm.emulator.gpu import configure_process_gpu
 
 from .options import GpuOptions
 from .outcomes import Outcomes
@@ -18,5 +20,21 @@ def engine_options(given: GpuOptions) -> Options:
 
 @contextlib.contextmanager
 def gpu_session(given: GpuOptions, outcomes: Outcomes) -> Iterator[None]:
-    with watching(given, outcomes):
+    """For a Python process, whose GPU is its own."""
+    configure_process_gpu(engine_options(given), given.nowarn)
+    with contextlib.ExitStack() as stack:
+        if given.is_watching:
+            stack.enter_context(monitoring(_UseMonitor(outcomes)))
+            stack.enter_context(watching(given, outcomes))
         yield
+
+
+class _UseMonitor(Monitor):
+    """A program that launches only Atlas kernels has still been watched."""
+
+    def __init__(self, outcomes: Outcomes) -> None:
+        self._outcomes = outcomes
+
+    def watch(self, launch: MonitoredLaunch) -> contextlib.AbstractContextManager[object]:
+        self._outcomes.add("used")
+        return contextlib.nullcontext()

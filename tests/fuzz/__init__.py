@@ -10,4 +10,4 @@ Each target is a module with:
     check(data)          yields each stage that the input passes; any exception is a finding
 """
 
-TARGETS = ("source", "ptx", "objects", "archives", "crate", "manifests", "debugger")
+TARGETS = ("source", "ptx", "objects", "archives", "crate", "fatbins", "manifests", "debugger")

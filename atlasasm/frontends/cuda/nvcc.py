@@ -11,6 +11,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from atlasasm.frontends.cuda.jobs import INSTANCE_FILE, CompilerOutput, Job, placed, stamp
@@ -34,16 +35,29 @@ _ENVIRONMENT = (
 )
 _INSTANCE = "__atlas_instance"
 # What CUDA 13 removed and much host code still uses. A user's own function beats a template.
-_REMOVED = """
+REMOVED_API = """
 #if CUDART_VERSION >= 13000
 template <int = 0> cudaError_t cudaThreadSynchronize() { return cudaDeviceSynchronize(); }
 template <int = 0> cudaError_t cudaThreadExit() { return cudaDeviceReset(); }
 struct __atlas_device_properties : cudaDeviceProp {
     int clockRate, memoryClockRate, computeMode, deviceOverlap, kernelExecTimeoutEnabled;
 };
+template <int = 0> cudaError_t cudaGetDeviceProperties(__atlas_device_properties *p, int device) {
+    if (cudaError_t e = cudaGetDeviceProperties(static_cast<cudaDeviceProp *>(p), device)) return e;
+    cudaDeviceGetAttribute(&p->clockRate, cudaDevAttrClockRate, device);
+    cudaDeviceGetAttribute(&p->memoryClockRate, cudaDevAttrMemoryClockRate, device);
+    cudaDeviceGetAttribute(&p->computeMode, cudaDevAttrComputeMode, device);
+    cudaDeviceGetAttribute(&p->deviceOverlap, cudaDevAttrGpuOverlap, device);
+    cudaDeviceGetAttribute(&p->kernelExecTimeoutEnabled, cudaDevAttrKernelExecTimeout, device);
+    return cudaSuccess;
+}
 #define cudaDeviceProp __atlas_device_properties
 #endif
 """
+REMOVED_NAMES = re.compile(
+    r"\b(cudaThread(Synchronize|Exit)|(memoryC|c)lockRate|computeMode|deviceOverlap"
+    r"|kernelExecTimeoutEnabled)\b"
+)
 
 
 def find() -> str | None:
@@ -77,12 +91,13 @@ def compile_job(job: Job, nvcc: str) -> CompilerOutput:
             ]
             for n, mode in enumerate(job.modes)
         ]
-        results = _run_all(commands, folder)
+        results = run_all(commands, os.curdir, folder)
         for status, log in results:
             if status:
                 return CompilerOutput((), log or f"nvcc failed with status {status}")
         texts = [os.fsdecode((folder / f"{n}.ptx").read_bytes()) for n in range(len(commands))]
-        headers = _prerequisites(os.fsdecode((folder / "0.d").read_bytes()))
+        rule = os.fsdecode((folder / "0.d").read_bytes())
+    headers = tuple(filter(os.path.isabs, prerequisites(rule)))
     # The variable has served its purpose, and a kernel's address is no value for it to keep.
     initialiser = re.compile(rf"(?<=\s{_INSTANCE}) = ([\w$]+)")
     instance = initialiser.search(texts[0])
@@ -91,35 +106,45 @@ def compile_job(job: Job, nvcc: str) -> CompilerOutput:
 
 
 def _write_inputs(job: Job, folder: Path) -> None:
-    text = _REMOVED + job.definitions + placed(job.text, job.path)
+    text = REMOVED_API + job.definitions + placed(job.text, job.path)
     if job.instance:
         use = f"__device__ void *{_INSTANCE} = (void *)&{job.instance};"
         text += "\n" + placed(use, INSTANCE_FILE)
     (folder / "input.cu").write_text(text, "utf-8")
     words = ["-iquote", os.path.dirname(job.path), *job.macros]
     words += (f"-I{each}" for each in job.include_dirs)
+    write_response_file(folder / "options", words)
+
+
+def write_response_file(path: Path, words: Iterable[str]) -> None:
+    """For the host's compiler, which reads these words with no shell in between."""
     escaped = (re.sub(r"""[\s'"\\]""", r"\\\g<0>", word) for word in words)
-    (folder / "options").write_bytes(os.fsencode("\n".join(escaped)))
+    path.write_bytes(os.fsencode("\n".join(escaped)))
 
 
-def _run_all(commands: list[list[str]], folder: Path) -> list[tuple[int, str]]:
-    """Run them side by side. Returns the status and the log of each."""
-    environment = os.environ | {"TMPDIR": os.curdir, "LC_ALL": "C"}
+def run_all(
+    commands: Sequence[Sequence[str]], scratch: str, cwd: Path | None = None
+) -> list[tuple[int, str]]:
+    """Run them side by side, one for each core. Returns the status and the log of each."""
+    environment = os.environ | {"TMPDIR": scratch, "LC_ALL": "C"}
+    at_once = max(2, os.cpu_count() or 1)
     with contextlib.ExitStack() as stack:
-        processes = []
-        for command in commands:
-            process = subprocess.Popen(
-                command,
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                process_group=0,
-            )
-            processes.append(stack.enter_context(process))
-            stack.callback(_stop, process)
-        logs = [os.fsdecode(process.communicate()[0]) for process in processes]
+        processes: list[subprocess.Popen[bytes]] = []
+        logs = []
+        for number in range(len(commands)):
+            for command in commands[len(processes) : number + at_once]:
+                process = subprocess.Popen(
+                    command,
+                    cwd=cwd,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    process_group=0,
+                )
+                processes.append(stack.enter_context(process))
+                stack.callback(_stop, process)
+            logs.append(os.fsdecode(processes[number].communicate()[0]))
         return [(process.returncode, log) for process, log in zip(processes, logs, strict=True)]
 
 
@@ -129,7 +154,7 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
-def _prerequisites(rule: str) -> tuple[str, ...]:
-    """The absolute paths in a rule for `make`. nvcc writes one on each line."""
-    paths = (line.strip().removesuffix(" \\").replace("\\ ", " ") for line in rule.splitlines()[1:])
-    return tuple(filter(os.path.isabs, paths))
+def prerequisites(rule: str) -> list[str]:
+    """The paths in a rule for `make`, but for the source. nvcc writes one on each line."""
+    lines = rule.splitlines()[1:]
+    return [line.strip().removesuffix(" \\").replace("\\ ", " ") for line in lines if line.strip()]

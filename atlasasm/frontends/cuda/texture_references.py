@@ -15,6 +15,9 @@ __device__ typename __atlas_texel<T, M>::type NAME(const __atlas_texture<T, D, M
 }
 """
 _FETCHES = ("tex1Dfetch", "tex1D", "tex2D", "tex3D", "tex1DLayered", "tex2DLayered", "texCubemap")
+_HOST_CALL = """
+template <class... A> cudaError_t NAME(const A &...) { return cudaErrorNotSupported; }
+"""
 _HOST_CALLS = (
     "cudaBindTexture",
     "cudaBindTexture2D",
@@ -35,7 +38,7 @@ template <> struct __atlas_texel<uchar4, 1> { typedef float4 type; };
 #include <texture_types.h>
 #else
 """,
-        *(f"template <class... A> cudaError_t {name}(const A &...);\n" for name in _HOST_CALLS),
+        *(_HOST_CALL.replace("NAME", name) for name in _HOST_CALLS),
         "#endif\n",
         *(_FETCH.replace("NAME", name) for name in _FETCHES),
         "#define texture __device__ __atlas_texture\n",

@@ -64,6 +64,9 @@ def tab(project, monkeypatch, capsys):
     [
         ("atlas-run ", "broken.atl|k.py|saxpy.atl|two.atl|my data/"),
         ("atlas-run no", "notes.md"),
+        ("atlas-cuda --check notes", "notes.md"),
+        ("atlas-cuda k.py va", "values.csv"),
+        ("atlas-cuda --error", "--error-exitcode"),
         ("atlas-run saxpy.atl ", "x=|y=|a=|n="),
         ("atlas-dbg saxpy.atl x=range:8 a:f32=1 ", "y=|n="),
         ("atlas-run --info --version --help saxpy.atl --nonsense -D 3 y", "y="),
