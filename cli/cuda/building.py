@@ -67,7 +67,7 @@ class _CompileError(Exception):
 def build(files: Sequence[str], options: BuildOptions, folder: Path) -> Built:
     """Show what the compiler prints. Raises an `AssemblyError` if it fails."""
     builder = _Builder(options, folder)
-    sources = [_read_source(x) for x in files if x.lower().endswith(SOURCES)]
+    sources = [builder.read(x) for x in files if x.lower().endswith(SOURCES)]
     others = [x for x in files if not x.lower().endswith(SOURCES)]
     try:
         objects = builder.compile(sources)
@@ -76,16 +76,6 @@ def build(files: Sequence[str], options: BuildOptions, folder: Path) -> Built:
     except _CompileError as error:
         raise _explain(error.args[0], files) from None
     return Built(path, [x.debug_ptx for x in objects])
-
-
-def _read_source(name: str) -> _Source:
-    """Bytes stay as they are, since the program may print them."""
-    data = read_bytes(name)
-    if encoding_of(data) != "utf-8":
-        data = decode_source(name, data).text.encode()
-    data = re.sub(rb"\r\n?", b"\n", data.removeprefix("\ufeff".encode()))
-    suffix = Path(name).suffix
-    return _Source(name, data, ".cpp" if suffix == ".C" else suffix.lower())
 
 
 class _Builder:
@@ -97,6 +87,16 @@ class _Builder:
         self._flags = read_flags(options.cuda_flags, options.unoptimised)
         self._macros, self._definitions = macros(options.macros)
         self._tools = nvcc.fingerprint(), cache.folders_digest([os.path.dirname(__file__)])
+
+    def read(self, name: str) -> _Source:
+        """Bytes beyond ASCII stay as they are, since the program may print them."""
+        data = read_bytes(name)
+        if encoding_of(data) != "utf-8":
+            data = decode_source(name, data).text.encode()
+        data = re.sub(rb"\r\n?", b"\n", data.removeprefix("\ufeff".encode()))
+        suffix = "." + name.rpartition(".")[2]
+        suffix = ".cpp" if suffix == ".C" else suffix.lower()
+        return _Source(name, data, ".cu" if self._flags.is_all_cuda else suffix)
 
     def compile(self, sources: Sequence[_Source]) -> list[_Object]:
         """What CUDA has removed is put back only in a program that fails without it.
@@ -193,13 +193,13 @@ class _Builder:
     def link(self, objects: Sequence[_Object], others: Sequence[str], name: str) -> str:
         """Never cached, since any library may have changed."""
         inputs = [self._folder / f"object{number}.o" for number in range(len(objects))]
-        for path, each in zip(inputs, objects, strict=True):
-            path.write_bytes(each.content)
+        for path, made in zip(inputs, objects, strict=True):
+            path.write_bytes(made.content)
+        shared = (os.path.dirname(x) for x in others if x.lower().endswith(".so"))
         words = []
-        for each in map(os.path.abspath, self._options.library_dirs):
-            words += [f"-L{each}", "-Xlinker", "-rpath", "-Xlinker", each]
-        for each in (x for x in others if x.lower().endswith(".so")):  # it may have a soname
-            words += ["-Xlinker", "-rpath", "-Xlinker", os.path.dirname(os.path.abspath(each))]
+        for each in (*self._options.library_dirs, *shared):
+            folder = os.path.abspath(each)
+            words += [f"-L{folder}", "-Xlinker", "-rpath", "-Xlinker", folder]
         nvcc.write_response_file(self._folder / "link.options", words + self._runtime_folders())
         command = [self._nvcc, *self._flags.common, "-cudart=shared", *map(str, inputs)]
         command += [*self._links(others), f"-Xcompiler=@{self._folder}/link.options"]
@@ -271,8 +271,8 @@ def _explain(log: str, files: Sequence[str]) -> AssemblyError:
         if error := library_refusal(name, symbol):
             return error
     if "main" in undefined:
-        hint = f"add the file that has it, or run one kernel with atlas-run {files[0]}"
-        return refusal("UndefinedName", f"there is no main in {name}", hint)
+        advice = f"add the file that has it, or run one kernel with atlas-run {files[0]}"
+        return refusal("UndefinedName", f"there is no main in {name}", advice)
     _show(log)
     hint = None
     if headers:

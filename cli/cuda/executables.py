@@ -8,6 +8,7 @@ from typing import BinaryIO, NamedTuple
 from elftools.common.exceptions import ELFError
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from atlasasm.emulator import fatbin
 from atlasasm.objects.recognition import ELF_MAGIC
@@ -107,7 +108,7 @@ def _read(stream: BinaryIO, name: str) -> _Contents | None:
     constants = _section(elf, ".rodata")
     holds_runtime = b"libcuda.so.1\0" in constants and b"cudaErrorStubLibrary\0" in constants
     needed = [
-        tag.needed
+        vars(tag)["needed"]
         for section in elf.iter_sections("SHT_DYNAMIC")
         if isinstance(section, DynamicSection)
         for tag in section.iter_tags("DT_NEEDED")
@@ -117,7 +118,7 @@ def _read(stream: BinaryIO, name: str) -> _Contents | None:
     if elf["e_machine"] != _MACHINES.get(platform.machine(), elf["e_machine"]):
         message = f"{name} is for {elf.get_machine_arch()}, and this is {platform.machine()}"
         raise refusal("UnsupportedOperation", message, "build it on this machine")
-    tables = elf.iter_sections("SHT_DYNSYM")
+    tables = (x for x in elf.iter_sections("SHT_DYNSYM") if isinstance(x, SymbolTableSection))
     imports = [x.name for t in tables for x in t.iter_symbols() if x["st_shndx"] == "SHN_UNDEF"]
     return _Contents(sorted(imports), needed, fat_binaries, holds_runtime)
 

@@ -24,6 +24,7 @@ class NvccFlags(NamedTuple):
     libraries: list[str]  # the names after -l
     is_unoptimised: bool
     is_relocatable: bool
+    is_all_cuda: bool  # whatever a file's name
 
 
 def read_flags(texts: Iterable[str], is_unoptimised: bool) -> NvccFlags:
@@ -32,7 +33,8 @@ def read_flags(texts: Iterable[str], is_unoptimised: bool) -> NvccFlags:
         words = iter([word for text in texts for word in shlex.split(text)])
     except ValueError as error:
         raise refusal("InvalidArgument", f"--cuda-flags: {str(error).lower()}") from None
-    kept, libraries, architectures, is_relocatable = [], [], [], False
+    kept, libraries, architectures = [], [], []
+    is_relocatable = is_all_cuda = False
     for word in words:
         name, equals, value = word.lstrip("-").partition("=") if word[:1] == "-" else ("", "", "")
         if name in (*_REPLACED, *_RELOCATABLE, "x") or _FORWARDING.fullmatch(name):
@@ -44,16 +46,18 @@ def read_flags(texts: Iterable[str], is_unoptimised: bool) -> NvccFlags:
             architectures += re.findall(r"(?:sm|compute)_(\d+)", value)
         elif name in _RELOCATABLE:
             is_relocatable = value == "true"
+        elif name == "x":
+            is_all_cuda = value == "cu"
         elif name in _DEBUG:
             is_unoptimised = True
         elif _FORWARDING.fullmatch(name):
             kept += [word] if equals else [word, value]
         elif word.startswith("-l") and name not in _DROPPED and not equals and "-" not in name:
             libraries.append(name[1:] or next(words, ""))
-        elif name not in (*_DROPPED, "x"):
+        elif name not in _DROPPED:
             kept.append(word)
     # Of several, the one that `fatbin.best_ptx` would take.
     chosen = min(map(int, architectures), key=lambda x: (x > 80, abs(x - 80)), default=80)
     # Those before 75 are common in old Makefiles, and CUDA 13 has dropped them.
     common = [f"-arch=compute_{max(chosen, 75)}", *["-rdc=true"] * is_relocatable, *kept]
-    return NvccFlags(common, libraries, is_unoptimised, is_relocatable)
+    return NvccFlags(common, libraries, is_unoptimised, is_relocatable, is_all_cuda)

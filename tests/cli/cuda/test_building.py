@@ -42,6 +42,11 @@ def test_flags_are_made_to_give_only_ptx(given, common, libraries):
     assert read_flags([given], False)[:3] == (common.split(), libraries.split(), False)
 
 
+def test_flags_that_change_how_files_are_built():
+    flags = read_flags(["-G", "-x cu --relocatable-device-code=true"], False)
+    assert flags.is_unoptimised and flags.is_all_cuda and flags.is_relocatable
+
+
 @pytest.mark.parametrize("given", ["-o x", "-c", "--ptx", "'open"])
 def test_flags_that_cannot_work_are_refused(given):
     with pytest.raises(AssemblyError, match="--cuda-flags"):
