@@ -26,6 +26,9 @@ LONG = (
     "test_records.py::test_streams_of_dask",
     "test_records.py::test_zarr",
     "a_package_sizes_the_shared_arrays",
+    "test_plugin.py",
+    "what_it_shows[testing.md]",
+    "test_ci_job.py",
     # They start commands that each load NVRTC.
     "cuda/test_commands.py::test_objects_link",
     "cuda/test_commands.py::test_a_template",
@@ -112,6 +115,7 @@ FIRST_CASE_ONLY = (
     "a_cluster_gives_the_bits",
     "typed_with_tab_and_runs",
     "test_ops.py::test_products",
+    "the_ops_are_silent",
     "a_function_draws_no_warning",
     "each_block_is_visited",
     "a_loop_runs_its_rounds",
