@@ -25,6 +25,7 @@ MODULES = {
     "README.md": ("cuda",),
     "cuda.md": ("cuda",),
     "cuda-tutorial.md": ("cuda",),
+    "python-debugging.md": ("cuda",),
     "running.md": ("PIL",),
     "streaming.md": ("dask", "distributed"),
 }

@@ -23,7 +23,7 @@ class Snapshot(NamedTuple):
 def reached_handles(prepared: PreparedLaunch) -> set[int]:
     """The launch's own buffers, and any others of the machine that it may access."""
     usage, launch = prepared.launcher.usage, prepared.launch
-    if usage.loads_anywhere or usage.stores_anywhere or usage.boundary:
+    if usage.reaches_any_buffer:
         return set(launch.memory.buffers)
     return {*_handles(launch, launch.arrays), *(prepared.other_buffers or ())}
 
@@ -83,6 +83,7 @@ def starting_from(prepared: PreparedLaunch, snapshot: Snapshot) -> PreparedLaunc
         resonance=memory.resonance if snapshot.resonance is None else snapshot.resonance,
         pools=snapshot.pools or memory.pools,
         device_buffers=None,
+        table=None,
     )
     launch = dataclasses.replace(prepared.launch, memory=memory, timeout=None)
     return dataclasses.replace(prepared, _launch=launch)

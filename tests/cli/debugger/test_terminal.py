@@ -90,6 +90,21 @@ def test_the_prompt_opens_though_the_program_came_through_a_pipe(folder):
         user.wait_for("standard input cannot be read again")
 
 
+def test_python_opens_the_prompt_inside_an_event_loop(folder):
+    (folder / "main.py").write_text(
+        "import asyncio, atlasasm\n"
+        "async def main():\n"
+        "    print(atlasasm.compile(atlasasm.load('spin.atl')).debug(n=4))\n"
+        "asyncio.run(main())"
+    )
+    with terminal(f"{sys.executable} main.py", folder) as user:
+        user.wait_for("| line 4 | step 0")
+        user.type("step 2", "Enter")
+        user.wait_for("| line 7 | step 2")
+        user.type("", "C-d")
+        user.wait_for("<Debugger: step, step 2, lane 0 at line 7>", "status 0")
+
+
 def test_the_picture_in_the_readme_is_current():
     system_tool("tmux")
     script = ROOT / "docs" / "generate_picture.py"
