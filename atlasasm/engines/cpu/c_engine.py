@@ -37,7 +37,7 @@ def obstacle() -> str | None:
     return availability.obstacle()
 
 
-def command() -> tuple[str, ...]:
+def command(user: str = "c") -> tuple[str, ...]:
     """The compiler's command: `CC`, or else the first of gcc, clang and cc."""
     chosen = os.environ.get("CC", "").strip()
     try:
@@ -50,7 +50,7 @@ def command() -> tuple[str, ...]:
     advice = (
         f"CC names {chosen}, which is not there" if chosen else "install gcc or clang, or set CC"
     )
-    raise AtlasError("CompilerError", f"c needs a C compiler: {advice}")
+    raise AtlasError("CompilerError", f"{user} needs a C compiler: {advice}")
 
 
 @functools.cache
@@ -84,7 +84,7 @@ def _failure(compiler: tuple[str, ...], done: "subprocess.CompletedProcess[str]"
 
 
 @contextlib.contextmanager
-def _scratch_folder() -> Iterator[str]:
+def scratch_folder() -> Iterator[str]:
     try:
         with unwind_on_signal(), tempfile.TemporaryDirectory(prefix="atlas-") as folder:
             yield folder
@@ -95,6 +95,14 @@ def _scratch_folder() -> Iterator[str]:
         raise AtlasError("CompilerError", message) from None
 
 
+def compiled(compiler: tuple[str, ...], words: list[str], output: Path) -> bytes:
+    """Run the compiler in the output's folder, and give what it writes."""
+    done = _run([*compiler, *words, "-o", output.name], str(output.parent))
+    if done.returncode or not output.exists():
+        raise _failure(compiler, done)
+    return output.read_bytes()
+
+
 def _library_of(text: str, *, optimise: bool) -> bytes:
     compiler = command()
     flags = list(_toolchain(compiler)[0])
@@ -102,17 +110,15 @@ def _library_of(text: str, *, optimise: bool) -> bytes:
         flags.append("-O0")
     elif len(text) > _MOST_OPTIMISED_BYTES:
         flags.append("-O1")
-    with _scratch_folder() as folder:
+    with scratch_folder() as folder:
         Path(folder, "kernel.c").write_text(text, encoding="ascii")
-        words = [*compiler, *flags, "-w", "-fPIC", "-shared", "kernel.c", "-o", "kernel.so", "-lm"]
-        if (done := _run(words, folder)).returncode or not Path(folder, "kernel.so").exists():
-            raise _failure(compiler, done)
-        return Path(folder, "kernel.so").read_bytes()
+        words = [*flags, "-w", "-fPIC", "-shared", "kernel.c", "-lm"]
+        return compiled(compiler, words, Path(folder, "kernel.so"))
 
 
 def _load_library(descriptor: KernelDescriptor, library: bytes, symbol: str) -> LoadedKernel:
     """Each library gets a unique file name, since the loader identifies libraries by path."""
-    with _scratch_folder() as folder:
+    with scratch_folder() as folder:
         path = Path(folder, f"{os.urandom(8).hex()}.so")
         path.write_bytes(library)
         try:

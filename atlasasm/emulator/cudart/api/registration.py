@@ -1,0 +1,77 @@
+"""The calls that nvcc's generated code makes, and those of the stand-in itself."""
+
+import itertools
+
+from atlasasm.emulator.handles import END_OF_HOST
+from atlasasm.emulator.cudart.call_sites import CallSite
+from atlasasm.emulator.cudart.calls import call
+from atlasasm.emulator.cudart.registry import Binary, Function, ManagedVariable
+from atlasasm.emulator.cudart.runtime import Runtime
+from atlasasm.support.diagnostics import Diagnostic
+from atlasasm.support.errors import Fault
+
+_LINKED_WRAPPER = 2  # the version of one that lists the fat binaries of a program's objects
+_FAT_BINARY_HEADER = "=6xHQ"  # its own size, and that of the rest
+
+
+@call("i", kind="internal")
+def connected(rt: Runtime, version: int) -> None:
+    rt.version = version
+
+
+@call("", kind="internal")
+def resume(rt: Runtime) -> None:
+    rt.resume()
+
+
+@call("Q", kind="internal")
+def initialise_module(rt: Runtime, handle: int) -> None:
+    rt.registry.module(rt.registry.binaries[handle])
+
+
+@call("Q Q 16Q", kind="internal")
+def crashed(rt: Runtime, address: int, instruction: int, *registers: int) -> None:
+    """Explain a segmentation fault, if a device pointer caused it."""
+    pointers = (x for x in (address, *registers) if x >= END_OF_HOST)
+    if allocation := next(filter(None, map(rt.memory.find, pointers)), None):
+        frames = rt.host.backtrace()
+        callers = frames[frames.index(instruction) + 1 :] if instruction in frames else ()
+        at = CallSite("", (instruction + 1, *callers), rt.code).location
+        message = f"host code crashed on a pointer to device memory, from {allocation.origin}"
+        hint = "copy the data with cudaMemcpy, or allocate it with cudaMallocManaged"
+        rt.report("note", Fault(Diagnostic("error", "InvalidPointer", message, at, hint=hint)))
+
+
+@call("Q", "__cudaRegisterFatBinary", "registration")
+def register_binary(rt: Runtime, wrapper: int) -> None:
+    version, address, objects = rt.host.get(wrapper, "=4xiQQ")
+    addresses = [address]
+    if is_relocatable := version == _LINKED_WRAPPER:
+        entries = (rt.host.get(at, "Q")[0] for at in itertools.count(objects, 8))
+        addresses = list(itertools.takewhile(bool, entries))
+    parts = [rt.host.read(at, sum(rt.host.get(at, _FAT_BINARY_HEADER))) for at in addresses]
+    rt.registry.binaries[wrapper] = Binary(parts, is_relocatable)
+
+
+@call("Q Q Q Q", "__cudaRegisterFunction", "registration")
+def register_function(rt: Runtime, handle: int, address: int, _: int, name: int) -> None:
+    binary = rt.registry.binaries[handle]
+    rt.registry.functions[address] = Function(binary, rt.host.read_string(name), name)
+
+
+@call("Q Q Q Q", "__cudaRegisterVar", "registration")
+def register_variable(rt: Runtime, handle: int, address: int, _: int, name: int) -> None:
+    rt.registry.variables[address] = rt.registry.binaries[handle], rt.host.read_string(name)
+
+
+@call("Q Q Q Q i Q", "__cudaRegisterManagedVar", "registration")
+def register_managed(
+    rt: Runtime, handle: int, pointer_at: int, _: int, name: int, is_extern: int, size: int
+) -> None:
+    variable = ManagedVariable(rt.host.read_string(name), size, pointer_at)
+    rt.registry.binaries[handle].managed.append(variable)
+
+
+@call("Q", "__cudaRegisterHostVar __cudaRegisterUnifiedTable", "registration")
+def register_other(rt: Runtime, handle: int) -> None:
+    """These serve kernels that read the host's variables or call its functions, and so fault."""
