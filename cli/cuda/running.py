@@ -1,6 +1,7 @@
 """Running the program as a child, and choosing the exit status."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -27,7 +28,7 @@ def run(command: Command, given: GpuOptions, folder: Path, *, with_runtime: bool
     if with_runtime:
         status = _run_with_runtime(command, given, Outcomes(folder))
     else:
-        with _passing_on_signals(interrupts=False) as started:
+        with _passing_on_signals() as started:
             started(child := subprocess.Popen(command.words, close_fds=False))
             status = child.wait()
     if status < 0 and -status not in (signal.SIGINT, signal.SIGPIPE):
@@ -52,11 +53,11 @@ def _run_with_runtime(command: Command, given: GpuOptions, outcomes: Outcomes) -
         with contextlib.suppress(BrokenPipeError):
             reporting.print_diagnostics(reporting.diagnostics_of(each.error))
 
-    gpu = EmulatedGpu(engine_options(given), given.nowarn, command.debug_ptx)
-    with watching(given, outcomes), _passing_on_signals(interrupts=True) as started:
+    new_gpu = functools.partial(EmulatedGpu, engine_options(given), given.nowarn, command.debug_ptx)
+    with watching(given, outcomes), _passing_on_signals() as started:
         return run_program(
             command.words,
-            gpu,
+            new_gpu,
             report,
             is_debugged=given.debug,
             started=started,
@@ -65,8 +66,8 @@ def _run_with_runtime(command: Command, given: GpuOptions, outcomes: Outcomes) -
 
 
 @contextlib.contextmanager
-def _passing_on_signals(*, interrupts: bool) -> Iterator[_Started]:
-    """Send our signals to the child. With `interrupts`, Ctrl-C also ends a launch here."""
+def _passing_on_signals() -> Iterator[_Started]:
+    """Send our signals to the child."""
     children: list[subprocess.Popen[bytes]] = []
 
     def pass_on(number: int, _: object) -> None:
@@ -74,8 +75,6 @@ def _passing_on_signals(*, interrupts: bool) -> Iterator[_Started]:
             raise SystemExit(128 + number)
         if number not in _FROM_TERMINAL or not _is_in_foreground():
             children[0].send_signal(number)
-        if interrupts and number == signal.SIGINT:
-            raise KeyboardInterrupt
 
     # One that is ignored, as under nohup, must stay so for the child.
     numbers = [x for x in _PASSED_ON if signal.getsignal(x) != signal.SIG_IGN]

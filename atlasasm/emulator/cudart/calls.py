@@ -25,13 +25,16 @@ DECLARED: dict[str, Call] = {}
 
 
 def call(
-    parameters: str, names: str = "", kind: CallKind = "context", kernel: tuple[int, int] | None = None
+    parameters: str,
+    names: str = "",
+    kind: CallKind = "context",
+    kernel: tuple[int, int] | None = None,
 ) -> Callable[[Handler], Handler]:
     """Let a function answer the calls with these names, or else the call with its own name.
 
     `parameters` has a code of `struct` for each: `Q` is a pointer or a `size_t`, `i` an int or an
-    enum, and `I` an unsigned. A struct has a count, as `3I` has for a `dim3`, and gives the function
-    that many arguments. Parameters at the end may be left out, if the function ignores them.
+    enum, and `I` an unsigned. A struct has a count, as `3I` has for a `dim3`, and becomes that many
+    arguments. Parameters at the end may be left out, if the function ignores them.
     """
 
     def declare(handler: Handler) -> Handler:

@@ -35,7 +35,7 @@ class Stream(Resource):
     number: int = field(default_factory=_new_number)
     attributes: dict[int, bytes] = field(default_factory=dict)
     capture: Capture | None = None
-    # During a capture: the places in `Capture.work` of the last work of each stream that it follows.
+    # During a capture: for each stream that it waits for, how far into `Capture.work`.
     follows: dict["Stream", int] = field(default_factory=dict)
 
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from atlasasm.emulator.handles import END_OF_HOST
 from atlasasm.emulator.cudart.channel import Channel
 from atlasasm.emulator.cudart.statuses import CallError, Status
+from atlasasm.emulator.handles import END_OF_HOST
 from atlasasm.emulator.memory import Allocation, GpuMemory, MemoryKind
 from atlasasm.isa.pointers import buffer_base
 from atlasasm.runtime.arrays import Array
@@ -64,7 +64,7 @@ class HostMemory:
         self.registered: dict[int, Registered] = {}
 
     def find(self, pointer: int) -> Allocation | None:
-        """The live allocation that a pointer belongs to. Other memory may follow a registered one."""
+        """As `GpuMemory.find`, but the end of registered memory is the start of other memory."""
         found = self._memory.find(pointer)
         region = self.registered.get(found.host_address or 0) if found else None
         is_past = region and pointer < END_OF_HOST and not region.host_address(pointer)

@@ -61,7 +61,9 @@ def _numbers() -> str:
         "SOCKET_BUFFER_BYTES": channel.SOCKET_BUFFER_BYTES,
         "SPIN_NANOSECONDS": channel.SPIN_NANOSECONDS,
         "MISSING_CONFIGURATION": Status.MissingConfiguration.value,
-        "ERRORS": ", ".join(f'{{{x.value}, {{"{x.spelling}", "{x.description}"}}}}' for x in Status),
+        "ERRORS": ", ".join(
+            f'{{{x.value}, {{"{x.spelling}", "{x.description}"}}}}' for x in Status
+        ),
     }
     return "".join(f"#define {name} {value}\n" for name, value in values.items())
 

@@ -1,16 +1,14 @@
 """Runs programs with the stand-in for `libcudart`. Each process gets a GPU of its own."""
 
 import contextlib
-import functools
 import os
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from atlasasm.api.options import Options
 from atlasasm.emulator.cudart.runtime import Report
 from atlasasm.emulator.cudart.server import Server, open_server
 from atlasasm.emulator.gpu import EmulatedGpu

@@ -51,7 +51,9 @@ class Registry:
 
     def module(self, binary: Binary) -> GpuModule:
         if binary.module is None:
-            texts = linked_ptx(binary.parts) if binary.is_relocatable else map(best_ptx, binary.parts)
+            texts = (
+                linked_ptx(binary.parts) if binary.is_relocatable else map(best_ptx, binary.parts)
+            )
             files = [InputFile(f"module{next(self._file_numbers)}.ptx", x.encode()) for x in texts]
             module = self._gpu.load(files)
             for variable in binary.managed:

@@ -1,6 +1,6 @@
 """The CUDA runtime of one process: its state, and how a call's errors are reported."""
 
-import re
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -17,8 +17,8 @@ from atlasasm.emulator.cudart.statuses import CallError, Status, Unsupported
 from atlasasm.emulator.errors import CudaError, code_of
 from atlasasm.emulator.gpu import EmulatedGpu
 from atlasasm.emulator.kernels import GpuKernel
-from atlasasm.runtime.launch import Triple, coordinates
 from atlasasm.emulator.memory import Allocation
+from atlasasm.runtime.launch import Triple, coordinates
 from atlasasm.runtime.printing import HeldOutput, PrintOutput
 from atlasasm.support.diagnostics import Diagnostic
 from atlasasm.support.errors import AtlasError, Fault
@@ -177,7 +177,8 @@ class Runtime:
 
     def report(self, kind: ReportKind, error: AtlasError) -> None:
         if kind != "note":  # what the program has printed comes first, unless it has crashed
-            self.host.print("")
+            with contextlib.suppress(Disconnected):
+                self.host.print("")
         self._report(Report(kind, error))
 
     def _refuse(self, error: AtlasError) -> int:
@@ -185,13 +186,16 @@ class Runtime:
         site, name = self.site(), self.call.name
         if isinstance(error, CudaError):
             message = error.message.removeprefix(str(site)).removeprefix(name)
-            error = CallError(Status(error.code), re.sub(r"^ (?=needs)", "it ", message).lstrip(": "))
+            subject = "it" * message.startswith(" ")  # the call was the sentence's subject
+            error = CallError(Status(error.code), subject + message.removeprefix(": "))
         if not isinstance(error, CallError):  # a kernel or a module that cannot run here
             if self._is_new(str(error)):
                 self.report("fault", error)
             return Status.NotSupported
         is_ours = isinstance(error, Unsupported)
-        if self._is_new((name, error.message) if is_ours else (error.status, site.return_addresses)):
+        if self._is_new(
+            (name, error.message) if is_ours else (error.status, site.return_addresses)
+        ):
             message = f"{name}{' ' if is_ours else ': '}{error.message}"
             diagnostic = Diagnostic("error", error.kind, message, site.location, hint=error.hint)
             self.report("fault" if is_ours else "refused", Fault(diagnostic))

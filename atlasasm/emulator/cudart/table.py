@@ -30,9 +30,9 @@ IN_C = {
 
 _ADVICE = {
     "GL|Graphics|VDPAU|External|NvSci": "run the program without graphics or other APIs' memory",
-    "Array|Texture|Surface|ChannelDesc": "use memory from cudaMalloc in place of textures and arrays",
+    "Array|Texture|Surface|ChannelDesc": "use memory from cudaMalloc in place of textures",
     "Graph|UserObject|Capture": "make graphs with cudaStreamBeginCapture, and do not edit them",
-    "Ipc|Export.*(Pointer|Handle)|Import": "each process has its own GPU: pass data through the host",
+    "Ipc|Export.*(Pointer|Handle)|Import": "each process has its own GPU: copy through the host",
     "Library": "compile the kernels into the program with nvcc",
     "DriverEntryPoint|ExportTable|ProcAddress": "use the runtime API: there is no driver",
     "Cluster": "use a kernel for compute capability 8.0",

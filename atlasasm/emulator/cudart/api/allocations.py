@@ -1,12 +1,12 @@
 """Allocating and freeing memory of every kind, and questions about pointers."""
 
-from atlasasm.emulator.handles import END_OF_HOST
 from atlasasm.emulator.cudart.api.devices import check_device
 from atlasasm.emulator.cudart.calls import call
 from atlasasm.emulator.cudart.handles import Pool
 from atlasasm.emulator.cudart.host_memory import address_for_host, is_managed
 from atlasasm.emulator.cudart.runtime import Runtime
 from atlasasm.emulator.cudart.statuses import CallError, Status, Unsupported, check_range
+from atlasasm.emulator.handles import END_OF_HOST
 from atlasasm.emulator.memory import Allocation
 
 _PITCH_ALIGNMENT = 512
@@ -275,4 +275,6 @@ def cudaMemPoolSetAttribute(rt: Runtime, pool: int, attribute: int, value: int) 
 
 @call("Q i Q")
 def cudaMemPoolGetAttribute(rt: Runtime, pool: int, attribute: int, out: int) -> None:
-    rt.host.write(out, rt.handles.get(pool, Pool).attributes.get(attribute, _pool_default(attribute)))
+    rt.host.write(
+        out, rt.handles.get(pool, Pool).attributes.get(attribute, _pool_default(attribute))
+    )

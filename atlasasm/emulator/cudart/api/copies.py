@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from atlasasm.emulator.handles import END_OF_HOST
 from atlasasm.emulator.cudart.api.devices import check_device
 from atlasasm.emulator.cudart.calls import call
 from atlasasm.emulator.cudart.host_memory import address_for_host
 from atlasasm.emulator.cudart.runtime import Runtime
 from atlasasm.emulator.cudart.statuses import CallError, Status, Unsupported
+from atlasasm.emulator.handles import END_OF_HOST
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.errors import counted
 

@@ -49,12 +49,16 @@ def cudaStreamIsCapturing(rt: Runtime, stream: int, out: int) -> None:
     rt.host.put(out, "i", _capture_status(rt.stream(stream)))
 
 
-@call("Q Q Q Q Q", "cudaStreamGetCaptureInfo cudaStreamGetCaptureInfo_v2 cudaStreamGetCaptureInfo_v3")
+@call(
+    "Q Q Q Q Q", "cudaStreamGetCaptureInfo cudaStreamGetCaptureInfo_v2 cudaStreamGetCaptureInfo_v3"
+)
 def get_capture_info(rt: Runtime, handle: int, out: int, number_out: int, *nodes: int) -> None:
     stream = rt.stream(handle)
     rt.host.put(out, "i", _capture_status(stream))
     if stream.capture and any(nodes):
-        raise Unsupported("cannot give a capture's graph or nodes", "ask only for its status and id")
+        raise Unsupported(
+            "cannot give a capture's graph or nodes", "ask only for its status and id"
+        )
     if stream.capture and number_out:
         rt.host.put(number_out, "Q", stream.capture.number)
 

@@ -4,16 +4,13 @@ import bisect
 import functools
 import math
 
-from atlasasm.api import monitors
 from atlasasm.emulator.cudart.api.streams import cudaEventRecord
 from atlasasm.emulator.cudart.calls import call
 from atlasasm.emulator.cudart.runtime import Runtime
 from atlasasm.emulator.cudart.statuses import CallError, Status, Unsupported, check_range
-from atlasasm.emulator.errors import code_of
 from atlasasm.emulator.kernels import GpuKernel
 from atlasasm.emulator.properties import MULTIPROCESSORS
-from atlasasm.runtime.launch import Triple, coordinates
-from atlasasm.support.errors import Fault
+from atlasasm.runtime.launch import Triple
 
 _MAX_DYNAMIC_SHARED, _CARVEOUT = 8, 9  # of `cudaFuncAttribute`; the rest are about clusters
 _COOPERATIVE, _CLUSTER_SIZE, _EVENTS = 2, 4, (7, 12)  # of `cudaLaunchAttributeID`

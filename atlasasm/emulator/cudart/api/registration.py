@@ -2,11 +2,11 @@
 
 import itertools
 
-from atlasasm.emulator.handles import END_OF_HOST
 from atlasasm.emulator.cudart.call_sites import CallSite
 from atlasasm.emulator.cudart.calls import call
 from atlasasm.emulator.cudart.registry import Binary, Function, ManagedVariable
 from atlasasm.emulator.cudart.runtime import Runtime
+from atlasasm.emulator.handles import END_OF_HOST
 from atlasasm.support.diagnostics import Diagnostic
 from atlasasm.support.errors import Fault
 

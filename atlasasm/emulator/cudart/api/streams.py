@@ -17,7 +17,9 @@ _DISABLE_TIMING, _INTERPROCESS = 2, 4  # an event's flags
 @call("Q I", "cudaStreamCreateWithFlags")
 @call("Q I i", "cudaStreamCreateWithPriority")
 def create_stream(rt: Runtime, out: int, flags: int = 0, priority: int = 0) -> None:
-    stream = Stream(check_range("the flags", flags, 0, 1), min(0, max(_GREATEST_PRIORITY, priority)))
+    stream = Stream(
+        check_range("the flags", flags, 0, 1), min(0, max(_GREATEST_PRIORITY, priority))
+    )
     rt.host.put(out, "Q", rt.handles.add(stream))
 
 
@@ -149,7 +151,9 @@ def cudaStreamWaitEvent(rt: Runtime, handle: int, event_handle: int) -> None:
 def _seconds_of(rt: Runtime, handle: int, role: str) -> float:
     event = rt.handles.get(handle, Event)
     if event.flags & _DISABLE_TIMING:
-        raise CallError(Status.InvalidResourceHandle, f"the {role} event has cudaEventDisableTiming")
+        raise CallError(
+            Status.InvalidResourceHandle, f"the {role} event has cudaEventDisableTiming"
+        )
     if event.seconds is None:
         raise CallError(Status.InvalidResourceHandle, f"the {role} event has not been recorded")
     return event.seconds
