@@ -1,0 +1,179 @@
+"""Stand-ins for the objects of `cuda.core` that numba-cuda uses, with just what it asks of them."""
+
+import ctypes
+import functools
+import operator
+import os
+import struct
+import uuid
+import warnings
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from cuda import core
+from cuda.bindings import driver as binding
+from numba.cuda.cudadrv import devicearray
+from numba.cuda.cudadrv.driver import LinkerError
+from numba.cuda.cudadrv.error import NvrtcCompilationError
+
+from atlasasm.emulator.gpu import process_gpu
+from atlasasm.emulator.kernels import GpuKernel
+from atlasasm.emulator.modules import GpuModule
+from atlasasm.emulator.numba.driver import CONTEXT, DRIVER, Caller, unsupported
+from atlasasm.emulator.parameters import Parameter
+from atlasasm.objects.link import InputFile
+from atlasasm.support import nvrtc
+
+
+class Device:
+    def __init__(self, number: int) -> None:
+        device = process_gpu().device
+        self.device_id, self.name = number, device.name
+        self.compute_capability, self.uuid = device.capability, str(uuid.UUID(bytes=device.uuid))
+        self.context = SimpleNamespace(handle=CONTEXT, _handle=CONTEXT)
+
+    def set_current(self) -> None:
+        """Numba pushes the context itself."""
+
+
+class Stream(NamedTuple):
+    handle: Any
+
+    @classmethod
+    def from_handle(cls, handle: Any) -> "Stream":
+        return cls(binding.CUstream(int(handle)))
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, int(self.handle)
+
+
+class Program:
+    """A linked `.cu` file. `cuda.core` would ask the driver whether it can load the PTX."""
+
+    def __init__(self, text: str, language: str, options: Any) -> None:
+        self._text, self._language, self._options = text, language, options
+
+    def compile(self, form: str, logs: Any) -> Any:
+        options = self._options
+        if form != "ptx":
+            return core.Program(self._text, self._language, options).compile(form, logs=logs)
+        flags = [*map(os.fsdecode, options.as_bytes("nvrtc"))]
+        flags += [] if options.debug or options.lineinfo else ["--generate-line-info"]
+        request = nvrtc.Request(options.name, self._text, tuple(flags))
+        (reply,) = nvrtc.compile_all([request], "PTX")
+        if reply.output is None:
+            raise NvrtcCompilationError(f"NVRTC cannot compile {options.name}:\n{reply.log}")
+        if reply.log:
+            logs.write(reply.log)
+        return core.ObjectCode.from_ptx(reply.output, name=options.name)
+
+
+class Linker:
+    """It keeps the PTX, where nvJitLink would make machine code."""
+
+    def __init__(self, *codes: Any, options: object) -> None:
+        self._codes = codes
+
+    def link(self, form: str) -> "Library":
+        files = []
+        for number, code in enumerate(self._codes):
+            if code.code_type != "ptx":
+                raise unsupported(f"linking {code.name}: link its .cu or .ptx file instead")
+            text = code.code if isinstance(code.code, str) else code.code.decode(errors="replace")
+            name = f"<numba-{number}>" if code.name == "<cudapy-ptx>" else code.name
+            files.append(InputFile(name.removesuffix(".ptx") + ".ptx", text.rstrip("\0")))
+        return Library(files)
+
+    def get_info_log(self) -> str:
+        return ""
+
+    get_error_log = get_info_log
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
+class Library:
+    """Linked PTX, which Numba takes for a cubin. `cache=True` pickles it."""
+
+    def __init__(self, files: Sequence[InputFile]) -> None:
+        self.files = files
+        self.parameters: Sequence[Parameter] = ()  # of its one kernel
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "module"}
+
+    @functools.cached_property
+    def module(self) -> GpuModule:
+        return process_gpu().load(self.files)
+
+    @property
+    def handle(self) -> "Library":
+        return self
+
+    @property
+    def code(self) -> bytes:
+        raise unsupported("SASS, since it makes no machine code: inspect_asm() gives the PTX")
+
+    def get_kernel(self, symbol: str) -> "Kernel":
+        return Kernel(DRIVER.calling(self.module.kernel)(symbol, self.parameters))
+
+
+class Kernel:
+    def __init__(self, loaded: GpuKernel) -> None:
+        self.loaded, self.handle, own = loaded, self, loaded.attributes
+        self.attributes = SimpleNamespace(
+            num_regs=own.registers,
+            const_size_bytes=own.constant_bytes,
+            local_size_bytes=own.local_bytes,
+            shared_size_bytes=own.shared_bytes,
+            max_threads_per_block=own.max_threads,
+        )
+
+
+@DRIVER.calling
+def launch(stream: object, config: Any, kernel: Kernel, *arguments: Any) -> None:
+    loaded = kernel.loaded
+    values = [
+        _parameter_bytes(value, size)
+        for value, size in zip(arguments, loaded.parameter_sizes, strict=True)
+    ]
+    loaded.launch(config.grid, config.block, config.shmem_size, values, Caller().place)
+
+
+def _parameter_bytes(value: Any, size: int) -> bytes:
+    """A GPU reads as many bytes as the kernel declares, whatever was passed."""
+    if type(value) is not int:
+        if isinstance(value, ctypes._SimpleCData | np.generic):
+            data = value.tobytes() if isinstance(value, np.generic) else bytes(value)
+            return data[:size].ljust(size, b"\0")
+        if isinstance(value, float):
+            return struct.pack("d", value)[:size]
+        value = int(value or 0)
+    return operator.index(value & (1 << 64) - 1).to_bytes(8, "little")[:size]
+
+
+class _View(NamedTuple):
+    ptr: int
+    shape: tuple[int, ...]
+    dtype: Any
+    size: int
+    layout: Any
+    owner: object  # keeps the memory allocated
+
+    @property
+    def _layout(self) -> Any:
+        return self.layout
+
+
+def device_view(
+    value: Any, stream: object = 0, copy: bool = True, user_explicit: bool = False
+) -> tuple[Any, bool]:
+    """An argument in device memory, and whether it had to be copied there."""
+    if getattr(value, "__cuda_memory__", False):
+        return value._strided_memory_view_shim, False
+    array, is_copy = devicearray.auto_device(value, 0, copy, user_explicit)
+    view = array._strided_memory_view_shim
+    return _View(view.ptr, view.shape, view.dtype, view.size, view._layout, array), is_copy
