@@ -1,0 +1,66 @@
+#!/usr/bin/env python3
+"""Runs numba-cuda's own tests, which its wheel ships, on the emulated GPU.
+
+    numba_suite.py [--every N] [--engine NAME] [NAME ...]
+
+A NAME is a module, a class or a test below `numba.cuda.tests`, such as `cudapy.test_sm`. With none,
+it runs MODULES. It prints a line for each test, and fails if a test fails that is not in CANNOT_PASS.
+"""
+
+import argparse
+import collections
+import sys
+import time
+import unittest
+
+from atlasasm.api.options import Options
+from atlasasm.emulator.gpu import configure_process_gpu
+from atlasasm.emulator.numba import install
+
+PACKAGE = "numba.cuda.tests."
+MODULES = """atomics warp_ops sm sync matmul laplace reduction localmem constmem random record_dtype
+    montecarlo blackscholes mandel gufunc slicing array device_func intrinsics math idiv minmax"""
+# By the end of a test's name, with the reason.
+CANNOT_PASS = {}
+
+
+def cases_of(suite):
+    for item in suite:
+        yield from cases_of(item) if isinstance(item, unittest.TestSuite) else [item]
+
+
+def outcome_of(case):
+    """A word, and the reason."""
+    result = unittest.TestResult()
+    result.buffer = True
+    unittest.TestSuite([case]).run(result)  # a suite also sets up the class
+    if problems := result.errors + result.failures:
+        reason = next((x for end, x in CANNOT_PASS.items() if case.id().endswith(end)), None)
+        return ("refused", reason) if reason else ("FAILED", "\n" + problems[0][1])
+    if result.unexpectedSuccesses:
+        return "FAILED", "it is expected to fail"
+    return ("skipped", result.skipped[0][1]) if result.skipped else ("passed", "")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", default=[f"cudapy.test_{x}" for x in MODULES.split()])
+    parser.add_argument("--every", type=int, default=1)
+    parser.add_argument("--engine", default="auto")
+    options = parser.parse_args()
+    configure_process_gpu(Options(options.engine))
+    install()
+    suite = unittest.defaultTestLoader.loadTestsFromNames([PACKAGE + x for x in options.names])
+    counts = collections.Counter()
+    for case in list(cases_of(suite))[:: options.every]:
+        start = time.process_time()
+        word, reason = outcome_of(case)
+        counts[word] += 1
+        name, seconds = case.id().removeprefix(PACKAGE), time.process_time() - start
+        print(f"{word:8}{seconds:5.1f} s  {name}  {reason}".rstrip(), flush=True)
+    print(", ".join(f"{count} {word}" for word, count in counts.items()))
+    return bool(counts["FAILED"]) or not counts["passed"]
+
+
+if __name__ == "__main__":
+    sys.exit(main())
