@@ -5,7 +5,8 @@
 | `seam` | replaces the names through which numba-cuda reaches a GPU |
 | `driver` | the functions of CUDA's driver |
 | `core` | the few objects of `cuda.core` that would call the real driver |
-| `compiling` | asks Numba for line information, and names each kernel's parameters and arrays |
+| `compiling` | asks Numba for line information, or for a debug build |
+| `declarations` | names each kernel's parameters and shared arrays |
 """
 
 from typing import Any

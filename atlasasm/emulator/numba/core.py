@@ -2,11 +2,9 @@
 
 import ctypes
 import functools
-import operator
 import os
 import struct
 import uuid
-import warnings
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -15,14 +13,14 @@ import numpy as np
 from cuda import core
 from cuda.bindings import driver as binding
 from numba.cuda.cudadrv import devicearray
-from numba.cuda.cudadrv.driver import LinkerError
 from numba.cuda.cudadrv.error import NvrtcCompilationError
 
 from atlasasm.emulator.gpu import process_gpu
 from atlasasm.emulator.kernels import GpuKernel
 from atlasasm.emulator.modules import GpuModule
-from atlasasm.emulator.numba.driver import CONTEXT, DRIVER, Caller, unsupported
-from atlasasm.emulator.parameters import Parameter
+from atlasasm.emulator.numba.driver import CONTEXT, DRIVER, Call, unsupported
+from atlasasm.isa.c_types import Declarations
+from atlasasm.isa.types import Type
 from atlasasm.objects.link import InputFile
 from atlasasm.support import nvrtc
 
@@ -100,14 +98,14 @@ class Library:
 
     def __init__(self, files: Sequence[InputFile]) -> None:
         self.files = files
-        self.parameters: Sequence[Parameter] = ()  # of its one kernel
+        self.declared: Declarations | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "module"}
 
     @functools.cached_property
     def module(self) -> GpuModule:
-        return process_gpu().load(self.files)
+        return process_gpu().load(self.files, self.declared)
 
     @property
     def handle(self) -> "Library":
@@ -118,7 +116,7 @@ class Library:
         raise unsupported("SASS, since it makes no machine code: inspect_asm() gives the PTX")
 
     def get_kernel(self, symbol: str) -> "Kernel":
-        return Kernel(DRIVER.calling(self.module.kernel)(symbol, self.parameters))
+        return Kernel(DRIVER.calling(self.module.kernel)(symbol))
 
 
 class Kernel:
@@ -140,7 +138,7 @@ def launch(stream: object, config: Any, kernel: Kernel, *arguments: Any) -> None
         _parameter_bytes(value, size)
         for value, size in zip(arguments, loaded.parameter_sizes, strict=True)
     ]
-    loaded.launch(config.grid, config.block, config.shmem_size, values, Caller().place)
+    loaded.launch(config.grid, config.block, config.shmem_size, values, Call().caller)
 
 
 def _parameter_bytes(value: Any, size: int) -> bytes:
@@ -152,20 +150,7 @@ def _parameter_bytes(value: Any, size: int) -> bytes:
         if isinstance(value, float):
             return struct.pack("d", value)[:size]
         value = int(value or 0)
-    return operator.index(value & (1 << 64) - 1).to_bytes(8, "little")[:size]
-
-
-class _View(NamedTuple):
-    ptr: int
-    shape: tuple[int, ...]
-    dtype: Any
-    size: int
-    layout: Any
-    owner: object  # keeps the memory allocated
-
-    @property
-    def _layout(self) -> Any:
-        return self.layout
+    return int(value & Type.u64.mask).to_bytes(8, "little")[:size]
 
 
 def device_view(
@@ -176,4 +161,5 @@ def device_view(
         return value._strided_memory_view_shim, False
     array, is_copy = devicearray.auto_device(value, 0, copy, user_explicit)
     view = array._strided_memory_view_shim
-    return _View(view.ptr, view.shape, view.dtype, view.size, view._layout, array), is_copy
+    fields = {name: getattr(view, name) for name in view.__slots__}
+    return SimpleNamespace(**fields, owner=array), is_copy  # the owner keeps it allocated

@@ -8,7 +8,6 @@ import collections
 import ctypes
 import functools
 import itertools
-import os
 import sys
 import threading
 import time
@@ -18,10 +17,12 @@ from typing import Any, SupportsInt
 from cuda.bindings import driver as binding
 from numba.cuda.cudadrv.driver import CudaAPIError
 
+from atlasasm.api.monitors import Caller
 from atlasasm.emulator.errors import CudaError, ErrorCode
 from atlasasm.emulator.gpu import process_gpu
 from atlasasm.emulator.memory import Allocation, MemoryKind
-from atlasasm.runtime.arrays import Array, address_of, zeros
+from atlasasm.frontends.ptx.source_files import shown_path
+from atlasasm.runtime.arrays import Array, address_of
 from atlasasm.runtime.cuda_pointers import memory_at
 from atlasasm.support.errors import AtlasError
 
@@ -33,8 +34,8 @@ _StreamCallback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c
 _LIBRARIES = ("numba", "atlasasm", "contextlib")
 
 
-class Caller:
-    """What the user's code called, and where, such as `cuda.to_device at main.py:12`."""
+class Call:
+    """What the user's code called, and where, such as `to_device at main.py:12`."""
 
     __slots__ = ("_code", "_function", "_line")
 
@@ -46,13 +47,12 @@ class Caller:
             frame = frame.f_back
         self._code, self._line = frame.f_code, frame.f_lineno
 
-    @property
-    def place(self) -> str:
-        return f"{os.path.basename(self._code.co_filename)}:{self._line}"
+    def caller(self) -> Caller:
+        return Caller(shown_path(self._code.co_filename), self._line)
 
     def __str__(self) -> str:
         # A launch copies the NumPy arrays that it is given.
-        return f"{'the launch' if self._function == 'call' else self._function} at {self.place}"
+        return f"{'the launch' if self._function == 'call' else self._function} at {self.caller()}"
 
 
 def unsupported(what: str) -> AtlasError:
@@ -150,8 +150,8 @@ class Driver:
 
     def cuMemAlloc(self, size: int) -> Any:
         if size <= 0:
-            raise CudaError(ErrorCode.InvalidValue, f"{Caller()} asks for {size} bytes")
-        pointer = process_gpu().memory.allocate(int(size), Caller()).pointer
+            raise CudaError(ErrorCode.InvalidValue, f"{Call()} asks for {size} bytes")
+        pointer = process_gpu().memory.allocate(int(size), Call()).pointer
         self._live.add(pointer)
         return binding.CUdeviceptr(pointer)
 
@@ -164,12 +164,12 @@ class Driver:
     def cuMemHostRegister(self, address: int, size: int, flags: int) -> None:
         if address in self._live:
             code = binding.CUresult.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
-            raise CudaAPIError(code, f"{code.name}: {Caller()} pins memory that is pinned")
+            raise CudaAPIError(code, f"{code.name}: {Call()} pins memory that is pinned")
         self._share(_host_bytes(address, size), "pinned")
 
     def _share(self, data: Array, kind: MemoryKind) -> int:
         address = address_of(data)
-        process_gpu().memory.adopt(data, kind, Caller(), address)
+        process_gpu().memory.adopt(data, kind, Call(), address)
         self._live.add(address)
         return address
 
@@ -198,21 +198,21 @@ class Driver:
 
     def cuMemcpyHtoD(self, to: SupportsInt, from_: SupportsInt, size: int) -> None:
         if size:
-            target = process_gpu().memory.writing(int(to), size, Caller())
+            target = process_gpu().memory.writing(int(to), size, Call())
             target[:] = _host_bytes(int(from_), size)
 
     def cuMemcpyDtoH(self, to: SupportsInt, from_: SupportsInt, size: int) -> None:
         if size:
-            source = process_gpu().memory.reading(int(from_), size, Caller())
+            source = process_gpu().memory.reading(int(from_), size, Call())
             _host_bytes(int(to), size)[:] = source
 
     def cuMemcpyDtoD(self, to: SupportsInt, from_: SupportsInt, size: int) -> None:
         if size:
-            process_gpu().memory.copy(int(to), int(from_), size, Caller())
+            process_gpu().memory.copy(int(to), int(from_), size, Call())
 
     def cuMemsetD8(self, pointer: SupportsInt, byte: int, size: int) -> None:
         if size:
-            process_gpu().memory.fill(int(pointer), byte & 0xFF, size, Caller())
+            process_gpu().memory.fill(int(pointer), byte & 0xFF, size, Call())
 
     # Streams and events
 
@@ -280,10 +280,7 @@ DRIVER = Driver()
 
 
 def _new_memory(size: int) -> Array:
-    if size > (available := process_gpu().memory.available):
-        message = f"{Caller()} asks for {size:,} bytes, but {available:,} are free"
-        raise CudaError(ErrorCode.MemoryAllocation, message)
-    return zeros((int(size),))
+    return process_gpu().memory.new_bytes(int(size), Call())
 
 
 def _host_bytes(address: int, size: int) -> Array:
@@ -293,7 +290,7 @@ def _host_bytes(address: int, size: int) -> Array:
 def _allocation(pointer: int) -> Allocation:
     if found := process_gpu().memory.find(pointer):
         return found
-    raise CudaError(ErrorCode.InvalidValue, f"{Caller()}: {pointer:#x} is in no allocation")
+    raise CudaError(ErrorCode.InvalidValue, f"{Call()}: {pointer:#x} is in no allocation")
 
 
 def _start(allocation: Allocation, pointer: int) -> int:

@@ -39,7 +39,7 @@ def demangle(symbol: str) -> CppName:
     if prefix := _STATIC_PREFIX.match(symbol):
         symbol = symbol[prefix.end() + int(prefix[1]) + 1 :] or symbol
     is_mangled = symbol.startswith("_Z") and len(symbol) <= _MAX_SYMBOL
-    if is_mangled and (name := _numba_name(symbol)):
+    if is_mangled and (name := numba_name(symbol)):
         return CppName(name, name)
     text = _demangler()(symbol) if is_mangled else None
     if text is None:
@@ -55,13 +55,13 @@ def demangle(symbol: str) -> CppName:
     return CppName(plain.strip(), text[start:end], parameters)
 
 
-def _numba_name(symbol: str) -> str | None:
+def numba_name(symbol: str) -> str | None:
     """The `__name__` of a Python function. Its variables, such as `F__errcode__`, have none."""
     name, position = "", len("_ZN")
     while length := _LENGTH.match(symbol, position):
         position = length.end() + int(length[0])
         name = symbol[length.end() : position]
-    if not _NUMBA_TAG.match(symbol, position) or symbol.endswith("__"):
+    if not (name and _NUMBA_TAG.match(symbol, position)) or symbol.endswith("__"):
         return None
     return _ESCAPES.sub(
         lambda x: bytes.fromhex(x[0].replace("_", "")).decode(errors="replace"), name

@@ -1,5 +1,6 @@
 """The language that a PTX file was compiled from."""
 
+from atlasasm.frontends.ptx.demangling import numba_name
 from atlasasm.frontends.ptx.symbols import FileContext
 from atlasasm.isa.cuda import TRITON_COMMENT, Language
 
@@ -10,4 +11,6 @@ def language_of(file: FileContext) -> Language:
     is_producer = file.debug.sections.data.get(".debug_info", b"").startswith(
         b"triton\0", _PRODUCER
     )
-    return "triton" if is_producer or TRITON_COMMENT in file.source.text[:1000] else ""
+    if is_producer or TRITON_COMMENT in file.source.text[:1000]:
+        return "triton"
+    return "numba" if any(map(numba_name, file.functions)) else ""
