@@ -4,11 +4,12 @@
     numba_suite.py [--every N] [--engine NAME] [NAME ...]
 
 A NAME is a module, a class or a test below `numba.cuda.tests`, such as `cudapy.test_sm`. With none,
-it runs MODULES. It prints a line for each test, and fails if a test fails that is not in CANNOT_PASS.
+it runs MODULES. It prints a line for each test, and fails if one fails that is not in CANNOT_PASS.
 """
 
 import argparse
 import collections
+import inspect
 import sys
 import time
 import unittest
@@ -27,6 +28,15 @@ CANNOT_PASS = {}
 def cases_of(suite):
     for item in suite:
         yield from cases_of(item) if isinstance(item, unittest.TestSuite) else [item]
+
+
+def named_cases(name):
+    """A few modules have plain functions, which unittest does not find."""
+    yield from cases_of(unittest.defaultTestLoader.loadTestsFromName(PACKAGE + name))
+    members = vars(sys.modules[PACKAGE + name]) if PACKAGE + name in sys.modules else {}
+    for key, member in members.items():
+        if key.startswith("test_") and inspect.isfunction(member):
+            yield unittest.FunctionTestCase(member)
 
 
 def outcome_of(case):
@@ -50,9 +60,9 @@ def main():
     options = parser.parse_args()
     configure_process_gpu(Options(options.engine))
     install()
-    suite = unittest.defaultTestLoader.loadTestsFromNames([PACKAGE + x for x in options.names])
+    cases = [case for name in options.names for case in named_cases(name)]
     counts = collections.Counter()
-    for case in list(cases_of(suite))[:: options.every]:
+    for case in cases[:: options.every]:
         start = time.process_time()
         word, reason = outcome_of(case)
         counts[word] += 1

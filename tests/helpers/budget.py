@@ -22,6 +22,7 @@ LONG = (
     "the_package_holds_what_it_needs",
     "test_emacs.py",
     "0d_tensors",
+    "emulator/test_numba",
     "h5py",
     "test_records.py::test_streams_of_dask",
     "test_records.py::test_zarr",

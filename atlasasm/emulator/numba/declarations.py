@@ -70,10 +70,8 @@ class _TypeTable:
         if isinstance(type_, types.Record):
             fields = [(name, x.type, x.offset) for name, x in type_.fields.items()]
         elif isinstance(type_, types.Complex):
-            fields = [
-                ("real", type_.underlying_float, 0),
-                ("imag", type_.underlying_float, size // 2),
-            ]
+            part = type_.underlying_float
+            fields = [("real", part, 0), ("imag", part, size // 2)]
         members = tuple(MemberRecord(name, self.row(x), offset) for name, x, offset in fields)
         kind = _number_kind(type_) or "struct"
         return self._add(TypeRecord(kind, type_.name, size, members=members))

@@ -17,7 +17,7 @@ from typing import Any, SupportsInt
 from cuda.bindings import driver as binding
 from numba.cuda.cudadrv.driver import CudaAPIError
 
-from atlasasm.api.monitors import Caller
+from atlasasm.api.monitors import Caller, is_library
 from atlasasm.emulator.errors import CudaError, ErrorCode
 from atlasasm.emulator.gpu import process_gpu
 from atlasasm.emulator.memory import Allocation, MemoryKind
@@ -31,7 +31,6 @@ CONTEXT = binding.CUcontext(1)
 _VERSION = 13000
 _FIRST_HANDLE = 16  # lower ones are the default streams
 _StreamCallback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
-_LIBRARIES = ("numba", "atlasasm", "contextlib")
 
 
 class Call:
@@ -41,7 +40,7 @@ class Call:
 
     def __init__(self) -> None:
         frame, self._function = sys._getframe(1), ""
-        while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
+        while frame.f_back and is_library(frame.f_globals):
             if not frame.f_code.co_name.startswith("_"):
                 self._function = frame.f_code.co_name
             frame = frame.f_back

@@ -49,7 +49,7 @@ from atlasasm.frontends.ptx.types import Layout, layout_of
 from atlasasm.frontends.ptx.unsupported import lacking
 from atlasasm.frontends.ptx.variables import BodyArrays, declare_variable
 from atlasasm.frontends.ptx.vector_accesses import VectorAccesses
-from atlasasm.isa.cuda import CudaFunction, Language
+from atlasasm.isa.cuda import CudaFunction
 from atlasasm.isa.module import Body
 from atlasasm.isa.operands import Label
 from atlasasm.isa.signature import Signature
@@ -101,12 +101,12 @@ class FunctionTranslator:
             messages=code.messages,
             locations=(self._start, self._start),
             location=self._start,
-            cuda=_description(function, language_of(self._context.file)),
+            cuda=_description(function, self._context.file),
         )
 
     def _translated(self) -> Body:
         code, context, function = self._code, self._context, self._context.function
-        signature, cuda = None, _description(function, language_of(context.file))
+        signature, cuda = None, _description(function, context.file)
         if function.is_kernel:
             signature, arguments, symbols = kernel_parameters(code, context)
             most_threads = math.prod(function.tunings.get("maxntid", (0,)))
@@ -257,9 +257,10 @@ class FunctionTranslator:
         code.end_statement()
 
 
-def _description(function: PtxFunction, language: Language) -> CudaFunction:
+def _description(function: PtxFunction, file: FileContext) -> CudaFunction:
     symbol, name = function.name.text, demangle(function.name.text)
     is_weak = function.linkage == "weak" and not function.is_kernel
+    language = language_of(file, symbol)
     return CudaFunction(
         symbol, name=name.name, declaration=str(name), is_weak=is_weak, language=language
     )
