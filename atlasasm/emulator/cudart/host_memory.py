@@ -199,7 +199,7 @@ def _map_here(file: int, size: int) -> Array:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     owner = (ctypes.c_uint8 * size).from_address(address)
     weakref.finalize(owner, libc.munmap, address, size).atexit = False
-    return np.frombuffer(owner, np.uint8)
+    return np.frombuffer(memoryview(owner), np.uint8)
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from atlasasm.emulator.cudart.handles import Handles, Stream, Work
 from atlasasm.emulator.cudart.host_memory import HostMemory, address_for_host
 from atlasasm.emulator.cudart.registry import ManagedVariable, Registry
 from atlasasm.emulator.cudart.statuses import CallError, Status, Unsupported
-from atlasasm.emulator.errors import CudaError, code_of
+from atlasasm.emulator.errors import CudaError, ErrorCode, code_of
 from atlasasm.emulator.gpu import EmulatedGpu
 from atlasasm.emulator.kernels import GpuKernel
 from atlasasm.emulator.memory import Allocation
@@ -155,7 +155,7 @@ class Runtime:
         except Fault as fault:
             self.context.sticky = code_of(fault)
             self._pass_on_prints()
-            if self.context.sticky == Status.Assert:
+            if self.context.sticky == ErrorCode.Assert:
                 self.host.print(_assertion(fault, kernel, grid, block), 2)
             self.report("note" if fault.kind == "Interrupted" else "fault", fault)
         if self._printed.pieces:

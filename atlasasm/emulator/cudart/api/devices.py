@@ -1,6 +1,7 @@
 """Devices, their properties and settings, and versions. There is one device, number 0."""
 
 import re
+from typing import Any
 
 from atlasasm.emulator.cudart.calls import call
 from atlasasm.emulator.cudart.device_struct import packed_properties
@@ -52,7 +53,7 @@ def cudaDeviceGetAttribute(rt: Runtime, out: int, attribute: int, device: int) -
     rt.host.put(out, "i", rt.gpu.device.attribute(attribute))
 
 
-def _pci_address(rt: Runtime) -> tuple[object, ...]:
+def _pci_address(rt: Runtime) -> tuple[Any, ...]:
     return tuple(rt.gpu.device.properties.get(f"pci{x}ID", 0) for x in ("Domain", "Bus", "Device"))
 
 
