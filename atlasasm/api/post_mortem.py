@@ -49,7 +49,8 @@ class SavingMonitor(Monitor):
             yield
             return
         prepared = launch.prepared
-        before = _snapshot_within(self._budget, prepared, written_handles(prepared))
+        unknown = written_handles(prepared) - _filled_handles(prepared)
+        before = _snapshot_within(self._budget, prepared, unknown)
         try:
             yield
         except Fault as fault:
@@ -86,8 +87,8 @@ class FaultedLaunch:
         self._buffers: dict[int, Array] = {}
         memory = prepared.launch.memory
         self._written = set() if was_refused else written_handles(prepared)
-        self._unsaved = reached_handles(prepared)
-        # A backend's pools and R.
+        self._unsaved = reached_handles(prepared) - _filled_handles(prepared)
+        # That is, a backend's pools and R.
         self._is_state_changed = not was_refused and bool(
             memory.pools or memory.resonance is not None
         )
@@ -184,11 +185,20 @@ def _how_to_be_exact(is_large: bool, arguments: Mapping[str, Any]) -> str:
     return f"For an exact history, {', or '.join(ways)}."
 
 
-def initial_outputs(prepared: PreparedLaunch) -> Snapshot:
-    """The outputs that a call allocates or fills, as its launch finds them."""
+def _filled_outputs(prepared: PreparedLaunch) -> dict[str, int]:
+    """The outputs that a call allocates or clears, each with the bits of its elements."""
     allocated = {name: 0 for name, *_ in prepared.binding.allocated}
+    return allocated | prepared.launcher.usage.cleared_outputs
+
+
+def _filled_handles(prepared: PreparedLaunch) -> set[int]:
+    return {prepared.handles[name] for name in _filled_outputs(prepared)}
+
+
+def initial_outputs(prepared: PreparedLaunch) -> Snapshot:
+    """The outputs that a call allocates or clears, as its launch finds them."""
     buffers = {}
-    for name, bits in (allocated | prepared.launcher.usage.cleared_outputs).items():
+    for name, bits in _filled_outputs(prepared).items():
         array = zeros((prepared.arrays[name].size,), prepared.arrays[name].dtype)
         if bits:
             bits_of(array)[...] = bits
