@@ -170,7 +170,7 @@ def _check_monitors() -> list[CheckMonitor]:
 def _where(launch: MonitoredLaunch) -> str:
     if launch.stream_part == "chunk":
         return f"in {launch}. It is a chunk of a stream, so lanes and rows count from its start"
-    return f"in {launch}"
+    return f"in {launch.prepared.launch.program or launch}"
 
 
 def _with_totals(finding: Finding) -> Finding:
@@ -188,7 +188,8 @@ def totals_of(finding: Finding) -> str:
 
 
 def _with_note(finding: Finding, text: str) -> Finding:
-    diagnostic = replace(finding.diagnostic, notes=(*finding.diagnostic.notes, Note(text)))
+    notes = (x for x in finding.diagnostic.notes if x != Note(text))
+    diagnostic = replace(finding.diagnostic, notes=(*notes, Note(text)))
     return replace(finding, diagnostic=diagnostic)
 
 

@@ -10,6 +10,9 @@ from atlasasm.api import monitors
 from atlasasm.api.checking import CheckError, CheckMonitor
 from atlasasm.api.observers import Check
 from atlasasm.runtime.errors import ArgumentError
+from atlasasm.support.diagnostics import Diagnostic
+from atlasasm.support.errors import AssemblyError, AtlasError
+from atlasasm.tools.observe.check.findings import Finding
 
 _MARKER, _SECTION = "atlas_nocheck", "atlas-check"
 
@@ -20,6 +23,12 @@ class _Findings(CheckError):
 
 def is_made_for_report(error: BaseException | None) -> bool:
     return isinstance(error, _Findings)
+
+
+def diagnostic_of(error: AtlasError) -> Diagnostic:
+    if isinstance(error, AssemblyError):
+        return error.diagnostics[0]
+    return getattr(error, "diagnostic", None) or Diagnostic("error", error.kind, error.message)
 
 
 class CheckPlugin:
@@ -34,6 +43,7 @@ class CheckPlugin:
             raise pytest.UsageError(f"atlas_check_on, atlas_check_off: {_reason(error)}") from None
         self._monitor = CheckMonitor(self._options)
         self._outside: list[str] = []  # reports of the findings that belong to no test
+        self._errors: list[Finding] = []  # of executables
         self._launches = 0  # those that xdist's workers have checked
         contexts = contextlib.ExitStack()
         contexts.enter_context(monitors.monitoring(self._monitor))
@@ -43,7 +53,7 @@ class CheckPlugin:
     def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
         self._set_aside()
         report = yield
-        if findings := self._monitor.take_findings():
+        if findings := self._take_findings():
             if report.failed:
                 report.sections.append((_SECTION, str(CheckError(findings))))
             else:
@@ -71,7 +81,7 @@ class CheckPlugin:
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         """This runs after unittest's outcome is known, and before xfail is applied."""
-        if not (findings := self._monitor.take_findings()):
+        if not (findings := self._take_findings()):
             return
         if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             item.add_report_section(call.when, _SECTION, str(CheckError(findings)))
@@ -112,8 +122,18 @@ class CheckPlugin:
         noun = "launch" if self._launches == 1 else "launches"
         terminalreporter.write_line(f"{_SECTION}: checked {self._launches:,} {noun}")
 
+    def add_error(self, error: AtlasError) -> bool:
+        """An executable may ignore its fault or refused call. False if the test is exempt."""
+        if self._monitor.options:
+            self._errors.append(Finding(diagnostic_of(error), count=1))
+        return bool(self._monitor.options)
+
+    def _take_findings(self) -> tuple[Finding, ...]:
+        errors, self._errors = self._errors, []
+        return *self._monitor.take_findings(), *dict.fromkeys(errors)
+
     def _set_aside(self) -> None:
-        self._outside += map(str, self._monitor.take_findings())
+        self._outside += map(str, self._take_findings())
 
 
 def _reason(error: ArgumentError) -> str:

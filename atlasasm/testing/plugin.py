@@ -15,6 +15,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         parser.addini(flag[2:].replace("-", "_"), f"Always use {flag}.", "bool", False)
     parser.addini("atlas_check_on", "Findings that --atlas-check adds, such as nan.", "args")
     parser.addini("atlas_check_off", "Findings that --atlas-check ignores.", "args")
+    text = "With --atlas, give the GPU to executables that tests start."
+    parser.addini("atlas_executables", text, "bool", True)
     # pytest would rewrite the asserts of all of atlasasm as a plugin's, which slows its import.
     getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("atlasasm")
 

@@ -1,7 +1,8 @@
 """`pytest --atlas`: the emulated GPU, and how its errors are shown."""
 
 import contextlib
-from typing import Any
+import sys
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -9,7 +10,10 @@ from atlasasm.api import monitors
 from atlasasm.emulator.python_programs import use_emulated_gpu
 from atlasasm.support.errors import AtlasError, Fault
 from atlasasm.support.version import VERSION
-from atlasasm.testing.checks import CheckPlugin, is_made_for_report
+from atlasasm.testing.checks import CheckPlugin, diagnostic_of, is_made_for_report
+
+if TYPE_CHECKING:
+    from atlasasm.emulator.cudart.process import Report
 
 _GPU, _CHECKS = "atlasasm-gpu", "atlasasm-checks"
 
@@ -28,11 +32,42 @@ class GpuPlugin:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._contexts = config, contextlib.ExitStack()
         self._pdb: Any = None  # pytest's own plugin for --pdb, which this one stands in front of
+        self._server, self._obstacle = contextlib.ExitStack(), ""
         config.add_cleanup(self._contexts.close)
+        config.add_cleanup(self._server.close)
+        if config.getini("atlas_executables"):
+            self._serve_executables()
 
-    def pytest_report_header(self) -> str:
+    def _serve_executables(self) -> None:
+        """Programs that the tests start inherit the stand-in for libcudart."""
+        from atlasasm.emulator.cudart.process import serving
+        from atlasasm.emulator.gpu import EmulatedGpu
+
+        try:
+            variables = self._server.enter_context(serving(EmulatedGpu, self._report))
+        except AtlasError as error:  # Numba and Triton need no C compiler
+            self._obstacle = error.message
+            return
+        patch = self._server.enter_context(pytest.MonkeyPatch.context())
+        for name, value in variables.items():
+            patch.setenv(name, value)
+
+    def _report(self, report: "Report") -> None:
+        checks = self._config.pluginmanager.get_plugin(_CHECKS)
+        if report.kind == "note" or not (checks and checks.add_error(report.error)):
+            print(diagnostic_of(report.error), file=sys.stderr)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self) -> None:
+        """Each worker serves the programs of its own tests."""
+        self._server.close()
+
+    def pytest_report_header(self) -> list[str]:
         checks = ", and every launch is checked" * self._config.pluginmanager.has_plugin(_CHECKS)
-        return f"atlasasm {VERSION}: the GPU is emulated{checks}"
+        lines = [f"atlasasm {VERSION}: the GPU is emulated{checks}"]
+        if self._obstacle:
+            lines.append(f"atlasasm: no GPU for executables: {self._obstacle}")
+        return lines
 
     def pytest_sessionstart(self) -> None:
         if self._config.pluginmanager.has_plugin("pdbinvoke"):
@@ -45,11 +80,11 @@ class GpuPlugin:
         """An error's report says where it is, so show only the frames that are the user's."""
         info = call.excinfo
         if info and isinstance(info.value, AtlasError) and not self._config.option.fulltrace:
-            frames = info.traceback
-            last = len(frames)
-            while last > 1 and monitors.is_library(frames[last - 1].frame.f_globals):
-                last -= 1
-            info.traceback = frames[:last]
+            last = entry = info.tb
+            while entry := entry.tb_next:  # type: ignore[assignment]
+                last = last if monitors.is_library(entry.tb_frame.f_globals) else entry
+            last.tb_next = None
+            call.excinfo = pytest.ExceptionInfo.from_exc_info((info.type, info.value, info.tb))
 
     def pytest_exception_interact(
         self,

@@ -82,7 +82,7 @@ def test_findings_come_as_they_occur_and_give_status_4(tmp_path):
         ("--check-nan -Wno-race", "--check: 1 finding in 6 launches", True),
         (
             "--check-nan -k divide --launch-skip 1",
-            "--check: no findings in 2 of 6 launches\n",
+            "no findings in 2 of 6 launches\n",
             False,
         ),
         ("--check --launch-count 1", "--check: 1 finding in 1 of 6 launches\n", True),

@@ -1,11 +1,15 @@
 """Reads of device memory that nothing has written, across launches, copies and fills."""
 
+import functools
+
 import numpy as np
 import pytest
 
-import atlasasm
 from atlasasm import checking
 from atlasasm.emulator.gpu import EmulatedGpu
+from atlasasm.frontends.cuda.compilation import compile_cuda
+from atlasasm.objects.link import InputFile
+from atlasasm.support.diagnostics import SourceFile
 from helpers.cuda_source import require_nvrtc
 
 SOURCE = """
@@ -32,6 +36,8 @@ KERNEL(via_shared, int, int) {
 KERNEL(set_padded, int, Padded) { y[i].tag = 1; y[i].value = 2; }
 KERNEL(copy_padded, Padded, Padded) { y[i] = x[i]; }
 KERNEL(use_padded, Padded, double) { y[i] = x[i].tag + x[i].value; }
+KERNEL(pack, unsigned short, unsigned) { y[i] = x[i] << 16 | i; }
+KERNEL(use_low, unsigned, int) { if (x[i] << 16) y[i] = 1; }
 KERNEL(set_pair, int, Pair) { y[i].used = 1; }
 KERNEL(use_pair, long long, int) { y[i] = x[i] / (1ll << 32) + 1; }
 KERNEL(set_flag, int, Flags) { y[i].second = 1; }
@@ -43,25 +49,25 @@ SIZE = 64
 
 
 @pytest.fixture(scope="module")
-def program(tmp_path_factory):
+def program():
     require_nvrtc()
-    (path := tmp_path_factory.mktemp("unwritten") / "k.cu").write_text(SOURCE)
-    return atlasasm.load(path)
+    return compile_cuda(SourceFile("k.cu", SOURCE), {}, ())
 
 
 class Host:
     """A program with three new allocations, whose kernels have four threads."""
 
     def __init__(self, program, check):
-        gpu, self.check = EmulatedGpu(), check
-        self.memory, self._module = gpu.memory, gpu.load_program(program)
+        gpu, self.check = EmulatedGpu(debug_ptx=lambda _: program.debug_ptx.text), check
+        self.memory = gpu.memory
+        self._kernel = functools.cache(gpu.load([InputFile("k.ptx", program.ptx.text)]).kernel)
         self.a, self.b, self.c = (gpu.memory.allocate(SIZE, "cudaMalloc").pointer for _ in "abc")
 
     def launch(self, name, *pointers):
         """Returns the messages of the findings that it adds."""
         known = len(self.check.findings)
         values = [x.to_bytes(8, "little") for x in pointers]
-        self._module.kernel(name).launch((1, 1, 1), (4, 1, 1), 0, values)
+        self._kernel(name).launch((1, 1, 1), (4, 1, 1), 0, values)
         assert all(x.kind == "unwritten-global" for x in self.check.findings)
         return [x.message for x in self.check.findings[known:]]
 
@@ -125,7 +131,7 @@ def test_a_copy_is_no_finding_but_passes_on_what_is_unwritten(host, way):
 
 def test_padding_unused_fields_and_bit_fields_are_silent(host):
     a, b, c = host.a, host.b, host.c
-    new = [host.memory.allocate(SIZE, "cudaMalloc").pointer for _ in range(3)]
+    new = [host.memory.allocate(SIZE, "cudaMalloc").pointer for _ in range(5)]
     for launch in (
         ("set_padded", 0, a),
         ("copy_padded", a, b),
@@ -134,6 +140,8 @@ def test_padding_unused_fields_and_bit_fields_are_silent(host):
         ("use_pair", new[0], c),
         ("set_flag", 0, new[1]),
         ("use_flag", new[1], c),
+        ("pack", new[3], new[4]),
+        ("use_low", new[4], c),
         ("exchange", 0, new[2]),
     ):
         assert host.launch(*launch) == [], launch

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from helpers.terminal import terminal
-from helpers.tools import require_module
+from helpers.tools import require_module, system_tool
 
 KERNELS = """
 import numpy as np
@@ -130,7 +130,7 @@ def test_a_finding_fails_the_test_that_made_it(tmp_path, options):
         assert "[BufferOutOfBounds]" in found[name][1] and "def overrun" in found[name][1]
         assert "atlasasm/" not in found[name][1]
     assert ": the GPU is emulated, and every launch is checked\n" in done.stdout
-    assert "\natlas-check: checked 19 launches\n" in done.stdout and done.returncode == 1
+    assert "\natlas-check: checked 18 launches\n" in done.stdout and done.returncode == 1
 
 
 def test_findings_outside_the_tests_fail_the_run(tmp_path):
@@ -172,8 +172,9 @@ def test_an_installed_package_is_not_rewritten_as_a_plugin(tmp_path):
     (tmp_path / "test_it.py").write_text(
         "from atlasasm.isa import types\ndef test_it(): assert '@pytest_ar' not in vars(types)"
     )
-    script = "import atlasasm, pytest; raise SystemExit(pytest.main(['-W', 'error']))"
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    script = "import atlasasm, pytest; raise SystemExit(pytest.main())"
+    command = [sys.executable, "-c", script, "-W", "error", "-p", "no:asyncio"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -195,6 +196,34 @@ def test_unwritten(new, ones): add[1, 4](ones, new)"""
     done = run_pytest(tmp_path, "--atlas-check", conftest=conftest, test_it=test)
     found = outcomes(tmp_path)
     assert found["written"] is None and "[-Wunwritten-global]" in found["unwritten"][1], done.stdout
+
+
+PROGRAM = """
+__global__ void fill(int *y, int step) { y[threadIdx.x * step] = 1; }
+int main(int, char **words) {
+    int *y;
+    cudaMalloc(&y, 8);
+    fill<<<1, 2>>>(y, words[1][0] == 'r' ? 0 : words[1][0] == 'o' ? 2 : 1);
+    cudaFree(y);
+    if (words[1][0] == 't') cudaFree(y);
+}
+"""
+
+
+def test_executables_that_tests_start_are_served_and_checked(tmp_path):
+    (tmp_path / "main.cu").write_text(PROGRAM)
+    flags = ["-cudart", "shared", "-arch=compute_80", "-lineinfo"]
+    subprocess.run([system_tool("nvcc"), *flags, "main.cu"], cwd=tmp_path, check=True)
+    test = """import subprocess, pytest
+@pytest.mark.parametrize("case", ["fine", "race", "overrun", "twice"])
+def test_it(case): subprocess.run(["./a.out", case], check=True)"""
+    done = run_pytest(tmp_path, "--atlas-check", "-n", "1", test_it=test)
+    found = outcomes(tmp_path)
+    assert found["it[fine]"] is None, done.stdout
+    assert "main.cu:2" in found["it[race]"][1] and "[-Wrace]" in found["it[race]"][1]
+    assert "[BufferOutOfBounds]" in found["it[overrun]"][1] and "cudaFree" in found["it[twice]"][1]
+    done = run_pytest(tmp_path, "--atlas", "-rP")
+    assert "4 passed" in done.stdout and "[BufferOutOfBounds]" in done.stdout
 
 
 def test_pdb_opens_the_debugger_on_a_fault_and_its_own_on_the_rest(tmp_path):

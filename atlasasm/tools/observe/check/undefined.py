@@ -14,6 +14,7 @@ import numpy as np
 
 from atlasasm.engines.vector.affine import as_array
 from atlasasm.engines.vector.batch import Batch
+from atlasasm.engines.vector.decode import DecodedOp
 from atlasasm.engines.vector.events import Area, StepEvent, Transfer
 from atlasasm.engines.vector.values import Array
 from atlasasm.isa.opcode import Effect
@@ -23,11 +24,11 @@ from atlasasm.tools.observe.observation import LaunchObserver
 
 _ORIGIN = np.uint32  # 0 for a defined value, or else 1 plus the index of its `_Origin`
 # High bits say what has happened to it since, so that `maximum` keeps the graver.
-_MIXED, _COMPUTED = _ORIGIN(1 << 30), _ORIGIN(1 << 31)
+_MIXED, _SHIFTED, _COMPUTED = (_ORIGIN(1 << bit) for bit in (29, 30, 31))
 _NUMBER = _MIXED - _ORIGIN(1)
 _COPYING = ("mov", "bitcast")
 # These pack fields and set bit fields, so some bits of their result may be defined and used.
-_MIXING = ("cvt", "and", "or", "shl", "shr")
+_MIXING = ("cvt", "and", "or", "shr")
 _USES = Effect.BRANCHES | Effect.PRINTS
 
 
@@ -114,12 +115,7 @@ class UndefinedValues(LaunchObserver):
             for own, value in zip(inputs, step.values, strict=True):
                 settles = lanes.flat(as_array(value, lanes)) == (opcode.name == "or.pred")
                 any_input = np.where(settles & (own == 0), none, any_input)
-        if opcode.name in _COPYING:
-            return any_input
-        instruction = step.operation.instruction
-        is_float = any(x and x.is_float for x in (instruction.type, instruction.source_type))
-        change = _MIXED if opcode.name in _MIXING and not is_float else _COMPUTED
-        return np.where(any_input, any_input | change, none)
+        return np.where(any_input, _changed(any_input, step.operation), none)
 
     def _transfer(
         self, step: StepEvent, transfer: Transfer, inputs: list[Array], none: Array
@@ -145,7 +141,7 @@ class UndefinedValues(LaunchObserver):
 
     def _store_global(self, step: StepEvent, transfer: Transfer, origins: Array) -> None:
         may_be_copied = np.array([False, *(x.may_be_copied for x in self._origins)])
-        is_excused = may_be_copied[origins & _NUMBER] & (origins < _COMPUTED)
+        is_excused = may_be_copied[origins & _NUMBER] & (origins < _SHIFTED)
         self.on_copy(transfer, is_excused & (origins < _MIXED))
         origins = origins * ~is_excused
         if origins.any() and not self._is_padding(step, transfer, origins):
@@ -173,3 +169,16 @@ class UndefinedValues(LaunchObserver):
         findings = self._findings
         findings.add(origin.key, origin.unreported, describe)
         origin.unreported = 0
+
+
+def _changed(origins: Array, operation: DecodedOp) -> Array:
+    """A left shift may be a multiplication, until an `or` of two values shows that it packs."""
+    instruction, name = operation.instruction, operation.instruction.opcode.name
+    if name in _COPYING:
+        return origins
+    if name == "or" and all(x.key is not None for x in operation.inputs):
+        return origins & ~_SHIFTED | _MIXED
+    is_float = any(x and x.is_float for x in (instruction.type, instruction.source_type))
+    if name in _MIXING and not is_float:
+        return origins | _MIXED
+    return origins | (_SHIFTED if name == "shl" else _COMPUTED)
