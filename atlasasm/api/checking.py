@@ -86,7 +86,7 @@ class CheckMonitor(Monitor):
         return tuple(map(_with_totals, found.values()))
 
     def before_memory_event(self, event: MemoryEvent) -> None:
-        written, (kind, call, target, source, is_undefined) = self._history.written, event
+        written, (kind, call, target, source, *_) = self._history.written, event
         sharing = (x for x in _check_monitors() if x._history is self._history)
         if target is None or next(sharing, self) is not self:
             return
@@ -94,7 +94,7 @@ class CheckMonitor(Monitor):
             written.forget(target)
         elif kind != "allocate":
             written.write(target, source)
-        elif is_undefined:
+        elif event.is_undefined:
             written.allocate(target, str(call))
 
     def watch(self, launch: MonitoredLaunch) -> contextlib.AbstractContextManager[object]:

@@ -73,6 +73,7 @@ class MemoryEvent(NamedTuple):
     target: Array | None  # the bytes that change, in place, or None if they are the host's
     source: Array | None = None  # of a copy, if they are the GPU's
     is_undefined: bool = False  # of an allocation: only kernels and these events can write it
+    is_pinned: bool = False  # of an allocation: it is the host's memory, which kernels can reach
 
 
 class Monitor:

@@ -79,10 +79,11 @@ class Comparison:
 
     def remember(self, footprint: Footprint, findings: Sequence[Finding], seconds: float) -> None:
         """Call it after a launch that has run to its end, and whose check took `seconds`."""
-        checked, buffers = self._history.checked, self._prepared.launch.memory.buffers
+        checked, memory = self._history.checked, self._prepared.launch.memory
+        buffers = memory.buffers
         checked.pop(self._key, None)
         size = sum(buffers[handle].data.size for handle in footprint.loaded)
-        if self._prepared.launcher.usage.changes_machine:
+        if memory.pools is not None or memory.resonance is not None:  # these are not compared
             return
         if size > seconds * _HASHED_BYTES_PER_SECOND:  # comparing would cost more than checking
             return

@@ -13,6 +13,7 @@ import click
 from atlasasm.api import monitors
 from atlasasm.api.monitors import LaunchFilter, MemoryEvent, Monitor, MonitoredLaunch
 from atlasasm.api.observers import Profile
+from atlasasm.runtime.arrays import Array, address_of
 from atlasasm.runtime.budget import format_size
 from atlasasm.support.diagnostics import printable
 from atlasasm.support.files import atomic_write
@@ -45,6 +46,7 @@ class _ProfileMonitor(Monitor):
         self.kernels: dict[str, _KernelTimes] = defaultdict(_KernelTimes)
         self.calls: Counter[str] = Counter()
         self.bytes: Counter[str] = Counter()
+        self._pinned: dict[int, int] = {}  # sizes, by address
 
     @contextlib.contextmanager
     def watch(self, launch: MonitoredLaunch) -> Iterator[None]:
@@ -87,17 +89,24 @@ class _ProfileMonitor(Monitor):
             click.echo(f"{heading}: wrote {printable(path)}", err=True)
 
     def before_memory_event(self, event: MemoryEvent) -> None:
-        moved = event.source if event.target is None else event.target
-        if event.kind == "fill":
-            what = "fill"
-        elif event.kind == "copy":
-            sides = ("host" if x is None else "device" for x in (event.source, event.target))
-            what = " to ".join(sides)
-        else:
-            return
+        kind, _, target, source, *_ = event
+        moved = source if target is None else target
+        assert moved is not None
         with self._lock:
-            self.calls[what] += 1
-            self.bytes[what] += 0 if moved is None else moved.size
+            if event.is_pinned:
+                self._pinned[address_of(moved)] = moved.size
+            elif kind == "free":
+                self._pinned.pop(address_of(moved), None)
+            elif kind != "allocate":
+                what = "fill" if kind == "fill" else f"{self._side(source)} to {self._side(target)}"
+                self.calls[what] += 1
+                self.bytes[what] += moved.size
+
+    def _side(self, view: Array | None) -> str:
+        if view is None:
+            return "host"
+        address, pinned = address_of(view), tuple(self._pinned.items())
+        return "host" if any(0 <= address - start < size for start, size in pinned) else "device"
 
 
 @contextlib.contextmanager

@@ -50,7 +50,8 @@ def watched(tmp_path, capsys, monkeypatch):
             memory = EmulatedGpu().memory
             pointer = memory.allocate(4096, "cudaMalloc").pointer
             memory.writing(pointer, 1024, "cudaMemcpy")
-            memory.writing(pointer, 1024, "cudaMemcpy")
+            pinned = memory.adopt(np.zeros(1024, np.uint8), "pinned", "cudaMallocHost")
+            memory.copy(pointer, pinned.pointer, 1024, "cudaMemcpy")
             memory.reading(pointer, 4, "cudaMemcpy")
             for x in range(3):
                 racy(y=np.zeros(1, np.uint32))

@@ -75,7 +75,9 @@ class GlobalInitChecker(LaunchObserver):
             verb = "atomically updates" if transfer.stores else "reads"
             what = "is a copy of memory that nothing had" if states[index] else "nothing has"
             message = f"{catalog.lane_name(gid)} {verb} {element}, which {what} written"
-            warning = findings.warning(_KIND, pc, message, _HINT, *self._origin(transfer.area))
+            origin = self._memory.origin(self._data(transfer.area))
+            notes = [Note(f"the memory is from {origin}")] if origin not in element else []
+            warning = findings.warning(_KIND, pc, message, _HINT, *notes)
             return Finding(warning, (findings.access(action_of(instruction), pc, gid, element),))
 
         key = _KIND, findings.line_key(step.group.pc), transfer.area
@@ -83,10 +85,6 @@ class GlobalInitChecker(LaunchObserver):
             findings.add(key, int(np.count_nonzero(is_unwritten)), describe)
         else:
             self._undefined.add(key, is_unwritten, describe, may_be_copied=True)
-
-    def _origin(self, area: Area) -> list[Note]:
-        origin = self._memory.origin(self._data(area))
-        return [Note(f"the memory is from {origin}")] if origin else []
 
 
 def _each_byte(state: int, transfer: Transfer) -> np.unsignedinteger:

@@ -59,9 +59,9 @@ class WrittenMemory:
             return np.ndarray(view.shape, BYTE, found.states.data, offset, view.strides)
         return None
 
-    def origin(self, view: Array) -> str | None:
+    def origin(self, view: Array) -> str:
         found = self._find(view)
-        return found.origin if found else None
+        return found.origin if found else ""
 
     def write(self, target: Array, source: Array | None = None) -> None:
         """A copy from a `source` passes on which bytes are unwritten."""
