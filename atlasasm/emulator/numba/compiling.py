@@ -32,7 +32,7 @@ def compile_cuda(original: Callable[..., Any], function: Any, *types_: Any, **op
             if settings.debug:
                 options["nvvm_options"] |= {"opt": 0, "g": None}
         result = original(function, *types_, **options)
-    result.library.atlas_declared = declarations_of(result)
+    result.library.modules[0].atlas_declared = declarations_of(result)
     return result
 
 
@@ -53,13 +53,21 @@ def compile_extra(original: Callable[..., Any], *arguments: Any, **options: Any)
     return original(*arguments, **options)
 
 
+def delvar(original: Callable[..., None], lowering: Any, name: str) -> None:
+    """Numba zeroes a variable after its last use, and the debugger would show that as its value.
+
+    Only its reference counting needs the zeros.
+    """
+    if lowering.context.enable_nrt or not (settings.debug and lowering.flags.dbg_extend_lifetimes):
+        original(lowering, name)
+
+
 def get_cubin(original: Callable[..., Library], library: Any, cc: object = None) -> Library:
     if library.needs_cudadevrt:
         raise unsupported("cooperative launches, which grid-wide barriers need")
     linked = original(library, cc)
-    # One that was read from the cache has them already.
-    if own := getattr(library, "atlas_declared", None):
-        called = (getattr(x, "atlas_declared", own) for x in library.linking_libraries)
-        variables = {symbol: x for each in (own, *called) for symbol, x in each.variables.items()}
-        linked.declared = own._replace(variables=variables)
+    # The kernel's module is first. One from the cache has no modules, and is declared already.
+    if found := [x.atlas_declared for x in library.modules if hasattr(x, "atlas_declared")]:
+        variables = {symbol: x for each in found for symbol, x in each.variables.items()}
+        linked.declared = found[0]._replace(variables=variables)
     return linked

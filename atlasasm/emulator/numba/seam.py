@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from numba.cuda import codegen, compiler, dispatcher
+from numba.cuda import codegen, compiler, dispatcher, lowering
 from numba.cuda.cudadrv import devicearray, driver, nvrtc
 from numba.cuda.memory_management import nrt
 
@@ -27,6 +27,7 @@ def connect() -> None:
     devicearray._to_strided_memory_view = core.device_view
     _wrap(dispatcher, "compile_cuda", compiling.compile_cuda)
     _wrap(compiler, "compile_extra", compiling.compile_extra)
+    _wrap(lowering.CUDALower, "delvar", compiling.delvar)
     _wrap(codegen.CUDACodeLibrary, "get_cubin", compiling.get_cubin)
     _wrap(dispatcher.CUDACacheImpl, "get_filename_base", _cache_name)
 
