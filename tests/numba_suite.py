@@ -22,7 +22,9 @@ PACKAGE = "numba.cuda.tests."
 MODULES = """atomics warp_ops sm sync matmul laplace reduction localmem constmem random record_dtype
     montecarlo blackscholes mandel gufunc slicing array device_func intrinsics math idiv minmax"""
 # By the end of a test's name, with the reason.
-CANNOT_PASS = {}
+CANNOT_PASS = {
+    "TestCudaLocalMem.test_struct_model_type_arr": "it writes 10 elements into an array of 1",
+}
 
 
 def cases_of(suite):

@@ -85,6 +85,7 @@ class TypeTable:
             if size == 2 and entry.text("name") in _HALVES:
                 return replace(record, kind=_HALVES[entry.text("name")])
             members = [x for x in entry.children if x.tag in ("member", "inheritance")]
+            members += _variants(entry)
             stored = [x for x in members if not x.get("declaration")]  # not static
             return replace(
                 record, kind=_STRUCTS[entry.tag], members=tuple(map(self._member, stored))
@@ -111,6 +112,14 @@ def type_of(entry: Entry) -> CType:
     table = TypeTable()
     row = table.row(entry.type)
     return CType(table.records(), row)
+
+
+def _variants(struct: Entry) -> list[Entry]:
+    """The members of a tagged union, in the order of their tags. Numba makes such types."""
+    parts = (x for x in struct.children if x.tag == "variant_part")
+    variants = (x for part in parts for x in part.children if x.tag == "variant")
+    ordered = sorted(variants, key=lambda x: x.number("discr_value") or 0)
+    return [x for variant in ordered for x in variant.children if x.tag == "member"]
 
 
 def _count(entry: Entry, name: str) -> int:

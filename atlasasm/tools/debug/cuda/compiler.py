@@ -16,7 +16,6 @@ from atlasasm.tools.debug.cuda import operators
 from atlasasm.tools.debug.cuda import type_rules as types
 from atlasasm.tools.debug.cuda.lines import CudaLocations
 from atlasasm.tools.debug.cuda.names import FrameNames, LaunchNames
-from atlasasm.tools.debug.cuda.syntax import compile_c
 from atlasasm.tools.debug.cuda.values import CNode, Stored
 from atlasasm.tools.debug.errors import DebugError, NoValueError
 from atlasasm.tools.debug.expressions import nodes
@@ -68,7 +67,7 @@ class CExpressionCompiler(ExprCompiler):
         return _only(text, self._names(self.frame_at(pc)))
 
     def compile_all(self, text: str, pc: int) -> list[ExprNode]:
-        return [_single(x) for x in compile_c(text, self._names(self.frame_at(pc)))]
+        return [_single(x) for x in self._names(self.frame_at(pc)).compiled(text)]
 
     def compile_condition(self, text: str, pc: int, *, watching: bool = False) -> ExprNode:
         return self.compile_anywhere(text, pc) if watching else _single(self.compile(text, pc))
@@ -100,7 +99,7 @@ class CExpressionCompiler(ExprCompiler):
         )
         names = self._names(frame)
         is_kernels = not home.is_inlined and home.pc in self.variables.body_pcs(0)
-        given = self.launch_names.arguments if is_kernels else {}
+        given = self.launch_names.parameters if is_kernels else []
         for name in sorted(used):
             names.is_value(name)
             if name not in names.used and name not in given and not name.startswith("%"):
@@ -184,7 +183,7 @@ def as_datum(type_: CType, datum: Datum) -> Datum:
 
 
 def _only(text: str, names: FrameNames) -> CNode:
-    first, *others = compile_c(text, names)
+    first, *others = names.compiled(text)
     if others:
         raise DebugError(f"`{text}` is several expressions, but one is needed")
     return first

@@ -18,8 +18,9 @@ from atlasasm.isa.source_scopes import Piece, SourceFrame, VariableInScope
 from atlasasm.isa.types import Type, float_bits
 from atlasasm.runtime.arrays import type_of
 from atlasasm.runtime.errors import suggestion
-from atlasasm.tools.debug.cuda import operators
+from atlasasm.tools.debug.cuda import numba_values, operators
 from atlasasm.tools.debug.cuda import type_rules as types
+from atlasasm.tools.debug.cuda.syntax import compile_c
 from atlasasm.tools.debug.cuda.unrecorded import unrecorded
 from atlasasm.tools.debug.cuda.values import CNode, Computed, Fixed, Held, Stored, Word
 from atlasasm.tools.debug.cuda.variables import CudaVariables, PtxScopes
@@ -58,6 +59,9 @@ class LaunchNames:
         self.variables, self.scopes = CudaVariables(catalog.image), PtxScopes(catalog.image)
         cuda = catalog.image.kernel.cuda
         self.arguments = {x.spelling or x.name: x for x in (cuda.arguments if cuda else ())}
+        self.is_numba = bool(cuda and cuda.language == "numba")
+        # What the source declares: Numba passes an array as `a`, `a.shape[0]` and so on.
+        self.parameters = list(dict.fromkeys(map(numba_values.root_of, self.arguments)))
         # A pointer that PTX gives no type has that of the array that it was given.
         self.elements = {
             name: types.OF_MACHINE[type_]
@@ -94,6 +98,15 @@ class LaunchNames:
         element = self.elements.get(argument.spelling, types.BYTE)
         pointer = Fixed(argument.type or types.pointer_to(element), bits)
         return operators.referred(pointer, self.catalog)
+
+    def parameter(self, name: str) -> CNode:
+        """One of the `parameters`."""
+        parts = {
+            spelling.removeprefix(name): self.argument(argument)
+            for spelling, argument in self.arguments.items()
+            if numba_values.root_of(spelling) == name
+        }
+        return numba_values.joined(parts, self.catalog)
 
     def variable(self, variable: VariableInScope, pc: int | None = None) -> CNode:
         """With `pc`, one whose register is first written later on that line has no value yet."""
@@ -174,6 +187,9 @@ class FrameNames:
     def types(self) -> Mapping[str, CType]:
         return self._launch.declared[0]
 
+    def compiled(self, text: str) -> list[CNode]:
+        return compile_c(numba_values.as_c(text) if self._launch.is_numba else text, self)
+
     def is_value(self, name: str) -> bool:
         return self._find(name) is not None
 
@@ -197,7 +213,7 @@ class FrameNames:
         launch, frame = self._launch, self._frame
         own = [x.name for x in frame.variables] if frame else []
         registers = () if launch.variables.has_lines else launch.scopes.spelled(self._pc)
-        outer = (*launch.arguments, *launch.variables.own_statics, *launch.declared[1])
+        outer = (*launch.parameters, *launch.variables.own_statics, *launch.declared[1])
         return list(dict.fromkeys([*own, *registers, *outer, *C_INDICES, "warpSize"]))
 
     def _find(self, name: str) -> CNode | None:
@@ -209,8 +225,8 @@ class FrameNames:
         outermost = launch.variables.frames(self._pc)[-1]._replace(variables=())
         if static := launch.variables.lookup(name, outermost):
             return launch.variable(static)
-        if name in launch.arguments:
-            return launch.argument(launch.arguments[name])
+        if name in launch.parameters:
+            return launch.parameter(name)
         if name in C_INDICES:
             return _index(name, C_INDICES[name])
         return _CONSTANTS.get(name) or launch.declared[1].get(name) or self._array(name)
@@ -219,10 +235,11 @@ class FrameNames:
         """A variable, a member of `this`, or a register that has no `%`."""
         launch, own = self._launch, {x.name: x for x in reversed(frame.variables)}
         if name in own:
-            return launch.variable(own[name], frame.pc)
+            node = launch.variable(own[name], frame.pc)
+            return numba_values.as_python(node, self.catalog) if launch.is_numba else node
         if "this" in own and any(x.name == name for x in own["this"].type.target.members):
             return operators.member(launch.variable(own["this"], frame.pc), name, self.catalog)
-        if name in launch.arguments or name in self.catalog.arrays:
+        if name in launch.parameters or name in self.catalog.arrays:
             return None
         return self._register(name)
 

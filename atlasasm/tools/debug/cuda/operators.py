@@ -101,6 +101,8 @@ def referred(node: CNode, catalog: Catalog) -> CNode:
 def element(owner: CNode, index: CNode, catalog: Catalog) -> CNode:
     if not types.is_integer(index.type):
         raise DebugError(f"an index must be an integer, not a {index.type.name}")
+    if own := owner.subscript(index):
+        return own
     target, number = owner.type.target, converted(types.LONG, index)
 
     def distance(context: EvalContext) -> Array:
@@ -127,6 +129,8 @@ def element(owner: CNode, index: CNode, catalog: Catalog) -> CNode:
 
 def member(owner: CNode, name: str, catalog: Catalog) -> CNode:
     """As in gdb, `.` also follows a pointer."""
+    if own := owner.attribute(name):
+        return own
     if owner.type.kind == "pointer":
         owner = dereferenced(owner, catalog)
     members = {x.name: x for x in owner.type.members}  # a class hides its bases' members

@@ -31,6 +31,14 @@ class CNode(ExprNode):
     def resolved(self, context: EvalContext) -> "CNode":
         return self
 
+    def subscript(self, index: "CNode") -> "CNode | None":
+        """`self[index]`, if C's rule does not apply."""
+        return None
+
+    def attribute(self, name: str) -> "CNode | None":
+        """`self.name`, if C's rule does not apply."""
+        return None
+
 
 @dataclass(frozen=True)
 class Computed(CNode):

@@ -66,7 +66,7 @@ class CudaView(LaneView):
         """Those of the frame's function, or of the kernel."""
         frame = self.frame
         if not frame or (not frame.is_inlined and frame.pc in self.compiler.variables.body_pcs(0)):
-            return list(self.compiler.launch_names.arguments)
+            return list(self.compiler.launch_names.parameters)
         return list(dict.fromkeys(x.name for x in frame.variables if x.is_parameter))
 
     def variables(self) -> list[str]:
