@@ -2,11 +2,13 @@
 
 import difflib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from atlasasm.frontends.ptx.analysis.call_graph import function_address
 from atlasasm.frontends.ptx.builder import RewriteBuilder, Value
 from atlasasm.frontends.ptx.constants import bare, float_value
 from atlasasm.frontends.ptx.errors import PtxError, UnsupportedError
+from atlasasm.frontends.ptx.short_pointers import short_frame
 from atlasasm.frontends.ptx.special_registers import VECTORS, special_register
 from atlasasm.frontends.ptx.symbols import (
     ArraySymbol,
@@ -269,6 +271,8 @@ class PtxOperation:
             symbol = self.symbol(base)
             if isinstance(symbol, ArraySymbol):
                 return Address(symbol.array, displacement=offset & Type.u64.mask)
+        if (frame := self.context.short_frame) and "local" in split_word(self.word)[1]:
+            return replace(frame.address(self.pointer(base)), displacement=offset & Type.u64.mask)
         if register and register.type and register.type.bits == 32:
             offset = int(value_of(offset & Type.u32.mask, Type.i32))
             # The sum wraps at 32 bits, but a small offset cannot wrap into any shared array.
@@ -330,6 +334,9 @@ class PtxOperation:
                     return self._special(operand, value, type_)
                 symbol = self.symbol(operand)
                 if isinstance(symbol, ArraySymbol):
+                    if type_.bits == 32 and (frame := short_frame(text, symbol.array)):
+                        self.context.short_frame = frame
+                        return code.literal(frame.start, type_)
                     if type_.bits < (32 if symbol.space == "shared" else 64):
                         what = f"a {type_.bits}-bit address of .{symbol.space} memory"
                         raise UnsupportedError(f"{what} is not supported")

@@ -12,6 +12,7 @@ from atlasasm.frontends.ptx.builder import MAX_INSTRUCTIONS, NameAllocator, Valu
 from atlasasm.frontends.ptx.dwarf.declarations import SourceDeclarations
 from atlasasm.frontends.ptx.errors import PtxError
 from atlasasm.frontends.ptx.locations import LineTable
+from atlasasm.frontends.ptx.short_pointers import ShortFrame
 from atlasasm.frontends.ptx.syntax import Item, Name, Prototype, PtxFunction, Targets
 from atlasasm.frontends.ptx.types import Layout
 from atlasasm.isa.c_types import Declared
@@ -142,6 +143,7 @@ class FunctionContext:
     end: Label  # where `ret` goes, to pass back the results
     carry: Value | None = None  # the condition code, once an instruction has used it
     stack: tuple[LocalName, Value] | None = None  # for `alloca`: its array, and the bytes in use
+    short_frame: ShortFrame | None = None  # once a 32-bit address of it has been taken
     unaligned_barriers: set[int] = field(default_factory=set)  # by the index of the instruction
 
     @functools.cached_property

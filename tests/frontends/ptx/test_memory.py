@@ -16,6 +16,25 @@ def test_the_forms_of_accesses_and_moves(setup):
     assert got == [*x[::-1], 0x22221111, 2, *x[:2], 11, 12, 0xFFFFFFFE, 7, 1, 32, 22, 9]
 
 
+_SHORT_FRAME = ".local .align 8 .b8 __local_depot0[16]; mov.b32 %r0, __local_depot0;"
+
+
+@every_setup
+def test_llvms_frame_has_32_bit_addresses(setup):
+    body = """st.local.v2.b32 [%r0+8], {5, 6}; ld.u32 %r1, [%x]; add.s32 %r1, %r1, %r0;
+        ld.local.b32 %r2, [%r1+-4]; cvt.u64.u32 %d0, %r0; cvta.local.u64 %d0, %d0;
+        ld.b32 %r3, [%d0+8]; st.v2.b32 [%y], {%r2, %r3};"""
+    program = program_of(kernel_text(_SHORT_FRAME + body))
+    assert launch(program, [16], size=2, setup=setup) == [6, 5]
+    with pytest.raises(atlasasm.Fault, match="LocalOutOfBounds"):
+        launch(program, [20], size=2, setup=setup)
+
+
+def test_a_pointer_cannot_be_made_short():
+    with pytest.raises(atlasasm.AtlasError, match="32-bit addresses"):
+        run(_SHORT_FRAME + "cvta.to.local.u64 %d0, %x;")
+
+
 def test_a_vector_load_may_overwrite_its_own_pointer():
     body = "ld.v2.u64 {%x, %d0}, [%x]; st.v2.u64 [%y], {%d0, %x};"
     assert run(body, [1, 2, 3, 4], size=4) == [3, 4, 1, 2]

@@ -144,10 +144,12 @@ def _parameter(
 @instruction("cvta", "u32 u64")
 def _convert_address(i: PtxOperation) -> None:
     """All arrays lie in one address space."""
-    i.flag("to")
-    if i.require(*SPACES) not in _SHARED and i.type.name == "u32":
+    is_from_generic, space = i.flag("to"), i.require(*SPACES)
+    frame = i.context.short_frame if space == "local" else None
+    if (space not in _SHARED and i.type.name == "u32") or (frame and is_from_generic):
         raise UnsupportedError(lacking("32-bit addresses outside shared memory", i.word))
-    i.result(*i.sources(1))
+    (source,) = i.sources(1)
+    i.result(i.code.compute("lea", Type.u64, frame.address(source)) if frame else source)
 
 
 @instruction("isspacep")

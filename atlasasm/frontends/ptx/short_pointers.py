@@ -1,0 +1,34 @@
+"""32-bit addresses of local memory, which LLVM writes for Triton.
+
+LLVM keeps all of a function's local variables in one array. Such an address is an offset in that
+array, plus a number of the function's own, so that it faults if another function uses it.
+"""
+
+import re
+from typing import NamedTuple
+
+from atlasasm.frontends.ptx.builder import Value
+from atlasasm.isa.operands import Address, LocalName, Register
+
+_DEPOT = re.compile(r"__local_depot([0-9]{1,3})")
+_SHIFT = 20  # a frame is smaller
+
+
+class ShortFrame(NamedTuple):
+    array: LocalName
+    start: int  # its short address
+
+    def address(self, short: Value) -> Address:
+        """`short` has been extended to 64 bits."""
+        offset = short - self.start
+        if not isinstance(offset.operand, Register):
+            offset = offset.code.copy(offset)
+        assert isinstance(offset.operand, Register)
+        return Address(self.array, offset.operand)
+
+
+def short_frame(name: str, array: object) -> ShortFrame | None:
+    """None unless the variable is LLVM's frame."""
+    if isinstance(array, LocalName) and (match := _DEPOT.fullmatch(name)):
+        return ShortFrame(array, int(match[1]) + 1 << _SHIFT)
+    return None
