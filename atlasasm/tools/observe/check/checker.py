@@ -1,6 +1,7 @@
 """Attaching all the checkers to a launch."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 
 from atlasasm.isa.cuda_terms import unused_loads
 from atlasasm.tools.observe.check.divisions import DivisionChecker
@@ -19,6 +20,7 @@ from atlasasm.tools.observe.check.racecheck import RaceChecker
 from atlasasm.tools.observe.check.shadow_memory import ShadowMemory
 from atlasasm.tools.observe.check.stamps import Stamps
 from atlasasm.tools.observe.check.synccheck import BarrierChecker, ShuffleChecker
+from atlasasm.tools.observe.check.triton_races import TritonRaceChecker
 from atlasasm.tools.observe.check.undefined import UndefinedValues
 from atlasasm.tools.observe.check.written_memory import WrittenMemory
 from atlasasm.tools.observe.observation import LaunchObserver, Observation
@@ -46,11 +48,12 @@ def attach_checks(
     shadow = ShadowMemory(stamps, launch, order)
     image, report = observation.image, RaceReporter(findings, stamps, shadow).add
     undefined = UndefinedValues(findings) if image.is_cuda else None
+    races = partial(TritonRaceChecker, findings) if image.is_triton else RaceChecker
     # InitChecker reads the shadow memory, so it must see a step before RaceChecker records it.
     observation.observers += [
         GpuAlignmentChecker(findings) if image.is_cuda else AlignmentChecker(findings),
         InitChecker(findings, shadow, undefined),
-        RaceChecker(launch, stamps, shadow, report, unused_loads(image)),
+        races(launch, stamps, shadow, report, unused_loads(image)),
     ]
     # A backend's pools may be meant to outlive the launch.
     if launch.memory.pools and not launch.memory.is_persistent:

@@ -49,6 +49,8 @@ _PYTHON = _Terms("barrier()", "warp_barrier()", "fence()", '"acquire"', '"block"
 def explain_race(
     kernel: CheckedKernel, earlier: HintedAccess, later: HintedAccess, lack: Lack | None
 ) -> Explanation:
+    if kernel.image.is_triton:
+        return _in_triton(kernel, earlier, later)
     terms, code = _terms_at(kernel, later), kernel.image.code
     atomics = code[earlier.pc].is_atomic + code[later.pc].is_atomic
     mixed = ", and an atomic is safe only beside other atomics" if atomics else ""
@@ -77,6 +79,30 @@ def explain_race(
     else:
         hint = f"if both update it, use an atomic; otherwise put a {barrier} between them"
     return Explanation(reason, rows + hint + _warp_advice(kernel, earlier, later, barrier))
+
+
+def _in_triton(kernel: CheckedKernel, earlier: HintedAccess, later: HintedAccess) -> Explanation:
+    if earlier.block != later.block:
+        if any(x.is_atomic for x in ordering.reachable_code(kernel)):
+            return Explanation(
+                "they are in different programs, and the kernel's atomics do not order them",
+                'use atomics for both, with scope="gpu". If one program hands data to another, put '
+                'tl.debug_barrier() before the atomic that signals, and keep sem="acq_rel"',
+            )
+        return Explanation(
+            "they are in different programs, which run in any order",
+            "give each program its own elements, use an atomic such as tl.atomic_add, or split "
+            "the launch in two",
+        )
+    if earlier.location[:2] == later.location[:2] and _both_write(kernel, earlier, later):
+        return Explanation(
+            "one store gives that element two different values",
+            "mask all but one of them, or use an atomic such as tl.atomic_add",
+        )
+    return Explanation(
+        "they are in one program, but Triton has given them to different threads",
+        "put tl.debug_barrier() between them",
+    )
 
 
 def explain_refusal(

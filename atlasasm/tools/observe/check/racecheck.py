@@ -1,6 +1,6 @@
 """The race checker: finds the accesses that race with an earlier one, however the lanes ran."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from atlasasm.tools.observe.check.ordering import (
     access_kind,
 )
 from atlasasm.tools.observe.check.shadow_memory import (
+    RegionOffset,
     ShadowMemory,
     ShadowTable,
     TouchedGranules,
@@ -37,7 +38,7 @@ FREE = "free"
 _RESERVED = Area("shared", RESERVED_SHARED)
 
 # The kinds that conflict with each kind. Two atomics conflict only if they are from two blocks.
-_CONFLICTS = {
+CONFLICTS = {
     READ: (WRITE, ATOMIC, BLOCK_ATOMIC),
     WRITE: (WRITE, READ, ATOMIC, ATOMIC_READ, BLOCK_ATOMIC, BLOCK_ATOMIC_READ),
     ATOMIC: (WRITE, READ, BLOCK_ATOMIC, BLOCK_ATOMIC_READ),
@@ -61,9 +62,28 @@ class Hazards(NamedTuple):
     others: Array  # the stamps of the earlier accesses
     bytes: Array  # for each pair, the offset in the area of a byte that both touch
 
+    def part(self, chosen: Array) -> "Hazards":
+        return self._replace(
+            stamps=self.stamps[chosen], others=self.others[chosen], bytes=self.bytes[chosen]
+        )
+
+
+class Accesses(NamedTuple):
+    """Some lanes' accesses in one step."""
+
+    kind: str
+    mapped: RegionOffset
+    offsets: Array  # in the region
+    stamps: Array
+
+    def part(self, chosen: Array) -> "Accesses":
+        return self._replace(offsets=self.offsets[chosen], stamps=self.stamps[chosen])
+
 
 class RaceChecker(LaunchObserver):
     """Compares each access with the shadow memory, and then records it there."""
+
+    _conflicts: Mapping[str, tuple[str, ...]] = CONFLICTS
 
     def __init__(
         self,
@@ -127,9 +147,15 @@ class RaceChecker(LaunchObserver):
             )
         if transfer.area == POOLS:
             region.grow_to(int(offsets.max()) + size)
+        self._compare(step, Accesses(kind, mapped, offsets, stamps))
+
+    def _compare(self, step: StepEvent, accesses: Accesses) -> None:
+        assert step.transfer
+        area, size = step.transfer.area, step.transfer.type.size
+        kind, (region, start), offsets, stamps = accesses
         found = {
             other: _UnorderedAccesses(self._test(kind, other), stamps, offsets)
-            for other in _CONFLICTS[kind]
+            for other in self._conflicts[kind]
             if other in region.tables or other == kind
         }
         for other, unordered in found.items():
@@ -140,11 +166,13 @@ class RaceChecker(LaunchObserver):
         table = region.table(kind)
         if (overlap := table.record(offsets, size, stamps)) and kind in found:
             found[kind].compare(table, *overlap)
-        if transfer.area == _RESERVED:
-            return
         for other, unordered in found.items():
             if pairs := unordered.pairs(start):
-                self._report(Hazards(batch, transfer.area, kind, other, *pairs))
+                self._found(Hazards(step.batch, area, kind, other, *pairs))
+
+    def _found(self, hazards: Hazards) -> None:
+        if hazards.area != _RESERVED:
+            self._report(hazards)
 
     def _test(self, *kinds: str) -> _Test:
         return self._are_unordered if READ in kinds or WRITE in kinds else self._are_out_of_scope
