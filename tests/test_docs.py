@@ -27,6 +27,7 @@ MODULES = {
     "cuda-tutorial.md": ("cuda",),
     "python-debugging.md": ("cuda",),
     "running.md": ("PIL",),
+    "triton.md": ("triton",),
     "streaming.md": ("dask", "distributed"),
 }
 

@@ -118,6 +118,8 @@ def _extent(ctx: CudaStop, array: SourceArray) -> str:
 
 
 def _bounds_hint(ctx: CudaStop, array: SourceArray) -> str:
+    if ctx.image.is_triton and array.kind == "buffer":
+        return "leave such elements out, as with mask=offsets < n, and check the strides"
     if ctx.offset < 0:
         return "the index is negative: test it before the access"
     if ctx.offset - array.start >= 255 << 24:

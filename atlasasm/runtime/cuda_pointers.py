@@ -24,7 +24,7 @@ _Compared = Collection[frozenset[str]]
 
 
 class InteriorPointer(NamedTuple):
-    """An argument that points `offset` bytes into an array, as a view with negative strides does."""
+    """It points `offset` bytes into an array, as a view with negative strides does."""
 
     data: Array  # flat bytes
     offset: int

@@ -24,13 +24,14 @@ def index_text(index: int, axes: Triple) -> str:
     return str(coordinates(index, axes)[:count] if count > 1 else index)
 
 
-def block_name(block: int, geometry: Geometry) -> str:
-    return f"blockIdx {index_text(block, geometry.grid)}"
+def block_name(block: int, geometry: Geometry, image: Image) -> str:
+    return f"{'program' if image.is_triton else 'blockIdx'} {index_text(block, geometry.grid)}"
 
 
-def thread_name(gid: int, geometry: Geometry) -> str:
+def thread_name(gid: int, geometry: Geometry, image: Image) -> str:
     block, thread = divmod(gid, geometry.block_size)
-    return f"threadIdx {index_text(thread, geometry.block)} of {block_name(block, geometry)}"
+    own = f"{'thread' if image.is_triton else 'threadIdx'} {index_text(thread, geometry.block)}"
+    return f"{own} of {block_name(block, geometry, image)}"
 
 
 class SourceArray(NamedTuple):

@@ -152,7 +152,7 @@ def _cuda_fault(ctx: _FaultContext) -> Fault:
     stop, image, geometry = ctx.stop, ctx.image, ctx.launch.geometry
     message, hint, notes = cuda_wording(stop, image, ctx.launch) or _WORDINGS[stop.kind](ctx)
     location, inside, calls = user_line(image, stop.pc, stop.calls)
-    thread = thread_name(stop.block * geometry.block_size + stop.lane, geometry)
+    thread = thread_name(stop.block * geometry.block_size + stop.lane, geometry, image)
     position = Note(f"inside {inside}, in {thread}" if inside else f"in {thread}")
     notes = (position, *notes, *call_notes(image, calls))
     if ctx.launch.program:

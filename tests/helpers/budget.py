@@ -21,6 +21,8 @@ LONG = (
     "installs_with_pip",
     "the_package_holds_what_it_needs",
     "test_emacs.py",
+    "emulator/triton/",
+    "what_it_shows[triton.md]",
     "0d_tensors",
     "emulator/test_numba",
     "h5py",

@@ -6,7 +6,7 @@ from helpers.tools import missing
 
 OPTIONAL = {
     *("cuda", "dask", "distributed", "h5py", "IPython", "lsprotocol", "pandas", "PIL"),
-    *("pygls", "pyopencl", "pytest_lsp", "xarray", "zarr"),
+    *("pygls", "pyopencl", "pytest_lsp", "triton", "xarray", "zarr"),
 }
 
 

@@ -6,18 +6,11 @@ configuration without timing any.
 """
 
 import functools
-import sys
 from typing import Any, NoReturn
 
 from atlasasm.support.errors import AtlasError
 
 VERSIONS = ("3.6", "3.7", "3.8", "3.9")
-
-_NO_CUDA_TENSORS = (
-    "The emulated GPU runs Triton kernels on CPU tensors, and PyTorch has no CUDA device here. "
-    'In place of "cuda", write triton.runtime.driver.active.get_active_torch_device(), '
-    "which is the CPU here and the GPU elsewhere."
-)
 
 
 @functools.cache
@@ -42,8 +35,6 @@ def install() -> None:
     backend.install()
     arguments.install()
     autotuning.install()
-    if torch := sys.modules.get("torch"):
-        _explain_missing_cuda(torch)
 
 
 def _refuse_interpreter(*_args: Any, **_kwargs: Any) -> NoReturn:
@@ -52,17 +43,3 @@ def _refuse_interpreter(*_args: Any, **_kwargs: Any) -> NoReturn:
         "TRITON_INTERPRET is set, so Triton's interpreter would run the kernels, and the emulated "
         "GPU would neither run nor check them: unset it",
     )
-
-
-def _explain_missing_cuda(torch: Any) -> None:
-    """Add a note to the error that PyTorch raises for `device="cuda"`."""
-    initialise = torch.cuda._lazy_init
-
-    def explained() -> None:
-        try:
-            initialise()
-        except (AssertionError, RuntimeError) as error:
-            error.add_note(_NO_CUDA_TENSORS)
-            raise
-
-    torch.cuda._lazy_init = explained

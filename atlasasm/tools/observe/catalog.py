@@ -167,14 +167,14 @@ class Catalog:
 
     def block_name(self, block: int) -> str:
         if self.cuda:
-            return cuda_wording.block_name(block, self.geometry)
+            return cuda_wording.block_name(block, self.geometry, self.image)
         grid = self.geometry.grid
         return f"block {_joined(coordinates(block, grid), axis_count(grid))}"
 
     def lane_name(self, gid: int) -> str:
         """A lane's name in reports, such as "lane 261 (5 of block 1)"."""
         if self.cuda:
-            return cuda_wording.thread_name(gid, self.geometry)
+            return cuda_wording.thread_name(gid, self.geometry, self.image)
         grid, size, _ = self.geometry
         block, lane = divmod(gid, self.geometry.block_size)
         where = f"{_joined(coordinates(lane, size), axis_count(size))} of {self.block_name(block)}"
