@@ -19,12 +19,13 @@ from atlasasm.tools.debug.debuggee import Debuggee
 from atlasasm.tools.debug.errors import DebugError, InterruptError
 from atlasasm.tools.debug.expressions.compiler import ExprCompiler
 from atlasasm.tools.debug.expressions.contexts import GroupContext
+from atlasasm.tools.debug.history import PastStep
 from atlasasm.tools.debug.hits import HitDetector
 from atlasasm.tools.debug.inspection import LaneView
 from atlasasm.tools.debug.listeners import LaneTrace, OutputListener, launch_trace
 from atlasasm.tools.debug.locations import LocationResolver
 from atlasasm.tools.debug.printing import LivePrints
-from atlasasm.tools.debug.provenance import OriginSearch, ValueOrigin
+from atlasasm.tools.debug.provenance import OriginSearch, ProgramLaunch, ValueOrigin
 from atlasasm.tools.debug.replay.edits import EndLanes, SetMemory
 from atlasasm.tools.debug.replay.timeline import DEFAULT_BUDGET, Timeline
 from atlasasm.tools.debug.run_control import (
@@ -74,7 +75,8 @@ class Debugger:
         self._debuggee = debuggee
         self.listener = OutputListener()
         self._prints = LivePrints(kernel, self.timeline, lambda line: self.listener.printed(line))
-        self._has_prints = any(x.opcode.name == "print" for x in kernel.image.code)
+        self.past: ProgramLaunch | None = None  # if it is one of a program's launches
+        self.shows_prints = any(x.opcode.name == "print" for x in kernel.image.code)
         self._memory_limit = prepared.memory_limit
         self._wait_starts: dict[tuple[int, int], int] = {}
         # What was reported at `_reported_time`, and must not stop a run that leaves from there.
@@ -98,6 +100,8 @@ class Debugger:
     def interrupt(self) -> None:
         """Stop after the current step. A signal handler or another thread may call this."""
         self.timeline.interrupted = True
+        if self.past:
+            self.past.interrupt()
 
     def explain_fault(self, stop: Stop) -> Fault:
         return explain(stop, self.image, self.timeline.memory.launch, self._memory_limit)
@@ -258,25 +262,46 @@ class Debugger:
         return self.compiler.qualified(self.catalog.item_name(edit.address), view.scope_pc)
 
     def why(self, text: str, depth: int | None = None) -> ValueOrigin:
-        origin, now = self.view().origin(text), self.time
-        with self._restoring_time():
-            self._origin_search().explain(origin, depth)
-            self.timeline.seek(now)
+        origin = self.view().origin(text)
+        self.explain(origin, depth)
         return origin
+
+    def explain(self, origin: ValueOrigin, depth: int | None) -> None:
+        """Fill in the tree. After an `InterruptError`, it has what was found so far."""
+        now = self.time
+        with self._restoring_time():
+            self._new_search().explain(origin, depth)
+            self.timeline.seek(now)
 
     def rewind(self, text: str) -> ValueOrigin:
-        """Go to just before the last write, and focus the lane that makes it."""
-        origin = self.view().origin(text)
+        """Go to just before the last write, and focus the lane that makes it.
+
+        If that is in an earlier `launch`, nothing moves: the caller goes there.
+        """
+        origin, now = self.view().origin(text), self.time
         with self._restoring_time():
-            self._origin_search().find_write(origin)
+            self._new_search().trace(origin)
             if origin.write is None:
-                raise DebugError(f"no instruction wrote {origin.name}: {origin.notes[0]}")
-            self.timeline.seek(origin.write.time)
-        self.focus = origin.write.record.lane
-        self.stacks.forget()
+                raise DebugError(f"no instruction wrote {origin.name}: {', '.join(origin.notes)}")
+            if origin.launch:
+                self.timeline.seek(now)
+            else:
+                self.go_before(origin.write)
         return origin
 
-    def _origin_search(self) -> OriginSearch:
+    def go_before(self, step: PastStep) -> None:
+        self.timeline.seek(step.time)
+        self.focus = step.record.lane
+        self.stacks.forget()
+
+    def _new_search(self) -> OriginSearch:
+        search = self.origin_search()
+        if self.past:
+            search.past = self.past
+            self.past.start_search()
+        return search
+
+    def origin_search(self) -> OriginSearch:
         if isinstance(self.compiler, CExpressionCompiler):
             return CudaOriginSearch(self.timeline, self.compiler)
         search = PythonOriginSearch if self.image.is_python else OriginSearch
@@ -342,6 +367,7 @@ class Debugger:
         try:
             yield
         except (DebugError, InterruptError):
+            self.timeline.interrupted = False  # a search in another launch may have seen it first
             try:
                 self.timeline.seek(now)
             finally:
@@ -388,7 +414,7 @@ class Debugger:
         points = self._active_points()
         detector = HitDetector(self.timeline, self.compiler, points, self.focus, follows=follows)
         run = ForwardRun(detector, condition, self.focus if follows else None, self._print_dprintf)
-        observers = [*self._tracers(), *[self._prints] * self._has_prints]
+        observers = [*self._tracers(), *[self._prints] * self.shows_prints]
         stop = self._stopped(run.run(known, observers))
         self._prints.flush()
         self._reported_points |= {x for x in points if isinstance(x, Breakpoint) and x.message}

@@ -4,7 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from atlasasm.engines.vector.events import POOLS
 from atlasasm.isa.instruction import Instruction
@@ -26,7 +26,8 @@ MAX_ITERATIONS = 5000
 _LEVELS_WITH_INDICES = 3  # below this depth, the origins of array indices are left out
 _LINKS_AT_EACH_END = 5  # of a long chain of NaNs, only the two ends are shown
 
-_INITIAL_CONTENT = dict.fromkeys(("in", "inout", "numbered"), "an input") | {"const": "a constant"}
+AN_ARGUMENT, _A_CONSTANT = "an argument", "a constant"
+_INITIAL_CONTENT = dict.fromkeys(("in", "inout", "numbered"), "an input") | {"const": _A_CONSTANT}
 _INITIAL_CONTENT |= dict.fromkeys(("variable", "readonly"), "its value before the launch")
 # How many leading inputs select the memory, for the instructions with no address operand.
 _INDEX_INPUTS = {"pool.load": 2, "pool.store": 2, "res.accum": 1, "lea": 0}
@@ -38,6 +39,20 @@ class LaneRegister(NamedTuple):
 
 
 Storage = LaneRegister | TypedAddress
+
+
+class ProgramLaunch(Protocol):
+    """One of a program's launches, from which a value can be followed into earlier ones."""
+
+    search: "OriginSearch"
+
+    def start_search(self) -> None:
+        """A new question begins."""
+
+    def follow(self, origin: "ValueOrigin") -> None:
+        """Give an input of this launch its write in an earlier one, or notes on where it is from."""
+
+    def interrupt(self) -> None: ...
 
 
 @dataclass(eq=False)
@@ -56,6 +71,8 @@ class ValueOrigin:
     has_more: bool = False  # whether its sources are left out
     gap: str | None = None  # describes the writes left out between this node and its parent
     text: str | None = None  # the value, if the source has a name for it
+    is_input: bool = False  # whether it is in a buffer, as it was when the launch started
+    launch: ProgramLaunch | None = None  # that of its `storage` and `write`, if it is an earlier one
 
 
 def _acquires(instruction: Instruction) -> bool:
@@ -70,7 +87,12 @@ def _identity(origin: ValueOrigin) -> tuple[Storage | None, int | None]:
 
 
 class OriginSearch:
-    """Fills in a `ValueOrigin` tree. It moves the timeline, and does not move it back."""
+    """Fills in a `ValueOrigin` tree. It moves the timeline, and does not move it back.
+
+    With a `past`, the nodes of each earlier launch are left to that launch's own search.
+    """
+
+    past: ProgramLaunch | None = None
 
     def __init__(self, timeline: Timeline, compiler: ExprCompiler) -> None:
         self._timeline, self._compiler, self._scopes = timeline, compiler, compiler.scopes
@@ -86,7 +108,7 @@ class OriginSearch:
 
     def explain(self, root: ValueOrigin, depth: int | None) -> None:
         """Expand `depth` levels; by default a screenful, or the path to a NaN's first cause."""
-        self.find_write(root)
+        self.trace(root)
         if depth is None and root.value and not root.value.is_finite:
             root, budget = self._follow_non_finite(root), _DEFAULT_VALUES // 3
         else:
@@ -98,21 +120,42 @@ class OriginSearch:
             if not origin.write or origin.has_more:
                 continue
             is_cut = level == depth if depth else origin.is_index
-            if not (sources := self.shown_sources(origin, level, depth)):
+            search = self._search_of(origin)
+            if not (sources := search.shown_sources(origin, level, depth)):
                 continue
             write = origin.write.time, origin.write.record.lane
-            if write in self._expanded and not isinstance(origin.storage, TypedAddress):
+            if write in search._expanded and not isinstance(origin.storage, TypedAddress):
                 origin.notes.append("explained elsewhere in this tree")
             elif is_cut or (level and len(sources) > budget):
                 origin.has_more = True
             else:
-                self._expanded.add(write)
+                search._expanded.add(write)
                 budget -= len(sources)
+                in_launch = [above for above in path if above.launch is origin.launch]
                 for source in sources:
-                    self.find_write(source)
-                    self._shown.add(_identity(source))
-                    origin.sources.append(source if depth else self.folded(source, path))
-                    pending.append([*path, origin.sources[-1]])
+                    search.find_write(source)
+                    search._shown.add(_identity(source))
+                    shown = source if depth else search.folded(source, in_launch)
+                    origin.sources.append(self._traced(shown, origin))
+                    pending.append([*path, shown])
+
+    def trace(self, origin: ValueOrigin) -> None:
+        """As `find_write`, but it goes on into earlier launches."""
+        self._search_of(origin).find_write(origin)
+        if origin.is_input and (launch := origin.launch or self.past):
+            origin.is_input = False
+            launch.follow(origin)
+
+    def _traced(self, source: ValueOrigin, parent: ValueOrigin) -> ValueOrigin:
+        source.launch = parent.launch
+        self.trace(source)
+        return source
+
+    def _search_of(self, origin: ValueOrigin) -> "OriginSearch":
+        return origin.launch.search if origin.launch else self
+
+    def forget_tree(self) -> None:
+        self._expanded, self._shown = set(), set()
 
     def shown_sources(
         self, origin: ValueOrigin, level: int, depth: int | None
@@ -146,12 +189,12 @@ class OriginSearch:
         """Follow a NaN back to the first NaN, and on to the first infinity if one caused it."""
         if origin.value and origin.value.is_nan:
             origin = self._follow(origin, "NaN", lambda value: value.is_nan)
-            sources = self.sources(origin)
+            sources = self._search_of(origin).sources(origin)
             infinite = [x for x in sources if x.value and not x.value.is_finite and x.storage]
             if not infinite:
                 return origin
-            origin.sources = infinite[:1]
-            self.find_write(origin := infinite[0])
+            origin.sources = [self._traced(infinite[0], origin)]
+            origin = infinite[0]
         return self._follow(origin, "infinity", lambda value: not value.is_finite)
 
     def _follow(
@@ -161,14 +204,13 @@ class OriginSearch:
         tail: deque[ValueOrigin] = deque(maxlen=_LINKS_AT_EACH_END)
         origin, links = root, 0
         while True:
-            sources = self.sources(origin)
+            sources = self._search_of(origin).sources(origin)
             carrier = next((x for x in sources if x.value and carries(x.value)), None)
             if carrier is None:
                 break
             # Only the two ends are linked, so that the middle of a long chain can be freed.
             (head if len(head) < _LINKS_AT_EACH_END else tail).append(origin)
-            origin, links = carrier, links + 1
-            self.find_write(origin)
+            origin, links = self._traced(carrier, origin), links + 1
         chain = [*head, *tail, origin]
         for above, below in itertools.pairwise(chain):
             above.sources = [below]
@@ -194,7 +236,9 @@ class OriginSearch:
         elif edited is not None:
             origin.notes.append(f"changed with set at step {edited}")
         else:
-            origin.notes.append(self._initial_content(origin, storage))
+            origin.notes.append(note := self._initial_content(origin, storage))
+            is_buffer = isinstance(storage, TypedAddress) and storage.area.kind == "buffer"
+            origin.is_input = is_buffer and note not in (AN_ARGUMENT, _A_CONSTANT)
 
     def _edit_times(self, storage: Storage, time: int) -> Iterator[int]:
         for when, edits in self._timeline.edits.items():
@@ -312,5 +356,5 @@ class OriginSearch:
                 storage = LaneRegister(record.lane, input_.key)
                 yield ValueOrigin(spelling, value, storage, time, record.lane, is_index)
             elif not is_index:
-                notes = ["an argument"] if isinstance(operand, ScalarName) else []
+                notes = [AN_ARGUMENT] if isinstance(operand, ScalarName) else []
                 yield ValueOrigin(str(operand), value, reader=record.lane, notes=notes)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterator
+from weakref import WeakKeyDictionary
 
 from atlasasm.isa.c_types import CType
 from atlasasm.isa.limits import NUMBERED_REGISTERS
@@ -15,7 +16,7 @@ from atlasasm.tools.debug.cuda.names import C_INDICES, PTX_INDICES
 from atlasasm.tools.debug.cuda.variables import Holder
 from atlasasm.tools.debug.expressions.arithmetic import LaneValues
 from atlasasm.tools.debug.history import PastStep
-from atlasasm.tools.debug.provenance import LaneRegister, OriginSearch, ValueOrigin
+from atlasasm.tools.debug.provenance import AN_ARGUMENT, LaneRegister, OriginSearch, ValueOrigin
 from atlasasm.tools.debug.replay.timeline import Timeline
 from atlasasm.tools.debug.source_origins import StatementOriginSearch
 from atlasasm.tools.observe.records import TypedAddress
@@ -33,8 +34,9 @@ class CudaOriginSearch(StatementOriginSearch):
     def __init__(self, timeline: Timeline, compiler: CExpressionCompiler) -> None:
         super().__init__(timeline, compiler)
         self._variables = compiler.variables
-        self._reads: dict[ValueOrigin, int] = {}  # the pc that read each value
-        self._masks: dict[ValueOrigin, int] = {}  # the bits of a temporary that matter
+        # A node holds the replay of its launch, which must not outlive the tree.
+        self._reads = WeakKeyDictionary[ValueOrigin, int]()  # the pc that read each value
+        self._masks = WeakKeyDictionary[ValueOrigin, int]()  # the bits of a temporary that matter
 
     def find_write(self, origin: ValueOrigin) -> None:
         """A move from one register of a variable to another is no assignment."""
@@ -44,7 +46,7 @@ class CudaOriginSearch(StatementOriginSearch):
             return
         if not isinstance(origin.storage, LaneRegister):
             if origin.write.record.pc < self._kernel_start:  # it copies a struct to local memory
-                origin.write, origin.notes = None, ["an argument"]
+                origin.write, origin.notes = None, [AN_ARGUMENT]
             return
         holder = self._holder(origin.storage.key, self._reads.get(origin, origin.write.record.pc))
         link = origin
@@ -61,7 +63,7 @@ class CudaOriginSearch(StatementOriginSearch):
                 origin.write, origin.notes = link.write, link.notes
         is_given = holder and holder.is_parameter and origin.write
         if is_given and origin.write and origin.write.record.pc < self._kernel_start:
-            origin.write, origin.notes = None, ["an argument"]
+            origin.write, origin.notes = None, [AN_ARGUMENT]
         elif is_given:
             self._follow_to_call(origin)
 
@@ -169,7 +171,7 @@ class CudaOriginSearch(StatementOriginSearch):
             x.kind == "struct" and x.name == self._catalog.by_area[storage.area].name
             for x in self._compiler.launch_names.arguments.values()
         )
-        return "an argument" if is_argument else super()._initial_content(origin, storage)
+        return AN_ARGUMENT if is_argument else super()._initial_content(origin, storage)
 
     def _line_of(self, write: PastStep) -> Location:
         own = self._variables.user_location([write.record.pc, *write.calls])

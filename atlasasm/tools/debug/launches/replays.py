@@ -1,0 +1,230 @@
+"""Saved launches on the vector engine, where `why` goes on when a value is older than a launch."""
+
+import gc
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from atlasasm.engines.vector.batch import Batch
+from atlasasm.engines.vector.engine import VectorEngine
+from atlasasm.engines.vector.events import Area, StepObserver, Transfer
+from atlasasm.engines.vector.values import Array
+from atlasasm.isa.checked import CheckedKernel
+from atlasasm.runtime.arrays import aligned_copy
+from atlasasm.runtime.launch import BufferMemory
+from atlasasm.runtime.pools import Pools
+from atlasasm.tools.debug.debugger import Debugger
+from atlasasm.tools.debug.errors import InterruptError
+from atlasasm.tools.debug.launches.log import LaunchLog, SavedLaunch
+from atlasasm.tools.debug.launches.trail import Store, Trail
+from atlasasm.tools.debug.provenance import ValueOrigin
+from atlasasm.tools.observe.records import Datum, TypedAddress
+
+_KEPT_REPLAYS = 4  # between two questions. One answer may always use as many, whatever they take
+_KEPT_FOOTPRINT_BYTES = 32 << 20
+_TIMELINE_SHARE = 8  # a replay's snapshots get this fraction of the budget
+_LEAST_ROOM = 64 << 20  # for the replays of one answer
+_PROGRESS_SECONDS = 1.0
+# What to say of an item that nothing in the log has touched, by the role of its array.
+_UNTOUCHED = dict.fromkeys(("variable", "readonly"), "its first value: no launch had written it")
+_UNTOUCHED["out"] = "no launch had written it"
+
+
+class Replay:
+    """A debugger on a saved launch. Nothing that it does reaches the program."""
+
+    def __init__(self, replays: "Replays", saved: SavedLaunch, budget: int) -> None:
+        self.saved, self._replays = saved, replays
+        self.debugger = Debugger(saved.debuggee(), budget)
+        self.debugger.past, self.debugger.shows_prints = self, False
+        self.search = self.debugger.origin_search()
+        self.end: int | None = None  # its last step's time, once it has run so far
+
+    @property
+    def nbytes(self) -> int:
+        buffers = sum(x.end - x.address for x in self.saved.before.values())
+        return 2 * buffers + self.debugger.timeline.history_bytes
+
+    def follow(self, origin: ValueOrigin) -> None:
+        """Find where an item came from that this launch started with."""
+        self._replays.follow(self, origin)
+
+    def start_search(self) -> None:
+        self._replays.start_search()
+
+    def interrupt(self) -> None:
+        self._replays.interrupt()
+
+
+class Replays:
+    """Opens the launches of a log as `why` needs them, and keeps the last few."""
+
+    def __init__(self, log: LaunchLog, on_slow: Callable[[SavedLaunch], None]) -> None:
+        self.log, self._on_slow = log, on_slow
+        self._open: weakref.WeakValueDictionary[int, Replay] = weakref.WeakValueDictionary()
+        self._recent: deque[Replay] = deque(maxlen=_KEPT_REPLAYS)
+        self._footprints: dict[int, dict[Area, Array]] = {}
+        self._footprint_bytes = 0
+        self._engines: dict[int, tuple[CheckedKernel, VectorEngine]] = {}
+        self._interrupted = False
+        self._progress_due = 0.0
+
+    def visit(self, saved: SavedLaunch) -> Replay:
+        """A replay for the user, who may edit it, at its start."""
+        return Replay(self, saved, self.log.budget)
+
+    def hand_over(self, replay: Replay) -> None:
+        """The user may edit it from now on, so searches get another."""
+        del self._open[replay.saved.position]
+
+    def forget(self) -> None:
+        """Free the memory of the replays, as the program goes on."""
+        self._recent.clear()
+        self._open.clear()
+
+    def start_search(self) -> None:
+        self._interrupted, self._progress_due = False, time.monotonic() + _PROGRESS_SECONDS
+        for replay in self._open.values():
+            replay.debugger.timeline.interrupted = False
+            replay.search.forget_tree()
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        for reference in self._open.valuerefs():
+            if replay := reference():
+                replay.debugger.timeline.interrupted = True
+
+    def follow(self, reader: Replay, origin: ValueOrigin) -> None:
+        item = origin.storage
+        assert isinstance(item, TypedAddress)
+        if reader.saved.clears(int(item.area.key)):
+            return
+        trail = Trail(self.log, reader.saved, int(item.area.key), item.offset, item.type.size)
+        for store in trail.stores():
+            if not (store.is_certain or self._writes(store)):
+                continue
+            if not (replay := self._replay(store.launch)):
+                trail.ending = f"from {store.launch}, whose replay --history has no room for here"
+            elif self._find_write(replay, store, item, origin, trail.copies):
+                return
+            elif store.is_certain:
+                trail.ending = f"changed by {store.launch}, but not in its replay: {_why_not(store)}"
+            else:
+                continue
+            break
+        role = reader.debugger.catalog.by_area[item.area].role
+        origin.notes = [*trail.copies, trail.ending or _UNTOUCHED.get(role, "from the host")]
+
+    def _find_write(
+        self, replay: Replay, store: Store, item: TypedAddress, origin: ValueOrigin, notes: list[str]
+    ) -> bool:
+        """If the replay writes the item, make the origin one of that launch."""
+        debugger = replay.debugger
+        timeline, area = debugger.timeline, Area("buffer", store.handle)
+        if replay.end is None:
+            timeline.run(lambda: self._keeps_going(store.launch))
+            self._raise_if_interrupted()
+            replay.end = timeline.time
+        address = TypedAddress(area, 0, store.offset, item.type)
+        found = ValueOrigin(origin.name, origin.value, address, replay.end)
+        replay.search.find_write(found)
+        if not (found.write and (written := found.write.record.address)):
+            return False
+        record, notes = found.write.record, [*notes]
+        is_same_item = written.offset == address.offset and written.type.size == item.type.size
+        name = debugger.compiler.item_name(written, record.pc)
+        notes += [f"written as {name}"] * (is_same_item and name != origin.name)
+        notes += [x for x in found.notes if not (is_same_item and x == f"which wrote {name}")]
+        timeline.seek(replay.end)
+        data = timeline.memory.bytes_of(area)
+        left = bytes(int(data[store.offset + i]) if i in store.inside else x for i, x in enumerate(store.value))
+        if left != store.value:
+            datum = Datum(item.type, int.from_bytes(left, "little"))
+            shown = debugger.compiler.item_value(address, datum, record.pc)
+            notes.append(f"but this replay leaves {shown}: {_why_not(store)}")
+        origin.launch, origin.storage, origin.time = replay, written if is_same_item else address, replay.end
+        origin.write, origin.notes = found.write, notes
+        return True
+
+    def _replay(self, saved: SavedLaunch) -> Replay | None:
+        """None if the answer so far holds all the replays that there is room for."""
+        if (replay := self._open.get(saved.position)) is None:
+            if self._is_full():
+                self._recent.clear()
+                gc.collect()
+                if self._is_full():
+                    return None
+            replay = Replay(self, saved, self.log.budget // _TIMELINE_SHARE)
+            self._open[saved.position] = replay
+        if replay not in self._recent:
+            self._recent.append(replay)
+        return replay
+
+    def _is_full(self) -> bool:
+        replays = list(self._open.values())
+        room = max(self.log.budget, _LEAST_ROOM)
+        return len(replays) >= _KEPT_REPLAYS and sum(x.nbytes for x in replays) > room
+
+    def _writes(self, store: Store) -> bool:
+        """Whether a launch that left the item as it was stores to it all the same."""
+        position = store.launch.position
+        if position not in self._footprints:
+            if self._footprint_bytes > _KEPT_FOOTPRINT_BYTES:
+                self._footprints, self._footprint_bytes = {}, 0
+            self._footprints[position] = footprint = self._footprint(store.launch)
+            self._footprint_bytes += sum(edges.nbytes for edges in footprint.values())
+        edges = self._footprints[position].get(Area("buffer", store.handle))
+        offsets = [store.offset + index for index in store.inside]
+        return edges is not None and bool((edges.searchsorted(offsets, "right") % 2).any())
+
+    def _footprint(self, saved: SavedLaunch) -> dict[Area, Array]:
+        """For each buffer, where the runs of stored bytes start and end. It needs no debugger."""
+        kernel, prepared, *_ = saved.debuggee()
+        memory = prepared.launch.memory
+        for handle in saved.after:
+            memory.buffers[handle] = BufferMemory(aligned_copy(memory.buffers[handle].data))
+        memory.pools = memory.pools and Pools(memory.pools.limit)
+        memory.resonance = None if memory.resonance is None else memory.resonance.copy()
+        if id(kernel) not in self._engines:
+            self._engines[id(kernel)] = kernel, VectorEngine(kernel)
+        stores = _StoreMarks(memory.buffers)
+        interpreter = self._engines[id(kernel)][1].start(prepared.launch)
+        interpreter.run(lambda: self._keeps_going(saved), [stores])
+        self._raise_if_interrupted()
+        return {area: np.flatnonzero(x[1:] != x[:-1]) for area, x in stores.marks.items()}
+
+    def _keeps_going(self, saved: SavedLaunch) -> bool:
+        if (now := time.monotonic()) > self._progress_due:
+            self._progress_due = now + _PROGRESS_SECONDS
+            self._on_slow(saved)
+        return not self._interrupted
+
+    def _raise_if_interrupted(self) -> None:
+        if self._interrupted:
+            raise InterruptError
+
+
+class _StoreMarks(StepObserver):
+    """A flag for each byte that is stored to, with a spare one at either end of the buffer."""
+
+    def __init__(self, buffers: dict[int, BufferMemory]) -> None:
+        self._buffers = buffers
+        self.marks: dict[Area, Array] = {}
+
+    def before_transfer(self, batch: Batch, transfer: Transfer) -> None:
+        area = transfer.area
+        if transfer.stores and area.kind == "buffer":
+            if area not in self.marks:
+                self.marks[area] = np.zeros(len(self._buffers[int(area.key)].data) + 2, np.bool_)
+            offsets = transfer.accessor.offsets()
+            for byte in range(transfer.type.size):
+                self.marks[area][1 + byte :][offsets] = True
+
+
+def _why_not(store: Store) -> str:
+    if store.launch.ending == "faulted":
+        return "the launch faulted, and other blocks ran on meanwhile"
+    return "the result depends on the order of atomics, or on a race"
