@@ -12,6 +12,7 @@ from atlasasm.support.signals import unwind_on_signal
 from .cuda import programs, running
 from .cuda.options import BuildOptions, GpuOptions, build_options, gpu_options
 from .cuda.outcomes import Outcomes
+from .debugger.options import InOrder
 from .entry import run_command
 from .options import version_option
 
@@ -25,7 +26,7 @@ Examples:
 """
 
 
-class _ProgramCommand(click.Command):
+class _ProgramCommand(InOrder):
     allow_interspersed_args = False  # the options after PROGRAM are its own
 
 

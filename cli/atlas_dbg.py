@@ -9,6 +9,7 @@ import click
 from atlasasm.runtime.config import LaunchConfig
 
 from . import reporting
+from .debugger.options import InOrder, script_lines, script_options
 from .entry import run_command
 from .options import (
     WarningPolicy,
@@ -19,7 +20,7 @@ from .options import (
     version_option,
 )
 from .run.help import LaunchCommand
-from .run.options import launch_options, parse_size, split_words, with_declared_names
+from .run.options import launch_options, split_words, with_declared_names
 from .run.program import load_program
 
 if TYPE_CHECKING:
@@ -36,13 +37,9 @@ Examples:
 """
 
 
-class _InOrder(LaunchCommand):
-    """Records the order in which `-x` and `-e` were given, which click does not keep."""
-
+class _InOrder(InOrder, LaunchCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         args = ["-e" if word == "-ex" else word for word in args]  # as gdb spells it
-        _, _, order = self.make_parser(ctx).parse_args(list(args))
-        ctx.meta["order"] = [parameter.name for parameter in order]
         ctx.meta["word_count"] = len(args)
         return super().parse_args(ctx, args)
 
@@ -50,23 +47,7 @@ class _InOrder(LaunchCommand):
 # The options that an editor's launch request may give too.
 _session_options = combine(
     click.argument("words", nargs=-1, required=True, metavar="FILE... [NAME=VALUE]..."),
-    click.option(
-        "-x",
-        "--script",
-        "scripts",
-        multiple=True,
-        metavar="SCRIPT",
-        help="Run the commands in SCRIPT.",
-    ),
-    click.option(
-        "-e", "--execute", "commands", multiple=True, metavar="COMMAND", help="Run this command."
-    ),
-    click.option(
-        "--history",
-        metavar="SIZE",
-        callback=parse_size,
-        help="Keep at most SIZE for going back; 512M by default.",
-    ),
+    script_options,
     launch_options,
     source_options,
     cuda_options,
@@ -119,15 +100,8 @@ def _options(
     history: int | None, scripts: Sequence[str], commands: Sequence[str], **settings: Any
 ) -> "SessionOptions":
     from .debugger.repl import SessionOptions
-    from .debugger.scripts import ScriptLine, read_script
 
-    given = {"scripts": iter(scripts), "commands": iter(commands)}
-    lines: list[ScriptLine] = []
-    for name in click.get_current_context().meta["order"]:
-        if name in given:
-            word = next(given[name])
-            lines += read_script(word) if name == "scripts" else [ScriptLine(word)]
-    return SessionOptions(lambda: _load(**settings), history, lines)
+    return SessionOptions(lambda: _load(**settings), history, script_lines(scripts, commands))
 
 
 @click.command(cls=_InOrder, add_help_option=False)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import click
 
+from ..debugger.options import LaunchName, script_lines, script_options
 from ..options import WarningPolicy, bundle, combine, parse_defines, parse_warnings, repeatable
 from ..run.options import parse_seconds, parse_size
 
@@ -25,6 +26,10 @@ class GpuOptions(NamedTuple):
     kernels: Sequence[str]  # these three are for a `LaunchFilter`
     launch_skip: int
     launch_count: int | None
+    breaks: Sequence[tuple[str, int | None]]  # each is a `LaunchName`
+    script: Sequence[tuple[str, str | None]]  # each is a `ScriptLine`
+    batch: bool
+    history: int | None
     engine: str
     threads: int | None
     timeout: float | None
@@ -47,6 +52,10 @@ class GpuOptions(NamedTuple):
 def _gpu_options(warning_policy: WarningPolicy, **values: Any) -> GpuOptions:
     """An option that refines a monitor also turns it on."""
     values["check"] |= values["check_nan"] or values["check_gpu"]
+    values["breaks"] = [*map(LaunchName.parse, values["breaks"])]
+    values["script"] = script_lines(values.pop("scripts"), values.pop("commands"))
+    values["debug"] |= any(values[x] for x in ("breaks", "script", "batch"))
+    values["debug"] |= values["history"] is not None
     if (path := values["profile_html"]) is not None:
         from ..run.outputs import check_writable
 
@@ -63,7 +72,8 @@ def _gpu_options(warning_policy: WarningPolicy, **values: Any) -> GpuOptions:
 
 
 def _bundled(callback: Callable[..., Any]) -> Callable[..., Any]:
-    names = {*GpuOptions._fields, "warning_policy"} - {"nowarn", "refused"}
+    names = {*GpuOptions._fields, "warning_policy", "scripts", "commands"}
+    names -= {"nowarn", "refused", "script"}
 
     @functools.wraps(callback)
     def with_bundle(**values: Any) -> Any:
@@ -74,7 +84,7 @@ def _bundled(callback: Callable[..., Any]) -> Callable[..., Any]:
 
 gpu_options = combine(
     click.option("--check", is_flag=True, help="Find races and other silent bugs."),
-    click.option("--debug", is_flag=True, help="Open the debugger on a launch."),
+    click.option("--debug", is_flag=True, help="Open the debugger at a fault or a finding."),
     click.option("--profile", is_flag=True, help="Show each kernel's time, and the copies."),
     click.option("--check-nan", is_flag=True, help="Also find what makes a NaN or infinity."),
     click.option("--check-gpu", is_flag=True, help="Also check Atlas kernels as CUDA's are."),
@@ -102,6 +112,15 @@ gpu_options = combine(
     click.option(
         "--launch-count", type=click.IntRange(min=1), metavar="N", help="Take only the next N."
     ),
+    click.option(
+        "--break",
+        "breaks",
+        multiple=True,
+        metavar="KERNEL[:N]",
+        help="Open the debugger at each launch of KERNEL, or at its Nth.",
+    ),
+    script_options,
+    click.option("--batch", is_flag=True, help="Run the debugger's commands, with no prompt."),
     click.option(
         "--engine",
         type=click.Choice(["auto", "native", "vector", "c"]),

@@ -51,7 +51,8 @@ def _run_with_runtime(command: Command, given: GpuOptions, outcomes: Outcomes) -
         elif each.kind == "refused" and given.check:
             outcomes.add("finding")
         with contextlib.suppress(BrokenPipeError):
-            reporting.print_diagnostics(reporting.diagnostics_of(each.error))
+            if each.error is not outcomes.shown_fault:
+                reporting.print_diagnostics(reporting.diagnostics_of(each.error))
 
     new_gpu = functools.partial(EmulatedGpu, engine_options(given), given.nowarn, command.debug_ptx)
     with watching(given, outcomes), _passing_on_signals() as started:

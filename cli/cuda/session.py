@@ -25,7 +25,7 @@ def gpu_session(given: GpuOptions, outcomes: Outcomes) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if given.is_watching:
             stack.enter_context(monitoring(_UseMonitor(outcomes)))
-            stack.enter_context(watching(given, outcomes))
+            stack.enter_context(watching(given, outcomes, in_program=True))
         yield
 
 

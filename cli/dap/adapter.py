@@ -11,7 +11,7 @@ from atlasasm.tools.debug.debugger import Debugger
 from atlasasm.tools.debug.errors import DebugError
 
 from .. import entry
-from ..debugger.scripts import ScriptLine
+from ..debugger.options import ScriptLine
 from ..framing import Json
 from . import queries
 from .breakpoints import SET_REQUESTS, ClientBreakpoints, requested_breakpoints

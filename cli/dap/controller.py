@@ -15,8 +15,8 @@ from atlasasm.tools.debug.run_control import StopEvent, StopReason
 
 from .. import reporting
 from ..array_display import array_lines
+from ..debugger.options import ScriptLine
 from ..debugger.repl import SessionOptions, try_command
-from ..debugger.scripts import ScriptLine
 from ..debugger.session import QuitError
 from ..debugger.views import stops
 from ..framing import Json

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from typing import TextIO
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
@@ -20,7 +21,6 @@ from prompt_toolkit.shortcuts import CompleteStyle
 from . import registry
 from .completion import complete
 from .session import Session
-from .views import stops
 
 _MENU_LINES = 4
 _TOKENS = re.compile(r'"(?:[^"\\]|\\.)*"?|[%@$]?[\w.]+|.', re.DOTALL)
@@ -34,7 +34,11 @@ _STYLES = (
 
 
 class Prompt:
-    def __init__(self, session: Session) -> None:
+    """By default it uses whichever of the standard streams is a terminal."""
+
+    def __init__(
+        self, session: Session, keys: TextIO | None = None, display: TextIO | None = None
+    ) -> None:
         self._prompt: PromptSession[str] = PromptSession(
             lambda: [("bold", session.prompt)],
             history=_history(),
@@ -44,15 +48,15 @@ class Prompt:
             reserve_space_for_menu=_MENU_LINES,
             lexer=_Lexer(),
             color_depth=None if session.screen.has_colour else ColorDepth.MONOCHROME,
-            input=create_input(always_prefer_tty=True),
-            output=create_output(always_prefer_tty=True),
+            input=create_input(keys, always_prefer_tty=True),
+            output=create_output(display, always_prefer_tty=True),
         )
         self._session = session
 
     def read(self) -> str | None:
         """None after Ctrl-D."""
         sys.stdout.flush()
-        status = stops.status_line(self._session.debugger)
+        status = self._session.status_line
         try:
             return self._prompt.prompt(bottom_toolbar=status, in_thread=_has_running_loop())
         except EOFError:

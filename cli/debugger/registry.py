@@ -152,8 +152,7 @@ def execute(session: Session, line: str) -> None:
         _record(session, session.recording, line.strip())
         return
     _run(session, line)
-    if session.due_commands and not session.runs_commands:
-        _run_due_commands(session)
+    run_due_commands(session)
 
 
 def _record(session: Session, commands: list[str], line: str) -> None:
@@ -166,8 +165,10 @@ def _record(session: Session, commands: list[str], line: str) -> None:
         raise DebugError("a list of commands cannot hold another", "`end` ends this one")
 
 
-def _run_due_commands(session: Session) -> None:
+def run_due_commands(session: Session) -> None:
     """As in gdb, a command that runs the kernel ends the list, and the next stop has its own."""
+    if not session.due_commands or session.runs_commands:
+        return
     repeated, session.runs_commands = session.repeat_command, True
     try:
         while commands := session.due_commands:

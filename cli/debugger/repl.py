@@ -14,9 +14,10 @@ from atlasasm.tools.debug.errors import DebugError
 
 from .. import reporting
 from . import commands  # noqa: F401 (they register themselves)
-from .registry import execute
+from .options import ScriptLine
+from .registry import execute, run_due_commands
 from .screen import Screen
-from .scripts import COMMAND_FAILURES, CommandFailure, ScriptError, ScriptLine
+from .scripts import COMMAND_FAILURES, CommandFailure, ScriptError
 from .session import LoadedProgram, QuitError, Session
 
 if TYPE_CHECKING:
@@ -105,10 +106,14 @@ def _piped_lines(session: Session) -> Iterator[str]:
         yield text
 
 
-def try_command(session: Session, line: ScriptLine) -> bool:
-    """Run a line, and return whether it succeeded. A failure is reported on standard error."""
+def try_command(session: Session, line: ScriptLine | None) -> bool:
+    """Run a line, or with none a breakpoint's commands. Reports a failure, and returns False."""
     try:
-        execute(session, line.text)
+        if line is None:
+            line = ScriptLine("")
+            run_due_commands(session)
+        else:
+            execute(session, line.text)
     except BrokenPipeError:
         raise
     except ScriptError as error:

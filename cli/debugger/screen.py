@@ -124,6 +124,12 @@ class Screen:
         if self.is_terminal:
             self._stream.write("\r")
 
+    def transient(self, text: str) -> None:
+        """Show a line on the terminal until the next one is printed over it."""
+        self._stream.write(f"\r{printable(text)[: self.width - 1]}\x1b[K\r")
+        self.flush()
+        self._stream.write("\x1b[K")
+
     def flush(self) -> None:
         self._stream.flush()
 

@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from atlasasm.support.diagnostics import OFF_BY_DEFAULT
+from atlasasm.tools.debug.breakpoints import Breakpoint
 from atlasasm.tools.debug.cuda.view import CudaView
 from atlasasm.tools.debug.debuggee import Debuggee
 from atlasasm.tools.debug.debugger import Debugger
-from atlasasm.tools.debug.errors import DebugError
+from atlasasm.tools.debug.errors import DebugError, InterruptError
 from atlasasm.tools.debug.listeners import OutputListener
 from atlasasm.tools.debug.replay.timeline import DEFAULT_BUDGET
 from atlasasm.tools.debug.run_control import StopEvent, StopReason
 from atlasasm.tools.observe.records import Datum, LaneRecord
 
 from ..options import WarningPolicy
+from .options import LaunchName, ScriptLine
 from .screen import Screen
 from .views import stops
 
@@ -55,6 +57,13 @@ class QuitError(Exception):
         self.status = status
 
 
+class ResumeError(Exception):
+    """The program that is being debugged is to go on. `rest` is what is left of any scripts."""
+
+    def __init__(self, until: LaunchName | None = None) -> None:
+        self.until, self.rest = until, list[ScriptLine]()
+
+
 class Session(OutputListener):
     """The state that commands act on. `registry.execute` runs a command on it."""
 
@@ -82,6 +91,30 @@ class Session(OutputListener):
     @property
     def prompt(self) -> str:
         return "(atlas) " if self.recording is None else "> "
+
+    @property
+    def status_line(self) -> str:
+        return stops.status_line(self.debugger)
+
+    def use(self, debugger: Debugger) -> None:
+        """From now on, commands act on this debugger."""
+        debugger.listener, debugger.tracing = self, self.debugger.tracing
+        self.debugger, self._last_shown, self.changed = debugger, _LastShown.of(debugger), set()
+        self.last_stop = None
+
+    def resume(self) -> None:
+        stop = self.debugger.resume()
+        if stop.reason is StopReason.INTERRUPTED:
+            raise InterruptError
+        self.report(stop)
+
+    def add_breakpoint(
+        self, location: str, condition: str | None, *, temporary: bool, message: str | None
+    ) -> Breakpoint:
+        table, scope_pc = self.debugger.breakpoints, self.debugger.view().scope_pc
+        return table.add_breakpoint(
+            location, scope_pc, condition, temporary=temporary, message=message
+        )
 
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:
@@ -154,6 +187,10 @@ class Session(OutputListener):
         for number, (text, form) in self.displays.items():
             stops.show_display(self.screen, self.debugger, number, text, form)
 
+    def forget_shown(self) -> None:
+        """The next stop shows all values, and not just those that have changed."""
+        self._last_shown = self._last_shown._replace(lane=-1)
+
     def note_registers(self) -> None:
         """Call this after a `set`, so that the next stop does not show it as a change."""
         self._last_shown = _LastShown.of(self.debugger)
@@ -164,12 +201,11 @@ class Session(OutputListener):
             raise DebugError("standard input cannot be read again")
         old, program = self.debugger, self._load()
         new = Debugger(program.debuggee, old.timeline.budget)
-        new.listener, new.tracing = self, old.tracing
         if old.catchpoint:
             new.check(old.catchpoint.checker.off)
         lost = new.breakpoints.recreate_from(old.breakpoints, new.view)
-        self.debugger, self.paths, self._last_shown = new, program.paths, _LastShown.of(new)
-        self.changed = set()
+        self.use(new)
+        self.paths = program.paths
         for point, reason in lost:
             self.screen.prose((f"{stops.title(point)} is deleted: ", "yellow"), reason)
 

@@ -11,7 +11,8 @@ import click
 
 from atlasasm.cli.debugger import registry, repl
 from atlasasm.cli.debugger.completion import complete
-from atlasasm.cli.debugger.scripts import ScriptError, ScriptLine
+from atlasasm.cli.debugger.options import ScriptLine
+from atlasasm.cli.debugger.scripts import ScriptError
 from atlasasm.cli.debugger.session import LoadedProgram, QuitError, Session
 from atlasasm.engines.vector import interpreter as vector
 from atlasasm.isa.operands import SPECIALS

@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -65,7 +65,10 @@ class BreakpointSite(NamedTuple):
 
 @dataclass(kw_only=True, eq=False)
 class Breakpoint(StopPoint):
-    """With a `message` it is a `dprintf`, which prints and does not stop."""
+    """With a `message` it is a `dprintf`, which prints and does not stop.
+
+    One without `sites` is in another kernel of the program.
+    """
 
     message: str | None = None
     sites: Mapping[int, BreakpointSite] = field(default_factory=dict)
@@ -167,6 +170,28 @@ class BreakpointTable:
         point.sites = self._sites(point, sites)
         self._add(point)
         return point
+
+    def add_pending(self, point: Breakpoint) -> Breakpoint:
+        self._add(point)
+        return point
+
+    def take_from(
+        self, other: "BreakpointTable", in_kernel: Container[str]
+    ) -> list[tuple[StopPoint, str]]:
+        """Take over another launch's breakpoints. Returns those that fail here, with reasons."""
+        self._last_number, failed = other._last_number, list[tuple[StopPoint, str]]()
+        for point in other:
+            if not isinstance(point, Breakpoint) or point.spec.startswith("*"):
+                continue  # it belongs to its launch
+            other.remove(point)
+            self._points[point.number], point.sites = point, {}
+            try:
+                if point.spec in in_kernel:
+                    point.sites = self._sites(point, self._locations.sites(point.spec, 0))
+            except DebugError as error:
+                failed.append((point, error.message))
+        self._points = dict(sorted(self._points.items()))
+        return failed
 
     def add_watchpoint(
         self, kind: WatchKind, text: str, view: LaneView, condition: str | None = None

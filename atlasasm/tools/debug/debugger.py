@@ -92,6 +92,11 @@ class Debugger:
     def has_ended(self) -> bool:
         return self.timeline.interpreter.next_group is None
 
+    @property
+    def is_at_fault(self) -> bool:
+        """Whether the next step is a fault that a run has stopped at."""
+        return self._reported_fault is not None and self._reported_time == self.time
+
     def view(self, gid: int | None = None, scope_pc: int | None = None) -> LaneView:
         """By default, the view of the lane in focus, from its selected frame."""
         gid = self.focus if gid is None else gid

@@ -50,7 +50,7 @@ class ProgramLaunch(Protocol):
         """A new question begins."""
 
     def follow(self, origin: "ValueOrigin") -> None:
-        """Give an input of this launch its write in an earlier one, or notes on where it is from."""
+        """Give an input of this launch its write in an earlier one, or notes on its source."""
 
     def interrupt(self) -> None: ...
 
@@ -72,7 +72,7 @@ class ValueOrigin:
     gap: str | None = None  # describes the writes left out between this node and its parent
     text: str | None = None  # the value, if the source has a name for it
     is_input: bool = False  # whether it is in a buffer, as it was when the launch started
-    launch: ProgramLaunch | None = None  # that of its `storage` and `write`, if it is an earlier one
+    launch: ProgramLaunch | None = None  # of its `storage` and `write`, if that is an earlier one
 
 
 def _acquires(instruction: Instruction) -> bool:

@@ -1,3 +1,3 @@
 """The debugger's commands. Importing this package adds them all to the registry."""
 
-from . import breakpoints, data, info, lanes, memory, observing, running, stack, support  # noqa: F401
+from . import breakpoints, data, info, lanes, launches, memory, observing, running, stack, support  # noqa: F401

@@ -23,7 +23,9 @@ from ..views.threads import noun, short_name
 def describe(session: Session, point: StopPoint) -> str:
     """Where a breakpoint is, or what a watchpoint watches."""
     debugger = session.debugger
-    if isinstance(point, Breakpoint):
+    if isinstance(point, Breakpoint) and not point.sites:
+        text = f"{point.spec} (not in this kernel)"
+    elif isinstance(point, Breakpoint):
         first = min(point.sites)
         text = file_and_line(source.site_location(debugger, first, point.sites[first].depth))
         text += f" ({point.spec})" if point.spec.startswith("@") else ""
@@ -47,16 +49,12 @@ def describe(session: Session, point: StopPoint) -> str:
 def _break(
     session: Session, args: CommandArgs, *, temporary: bool = False, message: str | None = None
 ) -> None:
-    debugger, view = session.debugger, session.debugger.view()
+    view = session.debugger.view()
     location, condition = args.split_condition()
     if not location and view.pc is None:
         raise DebugError("a location is missing", "give LINE, FILE:LINE or @label")
-    point = debugger.breakpoints.add_breakpoint(
-        session.located(location) or f"*{view.pc}",
-        view.scope_pc,
-        condition,
-        temporary=temporary,
-        message=message,
+    point = session.add_breakpoint(
+        session.located(location) or f"*{view.pc}", condition, temporary=temporary, message=message
     )
     session.screen.prose(f"{title(point)} at {describe(session, point)}")
 
@@ -73,6 +71,8 @@ def break_(session: Session, args: CommandArgs) -> None:
 
     The condition is evaluated in all the lanes that arrive together, and the focus moves to the
     first that meets it. Where it has no value, as with an empty register, it is not met.
+
+    Under atlas-cuda --debug it holds in every launch, and may be in a kernel that has yet to run.
     """
     _break(session, args)
 

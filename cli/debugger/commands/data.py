@@ -71,6 +71,8 @@ def set_(session: Session, args: CommandArgs) -> None:
     A register keeps its type, and takes the provenance of the value: `set p = &x[3]` makes it a
     pointer into x. The change belongs to this moment: going back undoes it, and coming here again
     redoes it. It discards any changes made at later moments.
+
+    Under atlas-cuda --debug it changes only the debugger's copy, and never the program's memory.
     """
     match = _ASSIGNMENT.fullmatch(args.text)
     if match is None:
@@ -80,6 +82,8 @@ def set_(session: Session, args: CommandArgs) -> None:
     session.note_registers()
     session.screen.line(f"{name} = ", (expression_text(debugger.view(), name), "cyan"))
     view = debugger.view()
+    if debugger.past:
+        session.screen.prose(("This changes the replay only. The program will not see it.", "dim"))
     if view.pc is not None and debugger.image.code[view.pc].opcode.name == "trap":
         session.screen.prose(
             "This lane has failed its test already, and will still fault. Go back above the test "

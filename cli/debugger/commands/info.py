@@ -22,6 +22,7 @@ from ..views import stops
 from .breakpoints import describe
 from .data import display, registers
 from .lanes import lanes
+from .launches import list_launches
 
 _SHOWN_POOLS = 12
 _SHOWN_BYTES = 16
@@ -181,6 +182,7 @@ _TOPICS: dict[str, Action] = {
     "locals": _locals,
     "output": _output,
     "history": _history,
+    "launches": list_launches,
     "registers": registers,
     "lanes": lanes,
     "display": lambda session, _: display(session, CommandArgs("", "")),
@@ -189,6 +191,7 @@ _GDB_TOPICS = {
     "b": "breakpoints",
     "watchpoints": "breakpoints",
     "l": "lanes",
+    "la": "lanes",
     "threads": "lanes",
     "cuda threads": "lanes",
 }
@@ -196,15 +199,22 @@ _GDB_TOPICS = {
 
 @command("Look", "info TOPIC", "info buffers", "i", completes=tuple(_TOPICS))
 def info(session: Session, args: CommandArgs) -> None:
-    """List the breakpoints, buffers, pools, classes, args, locals, output or history.
+    """List the breakpoints, buffers, pools, classes, args, locals, output, history or launches.
 
     `locals` shows the registers and local arrays in scope, or the variables of Python or C++.
     `output` shows all that the kernel has printed up to this step, sorted by lane.
 
     `classes` shows the boundary pool with a heat map of its accesses, R and the phase. `args` shows
     the parameters and sizes. `history` shows the memory that is kept for going back.
+
+    Under atlas-cuda --debug, `launches` lists the latest launches, and `launches KERNEL` all of a
+    kernel's.
     """
     if not args.text:
         raise DebugError("info needs a topic", f"use {', '.join(_TOPICS)}")
+    first, _, rest = args.text.partition(" ")
+    if rest and first.startswith("lau") and "launches".startswith(first):
+        list_launches(session, CommandArgs("", rest.strip()))
+        return
     topic = _GDB_TOPICS.get(args.text) or choose(args.text, _TOPICS, "topic")
-    _TOPICS[topic](session, args)
+    _TOPICS[topic](session, CommandArgs("", ""))

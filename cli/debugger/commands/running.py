@@ -1,8 +1,10 @@
 """The commands that run the kernel, forwards and backwards."""
 
 from atlasasm.tools.debug.errors import InterruptError
+from atlasasm.tools.debug.launches.replays import Replay
 from atlasasm.tools.debug.run_control import StopEvent, StopReason
 
+from ..program import ProgramSession
 from ..registry import CommandArgs, command, whole_number
 from ..session import Session
 from ..views.origins import show_origin
@@ -42,8 +44,11 @@ def resume(session: Session, args: CommandArgs) -> None:
     """Run on, until a breakpoint, a watchpoint, a fault or the end.
 
     From a fault it finishes the lower blocks, as any run does.
+
+    Under atlas-cuda --debug, the program goes on from the launch's end or fault. To stay at the end
+    of the launch, use `run`.
     """
-    _report(session, session.debugger.resume())
+    session.resume()
 
 
 @command("Run", "step [N]", "step 3", "s", "st", moves=True, repeats=True)
@@ -176,18 +181,40 @@ def why(session: Session, args: CommandArgs) -> None:
     It follows the operands back through memory and other lanes, for about a screenful or DEPTH
     levels; `...` marks where there is more. Without a DEPTH it follows a NaN or an infinity all the
     way to the instruction that made it. Time does not move.
+
+    Under atlas-cuda --debug it goes on through copies and earlier launches, back to the host.
     """
     depth = whole_number(args.form, "the depth", 1) if args.form else None
-    show_origin(session.screen, session.debugger, session.debugger.why(args.text, depth))
+    origin = session.debugger.view().origin(args.text)
+    try:
+        session.debugger.explain(origin, depth)
+    except InterruptError:
+        if origin.write:  # what it has found so far may be enough
+            session.screen.clear_line()
+            show_origin(session.screen, session.debugger, origin)
+        raise
+    show_origin(session.screen, session.debugger, origin)
 
 
 @command(
     "Why", "rewind EXPRESSION", "rewind out[3]", completes="expression", moves=True, repeats=True
 )
 def rewind(session: Session, args: CommandArgs) -> None:
-    """Go back to just before a register or element was last written, in the lane that wrote it."""
+    """Go back to just before a register or element was last written, in the lane that wrote it.
+
+    Under atlas-cuda --debug that may be in an earlier launch. `launch` then brings you back.
+    """
     origin = session.debugger.rewind(args.text)
+    if isinstance(replay := origin.launch, Replay):
+        assert isinstance(session, ProgramSession) and origin.write
+        replay.debugger.go_before(origin.write)
+        session.replays.hand_over(replay)
+        session.enter(replay)
+        session.show_launch()
     session.screen.prose(
         (f"Just before {origin.name} becomes {origin.text or origin.value}.", "bold yellow")
     )
-    session.show_position()
+    if origin.launch:
+        for note in origin.notes:
+            session.screen.prose((note, "yellow"), first="  ")
+    session.show_position(is_new=bool(origin.launch))

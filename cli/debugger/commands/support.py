@@ -5,9 +5,10 @@ from atlasasm.support.errors import AssemblyError
 from atlasasm.tools.debug.errors import DebugError
 
 from ... import reporting
+from ..options import read_script
 from ..registry import AREAS, COMMANDS, CommandArgs, command, file_name, find, whole_number
 from ..screen import Piece
-from ..scripts import read_script, run_script
+from ..scripts import run_script
 from ..session import QuitError, Session
 from ..views import stops
 

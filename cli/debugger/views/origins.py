@@ -1,6 +1,7 @@
 """The answer to `why`, as a tree."""
 
 from atlasasm.tools.debug.debugger import Debugger
+from atlasasm.tools.debug.launches.replays import Replay
 from atlasasm.tools.debug.provenance import ValueOrigin
 
 from ..screen import Screen, styled
@@ -12,19 +13,18 @@ _GUIDES = {True: ("├ ", "└ ", "│ ", "  "), False: ("| ", "` ", "| ", "  ")
 
 
 def show_origin(screen: Screen, debugger: Debugger, root: ValueOrigin) -> None:
-    """A write names its lane only if that differs from the lane of its parent."""
+    """A write names its launch and its lane only if they differ from those of its parent."""
     middle, last, through, blank = _GUIDES[screen.has_unicode]
-    pending: list[tuple[ValueOrigin, str, str, int | None]] = [(root, "", "", None)]
+    pending: list[tuple[ValueOrigin, str, str, ValueOrigin | None]] = [(root, "", "", None)]
     while pending:
-        origin, first, later, lane_above = pending.pop()
+        origin, first, later, parent = pending.pop()
         if origin.gap:
             screen.line((f"{later[: -len(blank)]}{through}... {origin.gap}", "dim"))
         below = later + (through if origin.sources else blank)
-        _show_one(screen, debugger, origin, first, below, lane_above)
-        lane = origin.write.record.lane if origin.write else None
+        _show_one(screen, debugger, origin, first, below, parent)
         for index, child in enumerate(reversed(origin.sources)):
             guide, filler = (middle, through) if index else (last, blank)
-            pending.append((child, later + guide, later + filler, lane))
+            pending.append((child, later + guide, later + filler, origin))
 
 
 def _show_one(
@@ -33,8 +33,13 @@ def _show_one(
     origin: ValueOrigin,
     first: str,
     below: str,
-    above: int | None,
+    parent: ValueOrigin | None,
 ) -> None:
+    launch, above = "", parent.write.record.lane if parent and parent.write else None
+    if isinstance(replay := origin.launch, Replay):
+        debugger = replay.debugger
+        if not parent or parent.launch is not replay:
+            launch, above = f"{replay.saved}, ", None
     is_non_finite = origin.value and not origin.value.is_finite
     text = origin.text or past_text(debugger, origin.value)
     value = (text, "bold red" if is_non_finite else "bold cyan")
@@ -48,7 +53,7 @@ def _show_one(
     lane = "" if record.lane == above else f"{debugger.catalog.lane_name(record.lane)}, "
     more = " ..." if origin.has_more else ""
     where = f"{source.short_location(debugger, record.pc, calls)}, step {time}{more}"
-    location = styled((lane, "magenta"), (where, "dim"))
+    location = styled((launch, "bold green"), (lane, "magenta"), (where, "dim"))
     if len(first) + head.cell_len + 2 + location.cell_len <= screen.width:
         screen.line((first, "dim"), head, "  ", location)
     else:

@@ -10,6 +10,7 @@ from atlasasm.isa.pointers import FRAME_BITS
 from atlasasm.isa.types import Type
 from atlasasm.runtime.errors import counted
 from atlasasm.runtime.geometry import axis_count
+from atlasasm.runtime.launch import Triple
 from atlasasm.tools.debug.breakpoints import Hit, StopPoint, WatchedMemory, Watchpoint
 from atlasasm.tools.debug.cuda.compiler import CExpressionCompiler
 from atlasasm.tools.debug.cuda.formatting import absence
@@ -54,16 +55,24 @@ def past_text(debugger: Debugger, datum: Datum | None) -> str:
     return datum_text(datum)
 
 
-def show_launch(screen: Screen, debugger: Debugger) -> None:
+def axes_text(axes: Triple) -> str:
+    return "x".join(map(str, axes[: axis_count(axes)]))
+
+
+def geometry_text(debugger: Debugger) -> str:
     geometry = debugger.catalog.geometry
-    grid, block = ("x".join(map(str, axes[: axis_count(axes)])) for axes in geometry[:2])
+    grid, block = map(axes_text, geometry[:2])
     lanes = noun(debugger.catalog) + "s" * (block != "1")
     blocks = f"{grid} block{'s' * (grid != '1')} of {block} {lanes}"
     started = math.prod(geometry.extent)
     if started < geometry.block_count * geometry.block_size:
         blocks += f", {started:,} of them in use"
+    return blocks
+
+
+def show_launch(screen: Screen, debugger: Debugger) -> None:
     name = kernel_name(debugger.image.kernel)
-    screen.prose((name, "bold"), f": {blocks}. `help` lists the commands.")
+    screen.prose((name, "bold"), f": {geometry_text(debugger)}. `help` lists the commands.")
     if (
         isinstance(compiler := debugger.compiler, CExpressionCompiler)
         and compiler.variables.lacks_locals

@@ -11,14 +11,14 @@ from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.launch import BufferMemory, Launch, MachineMemory
 from atlasasm.runtime.launcher import PreparedLaunch
 from atlasasm.runtime.machine import empty_machine
-from atlasasm.runtime.snapshots import reached_handles, written_handles
-from atlasasm.tools.debug.debuggee import Debuggee
+from atlasasm.runtime.snapshots import reached_handles, take_snapshot, written_handles
 from atlasasm.tools.debug.launches.pages import MemorySaver, SavedBytes, Span
 
 # What an entry's own objects take, and those of each of a launch's buffers.
 _CALL_BYTES, _LAUNCH_BYTES, _BUFFER_BYTES = 500, 2000, 400
 
 CallKind = Literal["allocate", "free", "fill", "copy"]
+Ending = Literal["running", "finished", "faulted", "stopped"]  # "stopped" is by a timeout or Ctrl-C
 
 
 @dataclass(slots=True, eq=False)
@@ -28,7 +28,7 @@ class HostCall:
     target: Span
     source: Span | None = None  # of a copy within the GPU's memory
     is_private: bool = False  # whether the host can change the target only through a call
-    content: SavedBytes | int | None = None  # the source, or a fill's byte, if it is not private
+    content: SavedBytes | None = None  # of the source, if the target is not private
     position: int = 0
     nbytes: int = _CALL_BYTES
 
@@ -44,7 +44,7 @@ class SavedLaunch:
     read_only: list[int]
     before: dict[int, SavedBytes]
     after: dict[int, SavedBytes] = field(default_factory=dict)  # those that it may have written
-    ending: Literal["running", "finished", "faulted", "stopped"] = "running"
+    ending: Ending = "running"
     position: int = 0
     nbytes: int = _LAUNCH_BYTES
 
@@ -60,7 +60,7 @@ class SavedLaunch:
         cleared = self.prepared.launcher.usage.cleared_outputs
         return any(self.launch.arrays[name].handle == handle for name in cleared)
 
-    def debuggee(self) -> Debuggee:
+    def restored(self) -> PreparedLaunch:
         """The launch as it started, on memory of its own."""
         buffers = {
             handle: BufferMemory(saved.array(), handle not in self.read_only)
@@ -68,8 +68,7 @@ class SavedLaunch:
         }
         memory = dataclasses.replace(self.launch.memory, buffers=buffers)
         launch = dataclasses.replace(self.launch, memory=memory)
-        prepared = dataclasses.replace(self.prepared, _launch=launch)
-        return Debuggee(prepared.launcher.kernel, prepared)
+        return dataclasses.replace(self.prepared, _launch=launch)
 
 
 Entry = HostCall | SavedLaunch
@@ -108,17 +107,19 @@ class LaunchLog:
         memory, handles = launch.memory, reached_handles(prepared)
         before = {handle: self._saver.save(memory.buffers[handle].data) for handle in handles}
         read_only = [handle for handle in handles if not memory.buffers[handle].writable]
-        resonance = None if memory.resonance is None else memory.resonance.copy()
-        launch = dataclasses.replace(launch, memory=MachineMemory({}, resonance, memory.pools))
+        _, resonance, pools = take_snapshot(prepared, ())
+        rest = MachineMemory({}, resonance, pools, memory.is_persistent)
+        launch = dataclasses.replace(launch, memory=rest, timeout=None)
         machine = empty_machine(prepared.memory_limit)
         bare = PreparedLaunch(prepared.launcher, prepared.binding, machine, {}, {}, {}, {}, {})
         saved = SavedLaunch(number, caller, bare, launch, read_only, before)
-        saved.nbytes += _BUFFER_BYTES * len(before)
+        saved.nbytes += _BUFFER_BYTES * len(before) + (pools.used if pools else 0)
         self.launch_count += 1
         self._add(saved)
         return saved
 
-    def end(self, saved: SavedLaunch, prepared: PreparedLaunch) -> None:
+    def end(self, saved: SavedLaunch, prepared: PreparedLaunch, ending: Ending) -> None:
+        saved.ending = ending
         _fetch(prepared)
         for handle in written_handles(prepared):
             data = prepared.launch.memory.buffers[handle].data
@@ -133,7 +134,6 @@ class LaunchLog:
         target: Array,
         source: Array | None = None,
         *,
-        byte: int | None = None,
         is_private: bool = False,
     ) -> None:
         """Call it just before the change. `is_private` is for an allocation."""
@@ -145,8 +145,8 @@ class LaunchLog:
             saver.mark_private(target)
         entry = HostCall(kind, call, Span.of(target), is_private=saver.is_private(target))
         entry.source = None if source is None else Span.of(source)
-        if not entry.is_private:
-            entry.content = byte if source is None else saver.save(source)
+        if source is not None and not entry.is_private:
+            entry.content = saver.save(source)
         saver.mark_changed(target)
         self._add(entry)
 

@@ -36,7 +36,8 @@ class Span(NamedTuple):
         """The position of a byte among those of the span, if it is one of them."""
         distance = address - self.address
         row, column = divmod(distance, self.pitch) if self.pitch else (0, distance)
-        return row * self.width + column if 0 <= row < self.rows and 0 <= column < self.width else None
+        is_inside = 0 <= row < self.rows and 0 <= column < self.width
+        return row * self.width + column if is_inside else None
 
     def address_at(self, index: int) -> int:
         row, column = divmod(index, self.width)
@@ -135,7 +136,8 @@ class MemorySaver:
                 else:
                     self._cost += len(now)
         if last is None:
-            first, kept = origin + numbers.start * PAGE_BYTES, tuple(map(pages.__getitem__, numbers))
+            first = origin + numbers.start * PAGE_BYTES
+            kept = tuple(map(pages.__getitem__, numbers))
             last = SavedBytes(span.address, span.end, first, kept, block)
             self._cost += _REFERENCE_BYTES * len(block.last.pages) if block.last else 0
         block.last, block.may_have_changed = last, False

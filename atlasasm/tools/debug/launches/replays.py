@@ -15,7 +15,8 @@ from atlasasm.engines.vector.values import Array
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.arrays import aligned_copy
 from atlasasm.runtime.launch import BufferMemory
-from atlasasm.runtime.pools import Pools
+from atlasasm.runtime.launcher import PreparedLaunch
+from atlasasm.tools.debug.debuggee import Debuggee
 from atlasasm.tools.debug.debugger import Debugger
 from atlasasm.tools.debug.errors import InterruptError
 from atlasasm.tools.debug.launches.log import LaunchLog, SavedLaunch
@@ -26,7 +27,7 @@ from atlasasm.tools.observe.records import Datum, TypedAddress
 _KEPT_REPLAYS = 4  # between two questions. One answer may always use as many, whatever they take
 _KEPT_FOOTPRINT_BYTES = 32 << 20
 _TIMELINE_SHARE = 8  # a replay's snapshots get this fraction of the budget
-_LEAST_ROOM = 64 << 20  # for the replays of one answer
+_LEAST_BUDGET = 64 << 20  # for replays, which would be slow without snapshots
 _PROGRESS_SECONDS = 1.0
 # What to say of an item that nothing in the log has touched, by the role of its array.
 _UNTOUCHED = dict.fromkeys(("variable", "readonly"), "its first value: no launch had written it")
@@ -36,9 +37,8 @@ _UNTOUCHED["out"] = "no launch had written it"
 class Replay:
     """A debugger on a saved launch. Nothing that it does reaches the program."""
 
-    def __init__(self, replays: "Replays", saved: SavedLaunch, budget: int) -> None:
-        self.saved, self._replays = saved, replays
-        self.debugger = Debugger(saved.debuggee(), budget)
+    def __init__(self, replays: "Replays", saved: SavedLaunch, debugger: Debugger) -> None:
+        self.saved, self._replays, self.debugger = saved, replays, debugger
         self.debugger.past, self.debugger.shows_prints = self, False
         self.search = self.debugger.origin_search()
         self.end: int | None = None  # its last step's time, once it has run so far
@@ -62,23 +62,34 @@ class Replay:
 class Replays:
     """Opens the launches of a log as `why` needs them, and keeps the last few."""
 
-    def __init__(self, log: LaunchLog, on_slow: Callable[[SavedLaunch], None]) -> None:
-        self.log, self._on_slow = log, on_slow
+    def __init__(
+        self,
+        log: LaunchLog,
+        debuggee_of: Callable[[PreparedLaunch], Debuggee],
+        on_slow: Callable[[SavedLaunch], None],
+    ) -> None:
+        self.log, self._debuggee_of, self._on_slow = log, debuggee_of, on_slow
         self._open: weakref.WeakValueDictionary[int, Replay] = weakref.WeakValueDictionary()
         self._recent: deque[Replay] = deque(maxlen=_KEPT_REPLAYS)
         self._footprints: dict[int, dict[Area, Array]] = {}
         self._footprint_bytes = 0
         self._engines: dict[int, tuple[CheckedKernel, VectorEngine]] = {}
+        self.budget = max(log.budget, _LEAST_BUDGET)
         self._interrupted = False
         self._progress_due = 0.0
 
+    def debuggee(self, saved: SavedLaunch) -> Debuggee:
+        return self._debuggee_of(saved.restored())
+
     def visit(self, saved: SavedLaunch) -> Replay:
         """A replay for the user, who may edit it, at its start."""
-        return Replay(self, saved, self.log.budget)
+        return Replay(self, saved, Debugger(self.debuggee(saved), self.budget))
 
     def hand_over(self, replay: Replay) -> None:
         """The user may edit it from now on, so searches get another."""
         del self._open[replay.saved.position]
+        if replay in self._recent:
+            self._recent.remove(replay)
 
     def forget(self) -> None:
         """Free the memory of the replays, as the program goes on."""
@@ -100,54 +111,55 @@ class Replays:
     def follow(self, reader: Replay, origin: ValueOrigin) -> None:
         item = origin.storage
         assert isinstance(item, TypedAddress)
-        if reader.saved.clears(int(item.area.key)):
+        handle = int(item.area.key)
+        if handle not in reader.saved.before or reader.saved.clears(handle):
             return
-        trail = Trail(self.log, reader.saved, int(item.area.key), item.offset, item.type.size)
+        trail = Trail(self.log, reader.saved, handle, item.offset, item.type.size)
         for store in trail.stores():
+            launch = store.launch
             if not (store.is_certain or self._writes(store)):
                 continue
-            if not (replay := self._replay(store.launch)):
-                trail.ending = f"from {store.launch}, whose replay --history has no room for here"
-            elif self._find_write(replay, store, item, origin, trail.copies):
+            if not (replay := self._replay(launch)):
+                trail.ending = f"from {launch}, but --history has no room for another replay"
+            elif found := self._find_write(replay, store, origin):
+                origin.launch, origin.storage, origin.time = replay, found.storage, found.time
+                origin.write, origin.notes = found.write, [*trail.copies, *found.notes]
                 return
             elif store.is_certain:
-                trail.ending = f"changed by {store.launch}, but not in its replay: {_why_not(store)}"
+                trail.ending = f"changed by {launch}, but not in its replay: {_why_not(launch)}"
             else:
                 continue
             break
         role = reader.debugger.catalog.by_area[item.area].role
         origin.notes = [*trail.copies, trail.ending or _UNTOUCHED.get(role, "from the host")]
 
-    def _find_write(
-        self, replay: Replay, store: Store, item: TypedAddress, origin: ValueOrigin, notes: list[str]
-    ) -> bool:
-        """If the replay writes the item, make the origin one of that launch."""
-        debugger = replay.debugger
-        timeline, area = debugger.timeline, Area("buffer", store.handle)
+    def _find_write(self, replay: Replay, store: Store, read: ValueOrigin) -> ValueOrigin | None:
+        """The item that was read, as the earlier launch has it, if its replay writes that."""
+        assert isinstance(read.storage, TypedAddress)
+        timeline, compiler = replay.debugger.timeline, replay.debugger.compiler
         if replay.end is None:
             timeline.run(lambda: self._keeps_going(store.launch))
             self._raise_if_interrupted()
             replay.end = timeline.time
-        address = TypedAddress(area, 0, store.offset, item.type)
-        found = ValueOrigin(origin.name, origin.value, address, replay.end)
-        replay.search.find_write(found)
+        item = TypedAddress(Area("buffer", store.handle), 0, store.offset, read.storage.type)
+        replay.search.find_write(found := ValueOrigin(read.name, read.value, item, replay.end))
         if not (found.write and (written := found.write.record.address)):
-            return False
-        record, notes = found.write.record, [*notes]
-        is_same_item = written.offset == address.offset and written.type.size == item.type.size
-        name = debugger.compiler.item_name(written, record.pc)
-        notes += [f"written as {name}"] * (is_same_item and name != origin.name)
-        notes += [x for x in found.notes if not (is_same_item and x == f"which wrote {name}")]
+            return None
+        pc = found.write.record.pc
+        if (written.offset, written.type.size) == (item.offset, item.type.size):
+            found.storage, name = written, compiler.item_name(written, pc)
+            found.notes = [note for note in found.notes if note != f"which wrote {name}"]
+            found.notes[:0] = [f"written as {name}"] * (name != read.name)
         timeline.seek(replay.end)
-        data = timeline.memory.bytes_of(area)
-        left = bytes(int(data[store.offset + i]) if i in store.inside else x for i, x in enumerate(store.value))
+        data, left = timeline.memory.bytes_of(item.area), bytearray(store.value)
+        for index in store.inside:
+            left[index] = data[store.offset + index]
         if left != store.value:
-            datum = Datum(item.type, int.from_bytes(left, "little"))
-            shown = debugger.compiler.item_value(address, datum, record.pc)
-            notes.append(f"but this replay leaves {shown}: {_why_not(store)}")
-        origin.launch, origin.storage, origin.time = replay, written if is_same_item else address, replay.end
-        origin.write, origin.notes = found.write, notes
-        return True
+            if store.launch.ending == "faulted" and not store.is_certain:
+                return None  # the program's own run did not come so far
+            shown = compiler.item_value(item, Datum(item.type, int.from_bytes(left, "little")), pc)
+            found.notes.append(f"but this replay leaves {shown}: {_why_not(store.launch)}")
+        return found
 
     def _replay(self, saved: SavedLaunch) -> Replay | None:
         """None if the answer so far holds all the replays that there is room for."""
@@ -157,16 +169,15 @@ class Replays:
                 gc.collect()
                 if self._is_full():
                     return None
-            replay = Replay(self, saved, self.log.budget // _TIMELINE_SHARE)
-            self._open[saved.position] = replay
+            debugger = Debugger(self.debuggee(saved), self.budget // _TIMELINE_SHARE)
+            replay = self._open[saved.position] = Replay(self, saved, debugger)
         if replay not in self._recent:
             self._recent.append(replay)
         return replay
 
     def _is_full(self) -> bool:
         replays = list(self._open.values())
-        room = max(self.log.budget, _LEAST_ROOM)
-        return len(replays) >= _KEPT_REPLAYS and sum(x.nbytes for x in replays) > room
+        return len(replays) >= _KEPT_REPLAYS and sum(x.nbytes for x in replays) > self.budget
 
     def _writes(self, store: Store) -> bool:
         """Whether a launch that left the item as it was stores to it all the same."""
@@ -182,11 +193,11 @@ class Replays:
 
     def _footprint(self, saved: SavedLaunch) -> dict[Area, Array]:
         """For each buffer, where the runs of stored bytes start and end. It needs no debugger."""
-        kernel, prepared, *_ = saved.debuggee()
-        memory = prepared.launch.memory
+        prepared = saved.restored()
+        kernel, memory = prepared.launcher.kernel, prepared.launch.memory
         for handle in saved.after:
             memory.buffers[handle] = BufferMemory(aligned_copy(memory.buffers[handle].data))
-        memory.pools = memory.pools and Pools(memory.pools.limit)
+        memory.pools = memory.pools and memory.pools.copy()
         memory.resonance = None if memory.resonance is None else memory.resonance.copy()
         if id(kernel) not in self._engines:
             self._engines[id(kernel)] = kernel, VectorEngine(kernel)
@@ -224,7 +235,7 @@ class _StoreMarks(StepObserver):
                 self.marks[area][1 + byte :][offsets] = True
 
 
-def _why_not(store: Store) -> str:
-    if store.launch.ending == "faulted":
+def _why_not(launch: SavedLaunch) -> str:
+    if launch.ending == "faulted":
         return "the launch faulted, and other blocks ran on meanwhile"
     return "the result depends on the order of atomics, or on a race"

@@ -65,10 +65,7 @@ class Trail:
             if x.address < address + size and address < x.end
         }
         for handle, inside in holders.items():
-            # An array may be passed twice, and be written under just one of its names.
-            is_stale = handle not in launch.after and not launch.after.keys().isdisjoint(holders)
-            left = launch.after.get(handle) or launch.before[handle]
-            if not (is_stale or self._is_in(left, inside)):
+            if not self._is_in(launch.after.get(handle) or launch.before[handle], inside):
                 self.ending = f"changed by the host after {launch}"
                 return
         written = [handle for handle in holders if handle in launch.after]
@@ -76,7 +73,8 @@ class Trail:
             before, inside = launch.before[handle], holders[handle]
             has_changed = not self._is_in(before, inside)
             if launch.ending == "stopped":
-                self.ending = f"{'' if has_changed else 'perhaps '}written by {launch}, which was stopped"
+                doubt = "" if has_changed else "perhaps "
+                self.ending = f"{doubt}written by {launch}, which did not finish"
                 return
             is_certain = has_changed and handle == written[-1]
             yield Store(launch, handle, address - before.address, self._value, inside, is_certain)
@@ -98,27 +96,20 @@ class Trail:
         if entry.kind == "allocate":
             if entry.is_private:
                 return f"never written since {entry.call}"
-            if any(self._value):
-                return f"changed by the host since {entry.call}"
-            return f"unchanged since {entry.call}"
-        if any(self._byte_left(entry, at) not in (None, self._value[i]) for i, at in places.items()):
-            return f"changed by the host after {entry.call}"
+            who = "changed by the host" if any(self._value) else "0 from the start or from the host"
+            return f"{who}: no launch has written it since {entry.call}"
         partly = "partly " * (len(places) < size)
-        if entry.kind == "fill":
-            return f"{partly}filled by {entry.call}"
         if entry.source is None:
+            what = "filled" if entry.kind == "fill" else "copied from the host"
+            if entry.kind == "fill" and len({self._value[index] for index in places}) > 1:
+                return f"changed by the host after {entry.call}"
             since = "" if entry.is_private else ", unless the host has changed it since"
-            return f"{partly}copied from the host by {entry.call}{since}"
-        first, last = (entry.source.address_at(at) for at in (min(places.values()), max(places.values())))
-        if partly or last - first != size - 1:
+            return f"{partly}{what} by {entry.call}{since}"
+        sources = {index: entry.source.address_at(at) for index, at in places.items()}
+        if (was := entry.content) and any(was.at(x) != self._value[i] for i, x in sources.items()):
+            return f"changed by the host after {entry.call}"
+        if partly or sources[size - 1] - sources[0] != size - 1:
             return f"partly copied by {entry.call}"
-        self._address = first
+        self._address = sources[0]
         self._copies.append(entry.call)
         return None
-
-    @staticmethod
-    def _byte_left(entry: HostCall, index: int) -> int | None:
-        if isinstance(entry.content, SavedBytes):
-            assert entry.source
-            return entry.content.at(entry.source.address_at(index))
-        return entry.content

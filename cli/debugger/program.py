@@ -1,0 +1,163 @@
+"""A session on a whole program, which moves among its launches."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import NoReturn
+
+from atlasasm.api.monitors import is_named
+from atlasasm.isa.image import Image
+from atlasasm.runtime.errors import suggestion
+from atlasasm.support.diagnostics import printable
+from atlasasm.tools.debug.breakpoints import Breakpoint
+from atlasasm.tools.debug.cuda.compiler import CExpressionCompiler
+from atlasasm.tools.debug.errors import DebugError, InterruptError
+from atlasasm.tools.debug.launches.breakpoints import KernelLocations, is_portable
+from atlasasm.tools.debug.launches.log import SavedLaunch
+from atlasasm.tools.debug.launches.replays import Replay, Replays
+from atlasasm.tools.debug.run_control import StopEvent, StopReason
+
+from .options import LaunchName
+from .session import LoadedProgram, ResumeError, Session
+from .views import stops
+
+_NO_LINES = "This kernel has only PTX. Build it with -G for variables, or -lineinfo for just lines."
+
+
+def _refuse_reload() -> NoReturn:
+    raise DebugError("a running program cannot be reloaded", "`quit`, and run it again")
+
+
+class ProgramSession(Session):
+    """The program waits in the `present` launch. Commands act on `replay`: that, or an earlier one.
+
+    Breakpoints belong to the program, and watchpoints to their launch.
+    """
+
+    def __init__(self, replays: Replays, first: SavedLaunch) -> None:
+        super().__init__(LoadedProgram(replays.debuggee(first), []), _refuse_reload, replays.budget)
+        self.notes: list[str] = []  # to show at the stop
+        self.replays = replays
+        self.replay = self.present = Replay(replays, first, self.debugger)
+        self._locations: dict[int, tuple[Image, KernelLocations]] = {}
+
+    def stop_in(self, saved: SavedLaunch) -> None:
+        """The program has come to another launch."""
+        self.present, self.notes = self.replays.visit(saved), []
+        self.enter(self.present)
+
+    @contextlib.contextmanager
+    def ignoring_breakpoints(self) -> Iterator[None]:
+        points, tracing = self.debugger.breakpoints.enabled(), self.debugger.tracing
+        try:
+            self.debugger.tracing = "off"
+            for point in points:
+                point.enabled = False
+            yield
+        finally:
+            self.debugger.tracing = tracing
+            for point in points:
+                point.enabled = True
+
+    def enter(self, replay: Replay) -> None:
+        old, new = self.debugger, replay.debugger
+        if new is not old:
+            self.use(new)
+            self.replay = replay
+            locations = self._locations_of(new.image)
+            for point, reason in new.breakpoints.take_from(old.breakpoints, locations):
+                self.screen.prose((f"{stops.title(point)} is passed over here: ", "yellow"), reason)
+
+    def add_breakpoint(
+        self, location: str, condition: str | None, *, temporary: bool, message: str | None
+    ) -> Breakpoint:
+        """One that is not in this kernel waits for another."""
+        debugger, scope_pc = self.debugger, self.debugger.view().scope_pc
+        if location.isdigit() and (line := debugger.locations.line_of(location, scope_pc)):
+            location = f"{line[0].name}:{line[1]}"
+        if location in self._locations_of(debugger.image) or not is_portable(location):
+            return super().add_breakpoint(location, condition, temporary=temporary, message=message)
+        return debugger.breakpoints.add_pending(
+            Breakpoint(spec=location, condition=condition, temporary=temporary, message=message)
+        )
+
+    def has_breakpoint_in(self, image: Image) -> bool:
+        points = [x for x in self.debugger.breakpoints.enabled() if isinstance(x, Breakpoint)]
+        return any(is_portable(x.spec) and x.spec in self._locations_of(image) for x in points)
+
+    def _locations_of(self, image: Image) -> KernelLocations:
+        if id(image) not in self._locations:
+            self._locations[id(image)] = image, KernelLocations(image)
+        return self._locations[id(image)][1]
+
+    def resume(self) -> None:
+        """The replay runs only if something may stop it. The program's own run is much faster."""
+        debugger = self.debugger
+        if self.replay is not self.present:
+            if debugger.has_ended:
+                hint = f"`launch` returns to {self.present.saved}, and `next-launch` goes on"
+                raise DebugError(f"{self.replay.saved} has ended", hint)
+            return super().resume()
+        if not (debugger.has_ended or debugger.is_at_fault) and self._may_stop():
+            stop = debugger.resume()
+            if stop.reason is StopReason.INTERRUPTED:
+                raise InterruptError
+            if stop.reason is not StopReason.END or debugger.timeline.edits:
+                return self.report(stop)
+        raise ResumeError
+
+    def _may_stop(self) -> bool:
+        debugger = self.debugger
+        is_watched = debugger.catchpoint or debugger.tracing != "off" or debugger.timeline.edits
+        points = debugger.breakpoints.enabled()
+        has_point = any(not isinstance(x, Breakpoint) or x.sites for x in points)
+        return bool(is_watched) or has_point or self.present.saved.ending == "faulted"
+
+    def launches_of(self, kernel: str) -> list[SavedLaunch]:
+        launches = self.replays.log.launches()
+        bodies = {id(x.prepared.image.kernel): x.prepared.image.kernel for x in launches}
+        named = {key for key, body in bodies.items() if is_named(body, kernel)}
+        return [x for x in launches if id(x.prepared.image.kernel) in named]
+
+    def find_launch(self, wanted: LaunchName) -> SavedLaunch:
+        """The latest one that the name fits."""
+        log = self.replays.log
+        launches = log.launches()
+        named = self.launches_of(wanted.kernel)
+        if fitting := [x for x in named if wanted.number in (None, x.number)]:
+            return fitting[-1]
+        hint = "`info launches` lists those that are kept"
+        if named and (wanted.number or 0) > named[-1].number:
+            hint = f"`next-launch {wanted}` goes on to it"
+            raise DebugError(f"{wanted.text} has not come yet", hint)
+        if len(launches) < log.launch_count:
+            raise DebugError(f"the history, which --history limits, lacks {wanted.text}", hint)
+        hint = suggestion(wanted.kernel, {x.name for x in launches}) or hint
+        raise DebugError(f"no kernel {wanted.kernel} has been launched", hint)
+
+    def show_stop(self, lead: str, stop: StopEvent | None) -> None:
+        """What is shown when the program has stopped."""
+        hits = stop.hits if stop else ()
+        if not (hits and all(hit.point.commands[:1] == ["silent"] for hit in hits)):
+            self.show_launch(lead)
+        if stop:
+            self.forget_shown()
+            self.report(stop)
+        else:
+            self.show_position(is_new=True)
+        for note in self.notes:
+            self.screen.prose((note, "yellow"))
+
+    def show_launch(self, lead: str = "In") -> None:
+        """Which launch the session is in, and what its code lacks."""
+        saved, compiler = self.replay.saved, self.debugger.compiler
+        caller = f", from {saved.caller}" if saved.caller else ""
+        geometry = stops.geometry_text(self.debugger)
+        self.screen.prose(f"{lead} ", (str(saved), "bold"), f"{caller}: {geometry}.")
+        if isinstance(compiler, CExpressionCompiler) and not compiler.variables.has_lines:
+            self.screen.prose((_NO_LINES, "yellow"))
+        elif isinstance(compiler, CExpressionCompiler) and compiler.variables.lacks_locals:
+            self.screen.prose((stops.OPTIMISED, "yellow"))
+
+    @property
+    def status_line(self) -> str:
+        return f" {printable(str(self.replay.saved))} |{super().status_line}"
