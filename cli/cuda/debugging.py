@@ -76,7 +76,7 @@ class DebugMonitor(Monitor):
     ) -> None:
         self._outcomes = outcomes
         self._log = LaunchLog(DEFAULT_BUDGET if given.history is None else given.history)
-        self._replays = Replays(self._log, lambda x: debuggees(x, {})[0], self._show_progress)
+        self.replays = Replays(self._log, lambda x: debuggees(x, {})[0], self._show_progress)
         self._script = deque(ScriptLine(*line) for line in given.script)
         self._is_batch, self._end_program = given.batch, end_program
         self._breaks = [LaunchName(*name) for name in given.breaks]
@@ -173,7 +173,7 @@ class DebugMonitor(Monitor):
         if session := self._session:
             session.stop_in(saved)
         else:
-            session = self._session = ProgramSession(self._replays, saved)
+            session = self._session = ProgramSession(self.replays, saved)
             if terminal := None if self._is_batch else Terminal.open():
                 self._terminal, session.screen = terminal, terminal.screen
                 session.notes.append("`help` lists the commands, and `continue` goes on.")
@@ -191,7 +191,7 @@ class DebugMonitor(Monitor):
             session.screen.flush()
             self._end_program(_status(session) if quit_.status is None else quit_.status)
         session.screen.flush()
-        self._replays.forget()
+        self.replays.forget()
 
     def _arrive(self, session: ProgramSession, arrive: _Arrive) -> _Arrival | None:
         self._show_progress(session.present.saved)

@@ -64,7 +64,7 @@ class ProgramSession(Session):
             self.use(new)
             self.replay = replay
             locations = self._locations_of(new.image)
-            for point, reason in new.breakpoints.take_from(old.breakpoints, locations):
+            for point, reason in new.breakpoints.take_from(old.breakpoints, locations.has):
                 self.screen.prose((f"{stops.title(point)} is passed over here: ", "yellow"), reason)
 
     def add_breakpoint(
@@ -74,7 +74,7 @@ class ProgramSession(Session):
         debugger, scope_pc = self.debugger, self.debugger.view().scope_pc
         if location.isdigit() and (line := debugger.locations.line_of(location, scope_pc)):
             location = f"{line[0].name}:{line[1]}"
-        if location in self._locations_of(debugger.image) or not is_portable(location):
+        if self._locations_of(debugger.image).has(location) or not is_portable(location):
             return super().add_breakpoint(location, condition, temporary=temporary, message=message)
         return debugger.breakpoints.add_pending(
             Breakpoint(spec=location, condition=condition, temporary=temporary, message=message)
@@ -82,7 +82,7 @@ class ProgramSession(Session):
 
     def has_breakpoint_in(self, image: Image) -> bool:
         points = [x for x in self.debugger.breakpoints.enabled() if isinstance(x, Breakpoint)]
-        return any(is_portable(x.spec) and x.spec in self._locations_of(image) for x in points)
+        return any(is_portable(x.spec) and self._locations_of(image).has(x.spec) for x in points)
 
     def _locations_of(self, image: Image) -> KernelLocations:
         if id(image) not in self._locations:

@@ -110,7 +110,6 @@ def try_command(session: Session, line: ScriptLine | None) -> bool:
     """Run a line, or with none a breakpoint's commands. Reports a failure, and returns False."""
     try:
         if line is None:
-            line = ScriptLine("")
             run_due_commands(session)
         else:
             execute(session, line.text)
@@ -119,7 +118,7 @@ def try_command(session: Session, line: ScriptLine | None) -> bool:
     except ScriptError as error:
         _report_failure(session.screen, error.line, error.cause)
     except COMMAND_FAILURES as error:
-        _report_failure(session.screen, line, error)
+        _report_failure(session.screen, line or ScriptLine(""), error)
     else:
         return True
     return False

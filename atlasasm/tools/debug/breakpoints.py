@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import math
 import re
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -176,7 +176,7 @@ class BreakpointTable:
         return point
 
     def take_from(
-        self, other: "BreakpointTable", in_kernel: Container[str]
+        self, other: "BreakpointTable", is_here: Callable[[str], bool]
     ) -> list[tuple[StopPoint, str]]:
         """Take over another launch's breakpoints. Returns those that fail here, with reasons."""
         self._last_number, failed = other._last_number, list[tuple[StopPoint, str]]()
@@ -186,7 +186,7 @@ class BreakpointTable:
             other.remove(point)
             self._points[point.number], point.sites = point, {}
             try:
-                if point.spec in in_kernel:
+                if is_here(point.spec):
                     point.sites = self._sites(point, self._locations.sites(point.spec, 0))
             except DebugError as error:
                 failed.append((point, error.message))

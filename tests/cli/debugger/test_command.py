@@ -12,10 +12,13 @@ import click
 import numpy as np
 import pytest
 
+import atlasasm
 from atlasasm.cli.debugger import commands, registry  # noqa: F401
-from atlasasm.cli.debugger.session import LoadedProgram, QuitError, Session
+from atlasasm.cli.debugger.program import ProgramSession
+from atlasasm.cli.debugger.session import LoadedProgram, QuitError, ResumeError, Session
 from atlasasm.support.errors import AtlasError
 from helpers.debugging import batch, debuggee_of
+from helpers.recording import recorded
 from helpers.tools import ROOT, SCRIPTS, run_command
 
 SOURCE = """
@@ -205,12 +208,18 @@ def test_each_example_in_the_help_works(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "checks.txt").write_text("print 1")
     session = new_session(SOURCE + "\n" * 5, n=16)
+    if name.endswith("launch"):
+        with recorded() as monitor:
+            scan = atlasasm.compile(atlasasm.assemble(f".kernel scan\n{SOURCE}\n.end"))
+            for _ in range(2):
+                scan(n=16)
+        session = ProgramSession(monitor.replays, monitor.replays.log.launches()[-1])
     for line in ("break 9", "continue", f"help {name}"):
         registry.execute(session, line)
     example = capsys.readouterr().out.partition("Example: ")[2].strip()
     if name in ("rewind", "down"):
         registry.execute(session, "continue" if name == "rewind" else "up")
-    with contextlib.suppress(QuitError):
+    with contextlib.suppress(QuitError, ResumeError):
         registry.execute(session, example)
     assert registry.parse_command(example)[0].name == name
 

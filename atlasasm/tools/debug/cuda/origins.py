@@ -23,6 +23,7 @@ from atlasasm.tools.observe.records import TypedAddress
 
 _MOVES = ("mov", "mov.pred", "bitcast")
 _SOURCE_LANE = re.compile(r"(?<=shuffled from )lane ([0-9]+)")
+_LANE_WORD = re.compile(r"(?<=another )lane|lane(?=s (?:updated|wrote))")
 _ALL_BITS = Type.u64.mask
 
 
@@ -162,7 +163,7 @@ class CudaOriginSearch(StatementOriginSearch):
     def _write_notes(self, origin: ValueOrigin, write: PastStep) -> Iterator[str]:
         for note in super()._write_notes(origin, write):
             named = _SOURCE_LANE.sub(lambda lane: self._catalog.lane_name(int(lane[1])), note)
-            yield named.replace("another lane", "another thread")
+            yield _LANE_WORD.sub("thread", named)
 
     def _initial_content(self, origin: ValueOrigin, storage: LaneRegister | TypedAddress) -> str:
         if isinstance(storage, TypedAddress) and storage.area.kind == "local":

@@ -27,7 +27,7 @@ class KernelLocations:
             self._resolver = CudaLocations(CudaVariables(image), PtxScopes(image))
         self._answers: dict[str, bool] = {}
 
-    def __contains__(self, location: str) -> bool:
+    def has(self, location: str) -> bool:
         if location not in self._answers:
             try:
                 self._resolver.sites(location, 0)
