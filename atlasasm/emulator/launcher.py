@@ -157,7 +157,7 @@ class GpuLauncher(CudaLauncher):
             arrays[name] = data = np.frombuffer(bytearray(value), BYTE)
             addresses[name] = DATA_POINTERS[id(data) // POINTER_BYTES]
             others[handles[name]] = BufferMemory(data, False)
-        key = grid, block, shared, total >> _SIZE_BITS, read_only, not memory.huge_buffers
+        key = grid, block, shared, total >> _SIZE_BITS, read_only, not memory.table.huge_buffers
         binding = self._bindings.get(key) or self._bind(key, grid, block, shared)
         self._launches = number = self._launches + 1
         self.print_output = self._gpu.print_output

@@ -5,6 +5,7 @@ since finding the line of a C program is slow.
 """
 
 import bisect
+import copy
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -17,7 +18,6 @@ from atlasasm.api.monitors import MemoryEvent
 from atlasasm.emulator.errors import CudaError, ErrorCode
 from atlasasm.emulator.handles import DEVICE_HANDLES, END_OF_HOST, LOW_HANDLES, NOWHERE, handle_of
 from atlasasm.isa.pointers import buffer_base
-from atlasasm.runtime.abi import SMALL_BUFFER_BYTES
 from atlasasm.runtime.arrays import BYTE, Array, zeros
 from atlasasm.runtime.budget import format_size, over_limit
 from atlasasm.runtime.errors import counted
@@ -63,7 +63,6 @@ class GpuMemory:
         self.machine = Machine(limit, is_persistent=True)
         self.machine.device_buffers = None  # the host may use the bytes at any time
         self.table = HandleTable(_FIRST_ROWS)
-        self.huge_buffers = 0  # compiled code must know if there are any
         self.host_starts: list[int] = []  # the keys of `_by_host`, in order
         self._by_host: dict[int, Allocation] = {}  # those that their handles do not find
         self._allocations: dict[int, Allocation] = {}  # by handle
@@ -182,6 +181,14 @@ class GpuMemory:
         end = DEVICE_HANDLES.stop if self._has_wrapped else self._next_handle
         return DEVICE_HANDLES.start <= handle_of(pointer) < end
 
+    def frozen(self) -> "GpuMemory":
+        """A copy of what it knows of its allocations, only for looking them up."""
+        with self.lock:
+            frozen = copy.copy(self)
+            frozen._allocations, frozen._freed = self._allocations.copy(), self._freed.copy()
+            frozen._by_host, frozen.host_starts = self._by_host.copy(), self.host_starts.copy()
+        return frozen
+
     def span(self, pointer: int, size: int, call: object) -> Array:
         """The bytes in place, which must all lie in one allocation."""
         if not (found := self.find(pointer)):
@@ -288,7 +295,6 @@ class GpuMemory:
             self._freed.pop(made.pointer, None)
             self.machine.adopt_buffer(handle, data, writable)
             self.table.add(handle, data, writable)
-            self.huge_buffers += len(data) >= SMALL_BUFFER_BYTES
             if made.host_address and made.host_address != made.pointer:
                 self._freed.pop(made.host_address, None)
                 self._add_host_range(made.host_address, made)
@@ -331,7 +337,6 @@ class GpuMemory:
             del self._allocations[handle]
             self.table.remove(handle)
             self.machine.free_buffer(handle)
-            self.huge_buffers -= len(found.data) >= SMALL_BUFFER_BYTES
             if handle in LOW_HANDLES:
                 self._low_handles[handle] = None
 

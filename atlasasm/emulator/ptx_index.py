@@ -23,7 +23,8 @@ _NOT_NAMES = re.compile(rf"{_SKIPPED}|\([^()]*\)", re.DOTALL)
 _KIND = re.compile(r"\.(entry|func|alias|section|global|const)\b")
 _CALL = re.compile(r"\bcall\b[^;]*;")
 _FUNCTION_NAME = re.compile(r"^\$L__info_string\d+:[^$}]*", re.MULTILINE)  # in `.debug_str`
-_FILE = re.compile(r'^\s*\.file\s+\d+\s+"((?:\\.|[^"\\\n])*)"(?:\s+"((?:\\.|[^"\\\n])*)")?', re.M)
+_STRING = r'"((?:\\.|[^"\\\n])*)"'
+_FILE = re.compile(rf"\.file\s+\d+\s+{_STRING}(?:\s+{_STRING})?")
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,12 @@
 """Translates and links the part of a module that one symbol needs, through the disk cache."""
 
 import contextlib
+import functools
+import hashlib
 import linecache
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 
 from atlasasm.emulator.ptx_index import PtxIndex, named_paths
 from atlasasm.isa.c_types import Declarations
@@ -32,7 +33,7 @@ class Translator:
         self._ptx, self._declared, self._sources = ptx, declared, sources
         self._debug_ptx = debug_ptx
 
-    @cached_property
+    @functools.cached_property
     def index(self) -> PtxIndex:
         files: dict[str, SourceFile] = {}
         for number, given in enumerate(self._ptx, 1):
@@ -69,15 +70,22 @@ class Translator:
             return translate_ptx(ptx, debug_ptx, {**sources, **self._sources}, self._declared)
 
         texts = [(path, x.name, x.text) for path, x in self._sources.items()]
-        inputs = ptx.text, debug, python, texts, _stamps(ptx.name, paths), self._declared_key
+        sources = python, texts, _stamps(ptx.name, paths)
+        inputs = ptx.text, _digest(debug or ""), sources, self._declared_key
         return cached_translation(ptx.name, inputs, translate)
 
-    @cached_property
+    @functools.cached_property
     def _declared_key(self) -> object:
         """A type's `repr` has only its name."""
         parameters, variables = self._declared or ({}, {})
         groups = [*parameters.items(), *((symbol, (x,)) for symbol, x in variables.items())]
         return [(symbol, [(n, t.table, t.row) for n, t in each]) for symbol, each in groups]
+
+
+@functools.lru_cache(maxsize=4)
+def _digest(text: str) -> bytes:
+    """A build with `-G` is large, and is the same for each kernel of its file."""
+    return hashlib.sha256(text.encode(errors="replace")).digest()
 
 
 def _decoded(name: str, data: bytes | str) -> SourceFile:

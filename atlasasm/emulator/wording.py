@@ -16,7 +16,15 @@ FindCaller = Callable[[], Caller | None]  # it may be slow, so it is called only
 
 # This far from an allocation, an address below `END_OF_HOST` is the host's, and no overrun.
 _FAR = 1 << 35
+_LONGEST_NAME = 80
 _LOWEST_HEAP = 1 << 22  # where an executable starts, if it is not position-independent
+
+
+def short_name(image: Image) -> str:
+    """The template arguments of a library's kernel can fill a screen."""
+    name = kernel_name(image.kernel)
+    stem, bracket, _ = name.partition("<")
+    return f"{stem}<...>" if bracket and len(name) > _LONGEST_NAME else name
 
 
 class ProgramTerms(NamedTuple):
@@ -29,9 +37,13 @@ class ProgramTerms(NamedTuple):
     caller: FindCaller | None
 
     def __str__(self) -> str:
-        text = f"launch {self.number} of {kernel_name(self.image.kernel)}"
+        text = f"launch {self.number} of {short_name(self.image)}"
         line = self.caller and self.caller()
         return f"{text}, from {line}" if line else text
+
+    def frozen(self) -> "ProgramTerms":
+        line = self.caller and self.caller()
+        return self._replace(memory=self.memory.frozen(), caller=lambda: line)
 
     def buffer_name(self, handle: int) -> str | None:
         if not (found := self.memory.buffer_at(handle)):

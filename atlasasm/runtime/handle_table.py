@@ -2,7 +2,7 @@
 
 import array
 
-from atlasasm.runtime.abi import BUFFER_FIELDS, BufferState
+from atlasasm.runtime.abi import BUFFER_FIELDS, SMALL_BUFFER_BYTES, BufferState
 from atlasasm.runtime.arrays import DATA_POINTERS, POINTER_BYTES, Array
 
 _WIDTH = len(BUFFER_FIELDS)
@@ -15,6 +15,7 @@ class HandleTable:
 
     def __init__(self, rows: int) -> None:
         self._start(rows)
+        self.huge_buffers = 0  # compiled code must know if there are any
 
     def _start(self, rows: int) -> None:
         self.rows, self._words = rows, array.array("Q", bytes(8 * _WIDTH * rows))
@@ -30,9 +31,12 @@ class HandleTable:
         words[start + _BASE] = DATA_POINTERS[id(data) // POINTER_BYTES]
         words[start + _SIZE] = len(data)
         words[start + _STATE] = _WRITABLE if writable else _READ_ONLY
+        self.huge_buffers += len(data) >= SMALL_BUFFER_BYTES
 
     def remove(self, handle: int) -> None:
-        self._words[handle % self.rows * _WIDTH + _STATE] = _MISSING
+        words, start = self._words, handle % self.rows * _WIDTH
+        self.huge_buffers -= words[start + _SIZE] >= SMALL_BUFFER_BYTES
+        words[start + _SIZE], words[start + _STATE] = 0, _MISSING
 
     def grow(self) -> None:
         """Handles that differ modulo n also differ modulo 2n, so none come to clash."""

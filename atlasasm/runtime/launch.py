@@ -100,6 +100,9 @@ class HostProgram(Protocol):
     def overrun_hint(self) -> str:
         """What to do about an access past the end of an allocation."""
 
+    def frozen(self) -> "HostProgram":
+        """A copy that later allocations and frees do not change."""
+
     def buffer_name(self, handle: int) -> str | None:
         """For an allocation that is no argument."""
 

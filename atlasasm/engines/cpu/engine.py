@@ -165,6 +165,8 @@ class CpuEngine(ABC):
     def _specialisation(self, launch: Launch) -> Specialisation:
         # A kernel with `.lanes` tests the extent even when it need not, to be compiled only once.
         block, ragged = launch.geometry.block, self._has_lanes or launch.geometry.is_ragged
+        if launch.memory.table and not launch.memory.table.huge_buffers:
+            return Specialisation(block, ragged)
         for buffer in launch.memory.buffers.values():
             if len(buffer.data) >= SMALL_BUFFER_BYTES:
                 return Specialisation(block, ragged, has_small_buffers=False)

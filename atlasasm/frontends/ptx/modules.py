@@ -1,5 +1,7 @@
 """A whole PTX file to a `Module`."""
 
+import copy
+import functools
 from collections.abc import Mapping, Sequence
 
 from atlasasm.frontends.ptx.body_names import body_names
@@ -88,8 +90,10 @@ def _context(
         lines = LineTable(source, items, sections, sources)
         if debug_ptx:
             reading = debug_ptx
-            sections = Sections(section_directives(debug_ptx.text))
-        debug = SourceDeclarations(sections, given.variables, is_own=not debug_ptx)
+            debug = copy.copy(_declarations_of(debug_ptx.text))
+            debug.given = given.variables
+        else:
+            debug = SourceDeclarations(sections, given.variables)
     except PtxError as error:
         raise AssemblyError([error.diagnostic(reading, Name("", 1, 1))]) from None
     declared = {
@@ -105,6 +109,12 @@ def _context(
         if len(found) == len(item.parameters)
     }
     return FileContext(source, lines, debug, declared=declared, items=items)
+
+
+@functools.lru_cache(maxsize=2)
+def _declarations_of(debug_ptx: str) -> SourceDeclarations:
+    """A file's kernels may be translated one by one, and its DWARF can take seconds to read."""
+    return SourceDeclarations(Sections(section_directives(debug_ptx)), is_own=False)
 
 
 def _declare(file: FileContext, items: Sequence[Item], errors: list[Diagnostic]) -> None:
