@@ -123,7 +123,7 @@ class GpuMemory:
     def free(self, pointer: int, call: object) -> Allocation:
         with self.lock:
             found = self.find(pointer)
-            if not found:
+            if not found or (pointer in self._freed and _offset_in(found, pointer)):
                 problem = self._not_allocated(pointer)
             elif found.kind == "variable":
                 problem = f"{found} cannot be freed"

@@ -98,11 +98,8 @@ def test_host_addresses_find_their_allocations(memory):
     )
     found = [memory.find(HOST + x) for x in (-1, 0, 15, 16, 32, 33, 64, 80, 81)]
     assert found == [None, b, b, c, c, None, a, a, None]
-    assert [memory.translate(x) for x in (HOST + 80, HOST + 81, 7)] == [
-        a.pointer + 16,
-        HOST + 81,
-        7,
-    ]
+    assert memory.translate(HOST + 80) == a.pointer + 16
+    assert [memory.translate(x) for x in (HOST + 81, 7)] == [HOST + 81, 7]
     memory.fill(HOST + 18, 9, 1, "fill")
     assert memory.span(c.pointer + 2, 1, "copy") == 9
     assert memory.free(HOST + 16, "cudaFreeHost") is c and memory.find(HOST + 17) is None
@@ -144,14 +141,8 @@ def test_rows_are_copied_and_announced_without_their_padding(memory):
         memory.fill_rows(a.pointer + 1, 8, 9, 1, 2, "fill")
         memory.copy_rows(b.pointer, 2, a.pointer, 4, 2, 3, "copy")
         assert memory.reading_rows(b.pointer, 3, 1, 2, "out").tolist() == [[1], [4]]
-    assert a.data.tolist() == [1, 9, 0, 0, 3, 4, 0, 0, 5, 9] and b.data.tolist() == [
-        1,
-        9,
-        3,
-        4,
-        5,
-        9,
-    ]
+    assert a.data.tolist() == [1, 9, 0, 0, 3, 4, 0, 0, 5, 9]
+    assert b.data.tolist() == [1, 9, 3, 4, 5, 9]
     assert [x.call for x in events] == ["in", "fill", "copy", "out"]
     assert (events[2].target.strides, events[2].source.strides) == ((2, 1), (4, 1))
     assert "bytes 0 to 10" in refusal(memory.rows, a.pointer, 4, 3, 3, "f")

@@ -94,9 +94,8 @@ def test_a_kernel_that_cannot_be_translated_stops_no_other():
 
 def test_files_link_and_keep_their_private_variables_apart():
     gpu = gpu_for()
-    caller = (
-        ".extern .func (.reg .u32 %r) f();\n.extern .global .u32 both;\n.global .u32 own = 1;\n"
-    )
+    caller = ".extern .func (.reg .u32 %r) f();\n.extern .global .u32 both;\n"
+    caller += ".global .u32 own = 1;\n"
     caller += entry("k", "call (%v), f; atom.global.add.u32 %v, [both], %v;")
     caller += entry("mine", "ld.global.u32 %v, [own];")
     callee = ".visible .global .u32 both = 10;\n.global .u32 own = 2;\n"
