@@ -236,5 +236,5 @@ class GpuLauncher(CudaLauncher):
         reached = MachineMemory(buffers, is_persistent=True, prints=log, table=memory.table)
         launch = Launch(binding.geometry, reached, prepared.scalars, arrays, binding.shared_bytes)
         launch.timeout = binding.timeout
-        launch.program = ProgramTerms(memory, image, others, prepared.number, prepared.caller)
+        launch.program = ProgramTerms(memory, image, {*others}, prepared.number, prepared.caller)
         return launch

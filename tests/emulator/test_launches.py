@@ -1,6 +1,7 @@
 """Launches on the emulated GPU: their arguments, and what CUDA refuses."""
 
 import struct
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -122,6 +123,15 @@ def test_arrays_of_the_host_are_lent_for_one_launch(setup):
     launch(module, "keep", x.view(np.uint8), node)
     with pytest.raises(atlasasm.Fault, match="an argument of an earlier launch"):
         launch(module, "total", node, upload(gpu, [0]))
+
+
+def test_a_lent_array_is_not_kept_alive():
+    _, module = with_kernels(NATIVE)
+    x = np.zeros(4, np.uint8)
+    launch(module, "add", x, x, 1)
+    alive = weakref.ref(x)
+    del x
+    assert alive() is None
 
 
 @pytest.mark.parametrize(
