@@ -120,7 +120,7 @@ def test_nvcc_builds_relocatable_files_with_objects_and_the_removed_api():
     subprocess.run([system_tool("gcc"), "-c", three], check=True)
     twice = write("twice.cu", "__device__ int twice(int x) { return 2 * x; }", "utf-16")
     files = write("main.cu", main), twice, write("host.cpp", host), "three.o"
-    done = atlas_cuda("--cuda-flags", "-rdc=true -arch=sm_86", *files)
+    done = atlas_cuda("-G", "--cuda-flags", "-rdc=true -arch=sm_86", *files)
     assert (done.returncode, done.stdout, done.stderr) == (0, "6\n", "")
 
 
