@@ -74,7 +74,7 @@ class Linker:
     def __init__(self, *codes: Any, options: object) -> None:
         self._codes = codes
 
-    def link(self, form: str) -> "Library":
+    def link(self, form: str) -> Any:
         files = []
         for number, code in enumerate(self._codes):
             if code.code_type != "ptx":
@@ -82,6 +82,8 @@ class Linker:
             text = code.code if isinstance(code.code, str) else code.code.decode(errors="replace")
             name = f"<numba-{number}>" if code.name == "<cudapy-ptx>" else code.name
             files.append(InputFile(name.removesuffix(".ptx") + ".ptx", text.rstrip("\0")))
+        if form == "ptx":  # for `inspect_lto_ptx`
+            return SimpleNamespace(code="\n".join(str(x.data) for x in files).encode())
         return Library(files)
 
     def get_info_log(self) -> str:
