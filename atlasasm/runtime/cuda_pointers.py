@@ -178,7 +178,7 @@ def _join(spans: list[list[int]], pointers: Sequence[PassedPointer]) -> None:
 class _Memory:
     def __init__(self, address: int, size: int, owners: object) -> None:
         self.__array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False)}
-        self._owners = owners
+        self.base = owners
 
 
 def memory_at(address: int, size: int, owners: object) -> Array:

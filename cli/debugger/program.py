@@ -153,9 +153,13 @@ class ProgramSession(Session):
         caller = f", from {saved.caller}" if saved.caller else ""
         geometry = stops.geometry_text(self.debugger)
         self.screen.prose(f"{lead} ", (str(saved), "bold"), f"{caller}: {geometry}.")
-        if isinstance(compiler, CExpressionCompiler) and not compiler.variables.has_lines:
+        cuda = self.debugger.image.kernel.cuda
+        # Numba and Triton build their own kernels, so there is no option to recommend.
+        if not (cuda and isinstance(compiler, CExpressionCompiler)) or cuda.language:
+            return
+        if not compiler.variables.has_lines:
             self.screen.prose((_NO_LINES, "yellow"))
-        elif isinstance(compiler, CExpressionCompiler) and compiler.variables.lacks_locals:
+        elif compiler.variables.lacks_locals:
             self.screen.prose((stops.OPTIMISED, "yellow"))
 
     @property

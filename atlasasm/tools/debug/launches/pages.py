@@ -6,7 +6,7 @@ same bytes. Nothing here keeps the program's arrays alive.
 
 import ctypes
 import weakref
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,6 +67,9 @@ class SavedBytes(NamedTuple):
         return data[self.address - self.first : self.end - self.first]
 
 
+_Key = tuple[int, int, int]  # the id of an owner, and the address and size of its memory
+
+
 class _Block:
     """All the memory of one owner, with each page as it was when last saved."""
 
@@ -84,9 +87,9 @@ class MemorySaver:
     """It holds one copy of the live memory that it has seen. `take_cost` tells of all the rest."""
 
     def __init__(self) -> None:
-        self._live: dict[int, _Block] = {}  # by the id of the array that owns it
+        self._live: dict[_Key, _Block] = {}
         self._blocks: weakref.WeakValueDictionary[Span, _Block] = weakref.WeakValueDictionary()
-        self._ended: list[tuple[int, bool]] = []  # the collector may add to it at any moment
+        self._ended: list[tuple[_Key, bool]] = []  # the collector may add to it at any moment
         self._cost = 0
 
     def take_cost(self) -> int:
@@ -95,7 +98,7 @@ class MemorySaver:
         return cost
 
     def take_freed(self) -> list[Span]:
-        """The memory that NumPy has freed since the last call. Call it before each `save`."""
+        """The memory that NumPy or torch has freed since the last call. Call it before each `save`."""
         freed = []
         while self._ended:
             key, was_owner = self._ended.pop(0)
@@ -144,24 +147,27 @@ class MemorySaver:
         return last
 
     def _block_of(self, data: Array) -> _Block:
-        owner = _owner_of(data)
-        if (block := self._live.get(id(owner))) is None:
-            whole = Span.of(owner) if owner is data else Span(address_of(owner), owner.nbytes)
-            span = Span(whole.address, whole.end - whole.address)
-            # A tensor is wrapped in a new array for each launch.
-            block = self._blocks.pop(span, None) or _Block(span)
+        owner, address, size, frees = _owner_of(data)
+        if (block := self._live.get(key := (id(owner), address, size))) is None:
+            # Other memory may come in a new array for each launch.
+            block = self._blocks.pop(Span(address, size), None) or _Block(Span(address, size))
             self._cost -= block.nbytes
-            self._live[id(owner)] = block
-            ending = id(owner), owner.flags.owndata
-            weakref.finalize(owner, self._ended.append, ending).atexit = False
+            self._live[key] = block
+            weakref.finalize(owner, self._ended.append, (key, frees)).atexit = False
         return block
 
 
-def _owner_of(data: Array) -> Array:
-    """The last array without gaps among those that it is a view of, or else itself."""
-    owner, link = data, data.base
+def _owner_of(data: Array) -> tuple[object, int, int, bool]:
+    """What holds all of its memory, that memory's address and size, and whether it frees it."""
+    owner = data
+    link: Any = data.base
     while link is not None:
-        if isinstance(link, np.ndarray) and link.flags.forc:
-            owner = link
+        if isinstance(link, np.ndarray):
+            owner = link if link.flags.forc else owner
+        elif hasattr(link, "untyped_storage"):  # a tensor
+            storage = link.untyped_storage()
+            return storage, storage.data_ptr(), storage.nbytes(), True
         link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
-    return owner
+    address = address_of(owner)
+    size = owner.nbytes if owner.flags.forc else Span.of(owner).end - address
+    return owner, address, size, owner.flags.owndata
