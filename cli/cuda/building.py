@@ -173,7 +173,7 @@ class _Builder:
         nvcc.write_response_file(Path(f"{stem}.options"), words)
         # The seed gives a static kernel one symbol in both.
         base = [self._nvcc, *_ALWAYS, f"--frandom-seed={Path(stem).name}", *self._flags.common]
-        base += [f"-Xcompiler=@{stem}.options", stem + source.suffix]
+        base += [f'-Xcompiler="@{stem}.options"', stem + source.suffix]
         first = [*base, "-c", "-MD", "-MF", f"{stem}.d", "-o", f"{stem}.o"]
         if self._flags.is_unoptimised:
             return [[*first, "-G"]]
@@ -202,7 +202,7 @@ class _Builder:
             words += [f"-L{folder}", "-Xlinker", "-rpath", "-Xlinker", folder]
         nvcc.write_response_file(self._folder / "link.options", words + self._runtime_folders())
         command = [self._nvcc, *self._flags.common, "-cudart=shared", *map(str, inputs)]
-        command += [*self._links(others), f"-Xcompiler=@{self._folder}/link.options"]
+        command += [*self._links(others), f'-Xcompiler="@{self._folder}/link.options"']
         for library in (*self._options.host_libraries, *self._flags.libraries):
             if not re.fullmatch(r"[\w.+:-]+", library):
                 raise refusal("InvalidArgument", f"{library!r} cannot be the name of a library")
@@ -277,8 +277,6 @@ def _explain(log: str, files: Sequence[str]) -> AssemblyError:
     hint = None
     if headers:
         hint = "-I DIR, before the files, adds a folder to search"
-    elif re.search("Unresolved extern|treated as a static definition", log):
-        hint = "to share device code between files, add --cuda-flags -rdc=true"
     elif undefined:
         hint = "name all of the program's files, and its libraries with -l before them"
     return refusal("InvalidSource", f"nvcc cannot build {name}", hint)

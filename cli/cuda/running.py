@@ -6,9 +6,10 @@ import os
 import signal
 import subprocess
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from atlasasm.support.diagnostics import printable
+from atlasasm.support.diagnostics import Diagnostic, printable
 
 from .. import reporting
 from . import python_process
@@ -52,7 +53,7 @@ def _run_with_runtime(command: Command, given: GpuOptions, outcomes: Outcomes) -
             outcomes.add("finding")
         with contextlib.suppress(BrokenPipeError):
             if each.error is not outcomes.shown_fault:
-                reporting.print_diagnostics(reporting.diagnostics_of(each.error))
+                reporting.print_diagnostics(map(_advised, reporting.diagnostics_of(each.error)))
 
     new_gpu = functools.partial(EmulatedGpu, engine_options(given), given.nowarn, command.debug_ptx)
     with watching(given, outcomes), _passing_on_signals() as started:
@@ -64,6 +65,13 @@ def _run_with_runtime(command: Command, given: GpuOptions, outcomes: Outcomes) -
             started=started,
             connected=lambda: outcomes.add("used"),
         )
+
+
+def _advised(diagnostic: Diagnostic) -> Diagnostic:
+    """A build that makes only PTX runs no ptxas, which would have missed the name."""
+    if diagnostic.kind != "UndefinedName":
+        return diagnostic
+    return replace(diagnostic, hint="if another file defines it, build both with -rdc=true")
 
 
 @contextlib.contextmanager

@@ -68,11 +68,11 @@ def test_objects_are_cached_until_a_header_changes():
     Path(spy).chmod(0o755)
     toolkit = Path(system_tool("nvcc")).resolve().parents[1]
     Path("lib").symlink_to(toolkit / "lib")
-    path = {"PATH": f"bin{os.pathsep}{os.environ['PATH']}"}
+    changes = {"PATH": f"bin{os.pathsep}{os.environ['PATH']}", "TMPDIR": "include dir"}
 
     def run():
         words = "-I", "include dir", "-D", "N=10", f"{name}/main.c", "--", "x.c"
-        done = atlas_cuda(*words, env=os.environ | path, text=False)
+        done = atlas_cuda(*words, env=os.environ | changes, text=False)
         assert done.stdout == b"\xe9\n", done.stderr
         return done.returncode, Path("calls").read_text().count(" -c ")
 
@@ -122,6 +122,12 @@ def test_nvcc_builds_relocatable_files_with_objects_and_the_removed_api():
     files = write("main.cu", main), twice, write("host.cpp", host), "three.o"
     done = atlas_cuda("-G", "--cuda-flags", "-rdc=true -arch=sm_86", *files)
     assert (done.returncode, done.stdout, done.stderr) == (0, "6\n", "")
+
+
+def test_nvcc_builds_a_call_into_another_file_that_cannot_run():
+    text = "__device__ void f(); __global__ void k() { f(); } int main() { k<<<1, 1>>>(); }"
+    done = atlas_cuda("-G", write("a.cu", text))
+    assert done.returncode == 3 and "build both with -rdc=true" in done.stderr
 
 
 def test_nvcc_builds_by_default_what_must_be_refused():
