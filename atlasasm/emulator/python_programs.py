@@ -14,6 +14,7 @@ from typing import Any
 _STAND_INS = {
     "numba.cuda": "atlasasm.emulator.numba",
     "triton": "atlasasm.emulator.triton",
+    "torch": "atlasasm.emulator.cuda_tensors",
 }
 
 
@@ -49,7 +50,8 @@ class _Finder:
         return None
 
     def install(self, name: str) -> None:
-        self._before_use()
+        if name != "torch":  # that one only gets advice, and uses no GPU
+            self._before_use()
         settings = {"debug": True} if self._debug and name == "numba.cuda" else {}
         importlib.import_module(_STAND_INS[name]).install(**settings)
 

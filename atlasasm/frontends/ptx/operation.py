@@ -14,6 +14,7 @@ from atlasasm.frontends.ptx.symbols import (
     ArraySymbol,
     FunctionContext,
     FunctionSymbol,
+    ParameterSymbol,
     RegisterSymbol,
     Symbol,
     UnsupportedSymbol,
@@ -341,6 +342,10 @@ class PtxOperation:
                         what = f"a {type_.bits}-bit address of .{symbol.space} memory"
                         raise UnsupportedError(f"{what} is not supported")
                     return code.compute("lea", Type.u64, Address(symbol.array)).to(type_)
+                if isinstance(symbol, ParameterSymbol) and type_.bits == 32:
+                    if text not in self.context.short_parameters:
+                        raise UnsupportedError("a 32-bit address of .param memory is not supported")
+                    return code.literal(self.context.short_parameters[text], type_)
                 if isinstance(symbol, FunctionSymbol) and type_.bits == 64:
                     return code.literal(function_address(symbol.function.name.text), type_)
         raise self.error(f"{self.word} cannot read this operand as {type_}", operand)

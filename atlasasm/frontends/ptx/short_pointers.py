@@ -1,7 +1,10 @@
-"""32-bit addresses of local memory, which LLVM writes for Triton.
+"""32-bit addresses of local memory and of parameters, which LLVM writes for Triton.
 
 LLVM keeps all of a function's local variables in one array. Such an address is an offset in that
 array, plus a number of the function's own, so that it faults if another function uses it.
+
+LLVM takes the address of a kernel's parameter only to choose among several. So that address is a
+mere number, and a load through it is a choice among the parameters' values.
 """
 
 import re
@@ -11,7 +14,7 @@ from atlasasm.frontends.ptx.builder import Value
 from atlasasm.isa.operands import Address, LocalName, Register
 
 _DEPOT = re.compile(r"__local_depot([0-9]{1,3})")
-_SHIFT = 20  # a frame is smaller
+SHORT_SHIFT = 20  # a frame is smaller
 
 
 class ShortFrame(NamedTuple):
@@ -30,5 +33,5 @@ class ShortFrame(NamedTuple):
 def short_frame(name: str, array: object) -> ShortFrame | None:
     """None unless the variable is LLVM's frame."""
     if isinstance(array, LocalName) and (match := _DEPOT.fullmatch(name)):
-        return ShortFrame(array, int(match[1]) + 1 << _SHIFT)
+        return ShortFrame(array, int(match[1]) + 1 << SHORT_SHIFT)
     return None

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from atlasasm.frontends.ptx.analysis.call_graph import CallGraph
+from atlasasm.frontends.ptx.analysis.register_types import short_addressed_names
 from atlasasm.frontends.ptx.analysis.register_usage import RegisterUsage
 from atlasasm.frontends.ptx.analysis.strings import StringFlow
 from atlasasm.frontends.ptx.builder import MAX_INSTRUCTIONS, NameAllocator, Value
 from atlasasm.frontends.ptx.dwarf.declarations import SourceDeclarations
 from atlasasm.frontends.ptx.errors import PtxError
 from atlasasm.frontends.ptx.locations import LineTable
-from atlasasm.frontends.ptx.short_pointers import ShortFrame
+from atlasasm.frontends.ptx.short_pointers import SHORT_SHIFT, ShortFrame
 from atlasasm.frontends.ptx.syntax import Item, Name, Prototype, PtxFunction, Targets
 from atlasasm.frontends.ptx.types import Layout
 from atlasasm.isa.c_types import Declared
@@ -145,6 +146,14 @@ class FunctionContext:
     stack: tuple[LocalName, Value] | None = None  # for `alloca`: its array, and the bytes in use
     short_frame: ShortFrame | None = None  # once a 32-bit address of it has been taken
     unaligned_barriers: set[int] = field(default_factory=set)  # by the index of the instruction
+
+    @functools.cached_property
+    def short_parameters(self) -> dict[str, int]:
+        """The 32-bit address of each of a kernel's parameters that has one."""
+        function = self.function
+        taken = short_addressed_names(function.body) if function.is_kernel and function.body else ()
+        names = [x.name.text for x in function.parameters if x.name.text in taken]
+        return {name: number << SHORT_SHIFT for number, name in enumerate(names, 1)}
 
     @functools.cached_property
     def usage(self) -> RegisterUsage:

@@ -125,6 +125,20 @@ def test_dot_of_narrow_types(dtype, checked):
     assert np.array_equal(c, a @ b)
 
 
+def test_a_choice_among_arguments(checked):
+    @triton.jit
+    def kernel(a, b, y):
+        if tl.program_id(0) == 1:  # noqa: SIM108
+            value = tl.load(a)
+        else:
+            value = tl.load(b)
+        tl.store(y + tl.program_id(0), value)
+
+    y = np.zeros(3, int)
+    kernel[(3,)](np.array([5]), np.array([7]), y)
+    assert y.tolist() == [7, 5, 7]
+
+
 def test_scans_and_sorting(checked):
     @triton.jit
     def kernel(x, y):

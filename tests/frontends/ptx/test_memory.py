@@ -30,6 +30,17 @@ def test_llvms_frame_has_32_bit_addresses(setup):
         launch(program, [20], size=2, setup=setup)
 
 
+@every_setup
+def test_a_32_bit_address_chooses_among_parameters(setup):
+    body = """mov.b32 %r0, x; mov.b32 %r1, y; setp.eq.u32 %p0, %t, 0; selp.b32 %r2, %r0, %r1, %p0;
+        ld.u32 %r3, [%x+8]; add.s32 %r2, %r2, %r3; ld.param.b64 %d0, [%r2];
+        ld.u32 %r4, [%d0+4]; add.u32 %r4, %r4, 1; mad.wide.u32 %d1, %t, 8, %y; st.u32 [%d1], %r4;"""
+    program = program_of(kernel_text(body))
+    assert launch(program, [0, 7, 0], size=3, threads=2, setup=setup) == [8, 0, 1]
+    with pytest.raises(atlasasm.Fault, match="not that of a parameter"):
+        launch(program, [0, 7, 4], size=3, threads=2, setup=setup)
+
+
 def test_a_pointer_cannot_be_made_short():
     with pytest.raises(atlasasm.AtlasError, match="32-bit addresses"):
         run(_SHORT_FRAME + "cvta.to.local.u64 %d0, %x;")

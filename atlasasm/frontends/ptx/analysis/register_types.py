@@ -16,6 +16,8 @@ from atlasasm.frontends.ptx.syntax import (
 from atlasasm.frontends.ptx.types import PtxType, split_word
 from atlasasm.isa.types import Type
 
+_SHORT_MOVE = "mov.b32"
+
 
 class RegisterTypes:
     """An untyped register is a float if most instructions use it as one. Other uses cast it."""
@@ -51,11 +53,17 @@ def addressed_names(body: PtxBlock) -> set[str]:
     names: set[str] = set()
     for statement in statements_of(body):
         name = split_word(statement.word.text)[0]
-        if name in ("mov", "cvta"):
+        if name in ("mov", "cvta") and statement.word.text != _SHORT_MOVE:
             names.update(x.text for x in names_in(statement.operands[1:]))
         elif name in ("ld", "st"):
             names.update(x.text for x in names_in(filter(_is_indexed, statement.operands)))
     return names
+
+
+def short_addressed_names(body: PtxBlock) -> set[str]:
+    """Any `.param` among these has a 32-bit address, and stays in registers."""
+    moves = (x for x in statements_of(body) if x.word.text == _SHORT_MOVE)
+    return {name.text for move in moves for name in names_in(move.operands[1:])}
 
 
 def _is_indexed(operand: Expression) -> bool:

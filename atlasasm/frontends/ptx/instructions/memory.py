@@ -44,6 +44,9 @@ def _load(i: PtxOperation) -> None:
     fields, lockstep = _semantics(i, stores=False)
     destination, source = _operands(i, _LOAD_HINTS)
     targets, size = _elements(i, destination), i.type.machine.size
+    if len(targets) == 1 and (chosen := _chosen_parameter(i, source, targets[0])):
+        i.write(targets[0], chosen, may_be_wider=True)
+        return
     parameter, offset = _parameter(i, source, size * len(targets))
     address = None if parameter else i.address(source)
     if address and any(x and x.operand == address.base for x in map(i.register, targets[:-1])):
@@ -139,6 +142,23 @@ def _parameter(
     if not 0 <= offset <= room - size or offset % i.type.machine.size:
         raise i.error("the access is misaligned, or lies outside the parameter", base)
     return symbol, offset
+
+
+def _chosen_parameter(i: PtxOperation, source: Expression, target: Expression) -> Value | None:
+    """What an `ld.param` reads, if its address is a 32-bit register: see `short_pointers`."""
+    base, offset = i.place(source)
+    register = i.register(base) if i.word.startswith("ld.param") else None
+    if not (register and register.type and register.type.bits == 32):
+        return None
+    type_, address = i.preferred_type(target, i.type, is_move=True), register + offset
+    value, is_found = None, i.code.literal(0, None)
+    for name, start in i.context.short_parameters.items():
+        symbol = i.context.scope.find(name)
+        if isinstance(symbol, ParameterSymbol) and symbol.layout.size >= type_.size:
+            is_this, own = address.eq(start), calling.read_parameter(symbol, 0, type_)
+            value, is_found = is_this.select(own, value) if value else own, is_found | is_this
+    i.code.trap(TRAP, f"the address of {i.word} is not that of a parameter", ~is_found)
+    return value
 
 
 @instruction("cvta", "u32 u64")
