@@ -85,7 +85,9 @@ class FaultedLaunch:
     def __init__(self, prepared: PreparedLaunch, was_refused: bool, before: Snapshot | None):
         self._prepared, self._arguments = prepared, dict[str, Any]()
         self._buffers: dict[int, Array] = {}
-        memory = prepared.launch.memory
+        memory, program = prepared.launch.memory, prepared.launch.program
+        if program:  # later, it may free the allocations that reports name
+            prepared.launch.program = program.frozen()
         self._written = set() if was_refused else written_handles(prepared)
         self._unsaved = reached_handles(prepared) - _filled_handles(prepared)
         # That is, a backend's pools and R.
@@ -164,11 +166,14 @@ class FaultedLaunch:
     def _names(self, handles: set[int]) -> list[str]:
         image, arrays = self._prepared.image, self._prepared.launch.arrays
         shown = {name: variable.shown_name for name, variable in image.variables.items()}
+        # Numba keeps its error codes in variables that have only a mangled name.
+        shown |= {x: "the compiler's own variables" for x in shown if shown[x].startswith("_Z")}
         if cuda := image.kernel.cuda:
             shown |= {x.name: x.spelling for x in cuda.arguments}
         names = [shown.get(name, name) for name, x in arrays.items() if x.handle in handles]
         others = handles - {x.handle for x in arrays.values()}
-        return names + ["memory that it reaches through pointers or handles"] * bool(others)
+        names += ["memory that it reaches through pointers or handles"] * bool(others)
+        return list(dict.fromkeys(names))
 
 
 def _listed(names: list[str]) -> str:

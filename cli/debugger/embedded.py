@@ -20,10 +20,11 @@ from atlasasm.tools.debug.finding_faults import is_same_fault, run_to_fault
 from atlasasm.tools.debug.run_control import StopEvent
 
 from .. import reporting
+from .options import ScriptLine
 from .registry import execute
 from .repl import CommandSource, run_session, terminal_prompt
 from .screen import NotebookScreen, Screen, TextScreen
-from .scripts import COMMAND_FAILURES, CommandFailure, ScriptError, ScriptLine
+from .scripts import COMMAND_FAILURES, CommandFailure, ScriptError
 from .session import LoadedProgram, QuitError, Session
 from .views import stops
 

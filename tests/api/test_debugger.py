@@ -129,7 +129,7 @@ class Pair(NamedTuple):
 
 
 @kernel(lanes="n")
-def widen(kernel: In[f32, "n"], self: InOut[f32, "n"], command: f32):
+def widen(kernel: In[f32, "n"], self: InOut[f32, "n"], command: f32):  # noqa: F821
     i = global_id(0)
     pair = Pair(kernel[i] - command, kernel[i] + command)
     both = (i, pair.high > 2)
