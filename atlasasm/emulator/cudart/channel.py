@@ -21,7 +21,11 @@ from atlasasm.runtime.errors import counted
 
 SOCKET_NAME = "socket"
 SOCKET_BUFFER_BYTES = 1 << 20
-SPIN_NANOSECONDS = 200_000  # before either end sleeps
+# Each end spins before it sleeps, since waking takes longer than most calls do. But on a busy
+# machine each turn of a spin gives away a whole time slice, so after a slow turn it stops spinning.
+SPIN_NANOSECONDS = 200_000
+SLOW_TURN_NANOSECONDS = 500_000
+NO_SPIN_NANOSECONDS = 50_000_000
 
 _HEADER = struct.Struct("=HHI")
 _COMMAND = struct.Struct("=5Q")
@@ -55,14 +59,30 @@ class Disconnected(BaseException):
     """The process has ended. Like an interrupt, this must pass through whatever is running."""
 
 
-def wait_for_input(poller: "select.poll") -> list[tuple[int, int]]:
-    """It spins first, since waking takes longer than most calls do."""
-    deadline = time.monotonic_ns() + SPIN_NANOSECONDS
-    while not (ready := poller.poll(0)):
-        if time.monotonic_ns() > deadline:
-            return poller.poll()
-        os.sched_yield()
-    return ready
+class Poller:
+    def __init__(self, *sockets: socket.socket) -> None:
+        self._poll = select.poll()
+        self._spins_from = 0
+        for each in sockets:
+            self.add(each)
+
+    def add(self, connection: socket.socket) -> None:
+        self._poll.register(connection, select.POLLIN)
+
+    def remove(self, descriptor: int) -> None:
+        self._poll.unregister(descriptor)
+
+    def wait(self) -> list[tuple[int, int]]:
+        """The descriptors that can be read, each with its events."""
+        start = now = time.monotonic_ns()
+        while self._spins_from <= now < start + SPIN_NANOSECONDS:
+            if ready := self._poll.poll(0):
+                return ready
+            os.sched_yield()
+            before, now = now, time.monotonic_ns()
+            if now - before > SLOW_TURN_NANOSECONDS:
+                self._spins_from = now + NO_SPIN_NANOSECONDS
+        return self._poll.poll()
 
 
 class Channel:
@@ -71,8 +91,7 @@ class Channel:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         self.pid: int = struct.unpack("=3i", credentials)[0]
-        self._poller = select.poll()
-        self._poller.register(connection, select.POLLIN)
+        self._poller = Poller(connection)
 
     def close(self) -> None:
         self._socket.close()
@@ -184,7 +203,7 @@ class Channel:
 
     def _receive_into(self, view: memoryview) -> None:
         while view.nbytes:
-            wait_for_input(self._poller)
+            self._poller.wait()
             try:
                 count = self._socket.recv_into(view)
             except ConnectionError:

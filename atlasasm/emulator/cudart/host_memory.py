@@ -111,6 +111,7 @@ class HostMemory:
             arena.parts -= 1
             if not arena.parts:
                 self._arenas.remove(arena)
+                arena.whole.is_arena = False
                 self.free(arena.whole.pointer, call)
         elif size := self._mapped.pop(address, 0):
             self._host.unmap(address, size)

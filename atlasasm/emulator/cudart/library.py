@@ -60,6 +60,9 @@ def _numbers() -> str:
         "SOCKET_NAME": f'"{channel.SOCKET_NAME}"',
         "SOCKET_BUFFER_BYTES": channel.SOCKET_BUFFER_BYTES,
         "SPIN_NANOSECONDS": channel.SPIN_NANOSECONDS,
+        "SLOW_TURN_NANOSECONDS": channel.SLOW_TURN_NANOSECONDS,
+        "NO_SPIN_NANOSECONDS": channel.NO_SPIN_NANOSECONDS,
+        "NOT_PERMITTED": Status.NotPermitted.value,
         "MISSING_CONFIGURATION": Status.MissingConfiguration.value,
         "ERRORS": ", ".join(
             f'{{{x.value}, {{"{x.spelling}", "{x.description}"}}}}' for x in Status

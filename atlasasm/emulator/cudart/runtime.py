@@ -92,6 +92,11 @@ class Runtime:
         self.handles.clear()
         self.context = Context()
 
+    def close(self) -> None:
+        """The next process of a test suite should not wait for the garbage collector."""
+        self.host.close()
+        self.gpu.memory.free_all("the end of the program")
+
     def site(self) -> CallSite:
         """It costs a backtrace, and so a round trip to the program."""
         return CallSite(self.call.name, self.host.backtrace(), self.code)

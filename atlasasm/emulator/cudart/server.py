@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import select
 import socket
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from atlasasm.emulator.cudart import library
-from atlasasm.emulator.cudart.channel import SOCKET_NAME, Channel, Disconnected, wait_for_input
+from atlasasm.emulator.cudart.channel import SOCKET_NAME, Channel, Disconnected, Poller
 from atlasasm.emulator.cudart.runtime import Report, Runtime
 from atlasasm.emulator.cudart.table import CALLS
 from atlasasm.emulator.gpu import EmulatedGpu
@@ -45,23 +44,21 @@ class Server:
 
     def serve(self) -> None:
         """Until `stop` is called."""
-        poller = select.poll()
-        poller.register(self._listener, select.POLLIN)
-        poller.register(self._stopped, select.POLLIN)
+        poller = Poller(self._listener, self._stopped)
         while True:
-            for descriptor, _ in wait_for_input(poller):
+            for descriptor, _ in poller.wait():
                 if runtime := self._runtimes.get(descriptor):
                     try:
                         self._answer(runtime)
                     except Disconnected:
                         self._serving = None
-                        poller.unregister(descriptor)
-                        self._runtimes.pop(descriptor).host.close()
+                        poller.remove(descriptor)
+                        self._runtimes.pop(descriptor).close()
                 elif descriptor == self._listener.fileno():
                     connection, _ = self._listener.accept()
                     runtime = Runtime(Channel(connection), self._new_gpu(), self._report)
                     self._runtimes[connection.fileno()] = runtime
-                    poller.register(connection, select.POLLIN)
+                    poller.add(connection)
                 else:
                     return
 

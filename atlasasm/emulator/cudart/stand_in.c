@@ -16,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <time.h>
@@ -48,7 +49,9 @@ static char message[1 << 16];
 /* They are sent at the first call, so a process that makes none never connects, and the child of
  * a fork can send them again. */
 static Registration *registrations, **registrations_end = &registrations;
-static int has_unsent;
+static int has_unsent, has_unloaded;
+/* Not `lock`, so that one thread can exit while another waits for a kernel. */
+static pthread_mutex_t registrations_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void fail(const char *why) {
     fprintf(stderr, "atlas-cuda: %s: %s\n", program_invocation_short_name, why);
@@ -100,13 +103,19 @@ static void send_counted(const void *bytes, size_t size) {
     send_bytes(bytes, size);
 }
 
-/* It spins before it sleeps, since waking takes longer than most calls do. */
+/* It spins as `Poller.wait` does. */
 static Command receive_command(void) {
+    static int64_t spins_from;
     Command command;
-    ssize_t n;
-    int64_t deadline = now() + SPIN_NANOSECONDS;
-    while ((n = recv(channel, &command, sizeof command, MSG_DONTWAIT)) < 0 && now() < deadline)
+    ssize_t n = 0;
+    int64_t start = now(), time = start;
+    while (spins_from <= time && time < start + SPIN_NANOSECONDS) {
+        if ((n = recv(channel, &command, sizeof command, MSG_DONTWAIT)) >= 0) break;
+        int64_t before = time;
         sched_yield();
+        time = now();
+        if (time - before > SLOW_TURN_NANOSECONDS) spins_from = time + NO_SPIN_NANOSECONDS;
+    }
     if (n < 0) n = 0;
     receive_bytes((char *)&command + n, sizeof command - n);
     return command;
@@ -119,7 +128,7 @@ static void copy_rows(int sends, Command c) {
     size_t left = c.b * c.c - transfer(sends, (char *)c.a, c.b, c.c, c.d);
     word is_whole = !left;
     if (left) memset(message, 0, sizeof message);
-    while (left) left -= transfer(sends, message, left < sizeof message ? left : sizeof message, 1, 0);
+    while (left) left -= transfer(sends, message, MIN(left, sizeof message), 1, 0);
     send_word(is_whole);
 }
 
@@ -162,9 +171,14 @@ static void learn_signature(const void *function, size_t count, void *const *arg
     send_bytes(message, gather_arguments(message, slot, arguments));
 }
 
+static void send_backtrace(void) {
+    void *frames[48];
+    send_counted(frames, backtrace(frames, COUNT(frames)) * sizeof *frames);
+}
+
 static void print(FILE *stream, size_t size) {
     for (size_t n; size; size -= n) {
-        receive_bytes(message, n = size < sizeof message ? size : sizeof message);
+        receive_bytes(message, n = MIN(size, sizeof message));
         fwrite(message, 1, n, stream);
     }
     fflush(stream);
@@ -175,13 +189,12 @@ static void print(FILE *stream, size_t size) {
 static Command obey(void) {
     for (;;) {
         Command c = receive_command();
-        void *frames[48];
         switch (c.kind) {
         case READ: copy_rows(1, c); break;
         case WRITE: copy_rows(0, c); break;
         case READ_STRING: send_counted((char *)c.a, strlen((char *)c.a)); break;
         case READ_ARGUMENTS: learn_signature((void *)c.a, c.b, (void **)c.c); break;
-        case BACKTRACE: send_counted(frames, backtrace(frames, COUNT(frames)) * sizeof *frames); break;
+        case BACKTRACE: send_backtrace(); break;
         case MAP: send_word((word)map_file((void *)c.a, c.b)); break;
         case UNMAP: munmap((void *)c.a, c.b); break;
         case PRINT: print(c.a == STDOUT_FILENO ? stdout : stderr, c.b); break;
@@ -225,10 +238,10 @@ static void on_crash(int number, siginfo_t *info, void *context) {
 
 static void after_fork(void) {
     pthread_mutex_init(&lock, NULL);
+    pthread_mutex_init(&registrations_lock, NULL);
     if (channel >= 0) close(channel);
-    channel = -1, sticky_error = last_error = 0, has_unsent = 1;
+    channel = -1, sticky_error = last_error = 0, has_unsent = has_unloaded = 1;
     for (Registration *r = registrations; r; r = r->next) r->is_sent = 0;
-    memset(signatures, 0, sizeof signatures);
 }
 
 static Dl_info library; /* the socket lies beside it, and its name ends in CUDA's major version */
@@ -254,40 +267,49 @@ static void open_channel(void) {
     exchange(CALL_connected, &version, sizeof version, NULL, NULL);
 
     struct sigaction old, ours = {.sa_sigaction = on_crash, .sa_flags = SA_SIGINFO | SA_RESETHAND};
-    if (!sigaction(SIGSEGV, NULL, &old) && old.sa_handler == SIG_DFL) sigaction(SIGSEGV, &ours, NULL);
+    if (!sigaction(SIGSEGV, NULL, &old) && old.sa_handler == SIG_DFL)
+        sigaction(SIGSEGV, &ours, NULL);
 }
 
-static void enter(void) {
+static void enter(pthread_mutex_t *mutex) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare);
-    pthread_mutex_lock(&lock);
     is_in_call = 1;
+    pthread_mutex_lock(mutex);
 }
 
-static void leave(void) {
+static void leave(pthread_mutex_t *mutex) {
+    pthread_mutex_unlock(mutex);
     is_in_call = 0;
-    pthread_mutex_unlock(&lock);
+}
+
+static void send_registrations(void) {
+    pthread_mutex_lock(&registrations_lock);
+    for (Registration *r = registrations; has_unsent && r; r->is_sent = 1, r = r->next)
+        if (!r->is_sent) exchange(r->call, r->words, r->size, NULL, NULL);
+    for (size_t i = 0; has_unloaded && i < COUNT(signatures); i++) signatures[i].function = NULL;
+    has_unsent = has_unloaded = 0;
+    pthread_mutex_unlock(&registrations_lock);
 }
 
 /* `function` and `arguments` are those of a launch, or null. */
 static int forward(int call, const void *words, size_t size, word function, word arguments) {
+    if (is_in_call) return last_error = NOT_PERMITTED; /* from a signal handler */
     int old_errno = errno;
-    enter();
+    enter(&lock);
     if (channel < 0) open_channel();
-    for (Registration *r = registrations; has_unsent && r; r->is_sent = 1, r = r->next)
-        if (!r->is_sent) exchange(r->call, r->words, r->size, NULL, NULL);
-    has_unsent = 0;
+    send_registrations();
     Command c = exchange(call, words, size, (void *)function, (void **)arguments);
     while (c.kind == CALL_BACK) { /* unlocked, since it may wait for a thread that makes calls */
-        leave();
+        leave(&lock);
         ((void (*)(word, word, word))c.a)(c.b, c.c, c.d);
-        enter();
+        enter(&lock);
         c = exchange(CALL_resume, NULL, 0, NULL, NULL);
     }
     if (c.a) last_error = c.a;
     else if (sticky_error && !c.b) last_error = 0; /* the device was reset */
     __atomic_store_n(&sticky_error, c.b, __ATOMIC_RELAXED);
-    leave();
+    leave(&lock);
     errno = old_errno;
     return c.a;
 }
@@ -297,9 +319,9 @@ static word defer(int call, const void *words, size_t size) {
     Registration *r = allocated(calloc(1, sizeof *r));
     r->call = call, r->size = size;
     memcpy(r->words, words, size);
-    enter();
+    enter(&registrations_lock);
     *registrations_end = r, registrations_end = &r->next, has_unsent = 1;
-    leave();
+    leave(&registrations_lock);
     return *(const word *)words;
 }
 
@@ -307,14 +329,15 @@ static word defer(int call, const void *words, size_t size) {
 
 /* What was sent stays registered, so static destructors can still launch kernels. */
 void __cudaUnregisterFatBinary(word handle) {
-    enter();
+    if (is_in_call) return; /* a signal handler has called exit */
+    enter(&registrations_lock);
     for (registrations_end = &registrations; *registrations_end;) {
         Registration *r = *registrations_end;
         if (r->words[0] == handle) *registrations_end = r->next, free(r);
         else registrations_end = &r->next;
     }
-    for (size_t i = 0; i < COUNT(signatures); i++) signatures[i].function = NULL;
-    leave();
+    has_unloaded = 1;
+    leave(&registrations_lock);
 }
 
 void __cudaRegisterFatBinaryEnd(void) {}

@@ -30,7 +30,7 @@ def cudaStreamDestroy(rt: Runtime, stream: int) -> None:
 
 @call("Q", "cudaStreamSynchronize cudaStreamQuery")
 def synchronize_stream(rt: Runtime, stream: int) -> None:
-    rt.refuse_in_capture([rt.stream(stream)], Status.StreamCaptureUnsupported, "wait for it")
+    rt.refuse_in_capture([rt.stream(stream)], Status.StreamCaptureUnsupported, "synchronize")
 
 
 @call("Q Q")
