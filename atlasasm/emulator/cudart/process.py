@@ -17,7 +17,7 @@ from atlasasm.support.signals import unwind_on_signal
 __all__ = ["Report", "run_program", "serving"]
 
 _GRACE_SECONDS = 2.0
-_WATCH_SECONDS = 0.25  # of this process's CPU time
+_WATCH_SECONDS = 0.1  # of this process's CPU time
 
 
 def run_program(

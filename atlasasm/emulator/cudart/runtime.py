@@ -155,14 +155,16 @@ class Runtime:
                 kernel.launch(grid, block, shared, values, self._caller)
             finally:
                 self.is_launching = False
-        except KeyboardInterrupt:  # while compiling, and so with no line to report
+        except KeyboardInterrupt as interrupt:
             self.context.sticky = Status.LaunchFailure
+            if interrupt.args:  # the fault that says where it was, unless it was still compiling
+                self.report("note", interrupt.args[0])
         except Fault as fault:
             self.context.sticky = code_of(fault)
             self._pass_on_prints()
             if self.context.sticky == ErrorCode.Assert:
                 self.host.print(_assertion(fault, kernel, grid, block), 2)
-            self.report("note" if fault.kind == "Interrupted" else "fault", fault)
+            self.report("fault", fault)
         if self._printed.pieces:
             self._pass_on_prints()
 

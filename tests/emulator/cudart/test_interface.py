@@ -1,5 +1,6 @@
 """The stand-in's symbols, signatures, structs and codes, against NVIDIA's headers and library."""
 
+import importlib
 import struct
 import subprocess
 from pathlib import Path
@@ -29,7 +30,10 @@ template <int N, class... T> constexpr int size_of(cudaError_t (*)(T...)) {
 
 @pytest.fixture
 def toolkit():
-    return Path(next(iter(require_module("nvidia").__path__)), "cu13")
+    """That of NVIDIA's packages, from the extra `cuda`."""
+    require_module("nvidia")
+    folders = (Path(x, "cu13") for x in importlib.import_module("nvidia").__path__)
+    return next(x for x in folders if (x / "lib" / "libcudart.so.13").exists())
 
 
 def exported(path):
