@@ -80,6 +80,8 @@ class Runtime:
                 status = 0
             except AtlasError as error:
                 status = self._refuse(error)
+            except MemoryError:
+                status = self._refuse(CallError(Status.MemoryAllocation, "out of memory"))
         if callback := self._callback:
             self._callback = None
             self.host.call_back(callback)
