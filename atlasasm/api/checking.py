@@ -126,7 +126,7 @@ class CheckMonitor(Monitor):
         comparison = Comparison(self._history, launch.prepared, (on, off, launch.optimise))
         if (known := comparison.repeated()) is not None:
             self.repeated += launch.stream_part != "start"
-            launch.is_checked = True
+            launch.is_checked = bool(known) or "race" in off
             self._add(known, launch)
             self._pass_over(launch)  # another engine may run its atomics in another order
             yield

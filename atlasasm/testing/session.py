@@ -1,12 +1,14 @@
 """`pytest --atlas`: the emulated GPU, and how its errors are shown."""
 
 import contextlib
+import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from atlasasm.api import monitors
+from atlasasm.emulator.gpu import EmulatedGpu, configure_process_gpu, process_gpu
 from atlasasm.emulator.python_programs import use_emulated_gpu
 from atlasasm.support.errors import AtlasError, Fault
 from atlasasm.support.version import VERSION
@@ -35,16 +37,18 @@ class GpuPlugin:
         self._server, self._obstacle = contextlib.ExitStack(), ""
         config.add_cleanup(self._contexts.close)
         config.add_cleanup(self._server.close)
+        if nowarn := config.getini("atlas_check_off"):  # so that a kernel with a race still runs
+            configure_process_gpu(process_gpu().options, nowarn)
         if config.getini("atlas_executables"):
-            self._serve_executables()
+            self._serve_executables(nowarn)
 
-    def _serve_executables(self) -> None:
+    def _serve_executables(self, nowarn: list[str]) -> None:
         """Programs that the tests start inherit the stand-in for libcudart."""
         from atlasasm.emulator.cudart.process import serving
-        from atlasasm.emulator.gpu import EmulatedGpu
 
+        new_gpu = functools.partial(EmulatedGpu, nowarn=nowarn)
         try:
-            variables = self._server.enter_context(serving(EmulatedGpu, self._report))
+            variables = self._server.enter_context(serving(new_gpu, self._report))
         except AtlasError as error:  # Numba and Triton need no C compiler
             self._obstacle = error.message
             return

@@ -34,7 +34,10 @@ def checked(given: GpuOptions, outcomes: Outcomes) -> Iterator[None]:
             yield
     finally:
         if monitor.checked or monitor.repeated or monitor.skipped:
-            reporting.print_report("\n".join(map(printable, _summary(monitor, selected))))
+            lines = [*_summary(monitor, selected)]
+            if "refused" in outcomes:
+                lines.append("--check: a call was refused, which is a finding too")
+            reporting.print_report("\n".join(map(printable, lines)))
 
 
 def _summary(monitor: CheckMonitor, selected: LaunchFilter) -> Iterator[str]:

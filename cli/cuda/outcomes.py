@@ -8,6 +8,7 @@ Outcome = Literal[
     "used",  # something reached the emulated GPU
     "fault",
     "finding",
+    "refused",  # a call that CUDA refuses, under `--check`
     "foreign",  # a Python process could not import atlasasm
 ]
 

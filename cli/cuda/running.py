@@ -51,6 +51,7 @@ def _run_with_runtime(command: Command, given: GpuOptions, outcomes: Outcomes) -
             outcomes.add("fault")
         elif each.kind == "refused" and given.check:
             outcomes.add("finding")
+            outcomes.add("refused")
         with contextlib.suppress(BrokenPipeError):
             if each.error is not outcomes.shown_fault:
                 reporting.print_diagnostics(map(_advised, reporting.diagnostics_of(each.error)))

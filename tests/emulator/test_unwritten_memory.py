@@ -1,6 +1,7 @@
 """Reads of device memory that nothing has written, across launches, copies and fills."""
 
 import functools
+import gc
 
 import numpy as np
 import pytest
@@ -181,3 +182,12 @@ def test_nothing_is_kept_of_memory_that_is_all_written_or_freed(host):
     assert host.check._history.written
     host.memory.free(host.c, "cudaFree")
     assert not host.check._history.written
+
+
+def test_nothing_is_kept_of_a_gpu_that_is_dropped():
+    with checking() as check:
+        (gpu := EmulatedGpu()).memory.allocate(SIZE, "cudaMalloc")
+        assert check._history.written
+        del gpu
+        gc.collect()
+        assert not check._history.written

@@ -2,6 +2,7 @@
 
 import bisect
 import threading
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,8 @@ UNWRITTEN, WRITTEN, COPY_OF_UNWRITTEN = range(3)
 
 @dataclass(slots=True)
 class _Allocation:
-    data: Array  # held so that nothing else can take its address
+    start: int
+    data: "weakref.ref[Array]"  # a GPU may be dropped with its memory, and announce nothing
     origin: str
     states: Array
     written: int = 0  # bytes since `states` was last searched, with repeats
@@ -29,33 +31,35 @@ class WrittenMemory:
 
     def __init__(self) -> None:
         self._allocations: dict[int, _Allocation] = {}
-        self._starts: list[int] = []  # sorted
-        self._lock = threading.RLock()  # the garbage collector may free memory at any point
+        # Sorted. Only `allocate` changes it, since the garbage collector may free at any point.
+        self._starts: list[int] = []
+        self._lock = threading.RLock()
 
     def __bool__(self) -> bool:
         """Whether any memory may be unwritten."""
-        return bool(self._starts)
+        return bool(self._allocations)
 
     def allocate(self, data: Array, origin: str) -> None:
-        if data.size:
-            made = _Allocation(data, origin, np.zeros(data.size, BYTE))
-            with self._lock:
-                self.forget(data)
-                self._allocations[address_of(data)] = made
-                bisect.insort(self._starts, address_of(data))
+        if not data.size:
+            return
+        start, allocations = address_of(data), self._allocations
+        watched = weakref.ref(data, lambda _: allocations.pop(start, None))
+        with self._lock:
+            allocations[start] = _Allocation(start, watched, origin, np.zeros(data.size, BYTE))
+            if len(self._starts) > 2 * len(allocations):
+                self._starts = sorted(allocations.copy())
+            low, high = (bisect.bisect_left(self._starts, start + x) for x in (0, data.size))
+            self._starts[low:high] = [start]
 
     def forget(self, view: Array) -> None:
         """The whole allocation around the view counts as written from now on."""
-        with self._lock:
-            if found := self._find(view):
-                start = address_of(found.data)
-                del self._starts[bisect.bisect_left(self._starts, start)]
-                del self._allocations[start]
+        if found := self._find(view):
+            self._allocations.pop(found.start, None)
 
     def states(self, view: Array) -> Array | None:
         """The state of each byte of the view, in place, or None if all are sure to be written."""
         if found := self._find(view):
-            offset = address_of(view) - address_of(found.data)
+            offset = address_of(view) - found.start
             return np.ndarray(view.shape, BYTE, found.states.data, offset, view.strides)
         return None
 
@@ -70,7 +74,7 @@ class WrittenMemory:
         copied = None if source is None else self.states(source)
         if copied is not None:
             states[...] = np.where(copied == WRITTEN, copied, COPY_OF_UNWRITTEN)
-        elif (found := self._find(target)) and target.size == found.data.size:
+        elif (found := self._find(target)) and target.size == found.states.size:
             self.forget(target)
         else:
             states[...] = WRITTEN
@@ -80,7 +84,7 @@ class WrittenMemory:
         """Drop the states of an allocation once all of it is written."""
         if found := self._find(view):
             found.written += count
-            if found.written >= found.data.size:
+            if found.written >= found.states.size:
                 found.written = 0
                 if found.states.min() == WRITTEN == found.states.max():
                     self.forget(view)
@@ -91,4 +95,4 @@ class WrittenMemory:
             index = bisect.bisect_right(self._starts, address)
             start = self._starts[index - 1] if index and view.size else 0
             found = self._allocations.get(start)
-        return found if found and address < start + found.data.size else None
+        return found if found and address < start + found.states.size else None
