@@ -290,7 +290,8 @@ class GpuMemory:
             else:
                 del self._low_handles[handle]
             if monitors.active:
-                _tell(MemoryEvent("allocate", str(made.origin), data, None, is_undefined))
+                origin, is_pinned = str(made.origin), made.kind == "pinned"
+                _tell(MemoryEvent("allocate", origin, data, None, is_undefined, is_pinned))
             made.pointer, self._allocations[handle] = buffer_base(handle), made
             self._freed.pop(made.pointer, None)
             self.machine.adopt_buffer(handle, data, writable)

@@ -11,6 +11,7 @@ import atlasasm
 from atlasasm.cli.cuda.options import gpu_options
 from atlasasm.cli.cuda.outcomes import Outcomes
 from atlasasm.cli.cuda.watching import watching
+from atlasasm.cli.debugger.options import InOrder
 from atlasasm.emulator.gpu import EmulatedGpu
 from helpers.tools import SCRIPTS, run_command
 
@@ -31,7 +32,7 @@ for number in range(3):
 """
 
 
-@click.command
+@click.command(cls=InOrder)
 @gpu_options
 def parse(given):
     return given
