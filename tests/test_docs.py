@@ -21,6 +21,7 @@ RUNNABLE = [page for page in PAGES if re.search("^```(console|python)$", page.re
 
 ENGINES = {"targets.md": (C, OPENCL), "building.md": (C,)}  # whose tools a page needs
 TOOLS = {"building.md": ("make", "cc"), "formats.md": ("nm",), "linking.md": ("ar",)}
+TOOLS |= {"program-debugging.md": ("nvcc",)}
 MODULES = {
     "README.md": ("cuda",),
     "cuda.md": ("cuda",),
