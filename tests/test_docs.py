@@ -20,7 +20,12 @@ FENCED = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 RUNNABLE = [page for page in PAGES if re.search("^```(console|python)$", page.read_text(), re.M)]
 
 ENGINES = {"targets.md": (C, OPENCL), "building.md": (C,)}  # whose tools a page needs
-TOOLS = {"building.md": ("make", "cc"), "formats.md": ("nm",), "linking.md": ("ar",)}
+TOOLS = {
+    "cuda-programs.md": ("nvcc",),
+    "building.md": ("make", "cc"),
+    "formats.md": ("nm",),
+    "linking.md": ("ar",),
+}
 TOOLS |= {"program-debugging.md": ("nvcc",)}
 MODULES = {
     "README.md": ("cuda",),

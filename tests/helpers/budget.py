@@ -45,6 +45,12 @@ LONG = (
     "cuda/test_commands.py::test_the_debugger",
     "a_warm_load_needs",
     "test_vscode_client.py",
+    # They build a whole program, or start several Pythons.
+    "test_building.py::test_nvcc_builds",
+    "test_building.py::test_objects_are_cached",
+    "test_python_programs.py::test_the_status_after",
+    "test_python_programs.py::test_a_signal_is_passed_on[cudart",
+    "what_it_shows[cuda-programs.md]",
     # They run a long page of the manual.
     *(f"what_it_shows[{x}.md]" for x in ("debugging", "running", "streaming", "python-tutorial")),
     *(f"what_it_shows[{x}.md]" for x in ("tutorial", "cuda-tutorial", "profiling", "arrays")),
