@@ -253,10 +253,10 @@ class DebugMonitor(Monitor):
             self._terminal.screen.transient(f"Replaying {saved}. Ctrl-C stops.")
 
     def close(self) -> None:
-        """A process that made no launch says nothing."""
+        """A process that has not used the GPU says nothing."""
         if self._terminal:
             self._terminal.close()
-        if self._counts and not self._has_quit and (lines := list(self._last_words())):
+        if not (self._log.is_empty or self._has_quit) and (lines := list(self._last_words())):
             reporting.print_report("\n".join(map(printable, lines)))
 
     def _last_words(self) -> Iterator[str]:
@@ -276,7 +276,7 @@ class DebugMonitor(Monitor):
             counts = [f"{name} ({count:,})" for name, count in self._counts.items()]
             if (more := len(counts) - _LISTED_KERNELS) > 1:
                 counts[_LISTED_KERNELS:] = [f"{more} more kernels"]
-            yield f"  note: the program launched {listed(counts)}"
+            yield f"  note: the program launched {listed(counts) if counts else 'no kernel'}"
 
 
 def _status(session: ProgramSession, *, succeeded: bool = True) -> int:

@@ -89,6 +89,10 @@ class LaunchLog:
         self._saver = MemorySaver()
 
     @property
+    def is_empty(self) -> bool:
+        return not self._count
+
+    @property
     def is_whole(self) -> bool:
         return self._count == len(self._entries)
 

@@ -98,7 +98,7 @@ class MemorySaver:
         return cost
 
     def take_freed(self) -> list[Span]:
-        """The memory that NumPy or torch has freed since the last call. Call it before each `save`."""
+        """What NumPy or torch has freed since the last call. Call it before each `save`."""
         freed = []
         while self._ended:
             key, was_owner = self._ended.pop(0)
