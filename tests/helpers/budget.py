@@ -81,6 +81,8 @@ LONG = (
     "an_oversized_kernel",
     "a_huge_kernel",
     "test_locales.py",
+    "an_endless_kernel_ends",
+    "a_relocatable_plugin",
     "a_large_frame",
     "results_and_faults_on_the_shim",
     "history_keeps_within_its_budget",
