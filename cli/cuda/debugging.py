@@ -318,4 +318,4 @@ def _go_to_finding(session: ProgramSession, finding: Finding) -> _Arrival:
     with session.interruptible(), session.ignoring_breakpoints():
         is_exact = run_to_finding(session.debugger, finding)
     session.has_found = True
-    return _Arrival(f"Stopped {'just before' if is_exact else 'near'} the finding, in")
+    return _Arrival(f"Stopped {'just before' if is_exact else 'at the line of'} the finding, in")

@@ -34,11 +34,15 @@ class VectorEngine:
         return BoundLaunch(self.name, lambda call: self.run(call.launch))
 
     def start(
-        self, launch: Launch, allocate: Allocate | None = None, max_blocks: int | None = None
+        self,
+        launch: Launch,
+        allocate: Allocate | None = None,
+        max_blocks: int | None = None,
+        only_block: int | None = None,
     ) -> Interpreter:
         """An interpreter that is about to take its first step, with `max_blocks` in a batch."""
         _keep_freed_memory()
-        return Interpreter(self._code, launch, allocate, max_blocks)
+        return Interpreter(self._code, launch, allocate, max_blocks, only_block)
 
     def run(self, launch: Launch, observers: Sequence[StepObserver] = ()) -> Stop | None:
         _keep_freed_memory()

@@ -93,7 +93,8 @@ class Interpreter:
     """Runs a launch batch by batch. After a fault, lower blocks finish and higher ones are dropped.
 
     `allocate` returns a zeroed table of bytes, for a shared or local array or for a sum's
-    accumulators. The debugger supplies its own, so that it can journal them.
+    accumulators. The debugger supplies its own, so that it can journal them. With `only_block`, the
+    other blocks do not run.
     """
 
     def __init__(
@@ -102,7 +103,11 @@ class Interpreter:
         launch: Launch,
         allocate: Allocate | None = None,
         max_blocks: int | None = None,
+        only_block: int | None = None,
     ) -> None:
+        first, self._end = 0, launch.geometry.block_count
+        if only_block is not None:
+            first, self._end, max_blocks = only_block, only_block + 1, 1
         self._max_blocks = max_blocks or blocks_per_batch(code, launch)
         allocate = allocate or _zeros
         self._shared = {
@@ -115,7 +120,7 @@ class Interpreter:
             handle, shape = launch.arrays[buffer.name]
             table = allocate(Area("sums", handle), (math.prod(shape), ACCUMULATOR.itemsize))
             sums[handle, buffer.type] = table.reshape(-1).view(ACCUMULATOR)
-        self.batch = Batch(code, launch, 0, self._max_blocks, self._shared, self._local, sums)
+        self.batch = Batch(code, launch, first, self._max_blocks, self._shared, self._local, sums)
         self.fault: Stop | None = None  # the fault of the lowest block so far
         self._settle()
 
@@ -272,7 +277,7 @@ class Interpreter:
     def _start_next_batch(self, observers: Sequence[StepObserver]) -> None:
         done = self.batch
         first_block = done.blocks.stop
-        if self.fault or first_block == done.launch.geometry.block_count:
+        if self.fault or first_block == self._end:
             return
         for observer in observers:
             observer.after_batch(done)

@@ -49,9 +49,14 @@ from atlasasm.tools.observe.profile.summary import ProfileSummary
 
 
 class Debugger:
-    """It starts before the first step. A request that it refuses raises `DebugError`."""
+    """It starts before the first step. A request that it refuses raises `DebugError`.
 
-    def __init__(self, debuggee: Debuggee, budget: int = DEFAULT_BUDGET) -> None:
+    With `only_block`, the other blocks do not run, and it serves only for a search by `why`.
+    """
+
+    def __init__(
+        self, debuggee: Debuggee, budget: int = DEFAULT_BUDGET, only_block: int | None = None
+    ) -> None:
         kernel, prepared, numbered, equates, given = debuggee
         if prepared.binding.empty:
             raise DebugError("the launch has no lanes, so there is nothing to debug")
@@ -67,7 +72,7 @@ class Debugger:
             self.locations = LocationResolver(self.image)
         self.scopes = self.compiler.scopes
         self.breakpoints = BreakpointTable(self.compiler, self.locations)
-        self.timeline = Timeline(kernel, prepared.launch, budget)
+        self.timeline = Timeline(kernel, prepared.launch, budget, only_block)
         self.stacks = Stacks(self.timeline, self.compiler)
         self.focus = 0
         self.tracing: Literal["off", "on", "all"] = "off"  # "on" is for the lane in focus
@@ -275,7 +280,7 @@ class Debugger:
         """Fill in the tree. After an `InterruptError`, it has what was found so far."""
         now = self.time
         with self._restoring_time():
-            self._new_search().explain(origin, depth)
+            self._new_search(to_enter=False).explain(origin, depth)
             self.timeline.seek(now)
 
     def rewind(self, text: str) -> ValueOrigin:
@@ -285,7 +290,7 @@ class Debugger:
         """
         origin, now = self.view().origin(text), self.time
         with self._restoring_time():
-            self._new_search().trace(origin)
+            self._new_search(to_enter=True).trace(origin)
             if origin.write is None:
                 raise DebugError(f"no instruction wrote {origin.name}: {', '.join(origin.notes)}")
             if origin.launch:
@@ -299,11 +304,11 @@ class Debugger:
         self.focus = step.record.lane
         self.stacks.forget()
 
-    def _new_search(self) -> OriginSearch:
+    def _new_search(self, *, to_enter: bool) -> OriginSearch:
         search = self.origin_search()
         if self.past:
             search.past = self.past
-            self.past.start_search()
+            self.past.start_search(to_enter=to_enter)
         return search
 
     def origin_search(self) -> OriginSearch:

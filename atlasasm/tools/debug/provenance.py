@@ -46,8 +46,8 @@ class ProgramLaunch(Protocol):
 
     search: "OriginSearch"
 
-    def start_search(self) -> None:
-        """A new question begins."""
+    def start_search(self, *, to_enter: bool) -> None:
+        """A new question begins. `to_enter` is if the user will go into the launch it finds."""
 
     def follow(self, origin: "ValueOrigin") -> None:
         """Give an input of this launch its write in an earlier one, or notes on its source."""

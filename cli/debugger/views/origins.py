@@ -52,7 +52,8 @@ def _show_one(
     head = styled(head, ("  by ", "dim"), source.statement_text(debugger, record.pc, calls))
     lane = "" if record.lane == above else f"{debugger.catalog.lane_name(record.lane)}, "
     more = " ..." if origin.has_more else ""
-    where = f"{source.short_location(debugger, record.pc, calls)}, step {time}{more}"
+    step = f", step {time}" if debugger.timeline.only_block is None else ""
+    where = f"{source.short_location(debugger, record.pc, calls)}{step}{more}"
     location = styled((launch, "bold green"), (lane, "magenta"), (where, "dim"))
     if len(first) + head.cell_len + 2 + location.cell_len <= screen.width:
         screen.line((first, "dim"), head, "  ", location)

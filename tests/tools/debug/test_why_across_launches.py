@@ -13,7 +13,7 @@ import atlasasm
 from atlasasm.api import monitors
 from atlasasm.runtime.arrays import address_of
 from atlasasm.tools.debug.errors import InterruptError
-from atlasasm.tools.debug.launches import replays
+from atlasasm.tools.debug.launches import replays, stores
 from atlasasm.tools.debug.launches.pages import PAGE_BYTES
 from helpers.budget import scaled
 from helpers.gpu import gpu_for, launch, load_ptx, upload
@@ -293,6 +293,29 @@ def test_an_interrupted_search_keeps_what_it_found_and_can_be_asked_again(monkey
     assert [str(x.launch.saved) for x in elements(origin)] == ["launch 2 of double"]
     monitor.replays._on_slow = lambda saved: None
     assert len(trail(debugger, "x[0]")) == 3
+
+
+@pytest.mark.parametrize(
+    ("place", "is_guessed"),
+    [
+        ("mad.u32 r0, %global.y, 20, %global.x", True),
+        ("mad.u32 r0, %global.x, 12, %global.y", True),
+        ("sub.u32 r0, 239, %gid", True),
+        ("mul.u32 r0, %gid, 77\nrem.u32 r0, r0, 240", False),
+    ],
+)
+def test_in_a_long_launch_only_the_likely_block_is_replayed(place, is_guessed, monkeypatch):
+    for limit in ("_MANY_BLOCKS", "_MANY_LANES", "_MANY_INSTRUCTIONS"):
+        monkeypatch.setattr(stores, limit, 0)
+    source = f".out y u32[240]\n.grid 5, 4\n.block 4, 3\n{place}\nstg.u32 y[r0], %gid"
+    with recorded() as monitor:
+        y = atlasasm.compile(atlasasm.assemble(source), engine="vector")()
+        READ(x=y.view(np.float32))
+    debugger = last_launch(monitor)
+    found = [debugger.why(f"x[{index}]") for index in range(0, 240, 17)]
+    assert [origin.write.record.lane for origin in found] == y[::17].tolist()
+    assert all(x.launch.debugger.timeline.only_block is not None for x in found) == is_guessed
+    assert debugger.rewind("x[17]").launch.debugger.timeline.only_block is None
 
 
 def test_a_value_that_was_set_is_not_followed():

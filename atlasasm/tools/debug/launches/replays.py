@@ -6,32 +6,28 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 
-import numpy as np
-
-from atlasasm.engines.vector.batch import Batch
-from atlasasm.engines.vector.engine import VectorEngine
-from atlasasm.engines.vector.events import Area, StepObserver, Transfer
-from atlasasm.engines.vector.values import Array
-from atlasasm.isa.checked import CheckedKernel
-from atlasasm.runtime.arrays import aligned_copy
-from atlasasm.runtime.launch import BufferMemory
+from atlasasm.engines.vector.events import Area
 from atlasasm.runtime.launcher import PreparedLaunch
 from atlasasm.tools.debug.debuggee import Debuggee
 from atlasasm.tools.debug.debugger import Debugger
 from atlasasm.tools.debug.errors import InterruptError
 from atlasasm.tools.debug.launches.log import LaunchLog, SavedLaunch
+from atlasasm.tools.debug.launches.stores import StoreFinder
 from atlasasm.tools.debug.launches.trail import Store, Trail
 from atlasasm.tools.debug.provenance import ValueOrigin
 from atlasasm.tools.observe.records import Datum, TypedAddress
 
 _KEPT_REPLAYS = 4  # between two questions. One answer may always use as many, whatever they take
-_KEPT_FOOTPRINT_BYTES = 32 << 20
 _TIMELINE_SHARE = 8  # a replay's snapshots get this fraction of the budget
 _LEAST_BUDGET = 64 << 20  # for replays, which would be slow without snapshots
 _PROGRESS_SECONDS = 1.0
 # What to say of an item that nothing in the log has touched, by the role of its array.
 _UNTOUCHED = dict.fromkeys(("variable", "readonly"), "its first value: no launch had written it")
 _UNTOUCHED["out"] = "no launch had written it"
+
+
+class _NoRoomError(Exception):
+    """The answer so far holds all the replays that there is room for."""
 
 
 class Replay:
@@ -52,8 +48,8 @@ class Replay:
         """Find where an item came from that this launch started with."""
         self._replays.follow(self, origin)
 
-    def start_search(self) -> None:
-        self._replays.start_search()
+    def start_search(self, *, to_enter: bool) -> None:
+        self._replays.start_search(needs_whole=to_enter)
 
     def interrupt(self) -> None:
         self._replays.interrupt()
@@ -69,11 +65,11 @@ class Replays:
         on_slow: Callable[[SavedLaunch], None],
     ) -> None:
         self.log, self._debuggee_of, self._on_slow = log, debuggee_of, on_slow
-        self._open: weakref.WeakValueDictionary[int, Replay] = weakref.WeakValueDictionary()
+        # By the launch's position, and the block if only one runs.
+        self._open = weakref.WeakValueDictionary[tuple[int, int | None], Replay]()
         self._recent: deque[Replay] = deque(maxlen=_KEPT_REPLAYS)
-        self._footprints: dict[int, dict[Area, Array]] = {}
-        self._footprint_bytes = 0
-        self._engines: dict[int, tuple[CheckedKernel, VectorEngine]] = {}
+        self._stores = StoreFinder(self._keeps_going)
+        self._needs_whole = False
         self.budget = max(log.budget, _LEAST_BUDGET)
         self._interrupted = False
         self._progress_due = 0.0
@@ -87,7 +83,7 @@ class Replays:
 
     def hand_over(self, replay: Replay) -> None:
         """The user may edit it from now on, so searches get another."""
-        del self._open[replay.saved.position]
+        del self._open[replay.saved.position, None]
         if replay in self._recent:
             self._recent.remove(replay)
 
@@ -96,7 +92,8 @@ class Replays:
         self._recent.clear()
         self._open.clear()
 
-    def start_search(self) -> None:
+    def start_search(self, *, needs_whole: bool) -> None:
+        self._needs_whole = needs_whole
         self._interrupted, self._progress_due = False, time.monotonic() + _PROGRESS_SECONDS
         for replay in self._open.values():
             replay.debugger.timeline.interrupted = False
@@ -115,23 +112,44 @@ class Replays:
         if handle not in reader.saved.before or reader.saved.clears(handle):
             return
         trail = Trail(self.log, reader.saved, handle, item.offset, item.type.size)
-        for store in trail.stores():
-            launch = store.launch
-            if not (store.is_certain or self._writes(store)):
-                continue
-            if not (replay := self._replay(launch)):
-                trail.ending = f"from {launch}, but --history has no room for another replay"
-            elif found := self._find_write(replay, store, origin):
-                origin.launch, origin.storage, origin.time = replay, found.storage, found.time
-                origin.write, origin.notes = found.write, [*trail.copies, *found.notes]
-                return
-            elif store.is_certain:
-                trail.ending = f"changed by {launch}, but not in its replay: {_why_not(launch)}"
-            else:
-                continue
-            break
+        try:
+            for store in trail.stores():
+                if found := self._write_in_one_block(store, origin) or self._write(store, origin):
+                    origin.launch, origin.storage, origin.time = (
+                        found.launch,
+                        found.storage,
+                        found.time,
+                    )
+                    origin.write, origin.notes = found.write, [*trail.copies, *found.notes]
+                    return
+                if store.is_certain:
+                    reason = _why_not(store.launch)
+                    trail.ending = f"changed by {store.launch}, but not in its replay: {reason}"
+                    break
+        except _NoRoomError:
+            maybe = "" if store.is_certain else "perhaps "
+            trail.ending = (
+                f"{maybe}from {store.launch}, but --history has no room for another replay"
+            )
         role = reader.debugger.catalog.by_area[item.area].role
         origin.notes = [*trail.copies, trail.ending or _UNTOUCHED.get(role, "from the host")]
+
+    def _write_in_one_block(self, store: Store, read: ValueOrigin) -> ValueOrigin | None:
+        """A shortcut through a long launch, if the likely block does leave the value."""
+        if self._needs_whole or (store.launch.position, None) in self._open:
+            return None
+        block = self._stores.likely_block(
+            store.launch, store.handle, store.offset + store.inside[0]
+        )
+        if block is None:
+            return None
+        return self._find_write(self._replay(store.launch, block), store, read)
+
+    def _write(self, store: Store, read: ValueOrigin) -> ValueOrigin | None:
+        offsets = (store.offset + index for index in store.inside)
+        if store.is_certain or self._stores.stores_to(store.launch, store.handle, offsets):
+            return self._find_write(self._replay(store.launch, None), store, read)
+        return None
 
     def _find_write(self, replay: Replay, store: Store, read: ValueOrigin) -> ValueOrigin | None:
         """The item that was read, as the earlier launch has it, if its replay writes that."""
@@ -139,38 +157,41 @@ class Replays:
         timeline, compiler = replay.debugger.timeline, replay.debugger.compiler
         if replay.end is None:
             timeline.run(lambda: self._keeps_going(store.launch))
-            self._raise_if_interrupted()
+            if self._interrupted:
+                raise InterruptError
             replay.end = timeline.time
         item = TypedAddress(Area("buffer", store.handle), 0, store.offset, read.storage.type)
         replay.search.find_write(found := ValueOrigin(read.name, read.value, item, replay.end))
         if not (found.write and (written := found.write.record.address)):
             return None
-        pc = found.write.record.pc
+        found.launch, pc = replay, found.write.record.pc
         if (written.offset, written.type.size) == (item.offset, item.type.size):
             found.storage, name = written, compiler.item_name(written, pc)
             found.notes = [note for note in found.notes if note != f"which wrote {name}"]
-            found.notes[:0] = [f"written as {name}"] * (name != read.name)
+            has_name = compiler.catalog.by_area[item.area].role != "numbered"
+            found.notes[:0] = [f"written as {name}"] * (has_name and name != read.name)
         timeline.seek(replay.end)
         data, left = timeline.memory.bytes_of(item.area), bytearray(store.value)
         for index in store.inside:
             left[index] = data[store.offset + index]
         if left != store.value:
+            if timeline.only_block is not None:
+                return None
             if store.launch.ending == "faulted" and not store.is_certain:
                 return None  # the program's own run did not come so far
             shown = compiler.item_value(item, Datum(item.type, int.from_bytes(left, "little")), pc)
             found.notes.append(f"but this replay leaves {shown}: {_why_not(store.launch)}")
         return found
 
-    def _replay(self, saved: SavedLaunch) -> Replay | None:
-        """None if the answer so far holds all the replays that there is room for."""
-        if (replay := self._open.get(saved.position)) is None:
+    def _replay(self, saved: SavedLaunch, block: int | None) -> Replay:
+        if (replay := self._open.get((saved.position, block))) is None:
             if self._is_full():
                 self._recent.clear()
                 gc.collect()
                 if self._is_full():
-                    return None
-            debugger = Debugger(self.debuggee(saved), self.budget // _TIMELINE_SHARE)
-            replay = self._open[saved.position] = Replay(self, saved, debugger)
+                    raise _NoRoomError
+            debugger = Debugger(self.debuggee(saved), self.budget // _TIMELINE_SHARE, block)
+            replay = self._open[saved.position, block] = Replay(self, saved, debugger)
         if replay not in self._recent:
             self._recent.append(replay)
         return replay
@@ -179,60 +200,11 @@ class Replays:
         replays = list(self._open.values())
         return len(replays) >= _KEPT_REPLAYS and sum(x.nbytes for x in replays) > self.budget
 
-    def _writes(self, store: Store) -> bool:
-        """Whether a launch that left the item as it was stores to it all the same."""
-        position = store.launch.position
-        if position not in self._footprints:
-            if self._footprint_bytes > _KEPT_FOOTPRINT_BYTES:
-                self._footprints, self._footprint_bytes = {}, 0
-            self._footprints[position] = footprint = self._footprint(store.launch)
-            self._footprint_bytes += sum(edges.nbytes for edges in footprint.values())
-        edges = self._footprints[position].get(Area("buffer", store.handle))
-        offsets = [store.offset + index for index in store.inside]
-        return edges is not None and bool((edges.searchsorted(offsets, "right") % 2).any())
-
-    def _footprint(self, saved: SavedLaunch) -> dict[Area, Array]:
-        """For each buffer, where the runs of stored bytes start and end. It needs no debugger."""
-        prepared = saved.restored()
-        kernel, memory = prepared.launcher.kernel, prepared.launch.memory
-        for handle in saved.after:
-            memory.buffers[handle] = BufferMemory(aligned_copy(memory.buffers[handle].data))
-        memory.pools = memory.pools and memory.pools.copy()
-        memory.resonance = None if memory.resonance is None else memory.resonance.copy()
-        if id(kernel) not in self._engines:
-            self._engines[id(kernel)] = kernel, VectorEngine(kernel)
-        stores = _StoreMarks(memory.buffers)
-        interpreter = self._engines[id(kernel)][1].start(prepared.launch)
-        interpreter.run(lambda: self._keeps_going(saved), [stores])
-        self._raise_if_interrupted()
-        return {area: np.flatnonzero(x[1:] != x[:-1]) for area, x in stores.marks.items()}
-
     def _keeps_going(self, saved: SavedLaunch) -> bool:
         if (now := time.monotonic()) > self._progress_due:
             self._progress_due = now + _PROGRESS_SECONDS
             self._on_slow(saved)
         return not self._interrupted
-
-    def _raise_if_interrupted(self) -> None:
-        if self._interrupted:
-            raise InterruptError
-
-
-class _StoreMarks(StepObserver):
-    """A flag for each byte that is stored to, with a spare one at either end of the buffer."""
-
-    def __init__(self, buffers: dict[int, BufferMemory]) -> None:
-        self._buffers = buffers
-        self.marks: dict[Area, Array] = {}
-
-    def before_transfer(self, batch: Batch, transfer: Transfer) -> None:
-        area = transfer.area
-        if transfer.stores and area.kind == "buffer":
-            if area not in self.marks:
-                self.marks[area] = np.zeros(len(self._buffers[int(area.key)].data) + 2, np.bool_)
-            offsets = transfer.accessor.offsets()
-            for byte in range(transfer.type.size):
-                self.marks[area][1 + byte :][offsets] = True
 
 
 def _why_not(launch: SavedLaunch) -> str:

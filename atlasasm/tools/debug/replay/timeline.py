@@ -41,8 +41,10 @@ class StepRange(NamedTuple):
 class Timeline:
     """Seeks by restoring a snapshot and replaying, or without one, from the start."""
 
-    def __init__(self, kernel: CheckedKernel, launch: Launch, budget: int) -> None:
-        self.budget = budget
+    def __init__(
+        self, kernel: CheckedKernel, launch: Launch, budget: int, only_block: int | None = None
+    ) -> None:
+        self.budget, self.only_block = budget, only_block
         self.memory = PagedMemory(launch)
         self.edits: dict[int, list[Edit]] = {}
         self.interrupted = False  # a signal handler or another thread may set this
@@ -166,7 +168,9 @@ class Timeline:
     def _reset(self) -> None:
         self._journal.give_up()
         self.memory.reset()
-        self.interpreter: Interpreter = self._engine.start(self.memory.launch, self.memory.allocate)
+        self.interpreter: Interpreter = self._engine.start(
+            self.memory.launch, self.memory.allocate, only_block=self.only_block
+        )
         self.time = 0
         self._take_snapshot()
         self._resume()
