@@ -305,8 +305,10 @@ def _go_to_fault(session: ProgramSession, fault: Fault) -> _Arrival:
     except InterruptError:
         session.screen.diagnostics([fault.diagnostic])
         raise
-    if not is_same_fault(debugger, stop, fault):
+    is_same = is_same_fault(debugger, stop, fault)
+    if not (is_same and stop.fault):  # a refused race comes again only as a finding
         session.screen.diagnostics([fault.diagnostic])
+    if not is_same:
         outcome = "another fault" if stop.fault else "no fault"
         reason = "the order of atomics or a race decides it. `check on` finds races"
         session.notes.append(f"The replay has {outcome}, so {reason}.")

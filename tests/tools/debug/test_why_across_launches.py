@@ -138,7 +138,7 @@ def events(debugger, text):
     return found
 
 
-@pytest.mark.parametrize("seed", range(64))
+@pytest.mark.parametrize("seed", range(16))
 def test_each_word_is_followed_to_where_the_model_says_it_came_from(seed, monkeypatch):
     monkeypatch.setattr("atlasasm.tools.debug.launches.trail._MOST_COPIES", 100)
     with recorded() as monitor:

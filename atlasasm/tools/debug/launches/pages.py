@@ -32,7 +32,7 @@ class Span(NamedTuple):
             return cls(address_of(data), data.nbytes)
         return cls(address_of(data), data.shape[1], len(data), data.strides[0])
 
-    def index(self, address: int) -> int | None:
+    def index_of(self, address: int) -> int | None:
         """The position of a byte among those of the span, if it is one of them."""
         distance = address - self.address
         row, column = divmod(distance, self.pitch) if self.pitch else (0, distance)

@@ -88,7 +88,9 @@ class Trail:
         target, size = entry.target, len(self._value)
         if not (target.address < self._address + size and self._address < target.end):
             return None
-        places = {i: at for i in range(size) if (at := target.index(self._address + i)) is not None}
+        places = {
+            i: at for i in range(size) if (at := target.index_of(self._address + i)) is not None
+        }
         if not places:
             return None
         if entry.kind == "free":  # so this is another array, which has the same address
