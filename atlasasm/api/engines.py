@@ -15,6 +15,7 @@ from atlasasm.engines.loading import factory_for
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.launch import Launch
 from atlasasm.runtime.launcher import BoundLaunch, Engine, PreparedLaunch
+from atlasasm.runtime.strided_names import unit_strides
 from atlasasm.support.forks import delaying_forks
 
 if TYPE_CHECKING:
@@ -72,6 +73,7 @@ class EngineSelector:
         self._vector_seconds = 0.0  # estimated, of all launches so far; infinite once native wins
         self._vector = cache(partial(_vector_engine, kernel, optimise))
         self._race_guard = RaceGuard(kernel, self._vector)
+        self._unit_strides = unit_strides(kernel.image)
         self._bound: dict[object, BoundLaunch] = {}
 
     def bind(self, prepared: PreparedLaunch, is_checked: bool = False) -> BoundLaunch:
@@ -79,6 +81,8 @@ class EngineSelector:
         key: object = prepared.binding
         if self._race_guard.watches_parameters:
             key = key, self._race_guard.parameter_key(prepared.scalars)
+        if self._unit_strides:  # the native engine compiles for them
+            key = key, *[prepared.scalars[name] == size for name, size in self._unit_strides]
         bound = self._bound.get(key)
         if bound is None:
             bound = self.choose(prepared.launch, 1, is_checked).bind(prepared)

@@ -11,6 +11,7 @@ class Specialisation(NamedTuple):
     block: tuple[int, int, int]
     ragged: bool  # some lanes of a block may lie outside the extent
     has_small_buffers: bool = True  # each is below `SMALL_BUFFER_BYTES`
+    scalars: tuple[tuple[str, int], ...] = ()  # the names and bits of parameters that are fixed
 
     @property
     def block_size(self) -> int:

@@ -1,9 +1,11 @@
-"""Names an element of an array whose shape and strides are parameters, as Numba passes them."""
+"""Arrays whose shape and strides are parameters, as Numba passes them."""
 
 import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from atlasasm.isa.image import Image
+from atlasasm.isa.operands import ScalarName
 from atlasasm.isa.types import Type, value_of
 
 
@@ -33,3 +35,20 @@ def layout_of(name: str, scalars: Mapping[str, int]) -> StridedLayout | None:
 
     shape, strides = items("shape"), items("strides")
     return StridedLayout(shape, strides) if shape and len(shape) == len(strides) else None
+
+
+def unit_strides(image: Image) -> tuple[tuple[str, int], ...]:
+    """Each stride that the code reads, by its parameter's name, with the size of an element.
+
+    Code that is compiled for a stride of that size loads vectors, where it would otherwise gather.
+    """
+    arguments = image.kernel.cuda.arguments if image.kernel.cuda else ()
+    sizes = {x.spelling: x.type.target.size for x in arguments if x.offset and x.type}
+    strides = {
+        x.name: sizes[array]
+        for x in arguments
+        if (array := x.spelling.rpartition(".strides[")[0]) in sizes
+    }
+    leaves = (leaf for instruction in image.code for leaf in instruction.leaves())
+    read = {leaf.name for leaf in leaves if isinstance(leaf, ScalarName)} if strides else set()
+    return tuple(pair for pair in strides.items() if pair[0] in read)

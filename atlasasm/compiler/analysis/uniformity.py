@@ -9,6 +9,7 @@ from atlasasm.compiler.ir.attributes import LANE_COORDINATES, Coordinate, Exchan
 from atlasasm.compiler.ir.nodes import Block, KernelIR, Op, Region
 from atlasasm.compiler.ir.types import BOOL
 from atlasasm.isa.limits import WARP_SIZE
+from atlasasm.isa.types import Type
 
 
 class LaneStride(NamedTuple):
@@ -162,6 +163,8 @@ class Uniformity:
             return VARYING  # each lane has its own copy
         if op.kind.is_divergent or op.kind in self._divergent:
             return VARYING
+        if self.predicts and is_counter_or_zero(op) and known[1].stride:
+            return LaneStride(known[1].stride, exact=False)
         linear = None
         if not op.type.is_float and VARYING not in known:
             linear = self._linear(op, *known)
@@ -264,6 +267,17 @@ class Uniformity:
         if abs(a.stride or 0) * self._width >= 1 << (source.type.bits - 1):
             return None
         return a._replace(exact=False)
+
+
+def is_counter_or_zero(op: Op) -> bool:
+    """Whether it is `x if 0 < rounds else 0`, as the next value of a `range` is in Numba.
+
+    Lanes that get the 0 have left the loop before they use it.
+    """
+    if op.kind is not ops.SELECT or op.args[2].integer != 0 or op.type.bits != 64:
+        return False
+    test = op.args[0]
+    return test.kind is ops.LT and test.args[0].integer == 0 and test.args[1].type is Type.i64
 
 
 def _is_shared(mode: ExchangeMode, operands: list[LaneStride]) -> bool:

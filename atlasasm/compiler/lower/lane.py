@@ -106,7 +106,12 @@ class Lane:
             return b.bits(operand.bits, held)
         if isinstance(operand, Special):
             return b.convert(self.special(operand.name), held)
-        word = b.argument("scalar" if isinstance(operand, ScalarName) else "handle", operand.name)
+        if not isinstance(operand, ScalarName):
+            word = b.argument("handle", operand.name)
+        elif (bits := dict(self._launch.scalars).get(operand.name)) is not None:
+            word = b.bits(bits)
+        else:
+            word = b.argument("scalar", operand.name)
         if held is Type.f32:
             word = b.convert(word, Type.u32)
         return b.bitcast(word, held) if held.is_float else b.convert(word, held)

@@ -123,7 +123,7 @@ class GangEmitter:
     def _emit_op(self, op: Op, mask: Op, effects: MaskedEffects) -> None:
         values = self._values
         if op.kind.is_pure:
-            values.compute(op)
+            values.compute(op, mask)
         elif op.kind.is_access:
             effects.access(op, is_used=op in self._uses)
         elif op.kind.uses_pools:

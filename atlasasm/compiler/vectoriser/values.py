@@ -4,7 +4,7 @@ A value with a stride is computed as a scalar, for the gang's first lane, and be
 on demand. A boolean also has a form as a mask. Forms that nothing uses are removed as dead code.
 """
 
-from atlasasm.compiler.analysis.uniformity import LaneStride, Uniformity
+from atlasasm.compiler.analysis.uniformity import LaneStride, Uniformity, is_counter_or_zero
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import LANE_COORDINATES
 from atlasasm.compiler.ir.function_builder import VOLATILE
@@ -72,10 +72,15 @@ class GangValues:
         astray = self.packed(b.compare("ne", vector, self._stepped(op, stride)))
         self._guards[op] = b.compare("eq", b.and_(mask, astray), 0)
 
-    def compute(self, op: Op) -> None:
-        """Emit a pure operation."""
+    def compute(self, op: Op, mask: Op) -> None:
+        """Emit a pure operation, for the lanes of `mask` at least."""
         b, known = self._b, self.strides[op]
-        if known.stride is not None:
+        if known.stride and not known.exact and is_counter_or_zero(op):
+            test, counter, _ = op.args
+            is_chosen = b.compare("eq", b.and_(mask, self.mask(test)), mask)
+            self._firsts[op] = self.first(counter)
+            self._guards[op] = b.all_of([*self.guards(counter), is_chosen])
+        elif known.stride is not None:
             self._firsts[op] = b.op(op.kind, op.type, (*map(self.first, op.args),), op.attribute)
             if known.exact:
                 return

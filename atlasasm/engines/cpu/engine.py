@@ -27,6 +27,7 @@ from atlasasm.runtime.budget import resource_limits
 from atlasasm.runtime.launch import Launch, MachineMemory, Stop
 from atlasasm.runtime.launcher import BoundLaunch, PreparedLaunch
 from atlasasm.runtime.packing import ArgumentPacker
+from atlasasm.runtime.strided_names import unit_strides
 from atlasasm.support import cache
 from atlasasm.support.errors import AtlasError
 from atlasasm.support.forks import delaying_forks
@@ -200,6 +201,17 @@ class NativeEngine(CpuEngine):
     """Compiles with LLVM, or loads from the cache. The compiler is imported only if needed."""
 
     name = "native"
+
+    def __init__(self, kernel: CheckedKernel, *, threads: int | None, optimise: bool) -> None:
+        super().__init__(kernel, threads=threads, optimise=optimise)
+        self._unit_strides = unit_strides(kernel.image)
+
+    def _specialisation(self, launch: Launch) -> Specialisation:
+        general = super()._specialisation(launch)
+        if not self._unit_strides:
+            return general
+        met = (pair for pair in self._unit_strides if launch.scalars[pair[0]] == pair[1])
+        return general._replace(scalars=tuple(met))
 
     def is_cached(self, launch: Launch) -> bool:
         """Whether the code for this launch is loaded or on disk."""
