@@ -1,12 +1,11 @@
 """Wraps Numba's compiler, to get what reports need: source lines, names and types."""
 
-import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from numba.cuda.core.errors import NumbaDebugInfoWarning
-from numba.cuda.misc.firstlinefinder import get_func_def_lineno
+from numba.cuda.core.errors import NumbaDebugInfoWarning, TypingError
 
 from atlasasm.emulator.numba.core import Library
 from atlasasm.emulator.numba.declarations import declarations_of
@@ -24,25 +23,27 @@ settings = Settings()
 
 def compile_cuda(original: Callable[..., Any], function: Any, *types_: Any, **options: Any) -> Any:
     """Compile a function of `@cuda.jit`. `cuda.compile_ptx` does not come here."""
-    with contextlib.ExitStack() as contexts:
-        if not options["debug"] and _can_have_lines(function):
-            if not options["lineinfo"]:
-                contexts.enter_context(ignoring_warnings(NumbaDebugInfoWarning))
-            options["lineinfo"] = True
-            if settings.debug:
-                options["nvvm_options"] |= {"opt": 0, "g": None}
-        result = original(function, *types_, **options)
+    result = None
+    if not options["debug"] and (settings.debug or not options["lineinfo"]):
+        result = _with_lines(functools.partial(original, function, *types_), options)
+    result = result or original(function, *types_, **options)
     result.library.modules[0].atlas_declared = declarations_of(result)
     return result
 
 
-def _can_have_lines(function: Any) -> bool:
-    """Numba parses the function's own lines, which fails for a lambda inside a longer statement."""
+def _with_lines(compile_: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """None if Numba cannot describe the function, as with a tuple of empty tuples.
+
+    An error of the program's own comes again when it is compiled as it was written.
+    """
+    nvvm = options["nvvm_options"] | ({"opt": 0, "g": None} if settings.debug else {})
     try:
-        get_func_def_lineno(function)
-    except SyntaxError:
-        return False
-    return True
+        with ignoring_warnings(NumbaDebugInfoWarning):
+            return compile_(**options | {"lineinfo": True, "nvvm_options": nvvm})
+    except TypingError:
+        raise
+    except Exception:
+        return None
 
 
 def compile_extra(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

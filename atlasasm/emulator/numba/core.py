@@ -5,7 +5,7 @@ import functools
 import os
 import struct
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -71,7 +71,7 @@ class Program:
 class Linker:
     """It keeps the PTX, where nvJitLink would make machine code."""
 
-    def __init__(self, *codes: Any, options: object) -> None:
+    def __init__(self, *codes: Any, options: object = None) -> None:
         self._codes = codes
 
     def link(self, form: str) -> Any:
@@ -80,7 +80,7 @@ class Linker:
             if code.code_type != "ptx":
                 raise unsupported(f"linking {code.name}: link its .cu or .ptx file instead")
             text = code.code if isinstance(code.code, str) else code.code.decode(errors="replace")
-            name = f"<numba-{number}>" if code.name == "<cudapy-ptx>" else code.name
+            name = f"<numba-{number}>" if code.name in ("", "<cudapy-ptx>") else code.name
             files.append(InputFile(name.removesuffix(".ptx") + ".ptx", text.rstrip("\0")))
         if form == "ptx":  # for `inspect_lto_ptx`
             return SimpleNamespace(code="\n".join(str(x.data) for x in files).encode())
@@ -119,6 +119,11 @@ class Library:
 
     def get_kernel(self, symbol: str) -> "Kernel":
         return Kernel(DRIVER.calling(self.module.kernel)(symbol))
+
+
+def load_module_image(original: Callable[..., Any], context: object, code: Any, *rest: Any) -> Any:
+    """`create_module_ptx` loads PTX that was never linked."""
+    return original(context, code if type(code) is Library else Linker(code).link("cubin"), *rest)
 
 
 class Kernel:

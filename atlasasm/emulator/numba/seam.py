@@ -25,6 +25,7 @@ def connect() -> None:
     nvrtc.Program = core.Program
     dispatcher.launch = nrt.launch = core.launch
     devicearray._to_strided_memory_view = core.device_view
+    _wrap(driver, "load_module_image", core.load_module_image)
     _wrap(dispatcher, "compile_cuda", compiling.compile_cuda)
     _wrap(compiler, "compile_extra", compiling.compile_extra)
     _wrap(lowering.CUDALower, "delvar", compiling.delvar)
