@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Runs numba-cuda's own tests, which its wheel ships, on the emulated GPU.
 
-    numba_suite.py [--every N] [--engine NAME] [NAME ...]
+    numba_suite.py [--every N] [--engine NAME] [--debug] [NAME ...]
 
 A NAME is a module, a class or a test below `numba.cuda.tests`, such as `cudapy.test_sm`. With none,
 it runs MODULES. It prints a line for each test, and fails if one fails that is not in CANNOT_PASS.
+Run it under `atlas-cuda` for tests that start other Python processes.
 """
 
 import argparse
@@ -47,6 +48,8 @@ def outcome_of(case):
     result.buffer = True
     unittest.TestSuite([case]).run(result)  # a suite also sets up the class
     if problems := result.errors + result.failures:
+        if "\nSkipped: " in problems[0][1]:  # by pytest.importorskip
+            return "skipped", problems[0][1].splitlines()[-1]
         reason = next((x for end, x in CANNOT_PASS.items() if case.id().endswith(end)), None)
         return ("refused", reason) if reason else ("FAILED", "\n" + problems[0][1])
     if result.unexpectedSuccesses:
@@ -59,9 +62,10 @@ def main():
     parser.add_argument("names", nargs="*", default=[f"cudapy.test_{x}" for x in MODULES.split()])
     parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--engine", default="auto")
+    parser.add_argument("--debug", action="store_true", help="build as atlas-cuda --debug does")
     options = parser.parse_args()
     configure_process_gpu(Options(options.engine))
-    install()
+    install(debug=options.debug)
     cases = [case for name in options.names for case in named_cases(name)]
     counts = collections.Counter()
     for case in cases[:: options.every]:

@@ -32,7 +32,9 @@ MODULES = {
     "cuda.md": ("cuda",),
     "cuda-tutorial.md": ("cuda",),
     "python-debugging.md": ("cuda",),
+    "numba.md": ("numba_cuda",),
     "running.md": ("PIL",),
+    "testing.md": ("numba_cuda",),
     "triton.md": ("triton",),
     "streaming.md": ("dask", "distributed"),
 }

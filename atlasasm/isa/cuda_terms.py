@@ -16,6 +16,11 @@ _IN_CUDA = {
     ".block": "thread_scope_block",
     ".device": "thread_scope_device",
 }
+_IN_NUMBA = {
+    **{f"__{name}": f"cuda.{name}" for name in ("sync", "threadfence", "ballot_sync")},
+    "atomicAdd": "cuda.atomic.add",
+    "a build with -G": "atlas-cuda --debug, or @cuda.jit(debug=True, opt=False)",
+}
 _TERM = re.compile(r"(?<![\w.])\.?\w+(?:\.\w+)?")
 _BARRIERS = {
     "block.count": "__syncthreads_count()",
@@ -26,12 +31,16 @@ _BARRIERS = {
 
 def in_cuda_terms(text: str, image: Image) -> str:
     """Translate advice, if the kernel is CUDA's. The text must hold no name of the user's."""
-    return _TERM.sub(lambda term: _IN_CUDA.get(term[0], term[0]), text) if image.is_cuda else text
+    if image.is_cuda:
+        text = _TERM.sub(lambda term: _IN_CUDA.get(term[0], term[0]), text)
+    for cuda, numba in _IN_NUMBA.items() if image.is_numba else ():
+        text = text.replace(cuda, numba)
+    return text
 
 
 def barrier_name(image: Image, pc: int) -> str:
     name = image.code[pc].opcode.name
-    return _BARRIERS.get(name) or _IN_CUDA.get(name, name)
+    return in_cuda_terms(_BARRIERS.get(name) or _IN_CUDA.get(name, name), image)
 
 
 def vector_parts(image: Image) -> dict[int, VectorPart]:

@@ -92,6 +92,10 @@ class Image:
         return self.kernel.cuda is not None
 
     @property
+    def is_numba(self) -> bool:
+        return self.kernel.cuda is not None and self.kernel.cuda.language == "numba"
+
+    @property
     def is_triton(self) -> bool:
         return self.kernel.cuda is not None and self.kernel.cuda.language == "triton"
 

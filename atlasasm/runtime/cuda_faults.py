@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from atlasasm.isa.cuda_lines import user_line
-from atlasasm.isa.cuda_terms import vector_parts
+from atlasasm.isa.cuda_terms import in_cuda_terms, vector_parts
 from atlasasm.isa.image import Image
 from atlasasm.isa.limits import WARP_SIZE
 from atlasasm.isa.opcode import Effect
@@ -133,7 +133,7 @@ def _bounds_hint(ctx: CudaStop, array: SourceArray) -> str:
         threads = counted(ctx.launch.geometry.block_size, "thread")
         return f"check the index, and that the array is large enough for a block of {threads}"
     if array.kind == "local":
-        has_names = ctx.names.scopes.access(array.key, 0, 1, ctx.stop.pc)
+        has_names = ctx.image.is_numba or ctx.names.scopes.access(array.key, 0, 1, ctx.stop.pc)
         return "check the index into the local array" + "; -G may name it" * (not has_names)
     if program and array.key not in ctx.image.variables:
         return program.overrun_hint
@@ -178,10 +178,11 @@ def _barrier_divergence(ctx: CudaStop) -> Wording:
     lane, pc = ctx.stop.values
     this, other = ctx.thread(ctx.stop.lane), ctx.thread(lane)
     hint = "all threads of a block must come to the same one: move it out of the condition"
+    barrier = in_cuda_terms("bar.sync", ctx.image)
     if pc == ctx.stop.pc:
-        return Wording(f"{this} and {other} reach a __syncthreads() through different calls", hint)
+        return Wording(f"{this} and {other} reach a {barrier} through different calls", hint)
     note = Note(f"{other} waits here", user_line(ctx.image, pc).location)
-    message = f"{this} waits at this __syncthreads(), but {other} waits at another"
+    message = f"{this} waits at this {barrier}, but {other} waits at another"
     return Wording(message, hint, (note,))
 
 
@@ -198,10 +199,11 @@ def _warp_divergence(ctx: CudaStop) -> Wording:
     (mask, missing), lane = ctx.stop.values, ctx.stop.lane
     noun, verb = ("lane", "meets") if missing.bit_count() == 1 else ("lanes", "meet")
     others = f"its warp's {noun} {bit_ranges(missing, 0)} never {verb} it"
+    ballot = in_cuda_terms("__ballot_sync()", ctx.image)
     return Wording(
         f"{ctx.thread(lane)} waits here with the mask {mask:#010x}, but {others}",
         "every thread that a mask names must make the same call with the same mask, or exit; "
-        "__ballot_sync() before the branch gives the mask of the threads that take it",
+        f"{ballot} before the branch gives the mask of the threads that take it",
     )
 
 

@@ -100,8 +100,11 @@ class MemoryNames:
             return self._beyond_frame(array, offset, pc)
         if not (found and found.type.size):
             return None
-        layout = self.layout(array)
-        return self._strided(array, layout, offset, found) if layout else found
+        if layout := self.layout(array):
+            return self._strided(array, layout, offset, found)
+        if self._image.is_numba:
+            return found._replace(text=found.text.replace("][", ", "))
+        return found
 
     def layout(self, array: SourceArray) -> StridedLayout | None:
         """That of an argument whose shape and strides are arguments too."""

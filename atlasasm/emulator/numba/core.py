@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import re
 import struct
 import uuid
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from cuda import core
 from cuda.bindings import driver as binding
 from numba.cuda.cudadrv import devicearray
+from numba.cuda.cudadrv.driver import CudaAPIError
 from numba.cuda.cudadrv.error import NvrtcCompilationError
 
 from atlasasm.emulator.gpu import process_gpu
@@ -23,6 +25,9 @@ from atlasasm.isa.c_types import Declarations
 from atlasasm.isa.types import Type
 from atlasasm.objects.link import InputFile
 from atlasasm.support import nvrtc
+
+_DECLARED = re.compile(r"^\.extern \.func\s+\(\.param \.b64 \w+\)\s+(\w+)", re.MULTILINE)
+_DEFINED_VOID = re.compile(r"^\.visible \.func\s+(\w+)\(", re.MULTILINE)
 
 
 class Device:
@@ -84,7 +89,7 @@ class Linker:
             files.append(InputFile(name.removesuffix(".ptx") + ".ptx", text.rstrip("\0")))
         if form == "ptx":  # for `inspect_lto_ptx`
             return SimpleNamespace(code="\n".join(str(x.data) for x in files).encode())
-        return Library(files)
+        return Library(_with_void_results(files))
 
     def get_info_log(self) -> str:
         return ""
@@ -93,6 +98,20 @@ class Linker:
 
     def close(self) -> None:
         """It holds nothing."""
+
+
+def _with_void_results(files: Sequence[InputFile]) -> list[InputFile]:
+    """Numba declares a C function that returns `void` with a result, which it then ignores.
+
+    A GPU's linker lets that pass and ours does not, so the definition gets a result too.
+    """
+    declared = {name for file in files for name in _DECLARED.findall(str(file.data))}
+
+    def mended(header: re.Match[str]) -> str:
+        result = "(.param .b64 unused) " if header[1] in declared else ""
+        return f".visible .func {result}{header[1]}("
+
+    return [file._replace(data=_DEFINED_VOID.sub(mended, str(file.data))) for file in files]
 
 
 class Library:
@@ -138,9 +157,17 @@ class Kernel:
         )
 
 
-@DRIVER.calling
 def launch(stream: object, config: Any, kernel: Kernel, *arguments: Any) -> None:
-    loaded = kernel.loaded
+    try:
+        _launch(config, kernel.loaded, arguments)
+    except CudaAPIError as error:
+        from cuda.core._utils.cuda_utils import CUDAError  # private, so not needed until now
+
+        raise CUDAError(error.msg) from None
+
+
+@DRIVER.calling
+def _launch(config: Any, loaded: GpuKernel, arguments: Sequence[Any]) -> None:
     values = [
         _parameter_bytes(value, size)
         for value, size in zip(arguments, loaded.parameter_sizes, strict=True)

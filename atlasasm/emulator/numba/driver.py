@@ -5,7 +5,6 @@ Every call finishes before it returns, so a stream is only a number.
 """
 
 import collections
-import ctypes
 import functools
 import itertools
 import sys
@@ -30,7 +29,6 @@ CONTEXT = binding.CUcontext(1)
 
 _VERSION = 13000
 _FIRST_HANDLE = 16  # lower ones are the default streams
-_StreamCallback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
 
 
 class Call:
@@ -217,11 +215,6 @@ class Driver:
 
     def cuStreamCreate(self, flags: int) -> Any:
         return binding.CUstream(next(self._handles))
-
-    def cuStreamAddCallback(
-        self, stream: SupportsInt, callback: SupportsInt, data: int, flags: int
-    ) -> None:
-        _StreamCallback(int(callback))(int(stream or 0), 0, data)
 
     def cuEventCreate(self, flags: int) -> Any:
         handle = next(self._handles)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from rich.text import Text
 
 from atlasasm.isa.cuda_names import kernel_name
+from atlasasm.isa.cuda_terms import in_cuda_terms
 from atlasasm.isa.pointers import FRAME_BITS
 from atlasasm.isa.types import Type
 from atlasasm.runtime.errors import counted
@@ -77,7 +78,7 @@ def show_launch(screen: Screen, debugger: Debugger) -> None:
         isinstance(compiler := debugger.compiler, CExpressionCompiler)
         and compiler.variables.lacks_locals
     ):
-        screen.prose((OPTIMISED, "yellow"))
+        screen.prose((in_cuda_terms(OPTIMISED, debugger.image), "yellow"))
 
 
 def show_reason(screen: Screen, debugger: Debugger, stop: StopEvent, backwards: bool) -> None:

@@ -14,6 +14,9 @@ ANONYMOUS = "_ZN36_GLOBAL__N__c4040412_4_b_cu__Z4minef2anEPf"
     [
         ("saxpy", "saxpy", "saxpy"),
         ("_Zx", "_Zx", "_Zx"),
+        ("_ZN8__main__4main12_3clocals_3e5scaleB2v7B4cw51Ef", "scale", "scale"),
+        ("_ZN3app12_3clambda_3eB3v12B4cw51Ex", "<lambda>", "<lambda>"),
+        ("_ZN3app12gr_c3_b6sse1B2v1Ex", "grösse1", "grösse1"),
         ("_Z9operatorsv", "operators", "operators()"),
         ("_ZN2ns3redIfLj4EEEvPT_", "red", "ns::red<float, 4>(float*)"),
         (f"__nv_static_25__c4040412_4_b_cu__Z4minef_{ANONYMOUS}", "an", "an(float*)"),

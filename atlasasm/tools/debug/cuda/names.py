@@ -11,6 +11,7 @@ from atlasasm.engines.vector.events import Area
 from atlasasm.engines.vector.values import Array
 from atlasasm.isa.c_types import CType
 from atlasasm.isa.cuda import KernelArgument
+from atlasasm.isa.cuda_terms import in_cuda_terms
 from atlasasm.isa.limits import WARP_SIZE
 from atlasasm.isa.operands import SPECIALS
 from atlasasm.isa.pointers import buffer_base
@@ -59,7 +60,6 @@ class LaunchNames:
         self.variables, self.scopes = CudaVariables(catalog.image), PtxScopes(catalog.image)
         cuda = catalog.image.kernel.cuda
         self.arguments = {x.spelling or x.name: x for x in (cuda.arguments if cuda else ())}
-        self.is_numba = bool(cuda and cuda.language == "numba")
         # What the source declares: Numba passes an array as `a`, `a.shape[0]` and so on.
         self.parameters = list(dict.fromkeys(map(numba_values.root_of, self.arguments)))
         # A pointer that PTX gives no type has that of the array that it was given.
@@ -188,7 +188,7 @@ class FrameNames:
         return self._launch.declared[0]
 
     def compiled(self, text: str) -> list[CNode]:
-        return compile_c(numba_values.as_c(text) if self._launch.is_numba else text, self)
+        return compile_c(numba_values.as_c(text) if self.catalog.image.is_numba else text, self)
 
     def is_value(self, name: str) -> bool:
         return self._find(name) is not None
@@ -204,7 +204,7 @@ class FrameNames:
             limit = "an expression cannot name a macro or a template parameter"
             hint = f"{hint} Otherwise, {limit}" if hint else limit
         if variables.lacks_locals:
-            hint = hint or NEEDS_G
+            hint = hint or in_cuda_terms(NEEDS_G, variables.image)
         elif self._frame is None:
             hint = hint or "this thread has ended: `reverse-step` goes back into it"
         raise DebugError(f"nothing is named {name} here", hint)
@@ -236,7 +236,9 @@ class FrameNames:
         launch, own = self._launch, {x.name: x for x in reversed(frame.variables)}
         if name in own:
             node = launch.variable(own[name], frame.pc)
-            return numba_values.as_python(node, self.catalog) if launch.is_numba else node
+            return (
+                numba_values.as_python(node, self.catalog) if self.catalog.image.is_numba else node
+            )
         if "this" in own and any(x.name == name for x in own["this"].type.target.members):
             return operators.member(launch.variable(own["this"], frame.pc), name, self.catalog)
         if name in launch.parameters or name in self.catalog.arrays:

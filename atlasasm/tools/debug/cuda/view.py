@@ -8,6 +8,7 @@ import numpy as np
 from atlasasm.engines.vector.values import Array, unsigned
 from atlasasm.isa.c_types import CType
 from atlasasm.isa.cuda_names import role_of
+from atlasasm.isa.cuda_terms import in_cuda_terms
 from atlasasm.isa.pointers import base_of
 from atlasasm.isa.source_scopes import SourceFrame
 from atlasasm.isa.types import Type
@@ -157,7 +158,8 @@ class CudaView(LaneView):
                 raise DebugError(f"{target} cannot be set until the kernel has taken it", hint)
             raise DebugError(f"{target} cannot be set: it is in neither a register nor memory")
         if node.variable and not self.compiler.variables.has_locals:
-            raise DebugError(f"{target} cannot be set", NEEDS_G)
+            hint = in_cuda_terms(NEEDS_G, self.compiler.catalog.image)
+            raise DebugError(f"{target} cannot be set", hint)
         return [edit for word in node.covering() for edit in self._writes(node, word, bits.item())]
 
     def _stores(self, node: Stored, bits: int) -> Iterator[SetMemory]:

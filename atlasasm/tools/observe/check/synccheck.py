@@ -7,6 +7,7 @@ import numpy as np
 from atlasasm.engines.vector.batch import Batch
 from atlasasm.engines.vector.events import StepEvent
 from atlasasm.engines.vector.values import Array
+from atlasasm.isa.cuda_terms import in_cuda_terms
 from atlasasm.isa.opcode import Effect
 from atlasasm.isa.table import OPCODES
 from atlasasm.support.diagnostics import Note
@@ -161,7 +162,8 @@ class BarrierChecker(LaunchObserver):
         lane, other = (
             findings.observation.catalog.lane_name(first + x) for x in (skipping, waiting)
         )
-        barrier = "__syncthreads()" if findings.observation.image.is_cuda else "barrier"
+        image = findings.observation.image
+        barrier = in_cuda_terms("bar.sync", image) if image.is_cuda else "barrier"
         message = f"{lane} skips this {barrier} and runs on, while {other} waits at it"
         notes: list[Note | str] = ["on a GPU that can hang, or let lanes through too early"]
         if step.group.lanes.index_of(skipping) is not None:

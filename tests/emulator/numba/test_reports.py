@@ -1,0 +1,96 @@
+"""Faults, findings and the debugger speak of a Numba kernel as its source does."""
+
+import numpy as np
+import pytest
+
+import atlasasm
+from atlasasm.api.monitors import monitoring
+from atlasasm.api.post_mortem import SavingMonitor
+from atlasasm.emulator.numba import install
+
+
+def fault_of(launch, *arguments):
+    with pytest.raises(atlasasm.Fault) as caught:
+        launch(*arguments)
+    return caught.value
+
+
+def test_a_fault_has_the_element_the_lines_and_the_names(cuda):
+    @cuda.jit(device=True)
+    def below(a, i):
+        return a[i + 1, 2].y
+
+    @cuda.jit
+    def shift(points, out):
+        out[cuda.grid(1)] = below(points, cuda.grid(1))
+
+    points = cuda.to_device(np.ones((4, 3), [("x", "f4"), ("y", "i2")]))
+    text = str(fault_of(shift[1, 4], points, np.zeros(4)))
+    assert "out-of-bounds read of points[4, 2].y: points has the shape (4, 3)" in text
+    assert "return a[i + 1, 2].y" in text and "in below, called here" in text
+    assert "launch 1 of shift, from " in text and "from to_device at " in text
+    shift[1, 3](points, out := np.zeros(4))
+    assert out.tolist() == [1, 1, 1, 0]
+
+
+def test_shared_arrays_and_barriers_have_their_python_names(cuda):
+    @cuda.jit
+    def mirror(a):
+        unused = cuda.shared.array(2, np.int8)  # noqa: F841
+        tile = cuda.shared.array((2, 32), np.float32)
+        x, y = cuda.threadIdx.x, cuda.threadIdx.y
+        tile[y, x] = x
+        a[y, x] = tile[1 - y, x]
+
+    text = str(fault_of(mirror[1, (32, 2)], np.zeros((2, 32))))
+    assert "tile[0, 0]" in text or "tile[1, 0]" in text
+    assert "put a cuda.syncthreads() between" in text
+
+
+def test_checking_finds_a_race_and_an_unwritten_read(cuda):
+    @cuda.jit
+    def total(a, out):
+        out[0] += a[cuda.grid(1)]
+
+    with pytest.raises(atlasasm.AtlasError) as caught, atlasasm.checking():
+        total[1, 32](cuda.device_array(32), np.zeros(1))
+    assert "writes out[0]" in str(caught.value)
+    assert "reads a[0], which nothing has written" in str(caught.value)
+
+
+@pytest.mark.parametrize("debug", [False, True])
+def test_the_debugger_has_pythons_values(cuda, debug):
+    install(debug=debug)
+
+    @cuda.jit
+    def overrun(out, a, pair, z, early):
+        tile = cuda.shared.array((2, 2), np.int32)
+        tile[1, 0] = early
+        total = 0
+        for n in range(3):
+            total += a[0, n]
+        row = tile[1, 0] * 100 + 1 // (early - 7)  # no exception, even in a debug build
+        out[row] = total
+
+    a = cuda.to_device(np.arange(24.0).reshape(4, 6))[:2, ::2]
+    with monitoring(SavingMonitor()):  # for an exact replay
+        fault = fault_of(overrun[1, 1], np.zeros(1), a, (5, 2.5), 1 + 2j, 7)
+    debugger = atlasasm.Debugger(fault)
+    wanted = {
+        "a": "{{0.0, 2.0, 4.0}, {6.0, 8.0, 10.0}}",
+        "a[1, -1]": "10.0",
+        "a.shape": "{2, 3}",
+        "a.size + a.ndim + a.strides[1]": "24",
+        "pair[1]": "2.5",
+        "z.imag": "2.0",
+        "early": "7",
+        "tile[1, 0]": "7",
+        "cuda.threadIdx.x == 0 and True": "true",
+    }
+    for text, value in (wanted | ({"row": "700"} if debug else {})).items():
+        assert debugger.execute(f"print {text}").strip() == f"{text} = {value}"
+    if debug:
+        assert "6.0" in debugger.execute("print total")
+    else:
+        assert "atlas-cuda --debug" in debugger.execute("info locals")
+    assert "overrun(out=" in debugger.execute("backtrace")
