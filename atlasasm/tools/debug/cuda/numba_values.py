@@ -156,6 +156,8 @@ def as_python(node: CNode, catalog: Catalog) -> CNode:
     if members.keys() >= {"meminfo", "data", "shape", "strides"}:
         shape, strides = (_items(members[name], catalog) for name in ("shape", "strides"))
         return _array_at(members["data"], shape, strides, catalog)
+    if members and node.type.name.startswith("Tuple("):
+        return _tuple_of([as_python(item, catalog) for item in members.values()])
     if len(members) > 1 and next(iter(members)).startswith("discriminator"):
         return _variant(*members.values())
     return node
