@@ -34,7 +34,18 @@ def numba_matmul():
     print(f"the same, 1024 x 1024: {large * 1e3:.1f} ms, {2 * 1024**3 / large / 1e9:.1f} GFLOP/s")
 
 
-CASES = {"numba": numba_matmul}
+def triton_softmax():
+    """One program for each row. The interpreter's time goes by the rows, so long ones favour it."""
+    for shape in ((1024, 1000), (512, 4096)):
+        ours = seconds_of("triton_softmax.py", *shape, emulated=True)
+        theirs = seconds_of("triton_softmax.py", *shape, emulated=False, TRITON_INTERPRET="1")
+        print(
+            f"Triton's softmax, {shape[0]} x {shape[1]}: {ours * 1e3:.2f} ms, and {theirs:.2f} s in"
+            f" its interpreter: {theirs / ours:,.0f} times as fast"
+        )
+
+
+CASES = {"numba": numba_matmul, "triton": triton_softmax}
 
 
 def main():

@@ -19,8 +19,9 @@ def softmax(x, y, n, BLOCK: tl.constexpr):
 rows, columns = map(int, sys.argv[1:])
 x = torch.randn(rows, columns)
 y = torch.empty_like(x)
-times, end = [], time.perf_counter() + 4
-while len(times) < 2 or time.perf_counter() < end:
+times = []
+# It stops after 50 launches, or 5 seconds. The slowest is left out, since it may have compiled.
+while len(times) < 50 and sum(times) - max(times, default=0) < 5:
     start = time.perf_counter()
     softmax[(rows,)](x, y, columns, triton.next_power_of_2(columns))
     times.append(time.perf_counter() - start)

@@ -79,6 +79,10 @@ class EmulatedCompiler(CUDABackend):  # type: ignore[misc]
         version = options.get("ptx_version") or _PTX_VERSION
         return super().parse_options(options | {"ptx_version": version})
 
+    def make_ptx(self, code: str, metadata: object, options: object, capability: int) -> Any:
+        """For an older GPU, an atomic on a bf16 takes four bytes, and may overrun its array."""
+        return super().make_ptx(code, metadata, options, 90)
+
     def add_stages(self, stages: dict[str, Any], *args: Any) -> None:
         super().add_stages(stages, *args)
         del stages["cubin"]

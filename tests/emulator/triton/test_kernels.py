@@ -173,6 +173,17 @@ def test_atomics_and_a_lock(checked):
     assert largest == x.max() and np.array_equal(totals, x.sum(0))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_an_atomic_on_a_half_keeps_to_its_element(dtype, checked):
+    @triton.jit
+    def kernel(y):
+        tl.atomic_add(y + tl.program_id(0) % 3, 1.5)
+
+    y = np.zeros(3, dtype)
+    kernel[(7,)](y)
+    assert y.tolist() == [4.5, 3, 3]
+
+
 def test_random_numbers_and_libdevice(checked):
     @triton.jit
     def kernel(bits, uniform, angles):
