@@ -9,6 +9,7 @@
 | `declarations` | names each kernel's parameters and shared arrays |
 """
 
+import contextlib
 from typing import Any
 
 from atlasasm.support.errors import AtlasError
@@ -45,6 +46,7 @@ def _obstacle(cuda: Any) -> str | None:
         return "NUMBA_ENABLE_CUDASIM sends kernels to Numba's simulator, not to atlasasm: unset it"
     if cuda.config.DISABLE_CUDA:
         return "NUMBA_DISABLE_CUDA hides every GPU from Numba, and atlasasm's too: unset it"
-    if not cuda.nvvm.is_available():
-        return f"Numba compiles with NVIDIA's NVVM library, which is missing: {_HOW_TO_INSTALL}"
-    return None
+    with contextlib.suppress(Exception):  # each release of cuda-bindings raises another
+        if cuda.nvvm.is_available():
+            return None
+    return f"Numba compiles with NVIDIA's NVVM library, which cannot be loaded: {_HOW_TO_INSTALL}"

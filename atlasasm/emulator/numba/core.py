@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from cuda import core
 from cuda.bindings import driver as binding
+from numba.cuda._compat import CUDA_CORE_GE_1_0
 from numba.cuda.cudadrv import devicearray
-from numba.cuda.cudadrv.driver import CudaAPIError
+from numba.cuda.cudadrv.driver import CudaAPIError, host_pointer
 from numba.cuda.cudadrv.error import NvrtcCompilationError
 
 from atlasasm.emulator.gpu import process_gpu
 from atlasasm.emulator.kernels import GpuKernel
 from atlasasm.emulator.modules import GpuModule
-from atlasasm.emulator.numba.driver import CONTEXT, DRIVER, Call, unsupported
+from atlasasm.emulator.numba.driver import CONTEXT, DISCARDED, DRIVER, Call, unsupported
 from atlasasm.isa.c_types import Declarations
 from atlasasm.isa.types import Type
 from atlasasm.objects.link import InputFile
@@ -147,14 +148,17 @@ def load_module_image(original: Callable[..., Any], context: object, code: Any, 
 
 class Kernel:
     def __init__(self, loaded: GpuKernel) -> None:
-        self.loaded, self.handle, own = loaded, self, loaded.attributes
-        self.attributes = SimpleNamespace(
-            num_regs=own.registers,
-            const_size_bytes=own.constant_bytes,
-            local_size_bytes=own.local_bytes,
-            shared_size_bytes=own.shared_bytes,
-            max_threads_per_block=own.max_threads,
-        )
+        self.loaded, own = loaded, loaded.attributes
+        self.handle = self._handle = self
+        values = {
+            "num_regs": own.registers,
+            "const_size_bytes": own.constant_bytes,
+            "local_size_bytes": own.local_bytes,
+            "shared_size_bytes": own.shared_bytes,
+            "max_threads_per_block": own.max_threads,
+        }
+        methods = {name: functools.partial(int, value) for name, value in values.items()}
+        self.attributes = SimpleNamespace(**(values if CUDA_CORE_GE_1_0 else methods))
 
 
 def launch(stream: object, config: Any, kernel: Kernel, *arguments: Any) -> None:
@@ -197,3 +201,9 @@ def device_view(
     view = array._strided_memory_view_shim
     fields = {name: getattr(view, name) for name in view.__slots__}
     return SimpleNamespace(**fields, owner=array), is_copy  # the owner keeps it allocated
+
+
+def host_view(value: Any, stream_ptr: object) -> Any:
+    """Where to copy an argument back to. Numba would do so even for a file mapped read-only."""
+    is_read_only = isinstance(value, np.ndarray) and not value.flags.writeable
+    return SimpleNamespace(ptr=DISCARDED if is_read_only else host_pointer(value))

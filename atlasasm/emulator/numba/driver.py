@@ -26,6 +26,7 @@ from atlasasm.runtime.cuda_pointers import memory_at
 from atlasasm.support.errors import AtlasError
 
 CONTEXT = binding.CUcontext(1)
+DISCARDED = -1  # an address of the host to which nothing is copied
 
 _VERSION = 13000
 _FIRST_HANDLE = 16  # lower ones are the default streams
@@ -199,7 +200,7 @@ class Driver:
             target[:] = _host_bytes(int(from_), size)
 
     def cuMemcpyDtoH(self, to: SupportsInt, from_: SupportsInt, size: int) -> None:
-        if size:
+        if size and to != DISCARDED:
             source = process_gpu().memory.reading(int(from_), size, Call())
             _host_bytes(int(to), size)[:] = source
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from numba.cuda import codegen, compiler, dispatcher, lowering
+from numba.cuda import codegen, compiler, decorators, dispatcher, lowering
 from numba.cuda.cudadrv import devicearray, driver, nvrtc
 from numba.cuda.memory_management import nrt
 
@@ -19,12 +19,15 @@ def connect() -> None:
     _replace_driver()
     driver.ExperimentalDevice = core.Device
     driver.ExperimentalStream = core.Stream
-    driver.Linker = core.Linker
+    driver.Linker, driver.LinkerOptions = core.Linker, dict
+    # Without nvJitLink, which is never used here, Numba would refuse `lto=True`.
+    driver._have_nvjitlink = decorators._have_nvjitlink = lambda: True
     # Link-time optimisation would hand the linker NVVM's private format in place of PTX.
     driver._Linker.lto = property(lambda _: False, lambda *_: None)
     nvrtc.Program = core.Program
     dispatcher.launch = nrt.launch = core.launch
     devicearray._to_strided_memory_view = core.device_view
+    devicearray._make_strided_memory_view = core.host_view
     _wrap(driver, "load_module_image", core.load_module_image)
     _wrap(dispatcher, "compile_cuda", compiling.compile_cuda)
     _wrap(compiler, "compile_extra", compiling.compile_extra)

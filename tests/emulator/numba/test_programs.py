@@ -36,6 +36,17 @@ def test_each_kind_of_argument_arrives(cuda):
     assert record["n"] == 2
 
 
+def test_read_only_arrays_are_not_copied_back(cuda, tmp_path):
+    @cuda.jit
+    def add(a, b, out):
+        out[0] = a[3, 4] + b[3, 4]
+
+    np.save(tmp_path / "x.npy", X)
+    mapped, out = np.asarray(np.load(tmp_path / "x.npy", mmap_mode="r")), np.zeros(1)
+    add[1, 1](mapped, np.broadcast_to(X[0], X.shape), out)
+    assert out[0] == X[3, 4] + X[0, 4]
+
+
 def test_memory_that_the_host_shares_needs_no_copy(cuda):
     @cuda.jit
     def double(a):
@@ -227,7 +238,7 @@ def test_what_is_not_supported_is_named(cuda):
         ("numba_cuda", "__version__", "0.31.0", "0.31.0 is installed.*supports numba-cuda 0.30"),
         ("numba.cuda.core.config", "ENABLE_CUDASIM", 1, "NUMBA_ENABLE_CUDASIM"),
         ("numba.cuda.core.config", "DISABLE_CUDA", 1, "NUMBA_DISABLE_CUDA"),
-        ("numba.cuda.cudadrv.nvvm", "is_available", bool, "NVVM library, which is missing"),
+        ("numba.cuda.cudadrv.nvvm", "is_available", bool, "NVVM library, which cannot be loaded"),
     ],
 )
 def test_a_numba_that_cannot_be_used_is_refused(cuda, owner, name, value, message):
