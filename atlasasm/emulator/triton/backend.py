@@ -46,6 +46,8 @@ _ATTRIBUTES = {
 def install() -> None:
     backends["nvidia"] = Backend(EmulatedCompiler, EmulatedDriver)
     triton.runtime.driver.set_active(EmulatedDriver())
+    if triton.knobs.compilation.store_binary_only:  # that would keep only a cubin
+        triton.knobs.compilation.store_binary_only = False
     TritonSemantic.dot = functools.partialmethod(_dot, TritonSemantic.dot)
 
 

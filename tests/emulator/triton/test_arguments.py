@@ -67,6 +67,28 @@ def test_only_an_aligned_array_is_read_in_vectors(checked):
         assert ("ld.global.v4" in compiled.asm["ptx"]) == (start == 4)
 
 
+def test_a_false_promise_of_alignment_is_found():
+    @triton.jit
+    def kernel(x, start):
+        tl.store(tl.multiple_of(x + start + tl.arange(0, 512), 16), 1)
+
+    x = np.zeros(520, np.float32)[1:]
+    with atlasasm.checking():
+        kernel[(1,)](x, 3)
+    with pytest.raises(atlasasm.AtlasError, match="misaligned 16-byte"), atlasasm.checking():
+        kernel[(1,)](x, 4)
+
+
+def test_an_address_in_an_array_is_no_pointer():
+    @triton.jit
+    def kernel(table):
+        tl.store(tl.load(table).to(tl.pointer_type(tl.float32)), 1)
+
+    x = np.zeros(1, np.float32)
+    with pytest.raises(atlasasm.Fault, match="only through an array that it is given"):
+        kernel[(1,)](np.array([x.ctypes.data]))
+
+
 def test_a_read_only_array_can_only_be_read():
     x = np.broadcast_to(np.float32(3), 8)
     assert gathered(x, 0) == [3] * 8

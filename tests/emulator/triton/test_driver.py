@@ -3,6 +3,7 @@
 import os
 import runpy
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from triton.backends.nvidia.compiler import CUDABackend
 
 import atlasasm
 from atlasasm.emulator import triton as stand_in
+from atlasasm.support.diagnostics import SourceFile
+from helpers.ptx import HEADER
 from helpers.tools import SCRIPTS, require_module
 
 
@@ -79,6 +82,23 @@ def test_a_program_can_still_compile_for_a_gpu():
     with pytest.raises(atlasasm.Fault, match="compiled for another target"):
         compiled[1, 1, 1]()
     triton.compile(source)[1, 1, 1]()
+
+
+def test_each_program_has_its_scratch_memory():
+    """Triton asks for it only for features of later GPUs, so this PTX is not its own."""
+    ptx = """.entry k(.param .u64 scratch, .param .u64 profile) {
+        .reg .b32 %r; .reg .b64 %a; ld.param.u64 %a, [scratch]; mov.u32 %r, %ctaid.x;
+        mad.wide.u32 %a, %r, 8, %a; st.u64 [%a], 1; }"""
+
+    def launch(size):
+        sizes = {"global_scratch_size": size, "profile_scratch_size": 0, "shared": 0}
+        metadata = SimpleNamespace(name="k", num_warps=1, launch_cooperative_grid=False, **sizes)
+        run = triton.runtime.driver.active.launcher_cls(SimpleNamespace(signature={}), metadata)
+        run(4, 1, 1, 0, SourceFile("k.ptx", HEADER + ptx), None, None, None, None)
+
+    launch(8)
+    with pytest.raises(atlasasm.Fault, match=r"__global_scratch\[24\]"):
+        launch(6)
 
 
 FAULTY = """\

@@ -11,7 +11,10 @@ _KIND = "misaligned-access"
 
 
 class GpuAlignmentChecker(LaunchObserver):
-    """Each array counts as aligned for any access, as one from `cudaMalloc` is."""
+    """Each array counts as aligned for any access, as one from `cudaMalloc` is.
+
+    But Triton takes views, and compiles for the address that each really has.
+    """
 
     def __init__(self, findings: Findings) -> None:
         self._findings, self._parts = findings, vector_parts(findings.observation.image)
@@ -24,6 +27,9 @@ class GpuAlignmentChecker(LaunchObserver):
         width, offsets = part.width if part else transfer.type.size, transfer.accessor.offsets()
         if part:  # the copies of a shared or local array are aligned only for a scalar
             offsets = owners_and_offsets(step.batch, transfer.area, offsets)[1]
+        if transfer.area.kind == "buffer" and self._findings.observation.image.is_triton:
+            data = step.batch.launch.memory.buffers[int(transfer.area.key)].data
+            offsets = offsets + data.ctypes.data % width
         misaligned = offsets & width - 1
         if misaligned.any() and self._findings.is_enabled(_KIND, pc):
             found = transfer.lanes.flat(misaligned).nonzero()[0]
