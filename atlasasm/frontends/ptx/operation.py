@@ -272,9 +272,11 @@ class PtxOperation:
             symbol = self.symbol(base)
             if isinstance(symbol, ArraySymbol):
                 return Address(symbol.array, displacement=offset & Type.u64.mask)
-        if (frame := self.context.short_frame) and "local" in split_word(self.word)[1]:
+        frame = self.context.short_frame if "local" in split_word(self.word)[1] else None
+        is_narrow = register and register.type and register.type.bits == 32
+        if frame and (frame.start or is_narrow):
             return replace(frame.address(self.pointer(base)), displacement=offset & Type.u64.mask)
-        if register and register.type and register.type.bits == 32:
+        if is_narrow:
             offset = int(value_of(offset & Type.u32.mask, Type.i32))
             # The sum wraps at 32 bits, but a small offset cannot wrap into any shared array.
             if abs(offset) >= 1 << SHARED_SHIFT - 1:
@@ -335,9 +337,10 @@ class PtxOperation:
                     return self._special(operand, value, type_)
                 symbol = self.symbol(operand)
                 if isinstance(symbol, ArraySymbol):
-                    if type_.bits == 32 and (frame := short_frame(text, symbol.array)):
+                    if frame := short_frame(text, symbol.array, type_.bits):
                         self.context.short_frame = frame
-                        return code.literal(frame.start, type_)
+                        if frame.start:
+                            return code.literal(frame.start, type_)
                     if type_.bits < (32 if symbol.space == "shared" else 64):
                         what = f"a {type_.bits}-bit address of .{symbol.space} memory"
                         raise UnsupportedError(f"{what} is not supported")

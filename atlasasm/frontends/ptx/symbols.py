@@ -144,7 +144,7 @@ class FunctionContext:
     end: Label  # where `ret` goes, to pass back the results
     carry: Value | None = None  # the condition code, once an instruction has used it
     stack: tuple[LocalName, Value] | None = None  # for `alloca`: its array, and the bytes in use
-    short_frame: ShortFrame | None = None  # once a 32-bit address of it has been taken
+    short_frame: ShortFrame | None = None  # once its address has been taken
     unaligned_barriers: set[int] = field(default_factory=set)  # by the index of the instruction
 
     @functools.cached_property

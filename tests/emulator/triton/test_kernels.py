@@ -160,7 +160,7 @@ def test_atomics_and_a_lock(checked):
         values = tl.load(x + 16 * tl.program_id(0) + i)
         tl.atomic_add(counts + (values > 0), 1)
         tl.atomic_max(largest, tl.max(values))
-        while tl.atomic_cas(lock, 0, 1):
+        while tl.atomic_cas(lock, 0, 1) == 1:
             pass
         tl.store(totals + i, tl.load(totals + i) + values)
         tl.debug_barrier()

@@ -41,6 +41,15 @@ def test_a_32_bit_address_chooses_among_parameters(setup):
         launch(program, [0, 7, 4], size=3, threads=2, setup=setup)
 
 
+@every_setup
+def test_an_address_in_llvms_frame_may_be_cut_to_32_bits(setup):
+    body = """.local .align 8 .b8 __local_depot0[16]; mov.b64 %d0, __local_depot0;
+        add.u64 %d1, %d0, 4; cvt.u32.u64 %r0, %d1; st.local.b32 [%r0+4], 5;
+        cvta.local.u64 %d2, %d0; ld.b32 %r1, [%d2+8]; ld.local.b32 %r2, [%d0+8];
+        st.v2.b32 [%y], {%r1, %r2};"""
+    assert run(body, size=2, setup=setup) == [5, 5]
+
+
 def test_a_pointer_cannot_be_made_short():
     with pytest.raises(atlasasm.AtlasError, match="32-bit addresses"):
         run(_SHORT_FRAME + "cvta.to.local.u64 %d0, %x;")

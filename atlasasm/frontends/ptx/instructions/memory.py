@@ -165,7 +165,8 @@ def _chosen_parameter(i: PtxOperation, source: Expression, target: Expression) -
 def _convert_address(i: PtxOperation) -> None:
     """All arrays lie in one address space."""
     is_from_generic, space = i.flag("to"), i.require(*SPACES)
-    frame = i.context.short_frame if space == "local" else None
+    frame = i.context.short_frame
+    frame = frame if frame and frame.start and space == "local" else None
     if (space not in _SHARED and i.type.name == "u32") or (frame and is_from_generic):
         raise UnsupportedError(lacking("32-bit addresses outside shared memory", i.word))
     (source,) = i.sources(1)
