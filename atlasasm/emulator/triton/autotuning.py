@@ -23,6 +23,7 @@ def install() -> None:
         return sorted(prune(tuner, keywords), key=_work_of_a_thread)
 
     Autotuner.prune_configs, Autotuner._bench = smallest_first, _rate
+    Autotuner._has_chosen = False  # for a subclass that prunes by itself
 
 
 def _work_of_a_thread(config: Any) -> float:

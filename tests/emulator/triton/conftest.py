@@ -3,6 +3,12 @@ import pytest
 import atlasasm
 from atlasasm.api.options import Options
 from atlasasm.emulator.gpu import configure_process_gpu
+from helpers.budget import budget_of
+
+
+def pytest_ignore_collect(config):
+    """These are all long, and the quick budget also runs where Triton is not installed."""
+    return budget_of(config) == "quick" or None
 
 
 @pytest.fixture(autouse=True, scope="package")
