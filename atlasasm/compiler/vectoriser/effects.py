@@ -118,7 +118,7 @@ class MaskedEffects:
             if result := self._access_lane(op, self._lowest(self._mask)):
                 values.assign(op, self._frozen(op, result))
             return
-        yields = op.kind is ops.LOAD or (op.kind is ops.ATOMIC and is_used)
+        yields = whole.kind is ops.LOAD or (whole.kind is ops.ATOMIC and is_used)
         loaded, done = Variable("loaded", self._frame.vector_type(op.type)), Block()
         slow = restart or Block()
         if whole.may_overhang and not restart:
@@ -130,7 +130,9 @@ class MaskedEffects:
             with b.if_(b.compare("ne", copy.length, 0), likely=True):
                 self._update_copy(op, copy)
                 b.jump(done)
-        if op.kind is ops.LOAD:
+        if whole.may_be_consecutive:
+            self._try_consecutive(op, whole, loaded, done)
+        if whole.kind is ops.LOAD:
             b.set(loaded, whole.load(in_loop=self._in_loop))
         elif result := self._write(op, whole, yields):
             b.set(loaded, result)
@@ -143,18 +145,30 @@ class MaskedEffects:
         if yields:
             values.assign(op, self._frozen(op, b.get(loaded)))
 
+    def _try_consecutive(self, op: Op, whole: VectorAccess, loaded: Variable, done: Block) -> None:
+        """One vector access, if the gang is full. Each lane is known to be in bounds."""
+        b = self._b
+        with b.if_(self._frame.is_full(self._mask)):
+            address, is_consecutive = whole.consecutive_start()
+            with b.if_(is_consecutive):
+                if whole.kind is ops.LOAD:
+                    b.set(loaded, b.read(loaded.type, address))
+                else:
+                    b.write(address, self._values.vector(op.args[2]))
+                b.jump(done)
+
     def _remark(self, op: Op, whole: VectorAccess) -> Remark:
         if self._values.strides[op].is_uniform:
             return Remark.ONCE if self._frame.width > 1 else Remark.SCALAR
         if self._atomics.may_be_private(op):
             return Remark.PRIVATISED
-        if op.kind is ops.ATOMIC:
+        if whole.kind is ops.ATOMIC:
             return Remark.BY_LANE if op.access.space is Space.SHARED else Remark.LOCKED
         if whole.is_contiguous:
             return Remark.SHUFFLED if whole.butterfly else Remark.VECTOR
         if whole.stride is not None:
             return Remark.SHUFFLED if whole.is_interleaved else Remark.STRIDED
-        return Remark.GATHER if op.kind is ops.LOAD else Remark.BY_LANE
+        return Remark.GATHER if whole.kind is ops.LOAD else Remark.BY_LANE
 
     def _update_copy(self, op: Op, copy: PrivateCopy) -> None:
         def each(lane: SingleLane) -> None:
@@ -165,7 +179,7 @@ class MaskedEffects:
 
     def _write(self, op: Op, whole: VectorAccess, yields: bool) -> Op | None:
         """A store or an atomic that is known to be in bounds."""
-        if op.kind is ops.ATOMIC or (whole.stride is None and not whole.butterfly):
+        if whole.kind is ops.ATOMIC or (whole.stride is None and not whole.butterfly):
             is_locked = op.kind is ops.ATOMIC and op.access.space is not Space.SHARED
             return self._scatter(op, whole, yields, unrolled=self._is_hot and not is_locked)
         b, vector, done = self._b, self._values.vector(op.args[2]), Block()

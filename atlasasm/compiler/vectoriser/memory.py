@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 from atlasasm.compiler.analysis.uniformity import Uniformity
 from atlasasm.compiler.ir import ops
-from atlasasm.compiler.ir.attributes import MemoryFlags, Space
+from atlasasm.compiler.ir.attributes import AtomicOp, MemoryFlags, Space
 from atlasasm.compiler.ir.function_builder import VOLATILE
 from atlasasm.compiler.ir.nodes import Block, Op
-from atlasasm.compiler.ir.types import PTR, VOID
+from atlasasm.compiler.ir.types import PTR, VOID, element_of
 from atlasasm.compiler.vectoriser.values import GangValues
 from atlasasm.isa.types import Type
 from atlasasm.runtime.abi import CACHE_LINE, SMALL_BUFFER_BYTES
+from atlasasm.support.graphs import reached
+
+_PLAIN_KINDS = {AtomicOp.LOAD: ops.LOAD, AtomicOp.STORE: ops.STORE}
 
 
 class ScaledIndex(NamedTuple):
@@ -67,6 +70,10 @@ class VectorAccess:
         self._frame = frame = values.frame
         self._b, self._width, self._size = frame.b, frame.width, op.type.size
         self._base, self._offset = op.args[:2]
+        self.kind = op.kind
+        if op.access.space is Space.SHARED and op.access.update:
+            # One thread runs the whole block, so an atomic load or store there is an ordinary one.
+            self.kind = _PLAIN_KINDS.get(op.access.update, op.kind)
         self._type, self._is_scratch = frame.vector_type(op.type), op.access.space.is_scratch
         has_one_base = values.strides[self._base].is_uniform
         is_regular = has_one_base and all(map(values.is_decided_at_ends, op.conditions))
@@ -85,12 +92,41 @@ class VectorAccess:
         """Whether a load is best made by loading all that lies between its items too."""
         count, rest = divmod(self.stride or 0, self._size)
         is_near = 1 < count <= self._frame.options.most_interleaved_stride
-        return self._op.kind is ops.LOAD and not rest and is_near
+        return self.kind is ops.LOAD and not rest and is_near
+
+    @property
+    def may_be_consecutive(self) -> bool:
+        """Whether it has no stride, but its offsets may well turn out to follow each other.
+
+        Those of scans and sorting networks, such as `2 * i - (i & (n - 1))`, do for a large `n`.
+        """
+        frame, strides = self._frame, self._values.strides
+        is_irregular = self.stride is None and not self.butterfly and self.kind is not ops.ATOMIC
+        is_wanted = strides.predicts and frame.options.optimise and self._width > 1
+        if not (is_irregular and is_wanted and self._has_narrow_offsets):
+            return False
+
+        def operands(op: Op) -> list[Op]:
+            return [x for x in op.args if op.kind.is_pure and strides[x].stride is None]
+
+        # An index that was loaded is seldom so regular.
+        return not any(op.kind.is_access for op in reached([self._offset], operands))
+
+    def consecutive_start(self) -> tuple[Op, Op]:
+        """The first lane's address, and whether each other lane's item follows the one before."""
+        b, (start, offsets) = self._b, self.lane_offsets(of_all=False)
+        slot, type_ = self._frame.slot("consecutive", offsets.type.size), element_of(offsets.type)
+        b.write(slot, offsets)
+        first = b.read(type_, slot)
+        steps = b.constants(range(0, self._size * self._width, self._size), type_)
+        agreeing = b.compare("eq", offsets, b.add(b.splat(first, self._width), steps))
+        address = b.index(start, b.convert(first, Type.u64))
+        return address, self._frame.is_full(self._values.packed(agreeing))
 
     def _find_butterfly(self) -> Butterfly | None:
         strides = self._values.strides
         found = _as_butterfly(self._offset, strides, self._width)
-        if found is None or found.scale != self._size or self._op.kind is ops.ATOMIC:
+        if found is None or found.scale != self._size or self.kind is ops.ATOMIC:
             return None
         for test in self._op.conditions:
             tested = test.kind is ops.LT and _as_butterfly(test.args[0], strides, self._width)

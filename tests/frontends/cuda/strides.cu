@@ -79,3 +79,28 @@ __global__ void incremented(int4 *x, unsigned n)
     int4 item = x[threadIdx.x];
     x[threadIdx.x + threadIdx.x / n * 1000ull] = {item.x + 1, item.y + 1, item.z + 1, item.w + 1};
 }
+
+// Lanes take neighbouring places only if `span` is large and `skew` is 0.
+template <class Shared> __device__ void spread(int *x, int *out, int span, int skew, int live) {
+    __shared__ int memory[128];
+    Shared *s = memory;
+    int i = threadIdx.x, at = 2 * i - (i & (span - 1)) + (i == 7) * skew;
+    if (i < live) s[at] = x[at];
+    __syncthreads();
+    if (i < live) out[at] = s[at] + s[i];
+}
+
+__global__ void spread_plain(int *x, int *out, int span, int skew, int live) {
+    spread<int>(x, out, span, skew, live);
+}
+
+__global__ void spread_volatile(int *x, int *out, int span, int skew, int live) {
+    spread<volatile int>(x, out, span, skew, live);
+}
+
+__global__ void shifted_volatile(int *x, int *out) {
+    __shared__ volatile int s[65];
+    s[threadIdx.x + 1] = x[threadIdx.x];
+    __syncthreads();
+    out[threadIdx.x] = s[threadIdx.x];
+}

@@ -41,7 +41,9 @@ def fault_of(*arguments, **options):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("name", ["walk", "strided", "across_barriers", "divided"])
+@pytest.mark.parametrize(
+    "name", ["walk", "strided", "across_barriers", "divided", "shifted_volatile"]
+)
 def test_no_access_is_a_gather_or_goes_by_lane(name):
     launch = Specialisation((64, 1, 1), ragged=False)
     unit = compile_kernel(program()._linked.kernels[name], launch, {"gangs"}, CompileOptions())
@@ -125,3 +127,16 @@ def test_a_scattered_shared_access_keeps_its_bounds(stray):
     assert run("counted", x) == np.bincount(x, minlength=64).tolist()
     x[9] = stray
     assert fault_of("counted", x) == fault_of("counted", x, engine="vector")
+
+
+@pytest.mark.parametrize("name", ["spread_plain", "spread_volatile"])
+def test_places_with_no_stride_may_turn_out_to_be_consecutive(name):
+    for span, skew, live in [(64, 0, 64), (32, 0, 64), (4, 0, 64), (64, 100, 64), (64, 0, 41)]:
+        i = LANES[:live]
+        at = 2 * i - (i & (span - 1)) + (i == 7) * skew
+        shared, wanted = np.zeros((2, 128), np.int32)
+        shared[at] = X[at]
+        wanted[at] = shared[at] + shared[i]
+        assert run(name, X, span, skew, live, shape=128) == wanted.tolist()
+    arguments = name, X, 32, 0, 64
+    assert fault_of(*arguments, shape=95) == fault_of(*arguments, shape=95, engine="vector")
