@@ -33,9 +33,14 @@ _RACE_NOTE = Note("atlas-cuda -Wno-race runs it as it is, but its results may th
 
 class GpuKernel:
     def __init__(
-        self, gpu: GpuContext, kernel: CheckedKernel, variables: Mapping[str, Allocation]
+        self,
+        gpu: GpuContext,
+        kernel: CheckedKernel,
+        variables: Mapping[str, Allocation],
+        architecture: int,
     ) -> None:
         self._gpu, self._image, self._lock = gpu, kernel.image, gpu.memory.lock
+        self._architecture = architecture
         self._launcher = GpuLauncher(kernel, gpu, variables, self._check_launch)
         self._engines = gpu.options.engines(kernel)
         self._bind = self._engines.bind
@@ -57,6 +62,7 @@ class GpuKernel:
             local_bytes=sum(x.nbytes for x in image.local.values()),
             max_threads=min(most or cuda.most_threads or MAX_BLOCK_LANES, MAX_BLOCK_LANES),
             max_dynamic_shared=max(MAX_SHARED - shared, 0),
+            ptx_version=self._architecture,
         )
         self._launcher.forget_bindings()
 
@@ -104,7 +110,7 @@ class GpuKernel:
                     prepared.run(self._bind)
             except Fault as fault:
                 if fault.kind == "SharedMemoryRace":
-                    _add_notes(fault, Note(f"in {prepared.launch.program}"), _RACE_NOTE)
+                    add_notes(fault, Note(f"in {prepared.launch.program}"), _RACE_NOTE)
                 from atlasasm.api.post_mortem import keep_launch
 
                 keep_launch(fault, prepared)
@@ -148,5 +154,5 @@ def _excess(name: str, axes: Triple, limits: Triple, total: int, items: str) -> 
     return None
 
 
-def _add_notes(fault: Fault, *notes: Note) -> None:
+def add_notes(fault: Fault, *notes: Note) -> None:
     fault.diagnostic = replace(fault.diagnostic, notes=(*fault.diagnostic.notes, *notes))

@@ -89,7 +89,7 @@ class GpuModule:
         (kernel,) = verify(replace(module, bodies=bodies)).kernels.values()
         self._allocate(module.variables)
         variables = {name: self._variables[_key(x)] for name, x in kernel.image.variables.items()}
-        return GpuKernel(self._gpu, kernel, variables)
+        return GpuKernel(self._gpu, kernel, variables, self._translator.index.architecture(symbol))
 
     def _declaration(self, symbol: str) -> tuple[ModuleVariable, Sequence[ModuleVariable]]:
         """The variable, and all those that it may point to."""

@@ -67,6 +67,8 @@ _ATTRIBUTES: list[tuple[int, str, int | tuple[int, ...]]] = [
     (97, "sharedMemPerBlockOptin", MAX_SHARED_OPT_IN),
     (99, "hostRegisterSupported", 1),
     (106, "maxBlocksPerMultiProcessor", _BLOCKS_A_MULTIPROCESSOR),
+    (108, "persistingL2CacheMaxSize", 2 << 20),
+    (109, "accessPolicyMaxWindowSize", 128 << 20),
     (111, "reservedSharedMemPerBlock", _RESERVED_SHARED),
     (115, "memoryPoolsSupported", 1),
 ]
@@ -109,8 +111,8 @@ class FunctionAttributes(NamedTuple):
     local_bytes: int
     max_threads: int
     max_dynamic_shared: int
+    ptx_version: int  # CUB launches the kernels that were compiled for exactly this architecture
     registers: int = REGISTERS_A_THREAD
-    ptx_version: int = 10 * CAPABILITY[0] + CAPABILITY[1]
     binary_version: int = 10 * CAPABILITY[0] + CAPABILITY[1]
 
     def active_blocks(self, block_size: int, dynamic_shared: int) -> int:

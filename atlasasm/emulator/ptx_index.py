@@ -23,6 +23,7 @@ _NOT_NAMES = re.compile(rf"{_SKIPPED}|\([^()]*\)", re.DOTALL)
 _KIND = re.compile(r"\.(entry|func|alias|section|global|const)\b")
 _CALL = re.compile(r"\bcall\b[^;]*;")
 _FUNCTION_NAME = re.compile(r"^\$L__info_string\d+:[^$}]*", re.MULTILINE)  # in `.debug_str`
+_TARGET = re.compile(rf"{_SKIPPED}|\.target\b[\w\s,]*?\bsm_(\d+)", re.DOTALL)
 _STRING = r'"((?:\\.|[^"\\\n])*)"'
 _FILE = re.compile(rf"\.file\s+\d+\s+{_STRING}(?:\s+{_STRING})?")
 
@@ -60,6 +61,11 @@ class PtxIndex:
 
     def _names(self, *kinds: str) -> dict[str, None]:
         return {name: None for name, items in self._named.items() if items[0].kind in kinds}
+
+    def architecture(self, symbol: str) -> int:
+        """What the symbol's file was compiled for, such as 75. It is 0 if that names no target."""
+        target = _next(_TARGET, self._named[symbol][0].source.text, 0)
+        return int(target[1][:4]) if target else 0
 
     def cut(self, symbol: str) -> list[SourceFile]:
         """Each file with only the symbol and what it needs. Every line keeps its number."""

@@ -13,6 +13,7 @@ from atlasasm.emulator import gpu as gpu_module
 from atlasasm.emulator.errors import CudaError, ErrorCode
 from atlasasm.emulator.properties import MULTIPROCESSORS
 from atlasasm.isa.pointers import buffer_base
+from atlasasm.objects.link import InputFile
 from atlasasm.runtime import packing
 from atlasasm.runtime.cuda_pointers import InteriorPointer
 from helpers.engines import Setup, on_every_engine
@@ -184,6 +185,15 @@ def test_attributes_and_occupancy_are_those_of_capability_8():
     assert racy.best_block(1 << 20) == (0, 0)
     with pytest.raises(CudaError):
         racy.active_blocks(0, 0)
+
+
+@pytest.mark.parametrize(
+    ("target", "version"), [("sm_75", 75), ("sm_80, debug", 80), ("debug, sm_90a", 90)]
+)
+def test_the_ptx_version_is_what_the_module_was_compiled_for(target, version):
+    text = f"// .target sm_50\n.version 8.5\n.target {target}\n.address_size 64\n.entry k() {{}}"
+    attributes = gpu_for().load([InputFile("k.ptx", text)]).kernel("k").attributes
+    assert (attributes.ptx_version, attributes.binary_version) == (version, 80)
 
 
 def test_properties_agree_with_attributes():

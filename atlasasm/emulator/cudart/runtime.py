@@ -16,15 +16,16 @@ from atlasasm.emulator.cudart.registry import ManagedVariable, Registry
 from atlasasm.emulator.cudart.statuses import CallError, Status, Unsupported
 from atlasasm.emulator.errors import CudaError, ErrorCode, code_of
 from atlasasm.emulator.gpu import EmulatedGpu
-from atlasasm.emulator.kernels import GpuKernel
+from atlasasm.emulator.kernels import GpuKernel, add_notes
 from atlasasm.emulator.memory import Allocation
 from atlasasm.runtime.launch import Triple, coordinates
 from atlasasm.runtime.printing import HeldOutput, PrintOutput
-from atlasasm.support.diagnostics import Diagnostic
+from atlasasm.support.diagnostics import Diagnostic, Note
 from atlasasm.support.errors import AtlasError, Fault
 
 NON_BLOCKING = 1  # a stream's flag
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
+_NO_LINES = Note("this is a line of the PTX; a build with -lineinfo -g shows the source")
 
 # A "fault" is a kernel's, or something that a GPU could do and atlasasm cannot. A "refused" call is
 # one that CUDA refuses too. A "note" explains why the program has crashed or been interrupted.
@@ -166,6 +167,8 @@ class Runtime:
             self._pass_on_prints()
             if self.context.sticky == ErrorCode.Assert:
                 self.host.print(_assertion(fault, kernel, grid, block), 2)
+            if (fault.file or "").endswith(".ptx"):
+                add_notes(fault, _NO_LINES)
             self.report("fault", fault)
         if self._printed.pieces:
             self._pass_on_prints()

@@ -81,8 +81,18 @@ def test_a_fault_is_sticky_until_a_reset(cases):
 def test_a_failed_assertion_goes_to_the_program_s_stderr(cases, capfd):
     status, [(kind, fault)] = run(cases, "assertion")
     assert (status, kind, fault.line) == (0, "fault", LINES["assert"])
+    assert "-lineinfo" not in str(fault)
     line = "insist: block: [0,0,0], thread: [3,0,0] Assertion `threadIdx.x < n` failed.\n"
     assert capfd.readouterr().err.endswith(f"cases.cu:{LINES['assert']}: {line}")
+
+
+def test_a_fault_with_no_source_line_says_how_to_get_one(tmp_path):
+    source, program = tmp_path / "bare.cu", tmp_path / "bare"
+    source.write_text("__global__ void k() { __trap(); }\nint main() { k<<<1, 1>>>(); }\n")
+    flags = "-cudart", "shared", "-arch=compute_75"
+    subprocess.run([system_tool("nvcc"), *flags, source, "-o", program], check=True)
+    _, [(_, fault)] = run(program)
+    assert fault.file == "module1.ptx" and "a build with -lineinfo" in str(fault)
 
 
 def test_what_is_not_supported_counts_as_a_fault(cases):
