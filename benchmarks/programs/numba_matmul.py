@@ -33,8 +33,10 @@ def main(n):
     arrays = cuda.to_device(a), cuda.to_device(b), cuda.device_array_like(a)
     launch = matmul[(n // TILE, n // TILE), (TILE, TILE)]
     launch(*arrays)
-    times, end = [], time.perf_counter() + 3
-    while (start := time.perf_counter()) < end:
+    times = []
+    # The default engine compiles a small launch only after a few dozen of them.
+    for _ in range(1 if cuda.config.ENABLE_CUDASIM else 100):
+        start = time.perf_counter()
         launch(*arrays)
         cuda.synchronize()
         times.append(time.perf_counter() - start)
