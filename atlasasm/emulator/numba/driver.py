@@ -20,7 +20,6 @@ from atlasasm.api.monitors import Caller, is_library
 from atlasasm.emulator.errors import CudaError, ErrorCode
 from atlasasm.emulator.gpu import process_gpu
 from atlasasm.emulator.memory import Allocation, MemoryKind
-from atlasasm.frontends.ptx.source_files import shown_path
 from atlasasm.runtime.arrays import Array, address_of
 from atlasasm.runtime.cuda_pointers import memory_at
 from atlasasm.support.errors import AtlasError
@@ -46,6 +45,8 @@ class Call:
         self._code, self._line = frame.f_code, frame.f_lineno
 
     def caller(self) -> Caller:
+        from atlasasm.frontends.ptx.source_files import shown_path  # slow to import
+
         return Caller(shown_path(self._code.co_filename), self._line)
 
     def __str__(self) -> str:
