@@ -67,6 +67,7 @@ bench: $(VENV)/.with-bench | $(POCL)
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/python_kernels.py
 	$(BIN)/python benchmarks/cuda_kernels.py
+	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/warps.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/fusion.py

@@ -13,11 +13,12 @@ import sys
 from pathlib import Path
 
 PROGRAMS = Path(__file__).parent / "programs"
+ATLAS_CUDA = Path(sys.executable).with_name("atlas-cuda")
 
 
 def seconds_of(script, *arguments, emulated, **environment):
     """What a script of `programs/` prints: the time of one warm launch."""
-    runner = Path(sys.executable).with_name("atlas-cuda") if emulated else sys.executable
+    runner = ATLAS_CUDA if emulated else sys.executable
     command = [runner, PROGRAMS / script, *map(str, arguments)]
     return float(subprocess.check_output(command, env=os.environ | environment))
 
@@ -45,7 +46,13 @@ def triton_softmax():
         )
 
 
-CASES = {"numba": numba_matmul, "triton": triton_softmax}
+def launches_from_c():
+    printed = subprocess.check_output([ATLAS_CUDA, PROGRAMS / "launches.cu"])
+    alone, waiting = (float(seconds) * 1e6 for seconds in printed.split())
+    print(f"a small launch from C: {alone:.1f} us, or {waiting:.1f} us with cudaDeviceSynchronize")
+
+
+CASES = {"numba": numba_matmul, "triton": triton_softmax, "launch": launches_from_c}
 
 
 def main():
