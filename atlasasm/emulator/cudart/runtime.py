@@ -18,6 +18,7 @@ from atlasasm.emulator.errors import CudaError, ErrorCode, code_of
 from atlasasm.emulator.gpu import EmulatedGpu
 from atlasasm.emulator.kernels import GpuKernel, add_notes
 from atlasasm.emulator.memory import Allocation
+from atlasasm.runtime.errors import launch_fault
 from atlasasm.runtime.launch import Triple, coordinates
 from atlasasm.runtime.printing import HeldOutput, PrintOutput
 from atlasasm.support.diagnostics import Diagnostic, Note
@@ -28,7 +29,7 @@ _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 _NO_LINES = Note("this is a line of the PTX; a build with -lineinfo -g shows the source")
 
 # A "fault" is a kernel's, or something that a GPU could do and atlasasm cannot. A "refused" call is
-# one that CUDA refuses too. A "note" explains why the program has crashed or been interrupted.
+# one that CUDA refuses too. A "note" explains why the program has crashed.
 ReportKind = Literal["fault", "refused", "note"]
 
 
@@ -160,8 +161,8 @@ class Runtime:
                 self.is_launching = False
         except KeyboardInterrupt as interrupt:
             self.context.sticky = Status.LaunchFailure
-            if interrupt.args:  # the fault that says where it was, unless it was still compiling
-                self.report("note", interrupt.args[0])
+            unstarted = launch_fault("Interrupted", f"the launch of {kernel.name} was interrupted")
+            self.report("fault", interrupt.args[0] if interrupt.args else unstarted)
         except Fault as fault:
             self.context.sticky = code_of(fault)
             self._pass_on_prints()
@@ -174,10 +175,15 @@ class Runtime:
             self._pass_on_prints()
 
     def _caller(self) -> monitors.Caller | None:
+        # An interrupt between a command and its answer would leave the channel out of step.
+        was_launching, self.is_launching = self.is_launching, False
         try:
-            return self.site().caller
+            site = self.site()
         except Disconnected:  # Ctrl-C has ended it, and the report should still say where it was
             return None
+        finally:
+            self.is_launching = was_launching
+        return site.caller
 
     def _pass_on_prints(self) -> None:
         text, self._printed.pieces = "".join(self._printed.pieces), []

@@ -382,6 +382,7 @@ static void endless() {
     pthread_t watcher;
     OK(cudaMallocManaged(&flag, 8)), flag[0] = flag[1] = 0;
     if (!strcmp(getenv("END"), "handler")) signal(SIGINT, [](int) { cudaDeviceReset(), exit(8); });
+    if (!strcmp(getenv("END"), "ignores")) signal(SIGINT, SIG_IGN);
     pthread_create(&watcher, nullptr, announce, flag);
     spin<<<1, 1>>>(flag);
 }

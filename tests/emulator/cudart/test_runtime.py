@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from atlasasm.api import monitors
+from atlasasm.emulator.cudart.channel import Channel, Command
 from atlasasm.emulator.cudart.process import run_program, serving
 from atlasasm.emulator.gpu import EmulatedGpu
 from helpers.tools import SCRIPTS, system_tool
@@ -135,6 +137,7 @@ def test_another_thread_can_serve(cases, tmp_path, monkeypatch):
         ("exits", None, 7, ""),
         ("waits", signal.SIGINT, 128 + signal.SIGINT, "[Interrupted]"),
         ("handler", signal.SIGINT, 8, "[Interrupted]"),
+        ("ignores", signal.SIGINT, 3, "[Interrupted]"),
         ("waits", signal.SIGTERM, 128 + signal.SIGTERM, ""),
         ("waits", signal.SIGKILL, -signal.SIGKILL, "the emulated GPU is gone"),
     ],
@@ -155,6 +158,29 @@ def test_an_endless_kernel_ends_with_either_process(cases, tmp_path, end, signal
     assert process.returncode == status
     assert words in errors
     assert "Traceback" not in errors
+
+
+def test_an_interrupt_before_a_kernel_starts_is_a_fault(cases):
+    class Interrupting(monitors.Monitor):
+        def watch(self, launch):
+            signal.raise_signal(signal.SIGINT)
+
+    with monitors.monitoring(Interrupting()):
+        _, [(kind, error)] = run(cases, "prints")
+    assert (kind, error.kind) == ("fault", "Interrupted")
+
+
+def test_an_interrupt_does_not_cut_into_an_exchange_with_the_program(cases, monkeypatch):
+    send = Channel._command
+
+    def interrupted(channel, *words):
+        send(channel, *words)
+        if words[0] == Command.BACKTRACE:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Channel, "_command", interrupted)
+    with monitors.monitoring(monitors.Monitor()):
+        assert run(cases, "launches") == (0, [])
 
 
 PLUGIN = {
