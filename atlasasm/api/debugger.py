@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -50,7 +50,7 @@ class _Session(Protocol):
 
     def position_text(self) -> str: ...
 
-    def interact(self, commands: Sequence[str] = (), *, batch: bool = False) -> int: ...
+    def interact(self) -> None: ...
 
 
 def _new_session(debuggee: Debuggee) -> _Session:
@@ -165,17 +165,6 @@ def debug(replay: Replay) -> Debugger:
     debugger = Debugger(replay)
     debugger.interact()
     return debugger
-
-
-def open_debugger(
-    launch: PreparedLaunch | Fault, commands: Sequence[str] = (), *, batch: bool = False
-) -> int:
-    """Run the commands and then, unless `batch`, the prompt. Returns the status of `atlas-dbg`.
-
-    A launch that is about to run starts at its first instruction, and its memory is not changed.
-    """
-    replay = _replay_of(launch, (), {}) if isinstance(launch, Fault) else replay_of_launch(launch)
-    return Debugger(replay)._session.interact(commands, batch=batch)
 
 
 def replay_of_launch(prepared: PreparedLaunch, known: Mapping[int, Array] = {}) -> Replay:

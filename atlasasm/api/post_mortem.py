@@ -5,6 +5,7 @@ a fault the launch may have overwritten its own inputs, and then the replay must
 """
 
 import contextlib
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,9 @@ if TYPE_CHECKING:
 BUDGET = 256 << 20  # bytes that are copied before a launch, and again at a fault
 
 _MOST_NAMES = 6
+_LARGE_COPY = 1 << 20
+
+_large_faults: list["weakref.ref[FaultedLaunch]"] = []  # those with large copies, latest first
 
 
 class SavingMonitor(Monitor):
@@ -73,10 +77,24 @@ def keep_launch(
         return
     if not isinstance(kept := error._launch, FaultedLaunch):
         error._launch = kept = FaultedLaunch(prepared, error.kind == "SharedMemoryRace", before)
+        _release_older(kept)
     elif before:
         kept.restore(before)
     if arguments:
         kept.restore_arguments(arguments)
+
+
+def _release_older(latest: "FaultedLaunch") -> None:
+    """A program may keep many faults, so all but the latest share one budget."""
+    if latest.nbytes < _LARGE_COPY:
+        return
+    room, kept = BUDGET, [latest]
+    for older in filter(None, [reference() for reference in _large_faults]):
+        if (room := room - older.nbytes) < 0:
+            older.release()
+        else:
+            kept.append(older)
+    _large_faults[:] = map(weakref.ref, kept)
 
 
 class FaultedLaunch:
@@ -88,7 +106,8 @@ class FaultedLaunch:
         memory, program = prepared.launch.memory, prepared.launch.program
         if program:  # later, it may free the allocations that reports name
             prepared.launch.program = program.frozen()
-        self._written = set() if was_refused else written_handles(prepared)
+        self._may_write = set() if was_refused else written_handles(prepared)
+        self._written = self._may_write.copy()
         self._unsaved = reached_handles(prepared) - _filled_handles(prepared)
         # That is, a backend's pools and R.
         self._is_state_changed = not was_refused and bool(
@@ -103,6 +122,16 @@ class FaultedLaunch:
         self._buffers |= now.buffers
         self._unsaved -= now.buffers.keys()
         self._state = self._state or now._replace(buffers={})
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, [*self._buffers.values()]))
+
+    def release(self) -> None:
+        """Drop the copies, as if there had been no room for them."""
+        dropped, self._buffers = self._buffers.keys(), {}
+        self._unsaved |= dropped
+        self._written |= self._may_write & dropped
 
     def restore(self, before: Snapshot) -> None:
         self._buffers |= before.buffers
@@ -150,8 +179,9 @@ class FaultedLaunch:
             )
         if unsaved := self._names(self._unsaved - self._written):
             notes.append(
-                f"A fault keeps at most {format_size(BUDGET)}, so the replay starts from the "
-                f"present content of {_listed(unsaved)}. The history is wrong if that has changed."
+                f"The latest fault keeps at most {format_size(BUDGET)}, and earlier ones share as "
+                f"much. So the replay starts from the present content of {_listed(unsaved)}. "
+                "The history is wrong if that has changed."
             )
         is_exact = not changed and not self._unsaved & read
         if outputs := self._names(self._written - read):

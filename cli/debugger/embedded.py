@@ -7,7 +7,7 @@ import inspect
 import os
 import select
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NoReturn
 
 import click
@@ -119,12 +119,10 @@ class EmbeddedSession(Session):
                     raise _failure(ScriptLine(line), error, screen.text) from None
         return screen.text
 
-    def interact(self, commands: Sequence[str] = (), *, batch: bool = False) -> int:
-        """Run the commands and then, unless `batch`, the prompt. Returns the exit status."""
+    def interact(self) -> None:
         with self._showing_on(_user_screen()):
-            script = [*map(ScriptLine, commands)]
             try:
-                return run_session(self, script, batch=batch, source=_command_source(self))
+                run_session(self, [], batch=False, source=_command_source(self))
             finally:
                 self.recording = None
                 self.screen.flush()

@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import pytest
 import atlasasm
 from atlasasm import AtlasError, AtlasWarning, Debugger, Fault, LaunchConfig
 from atlasasm.api import monitors, post_mortem
-from atlasasm.api.debugger import open_debugger
+from atlasasm.support.collector import collector_paused
 from helpers.engines import on_every_engine
 
 GATHER = """\
@@ -79,8 +80,6 @@ def test_the_prompt_shows_the_fault_and_the_notes(monkeypatch, capsys):
     out, err = capsys.readouterr()
     assert "This history may be wrong: the launch both reads and writes index," in out
     assert "is outside x" in err
-    assert open_debugger(fault, ["p n"], batch=True) == 3
-    assert capsys.readouterr().out.endswith("n = 2\n")
 
 
 def test_a_replay_without_the_same_fault_says_so():
@@ -122,6 +121,25 @@ def test_memory_beyond_the_budget_is_named(monkeypatch):
     monkeypatch.setattr(post_mortem, "BUDGET", 16)
     debugger = inexact(fault_of(compiled(GATHER), index=indices(9), x=X))
     assert "present content of x." in debugger.notes[0] and debugger.stop_reason == "fault"
+
+
+def test_many_faults_share_a_budget_and_the_oldest_say_that_they_lost_their_copies(monkeypatch):
+    monkeypatch.setattr(post_mortem, "BUDGET", 5 << 19)
+    kernel, x = compiled(GATHER), np.zeros(1 << 18, np.float32)
+    faults = [fault_of(kernel, index=indices(1 << 18), x=x) for _ in range(5)]
+    assert [fault._launch.nbytes >> 20 for fault in faults] == [0, 0, 1, 1, 1]
+    assert "present content of index and x." in inexact(faults[0]).notes[0]
+    assert Debugger(faults[2]).is_exact
+
+
+def test_a_fault_that_is_dropped_frees_its_copies_at_once():
+    kernel = compiled(GATHER)
+    with collector_paused():
+        try:
+            kernel(index=indices(9), x=X)
+        except Fault as fault:
+            kept = weakref.ref(fault._launch)
+        assert kept() is None
 
 
 POOLED = ".param p u64\n.lanes 1\npool.load.u32 r0, p, 0\npool.store.u32 p, 0, 9\ntrap 1"
