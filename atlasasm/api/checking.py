@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -15,8 +16,8 @@ from atlasasm.api.post_mortem import SavingMonitor
 from atlasasm.api.repeated_launches import Comparison, Footprint, LaunchHistory
 from atlasasm.runtime.errors import ArgumentError, counted
 from atlasasm.runtime.snapshots import written_handles
-from atlasasm.support.diagnostics import Note, printable
-from atlasasm.support.errors import AtlasError
+from atlasasm.support.diagnostics import Diagnostic, Note, printable
+from atlasasm.support.errors import AtlasError, AtlasWarning
 from atlasasm.tools.observe.check.findings import Finding
 from atlasasm.tools.observe.check.written_memory import WrittenMemory
 from atlasasm.tools.observe.observation import Observation
@@ -128,7 +129,9 @@ class CheckMonitor(Monitor):
             self.repeated += launch.stream_part != "start"
             launch.is_checked = bool(known) or "race" in off
             self._add(known, launch)
-            self._pass_over(launch)  # another engine may run its atomics in another order
+            is_cuda = launch.prepared.image.is_cuda
+            if launch.is_checked or not (is_cuda and comparison.writes_nothing_new):
+                self._pass_over(launch)
             yield
             return
         self.checked += launch.stream_part != "start"
@@ -222,5 +225,8 @@ def checking(
         if raises and monitor.findings:
             error.add_note(f"checking() has {CheckError(monitor.findings)}")
         raise
+    if selected.names and not selected.matched and names:
+        warning = Diagnostic("warning", "nothing-checked", selected.why_none())
+        warnings.warn(AtlasWarning(warning), stacklevel=3)
     if raises and monitor.findings:
         raise CheckError(monitor.findings)

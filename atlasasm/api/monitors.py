@@ -15,6 +15,7 @@ from atlasasm.isa.cuda_names import kernel_name, matching_kernels
 from atlasasm.isa.module import Body
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.launcher import Bind, BoundLaunch, PreparedLaunch
+from atlasasm.support.diagnostics import listed
 
 if TYPE_CHECKING:
     from atlasasm.api.engines import EngineSelector
@@ -113,6 +114,17 @@ class LaunchFilter:
         with _lock:
             position, self.matched = self.matched - self.skip, self.matched + step
         return position >= 0 and (self.count is None or position < self.count)
+
+    def why_none(self) -> str:
+        """If there were launches, and none was selected."""
+        if self.matched:
+            return f"--launch-skip {self.skip} leaves none of {launches(self.matched)}"
+        wanted, seen = listed(self.kernels, "or"), listed(self.names)
+        return f"no kernel that ran is named {wanted}. The program launched {seen}"
+
+
+def launches(count: int) -> str:
+    return "1 launch" if count == 1 else f"{count:,} launches"
 
 
 def is_named(kernel: Body, pattern: str) -> bool:

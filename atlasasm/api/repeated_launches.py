@@ -29,9 +29,13 @@ class Footprint(LaunchObserver):
     def __init__(self) -> None:
         self.loaded: set[int] = set()
         self.stored: set[int] = set()
+        self.has_atomics = False
 
     def after_step(self, step: StepEvent) -> None:
-        if (transfer := step.transfer) and transfer.area.kind == "buffer":
+        if not (transfer := step.transfer):
+            return
+        self.has_atomics |= step.operation.instruction.is_atomic
+        if transfer.area.kind == "buffer":
             if transfer.loads:
                 self.loaded.add(int(transfer.area.key))
             if transfer.stores:
@@ -43,6 +47,8 @@ class CheckedLaunch(NamedTuple):
     digests: dict[_BufferId, bytes | None]  # of what it read, from before; None if that is lost
     accessed: tuple[_BufferId, ...]
     layout: Hashable
+    has_atomics: bool
+    copies: int  # those of `WrittenMemory`, when it ended
 
 
 class LaunchHistory:
@@ -77,6 +83,16 @@ class Comparison:
             return None
         return earlier.findings if earlier.layout == self._layout(earlier.accessed) else None
 
+    @property
+    def writes_nothing_new(self) -> bool:
+        """Whether a repeat with no races stores only to bytes that count as written already.
+
+        Another engine may run atomics in another order, and so store elsewhere.
+        """
+        earlier = self._earlier
+        assert earlier
+        return not earlier.has_atomics and earlier.copies == self._history.written.copies
+
     def remember(self, footprint: Footprint, findings: Sequence[Finding], seconds: float) -> None:
         """Call it after a launch that has run to its end, and whose check took `seconds`."""
         checked, memory = self._history.checked, self._prepared.launch.memory
@@ -95,7 +111,10 @@ class Comparison:
         if len(checked) >= _MOST_REMEMBERED:
             checked.clear()
         accessed = tuple(map(self._id, footprint.loaded | footprint.stored))
-        checked[self._key] = CheckedLaunch(findings, digests, accessed, self._layout(accessed))
+        layout, copies = self._layout(accessed), self._history.written.copies
+        checked[self._key] = CheckedLaunch(
+            findings, digests, accessed, layout, footprint.has_atomics, copies
+        )
 
     def _id(self, handle: int) -> _BufferId:
         return self._ids.get(handle, handle)

@@ -119,8 +119,7 @@ class CheckPlugin:
         if self._outside:
             terminalreporter.section(f"{_SECTION}: findings outside the tests", red=True)
             terminalreporter.line("\n".join(dict.fromkeys(self._outside)))
-        noun = "launch" if self._launches == 1 else "launches"
-        terminalreporter.write_line(f"{_SECTION}: checked {self._launches:,} {noun}")
+        terminalreporter.write_line(f"{_SECTION}: checked {monitors.launches(self._launches)}")
 
     def add_error(self, error: AtlasError) -> bool:
         """An executable may ignore its fault or refused call. False if the test is exempt."""

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from atlasasm.api import monitors
 from atlasasm.api.checking import CheckMonitor, place_of, totals_of
-from atlasasm.api.monitors import LaunchFilter
+from atlasasm.api.monitors import LaunchFilter, launches
 from atlasasm.api.observers import Check
 from atlasasm.runtime.errors import counted
-from atlasasm.support.diagnostics import FINDINGS, listed, printable
+from atlasasm.support.diagnostics import FINDINGS, printable
 from atlasasm.tools.observe.check.findings import Finding
 
 from .. import reporting
@@ -51,15 +51,4 @@ def _summary(monitor: CheckMonitor, selected: LaunchFilter) -> Iterator[str]:
         if finding.launches > 1:
             yield f"  {place_of(finding)}: {totals_of(finding)}"
     if not covered:
-        yield nothing_selected(selected)
-
-
-def launches(count: int) -> str:
-    return "1 launch" if count == 1 else f"{count:,} launches"
-
-
-def nothing_selected(selected: LaunchFilter) -> str:
-    if selected.matched:
-        return f"note: --launch-skip {selected.skip} leaves none of {launches(selected.matched)}"
-    wanted, seen = listed(selected.kernels, "or"), listed(selected.names)
-    return f"note: no kernel that ran is named {wanted}. The program launched {seen}"
+        yield f"note: {selected.why_none()}"

@@ -32,7 +32,6 @@ from ..debugger.repl import try_command
 from ..debugger.session import QuitError, ResumeError
 from ..debugger.terminal import Terminal
 from ..debugger.views import stops
-from .check_report import nothing_selected
 from .options import GpuOptions
 from .outcomes import Outcomes
 
@@ -268,7 +267,7 @@ class DebugMonitor(Monitor):
         if lines := sum(bool(x.text.strip()) for x in self._script):
             yield f"atlas-cuda: the program ended with {counted(lines, 'command')} left to run"
         if self._selected and self._selected.matched <= self._selected.skip:
-            yield f"atlas-cuda: {nothing_selected(self._selected)}"
+            yield f"atlas-cuda: note: {self._selected.why_none()}"
         if self._next == ANY_LAUNCH:
             yield "atlas-cuda: the program ended with no further launch"
         elif awaited := [*self._unmet, *filter(None, [self._next])]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import click
 
 from atlasasm.api import monitors
-from atlasasm.api.monitors import LaunchFilter, MemoryEvent, Monitor, MonitoredLaunch
+from atlasasm.api.monitors import LaunchFilter, MemoryEvent, Monitor, MonitoredLaunch, launches
 from atlasasm.api.observers import Profile
 from atlasasm.runtime.arrays import Array, address_of
 from atlasasm.runtime.budget import format_size
@@ -20,7 +20,6 @@ from atlasasm.support.files import atomic_write
 
 from .. import reporting
 from ..run.outputs import display_columns
-from .check_report import launches, nothing_selected
 from .options import GpuOptions
 
 _KERNEL_HEADINGS = ("share", "time", "launches", "mean", "compiling", "engine", "kernel")
@@ -119,7 +118,7 @@ def profiled(given: GpuOptions) -> Iterator[None]:
         if monitor.kernels or monitor.calls:
             lines = [*_kernel_table(monitor.kernels), *_copy_table(monitor)]
             if given.profiles_lines and monitor.kernels and not monitor.profiled:
-                lines.append(nothing_selected(monitor.selected))
+                lines.append(f"note: {monitor.selected.why_none()}")
             reporting.print_report("\n".join(map(printable, lines)))
 
 

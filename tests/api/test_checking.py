@@ -107,6 +107,13 @@ def test_only_the_selected_launches_are_checked(scatter):
     assert (check.checked, check.skipped) == (1, 2)
 
 
+def test_a_name_that_fits_no_kernel_does_not_pass_in_silence(scatter):
+    message = "no kernel that ran is named mian. The program launched main"
+    with pytest.warns(atlasasm.AtlasWarning, match=message) as caught, checking(kernels="mian"):
+        scatter(at=EQUAL)
+    assert caught[0].filename == __file__
+
+
 def test_the_innermost_block_takes_a_launch(scatter):
     with checking(raises=False) as outer:
         with checking(raises=False) as inner:

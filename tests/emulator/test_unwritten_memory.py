@@ -175,6 +175,24 @@ def test_a_repeated_launch_is_checked_again_once_its_input_is_written(host):
     assert (host.check.checked, host.check.repeated, host.check.findings[0].launches) == (2, 4, 3)
 
 
+def test_a_repeat_does_not_hide_what_the_launch_leaves_unwritten(host):
+    for _ in range(3):
+        host.launch("set", 0, host.a)
+    assert host.check.repeated == 2
+    assert host.is_written(host.a) and not host.is_written(host.a + 16)
+
+
+@pytest.mark.parametrize("way", ["copy", "cudaMemcpy"])
+def test_a_repeat_writes_over_a_copy_of_unwritten_memory(host, way):
+    host.launch("set", 0, host.a)
+    if way == "copy":
+        host.launch("copy", host.b, host.a)
+    else:
+        host.memory.copy(host.a, host.b, 16, way)
+    host.launch("set", 0, host.a)
+    assert host.check.repeated == 1 and host.is_written(host.a)
+
+
 def test_nothing_is_kept_of_memory_that_is_all_written_or_freed(host):
     host.memory.fill(host.a, 0, SIZE, "cudaMemset")
     for start in range(0, SIZE, 16):

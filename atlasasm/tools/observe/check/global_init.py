@@ -59,6 +59,7 @@ class GlobalInitChecker(LaunchObserver):
 
     def _note_copy(self, transfer: Transfer, is_copy: Array) -> None:
         if states := self._states_of(transfer):
+            self._memory.copies += 1
             states.items[states.indices[is_copy]] = _each_byte(COPY_OF_UNWRITTEN, transfer)
 
     def _report(

@@ -34,6 +34,7 @@ class WrittenMemory:
         # Sorted. Only `allocate` changes it, since the garbage collector may free at any point.
         self._starts: list[int] = []
         self._lock = threading.RLock()
+        self.copies = 0  # of memory that may be unwritten: only these undo a write
 
     def __bool__(self) -> bool:
         """Whether any memory may be unwritten."""
@@ -73,6 +74,7 @@ class WrittenMemory:
             return
         copied = None if source is None else self.states(source)
         if copied is not None:
+            self.copies += 1
             states[...] = np.where(copied == WRITTEN, copied, COPY_OF_UNWRITTEN)
         elif (found := self._find(target)) and target.size == found.states.size:
             self.forget(target)
