@@ -1,8 +1,8 @@
 """The stand-in through which Triton reaches the emulated GPU.
 
 Triton's own compiler makes the PTX. `backend` takes the place of its NVIDIA backend and driver,
-`launcher` runs a kernel, `arguments` finds the memory of arrays, and `autotuning` chooses a
-configuration without timing any.
+`program_order` adds barriers, `launcher` runs a kernel, `arguments` finds the memory of arrays, and
+`autotuning` chooses a configuration without timing any.
 """
 
 import functools

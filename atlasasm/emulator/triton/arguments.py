@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from triton.runtime import jit
 
+from atlasasm.emulator.gpu import process_gpu
 from atlasasm.emulator.launcher import Value
+from atlasasm.emulator.triton.program_order import Extent
 from atlasasm.runtime.arrays import BYTE, address_of
 from atlasasm.runtime.cuda_pointers import InteriorPointer, memory_at
 from atlasasm.runtime.errors import ArgumentError
@@ -74,6 +76,19 @@ def pointer_to(name: str, value: Any) -> Value:
     if value is None or (isinstance(value, int) and 0 <= value < 1 << 64):
         return (value or 0).to_bytes(8, "little")
     raise ArgumentError(f"{name} is a pointer, so it takes an array or a tensor, not {value!r:.40}")
+
+
+def extent_of(pointer: Value) -> Extent:
+    """In the host's addresses, since an array may be the same memory as an allocation."""
+    if isinstance(pointer, bytes):
+        memory = process_gpu().memory
+        bits = memory.translate(int.from_bytes(pointer, "little"))
+        if not (found := memory.find(bits)):
+            return Extent(0, 0, 0)
+        pointer = InteriorPointer(found.data, bits - found.pointer)
+    data, offset = pointer if isinstance(pointer, InteriorPointer) else (pointer, 0)
+    start = address_of(data)
+    return Extent(start, start + len(data), start + offset)
 
 
 def _span(

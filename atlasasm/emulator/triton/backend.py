@@ -2,6 +2,7 @@
 
 import functools
 import re
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ from triton.language.semantic import TritonSemantic
 
 from atlasasm.emulator.gpu import process_gpu
 from atlasasm.emulator.triton.launcher import TritonLauncher
+from atlasasm.emulator.triton.program_order import with_barriers
 from atlasasm.isa.cuda import TRITON_COMMENT
 from atlasasm.isa.limits import MAX_BLOCK_LANES, WARP_SIZE
 from atlasasm.runtime.errors import launch_fault
@@ -80,6 +82,15 @@ class EmulatedCompiler(CUDABackend):  # type: ignore[misc]
     def parse_options(self, options: dict[str, Any]) -> Any:
         version = options.get("ptx_version") or _PTX_VERSION
         return super().parse_options(options | {"ptx_version": version})
+
+    def make_llir(self, module: Any, *args: Any) -> Any:
+        """Triton parses its IR only from a file."""
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".ttgir") as file:
+            file.write(with_barriers(str(module)))
+            file.flush()
+            ordered = ir.parse_mlir_module(file.name, module.context)
+        ordered.context = module.context
+        return super().make_llir(ordered, *args)
 
     def make_ptx(self, code: str, metadata: object, options: object, capability: int) -> Any:
         """For an older GPU, an atomic on a bf16 takes four bytes, and may overrun its array."""

@@ -10,9 +10,9 @@ from triton.backends.nvidia.driver import make_tensordesc_arg
 
 from atlasasm.emulator.gpu import process_gpu
 from atlasasm.emulator.kernels import GpuKernel
-from atlasasm.emulator.launcher import Value
-from atlasasm.emulator.triton.arguments import pointer_to
+from atlasasm.emulator.triton.arguments import extent_of, pointer_to
 from atlasasm.emulator.triton.declarations import declared_parameters, moved_source
+from atlasasm.emulator.triton.program_order import Overlap, overlap_of, ptx_for
 from atlasasm.isa.c_types import Declarations
 from atlasasm.isa.limits import WARP_SIZE
 from atlasasm.objects.link import InputFile
@@ -38,7 +38,8 @@ class TritonLauncher:
         self._source, self._metadata = source, metadata
         self._types = list(source.signature.values())
         self._names = [x if isinstance(x, str) else f"arg{x}" for x in source.signature]
-        self._kernel: GpuKernel | None = None
+        self._kernels: dict[Overlap, GpuKernel] = {}
+        self._by_text: dict[str, GpuKernel] = {}  # overlaps often need the same barriers
 
     def __call__(
         self,
@@ -65,21 +66,35 @@ class TritonLauncher:
                 hint = "split the kernel where its programs wait for each other"
                 raise launch_fault("UnsupportedOperation", message, hint=hint)
             arguments = list(_flattened(self._names, self._types, values))
-            kernel = self._kernel or self._load(ptx, arguments)
-            packed = [*map(_packed, arguments, kernel.parameter_sizes)]
+            pointers = {
+                index: pointer_to(name, value)
+                for index, (name, type_, value) in enumerate(arguments)
+                if type_[0] == "*"
+            }
+            overlap = overlap_of(map(extent_of, pointers.values()))
+            kernel = self._kernels.get(overlap) or self._load(ptx, arguments, overlap)
+            packed = [
+                pointers[index] if index in pointers else _packed(x, kernel.parameter_sizes[index])
+                for index, x in enumerate(arguments)
+            ]
             for size in (metadata.global_scratch_size, metadata.profile_scratch_size):
                 packed.append(zeros((programs * size,)) if size else bytes(8))
             kernel.launch(grid, (metadata.num_warps * WARP_SIZE, 1, 1), metadata.shared, packed)
         if exit_hook:
             exit_hook(launch_metadata)
 
-    def _load(self, ptx: SourceFile, arguments: list[_Argument]) -> GpuKernel:
+    def _load(self, ptx: SourceFile, arguments: list[_Argument], overlap: Overlap) -> GpuKernel:
+        if (text := ptx_for(overlap, ptx.text)) not in self._by_text:
+            self._by_text[text] = self._translated(SourceFile(ptx.name, text), arguments)
+        kernel = self._kernels[overlap] = self._by_text[text]
+        return kernel
+
+    def _translated(self, ptx: SourceFile, arguments: list[_Argument]) -> GpuKernel:
         symbol, parameters = self._metadata.name, [(x.name, x.type) for x in arguments]
         declared = Declarations({symbol: declared_parameters(parameters)}, {})
         files = [InputFile(ptx.name, ptx.text)]
         kernel = process_gpu().load(files, declared, moved_source(ptx, self._source)).kernel(symbol)
         kernel.set_max_dynamic_shared(self._metadata.shared)
-        self._kernel = kernel
         return kernel
 
 
@@ -106,11 +121,9 @@ def _flattened(names: Iterable[str], types: Iterable[Any], values: Any) -> Itera
             yield _Argument(name, type_, value)
 
 
-def _packed(argument: _Argument, size: int) -> Value:
+def _packed(argument: _Argument, size: int) -> bytes:
     """A number is converted as by Triton's own launcher, which truncates integers and bf16."""
     name, type_, value = argument
-    if type_.startswith("*"):
-        return pointer_to(name, value)
     try:
         if type_[0] in "iu":
             return (operator.index(value) % (1 << 8 * size)).to_bytes(size, "little")

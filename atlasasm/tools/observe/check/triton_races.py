@@ -6,6 +6,8 @@ Their accesses are one access in the source. So between the threads of one progr
 - if several load one address in one instruction, the first is checked as usual, and the others
   race only if a value that they load there is used;
 - shared memory is not checked, since only the compiler uses it, and places its barriers.
+
+The barriers that the emulated GPU adds order nothing here, since a real GPU would not have them.
 """
 
 from collections.abc import Callable
@@ -17,6 +19,8 @@ from atlasasm.engines.vector.affine import as_array
 from atlasasm.engines.vector.batch import Batch
 from atlasasm.engines.vector.events import Area, StepEvent, Transfer
 from atlasasm.engines.vector.values import Array
+from atlasasm.isa.cuda import TRITON_ORDER_BARRIER
+from atlasasm.isa.operands import Literal
 from atlasasm.runtime.cuda_usage import stored_buffers
 from atlasasm.tools.observe.check.findings import Finding, Findings
 from atlasasm.tools.observe.check.ordering import ATOMIC, BLOCK_ATOMIC, READ, WRITE
@@ -24,6 +28,7 @@ from atlasasm.tools.observe.check.racecheck import CONFLICTS, Accesses, Hazards,
 from atlasasm.tools.observe.check.undefined import UndefinedValues
 
 _REPEATED_READ = "repeated read"
+_ADDED_BARRIER = "bar.sync", (Literal(TRITON_ORDER_BARRIER),)
 
 
 class TritonRaceChecker(RaceChecker):
@@ -50,7 +55,9 @@ class TritonRaceChecker(RaceChecker):
             self._before = _bits(transfer.items()).copy()
 
     def after_step(self, step: StepEvent) -> None:
-        super().after_step(step)
+        instruction = step.operation.instruction
+        if (instruction.opcode.name, instruction.operands) != _ADDED_BARRIER:
+            super().after_step(step)
         self._loaded.after_step(step)
 
     def after_batch(self, batch: Batch) -> None:
