@@ -73,6 +73,7 @@ class DebugInfo:
     statics: tuple[SourceVariable, ...] = ()  # those that it uses from outside its scopes
     types: tuple[TypeRecord, ...] = ()
     result: int | None = None  # the row of the type that the function returns
+    is_debug_build: bool = False  # as with -G, so a function with no variables here has none
 
     def renamed(self, names: Mapping[str, str]) -> "DebugInfo":
         """With new names for some of the module's constants and shared arrays."""

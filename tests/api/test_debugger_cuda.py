@@ -61,3 +61,10 @@ def test_after_a_header_has_changed_the_optimised_code_is_debugged(program, tmp_
     assert "This code is optimised" in debugger._repr_html_()
     debugger.execute("run")
     assert debugger.arrays["out"].tolist() == [13.5]
+
+
+def test_a_debug_build_with_no_variables_is_not_called_optimised(tmp_path):
+    require_nvrtc()
+    (tmp_path / "bare.cu").write_text("__global__ void bare(int *x) { *x = 1; }\n")
+    kernel = atlasasm.compile(atlasasm.load(tmp_path / "bare.cu"), engine="vector")
+    assert "optimised" not in Debugger(kernel[1, 1], np.zeros(1, np.int32))._repr_html_()

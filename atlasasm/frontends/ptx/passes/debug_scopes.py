@@ -1,5 +1,6 @@
 """A function's scopes and variables, in the terms of its translated body."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -42,6 +43,7 @@ from atlasasm.isa.operands import Label, Literal, Predicate, Register, ScalarNam
 from atlasasm.support.diagnostics import Expansion
 
 _CONSTANT_MASK = (1 << 128) - 1
+_TARGET = re.compile(r"^[ \t]*\.target\b[\w, \t]*", re.MULTILINE)
 
 
 def with_debug_info(
@@ -83,7 +85,9 @@ class _ScopeReader:
             self._scopes.append(whole)
         statics = tuple(self._statics(function))
         result = self._types.row(entry.type) if entry and function.results else None
-        info = DebugInfo(tuple(self._scopes), statics, self._types.records(), result)
+        target = _TARGET.search(self._file.source.text)
+        is_debug = bool(entry and debug.is_own and target and "debug" in target[0])
+        info = DebugInfo(tuple(self._scopes), statics, self._types.records(), result, is_debug)
         locations = tuple(
             at._replace(expansion=call) if call else at
             for at, call in zip(body.locations, self._calls, strict=True)

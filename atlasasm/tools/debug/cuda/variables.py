@@ -74,7 +74,9 @@ class CudaVariables(SourceScopes):
         """Whether it was compiled with -G. Other code has one scope in each function."""
         infos = (x.body.cuda and x.body.cuda.debug for x in self.image.placements)
         return any(
-            len(info.scopes) > 1 or any(x.places and index for x in info.scopes[0].variables)
+            info.is_debug_build
+            or len(info.scopes) > 1
+            or any(x.places and index for x in info.scopes[0].variables)
             for index, info in enumerate(infos)
             if info and info.scopes
         )
