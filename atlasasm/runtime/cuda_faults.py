@@ -77,15 +77,28 @@ def cuda_wording(stop: Stop, image: Image, launch: Launch) -> Wording | None:
     return word(CudaStop(stop, image, launch)) if word else None
 
 
+def cuda_kind(stop: Stop, image: Image, launch: Launch) -> str:
+    """Engines see a program's bad pointer argument as one into an empty buffer."""
+    is_bad = stop.kind == "BufferOutOfBounds" and _bad_argument(CudaStop(stop, image, launch))
+    return "InvalidPointer" if is_bad else stop.kind
+
+
+def _bad_argument(ctx: CudaStop) -> Wording | None:
+    array, offset, program = ctx.array(), ctx.offset, ctx.launch.program
+    if not program or array.kind != "buffer":
+        return None
+    pointer = buffer_base(array.handle) + (array.start if array.key else offset) & Type.u64.mask
+    what, name = (
+        (ctx.element(array, offset), array.name) if array.key else ("memory", "the pointer")
+    )
+    return program.bad_pointer(pointer, f"{ctx.action} {what}", name)
+
+
 def _out_of_bounds(ctx: CudaStop) -> Wording:
-    array, offset = ctx.array(), ctx.offset
-    element = ctx.element(array, offset)
-    program = ctx.launch.program
-    if program and array.kind == "buffer":
-        pointer = buffer_base(array.handle) + (array.start if array.key else offset) & Type.u64.mask
-        what, name = (element, array.name) if array.key else ("memory", "the pointer")
-        if wording := program.bad_pointer(pointer, f"{ctx.action} {what}", name):
-            return wording
+    if wording := _bad_argument(ctx):
+        return wording
+    array, program = ctx.array(), ctx.launch.program
+    element = ctx.element(array, ctx.offset)
     if array.is_null:
         hint = f"pass an array for {array.name}, or test it before this line"
         return Wording(f"{ctx.action} {element}, but {array.name} is null", hint)

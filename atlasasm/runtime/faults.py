@@ -146,7 +146,7 @@ def explain(stop: Stop, image: Image, launch: Launch, memory_limit: int) -> Faul
 
 
 def _cuda_fault(ctx: _FaultContext) -> Fault:
-    from atlasasm.runtime.cuda_faults import cuda_wording
+    from atlasasm.runtime.cuda_faults import cuda_kind, cuda_wording
     from atlasasm.runtime.cuda_wording import thread_name
 
     stop, image, geometry = ctx.stop, ctx.image, ctx.launch.geometry
@@ -158,7 +158,7 @@ def _cuda_fault(ctx: _FaultContext) -> Fault:
     if ctx.launch.program:
         notes = (*notes, Note(f"in {ctx.launch.program}"))
     return Fault(
-        Diagnostic("error", stop.kind, message, location, notes, hint),
+        Diagnostic("error", cuda_kind(stop, image, ctx.launch), message, location, notes, hint),
         block=stop.block,
         lane=stop.lane,
         call_stack=tuple(user_line(image, pc).location for pc in calls),

@@ -61,10 +61,12 @@ def test_a_bad_pointer_is_explained_as_an_argument_and_inside_one(setup):
         direct = fault_of(module, "add", pointer, x, 1, block=8)
         inside = fault_of(module, "number", box(pointer, 1), block=8)
         assert direct.message == f"read of y[0], but y {problem}"
+        assert direct.kind == inside.kind == "InvalidPointer"
         assert inside.message == f"write to memory, but the pointer {problem}"
     direct = fault_of(module, "add", freed, x, 1, block=8)
     inside = fault_of(module, "number", box(freed.pointer + 4, 1), block=8)
     assert direct.message == "use after free: read of y[0]"
+    assert direct.kind == inside.kind == "InvalidPointer"
     assert notes(direct)[1:3] == [
         f"y points into {NAMED}",
         "that was freed by cudaFree at main.cu:9",
