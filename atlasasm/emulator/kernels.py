@@ -66,6 +66,10 @@ class GpuKernel:
         )
         self._launcher.forget_bindings()
 
+    @property
+    def may_roam_arenas(self) -> bool:
+        return self._launcher.may_roam_arenas
+
     def set_max_dynamic_shared(self, size: int) -> None:
         most = MAX_SHARED_OPT_IN - self.attributes.shared_bytes
         if not 0 <= size <= most:

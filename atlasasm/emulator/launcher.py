@@ -6,6 +6,7 @@ table is the memory's own, and sizes are written at each launch, so one binding 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from atlasasm.runtime.arrays import BYTE, DATA_POINTERS, POINTER_BYTES, Array, a
 from atlasasm.runtime.binding import ShapeBinding
 from atlasasm.runtime.cuda_launcher import CudaLauncher
 from atlasasm.runtime.cuda_pointers import InteriorPointer, memory_at
+from atlasasm.runtime.cuda_usage import confined_buffers
 from atlasasm.runtime.errors import ArgumentError, counted
 from atlasasm.runtime.launch import (
     BoundArray,
@@ -52,6 +54,7 @@ class GpuLaunch(PreparedLaunch):
     number: int = 0  # among its kernel's launches, from 1
     caller: FindCaller | None = None
     temporaries: Sequence[int] = ()  # those of `other_buffers` that a pointer may name
+    lent_parts: Mapping[int, Allocation] | None = None  # those that are parts of arenas
 
 
 class GpuLauncher(CudaLauncher):
@@ -98,6 +101,16 @@ class GpuLauncher(CudaLauncher):
         addressed = self.usage.addressed_buffers.union(self._constants)
         self._addressed = [self._own_handles[name] for name in fixed if name in addressed]
 
+    @cached_property
+    def _confined(self) -> frozenset[str]:
+        return confined_buffers(self.kernel)
+
+    @property
+    def may_roam_arenas(self) -> bool:
+        """Whether some of its accesses to an arena would be checked only against the whole."""
+        names = (name for _, name, _, _ in self._pointers)
+        return self.usage.reaches_any_buffer or not self._confined.issuperset(names)
+
     def forget_bindings(self) -> None:
         self._bindings.clear()
 
@@ -120,13 +133,22 @@ class GpuLauncher(CudaLauncher):
         scalars: dict[str, int] = {}
         handles, others = self._fixed_handles.copy(), self._fixed_buffers.copy()
         temporaries = self._addressed.copy()
+        parts: dict[int, Allocation] = {}
         total = read_only = 0
         for index, name, offset, size in self._pointers:
+            is_freed = False
             if type(value := values[index]) is bytes:
                 bits = _from_bytes(value, "little")
                 if has_host_memory and bits < END_OF_HOST:
                     bits = memory.translate(bits)
-                if (handle := (bits + HALF_SPAN >> ARRAY_SHIFT) - 1) not in buffers:
+                    if memory.is_arena(handle_of(bits)):
+                        if not (part := memory.find(bits)):
+                            is_freed = memory.freed(bits) is not None
+                        elif name in self._confined:  # as a buffer of its own, it has exact bounds
+                            parts[self._own_handles[name]] = part
+                            value = InteriorPointer(part.data, bits - part.pointer)
+            if type(value) is bytes:
+                if (handle := (bits + HALF_SPAN >> ARRAY_SHIFT) - 1) not in buffers or is_freed:
                     handle = NOWHERE
                 data, writable = buffers[handle]
                 scalars[offset] = bits - (handle + 1 << ARRAY_SHIFT) & _MASK
@@ -163,7 +185,7 @@ class GpuLauncher(CudaLauncher):
         self.print_output = self._gpu.print_output
         return GpuLaunch(
             self, binding, memory.machine, arrays, addresses, scalars, handles, {}, 0, others,
-            None, number, caller, temporaries,
+            None, number, caller, temporaries, parts,
         )  # fmt: skip
 
     def enter_temporaries(self, prepared: GpuLaunch) -> None:
@@ -236,5 +258,6 @@ class GpuLauncher(CudaLauncher):
         reached = MachineMemory(buffers, is_persistent=True, prints=log, table=memory.table)
         launch = Launch(binding.geometry, reached, prepared.scalars, arrays, binding.shared_bytes)
         launch.timeout = binding.timeout
-        launch.program = ProgramTerms(memory, image, {*others}, prepared.number, prepared.caller)
+        number, parts = prepared.number, prepared.lent_parts or {}
+        launch.program = ProgramTerms(memory, image, {*others}, number, prepared.caller, parts)
         return launch

@@ -109,7 +109,7 @@ class GpuMemory:
         return [*self._low_handles]
 
     def adopt_part(self, arena: Allocation, offset: int, size: int, origin: object) -> Allocation:
-        """Calls are checked against the part, but kernels only against the whole arena."""
+        """Engines check against the whole arena, unless a launch lends them the part."""
         assert arena.host_address == arena.pointer
         pointer, data = arena.pointer + offset, arena.data[offset : offset + size]
         part = Allocation(pointer, data, arena.kind, origin, pointer)
@@ -167,10 +167,23 @@ class GpuMemory:
     def buffer_at(self, handle: int) -> Allocation | None:
         return self._allocations.get(handle)
 
+    def is_arena(self, handle: int) -> bool:
+        found = self._allocations.get(handle)
+        return found is not None and found.is_arena
+
+    def parts(self, handle: int) -> list[Allocation]:
+        """The live ones of an arena, in order."""
+        arena, starts = self._allocations[handle], self.host_starts
+        first, end = (bisect.bisect_left(starts, arena.pointer + x) for x in (0, len(arena.data)))
+        return [self._by_host[start] for start in starts[first:end]]
+
     def freed(self, pointer: int) -> FreedAllocation | None:
         """The allocation that the pointer was for, if it is among the last to be freed."""
         if found := self._freed.get(pointer):
             return found
+        if self.is_arena(handle_of(pointer)):
+            latest = reversed(self._freed.items())
+            return next((x for start, x in latest if 0 <= pointer - start < x.size), None)
         found = self._freed.get(base := buffer_base(handle_of(pointer)))
         return (
             found if found and (base > END_OF_HOST or 0 <= pointer - base <= found.size) else None

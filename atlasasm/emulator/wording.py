@@ -1,13 +1,17 @@
 """What a report on a launch says of the whole program: its allocations, and which launch it was."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
+
+import numpy as np
 
 from atlasasm.api.monitors import Caller
 from atlasasm.emulator.handles import END_OF_HOST, LAUNCH_HANDLES, handle_of
-from atlasasm.emulator.memory import NEAR_NULL, GpuMemory
+from atlasasm.emulator.memory import NEAR_NULL, Allocation, FreedAllocation, GpuMemory
 from atlasasm.isa.cuda_names import kernel_name
 from atlasasm.isa.image import Image
+from atlasasm.isa.pointers import buffer_base
+from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.errors import counted
 from atlasasm.runtime.fault_wording import Wording
 from atlasasm.support.diagnostics import Note
@@ -27,6 +31,11 @@ def short_name(image: Image) -> str:
     return f"{stem}<...>" if bracket and len(name) > _LONGEST_NAME else name
 
 
+def _use_after_free(freed: FreedAllocation, access: str, name: str) -> Wording:
+    notes = Note(f"{name} points into {freed}"), Note(f"that was freed by {freed.call}")
+    return Wording(f"use after free: {access}", "free it after its last use", notes)
+
+
 class ProgramTerms(NamedTuple):
     """A `HostProgram`."""
 
@@ -35,6 +44,7 @@ class ProgramTerms(NamedTuple):
     lent: Container[int]  # the handles that last only for this launch
     number: int
     caller: FindCaller | None
+    lent_parts: Mapping[int, Allocation]  # of arenas, by their handles in this launch
 
     def __str__(self) -> str:
         text = f"launch {self.number} of {short_name(self.image)}"
@@ -46,12 +56,12 @@ class ProgramTerms(NamedTuple):
         return self._replace(memory=self.memory.frozen(), caller=lambda: line)
 
     def buffer_name(self, handle: int) -> str | None:
-        if not (found := self.memory.buffer_at(handle)):
+        if not (found := self.lent_parts.get(handle) or self.memory.buffer_at(handle)):
             return None
         return str(found) if found.kind == "variable" else f"the allocation from {found.origin}"
 
     def target_note(self, name: str, handle: int, start: int) -> Note | None:
-        if not (found := self.memory.buffer_at(handle)):
+        if not (found := self.lent_parts.get(handle) or self.memory.buffer_at(handle)):
             return None
         if found.is_arena and (part := self.memory.find(found.pointer + start)):
             found, start = part, found.pointer + start - part.pointer
@@ -64,6 +74,8 @@ class ProgramTerms(NamedTuple):
         found = memory.buffer_at(handle)
         if handle in self.lent:
             return None
+        if found and found.is_arena and not memory.find(pointer) and memory.freed(pointer):
+            found = None
         if found and (pointer >= END_OF_HOST or abs(pointer - found.pointer) < _FAR):
             return None
         if found := memory.find(pointer):
@@ -73,8 +85,7 @@ class ProgramTerms(NamedTuple):
                 "store the pointer that cudaHostGetDevicePointer gives",
             )
         if freed := memory.freed(pointer):
-            notes = Note(f"{name} points into {freed}"), Note(f"that was freed by {freed.call}")
-            return Wording(f"use after free: {access}", "free it after its last use", notes)
+            return _use_after_free(freed, access, name)
         if memory.was_allocated(pointer):
             return Wording(f"use after free: {access}", "its allocation was freed long before")
         if handle in LAUNCH_HANDLES:
@@ -88,6 +99,23 @@ class ProgramTerms(NamedTuple):
             return Wording(f"{access}, but {name} is an address of the host", self._host_hint)
         hint = "it was never set, or was overwritten"
         return Wording(f"{access}, but {name} is {pointer:#x}, which is in no allocation", hint)
+
+    def arena_parts(self, handle: int) -> Array | None:
+        if not self.memory.is_arena(handle):
+            return None
+        parts, base = self.memory.parts(handle), buffer_base(handle)
+        starts = np.array([0, *(part.pointer - base for part in parts)])
+        return np.stack([starts, starts + np.array([0, *(len(part.data) for part in parts)])])
+
+    def outside_parts(self, pointer: int, action: str) -> Wording:
+        if not self.memory.find(pointer) and (freed := self.memory.freed(pointer)):
+            return _use_after_free(freed, f"{action} through a pointer", "the pointer")
+        nearest = min(
+            self.memory.parts(handle_of(pointer)),
+            key=lambda x: max(x.pointer - pointer, pointer - x.pointer - len(x.data)),
+        )
+        place = f"byte {pointer - nearest.pointer:,} of {nearest}"
+        return Wording(f"out-of-bounds {action} at {place}", self.overrun_hint)
 
     @property
     def _language(self) -> str:

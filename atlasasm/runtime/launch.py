@@ -112,6 +112,15 @@ class HostProgram(Protocol):
     def bad_pointer(self, pointer: int, access: str, name: str) -> "Wording | None":
         """The fault of an access through the pointer, unless that is for a live allocation."""
 
+    def arena_parts(self, handle: int) -> NDArray[np.int64] | None:
+        """If allocations share this buffer, a row of their starts, in order, and one of their ends.
+
+        An empty one at 0 comes first.
+        """
+
+    def outside_parts(self, pointer: int, action: str) -> "Wording":
+        """What is wrong with an access to an arena that is in none of its allocations."""
+
 
 @dataclass(slots=True)
 class Launch:

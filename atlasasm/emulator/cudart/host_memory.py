@@ -27,6 +27,7 @@ _KEPT_FOR_ARENAS = 16
 _FIRST_ARENA_BYTES = 16 << 20
 _ARENA_ORIGIN = "several calls of cudaMallocManaged"
 _ALIGNMENT = 256
+_WIDEST_GAP = 64 << 10
 
 
 @dataclass(eq=False)
@@ -63,6 +64,10 @@ class HostMemory:
         self.flags: dict[int, int] = {}  # of pinned allocations, by their host address
         self.registered: dict[int, Registered] = {}
 
+    @property
+    def has_arenas(self) -> bool:
+        return bool(self._arenas)
+
     def find(self, pointer: int) -> Allocation | None:
         """As `GpuMemory.find`, but the end of registered memory is the start of other memory."""
         found = self._memory.find(pointer)
@@ -98,7 +103,9 @@ class HostMemory:
             self._arenas.append(_Arena(whole))
         arena = self._arenas[-1]
         part = self._memory.adopt_part(arena.whole, arena.used, size, origin)
-        arena.used += size + -size % _ALIGNMENT
+        # An unused gap as long as the allocation follows it, so that --check sees an overrun.
+        extent = size + min(max(size, _ALIGNMENT), _WIDEST_GAP)
+        arena.used += extent + -extent % _ALIGNMENT
         arena.parts += 1
         self._parts[address_for_host(part)] = arena
         return part

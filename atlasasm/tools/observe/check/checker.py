@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from atlasasm.isa.cuda_terms import unused_loads
+from atlasasm.tools.observe.check.arenas import ArenaChecker
 from atlasasm.tools.observe.check.divisions import DivisionChecker
 from atlasasm.tools.observe.check.findings import Findings
 from atlasasm.tools.observe.check.global_init import GlobalInitChecker
@@ -55,6 +56,8 @@ def attach_checks(
         InitChecker(findings, shadow, undefined),
         races(launch, stamps, shadow, report, unused_loads(image)),
     ]
+    if launch.program:
+        observation.observers.append(ArenaChecker(findings, launch.program))
     # A backend's pools may be meant to outlive the launch.
     if launch.memory.pools and not launch.memory.is_persistent:
         observation.observers.append(LeakChecker(findings, launch.memory.pools))
