@@ -21,7 +21,7 @@ _BRACE = re.compile(rf"{_SKIPPED}|([{{}}])", re.DOTALL)
 _NAME = re.compile(r"(?<![\w.%$])[A-Za-z_$][\w$]*+")
 _NOT_NAMES = re.compile(rf"{_SKIPPED}|\([^()]*\)", re.DOTALL)
 _KIND = re.compile(r"\.(entry|func|alias|section|global|const)\b")
-_CALL = re.compile(r"\bcall\b[^;]*;")
+_CALL = re.compile(rf"{_SKIPPED}|\bcall(?:\.uni)?\s[^;]*;", re.DOTALL)
 _FUNCTION_NAME = re.compile(r"^\$L__info_string\d+:[^$}]*", re.MULTILINE)  # in `.debug_str`
 _TARGET = re.compile(rf"{_SKIPPED}|\.target\b[\w\s,]*?\bsm_(\d+)", re.DOTALL)
 _STRING = r'"((?:\\.|[^"\\\n])*)"'
@@ -37,6 +37,7 @@ class _Item:
     end: int
     kind: str
     name: str
+    head_size: int = 0  # up to its code or its initialiser
 
     @property
     def text(self) -> str:
@@ -91,7 +92,7 @@ class PtxIndex:
             item.name
             for items in self._items
             for item in items
-            if functions & (set(_NAME.findall(_CALL.sub("", item.text))) - {item.name})
+            if functions & set(_NAME.findall(_CALL.sub("", item.text[item.head_size :])))
         }
 
 
@@ -140,7 +141,9 @@ def _items_of(source: SourceFile) -> Iterator[_Item]:
             for label in () if has_dwarf else _FUNCTION_NAME.finditer(text, start, position):
                 yield _Item(source, *label.span(), "string", label[0].partition(":")[0])
         elif "<" not in head and (len(names) == 1 or (names and kind and kind[1] == "alias")):
-            yield _Item(source, start, position, kind[1] if kind else "", names[0])
+            yield _Item(
+                source, start, position, kind[1] if kind else "", names[0], mark.start() - start
+            )
 
 
 def _next(pattern: re.Pattern[str], text: str, position: int) -> re.Match[str] | None:

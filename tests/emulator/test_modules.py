@@ -116,6 +116,19 @@ def test_a_kernel_calls_a_function_whose_address_only_another_takes():
     assert result(gpu, module, "k") == 5
 
 
+@pytest.mark.parametrize("name", ["f", "call"])
+def test_a_function_may_take_its_own_address_just_after_a_comment(name):
+    gpu = gpu_for()
+    text = f""".global .u64 chosen;
+        .func (.reg .u32 %r) {name}() {{ .reg .u64 %f; // call it later
+            mov.u64 %f, {name}; st.global.u64 [chosen], %f; mov.u32 %r, 6; ret; }}
+    """
+    text += entry("choose", f"call (%v), {name};")
+    call = "ld.global.u64 %f, [chosen]; type: .callprototype (.reg .u32 _) _ ();"
+    module = load_ptx(gpu, text + entry("k", f"{call} call (%v), %f, (), type;"))
+    assert [result(gpu, module, kernel) for kernel in ("choose", "k")] == [6, 6]
+
+
 def test_a_cut_has_just_what_its_symbol_needs_on_the_same_lines():
     lines = [
         ".version 8.0",
