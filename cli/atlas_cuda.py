@@ -1,12 +1,12 @@
 """atlas-cuda: run a whole CUDA, Numba or Triton program with no GPU."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
 import click
 
+from atlasasm.support.run_folders import run_folder
 from atlasasm.support.signals import unwind_on_signal
 
 from .cuda import programs, running
@@ -63,7 +63,7 @@ def command(
     found = programs.identify(program, is_module)
     if isinstance(found, programs.Command) and any(building):
         raise click.UsageError("-I, -D, -l, -L, -G and --cuda-flags are for building .cu files")
-    with unwind_on_signal(), tempfile.TemporaryDirectory(prefix="atlas-cuda-") as name:
+    with unwind_on_signal(), run_folder("atlas-cuda-") as name:
         folder, outcomes = Path(name), Outcomes(Path(name))
         if isinstance(found, programs.Sources):
             building = building._replace(unoptimised=building.unoptimised or given.debug)

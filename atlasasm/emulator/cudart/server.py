@@ -2,10 +2,8 @@
 
 import contextlib
 import os
-import re
 import socket
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -15,9 +13,7 @@ from atlasasm.emulator.cudart.runtime import Report, Runtime
 from atlasasm.emulator.cudart.table import CALLS
 from atlasasm.emulator.gpu import EmulatedGpu
 from atlasasm.support.errors import AtlasError
-
-# A socket's path must be short, and LD_PRELOAD cannot quote its separators.
-_USABLE_FOLDER = re.compile(rb"[^\s:$]{1,70}")
+from atlasasm.support.run_folders import run_folder
 
 
 class Server:
@@ -99,11 +95,9 @@ def open_server(
         raise AtlasError("UnsupportedOperation", "CUDA executables can be run only on Linux")
     with contextlib.ExitStack() as stack:
         try:
-            usual = tempfile.gettempdir()
-            parent = usual if _USABLE_FOLDER.fullmatch(os.fsencode(usual)) else "/tmp"
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="atlas-", dir=parent))
+            folder = stack.enter_context(run_folder("atlas-"))
             if os.statvfs(folder).f_flag & os.ST_NOEXEC:
-                raise PermissionError(0, f"{parent} does not allow running code")
+                raise PermissionError(0, f"{os.path.dirname(folder)} does not allow running code")
             server = Server(Path(folder), new_gpu, report)
             stack.callback(server.close)
             server.listen()

@@ -54,6 +54,14 @@ def test_a_program_sees_and_does_what_it_would_under_python(words):
     assert (found.returncode, found.stdout, found.stderr) == (1, wanted.stdout, wanted.stderr)
 
 
+def test_a_temporary_folder_that_a_search_path_cannot_name_is_passed_over(tmp_path):
+    (awkward := tmp_path / "a:b").mkdir()
+    done = atlas_cuda(
+        write("main.py", FAULT, "launch()"), env=os.environ | {"TMPDIR": str(awkward)}
+    )
+    assert done.returncode == 3
+
+
 def test_stand_ins_are_installed_after_the_import_in_every_process():
     write("triton/__init__.py", "print('imported')")
     script = """
