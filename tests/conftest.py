@@ -30,6 +30,11 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    """Frozen cycles would outlive the interpreter, and Triton's bindings report them as leaks."""
+    gc.unfreeze()
+
+
 @pytest.fixture(autouse=True, scope="session")
 def environment(tmp_path_factory):
     """Verify the IR after every pass, and give the run a new cache that its workers share."""
