@@ -130,8 +130,12 @@ class Channel:
 
     def write(self, address: int, data: Array | bytes, rows: int = 1, pitch: int = 0) -> None:
         view = memoryview(data if isinstance(data, bytes) else data.data).cast("B")
-        self._command(Command.WRITE, address, len(view) // rows, rows, pitch)
-        self._send(view)
+        command = _COMMAND.pack(Command.WRITE, address, len(view) // rows, rows, pitch)
+        if len(view) <= _MOST_CALL_BYTES:  # sent as one, they wake the program only once
+            self._send(command + view)
+        else:
+            self._send(command)
+            self._send(view)
         self._check_copied("written", address, len(view))
 
     def read(self, address: int, size: int) -> bytes:

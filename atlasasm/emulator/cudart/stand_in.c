@@ -172,8 +172,9 @@ static void learn_signature(const void *function, size_t count, void *const *arg
 }
 
 static void send_backtrace(void) {
-    void *frames[48];
-    send_counted(frames, backtrace(frames, COUNT(frames)) * sizeof *frames);
+    struct { word size; void *frames[48]; } trace; /* sent as one, it wakes the runtime only once */
+    trace.size = backtrace(trace.frames, COUNT(trace.frames)) * sizeof *trace.frames;
+    send_bytes(&trace, sizeof trace.size + trace.size);
 }
 
 static void print(FILE *stream, size_t size) {

@@ -6,6 +6,7 @@ from atlasasm.emulator.cudart.handles import Pool
 from atlasasm.emulator.cudart.host_memory import address_for_host, is_managed
 from atlasasm.emulator.cudart.runtime import Runtime
 from atlasasm.emulator.cudart.statuses import CallError, Status, Unsupported, check_range
+from atlasasm.emulator.errors import CudaError
 from atlasasm.emulator.handles import END_OF_HOST
 from atlasasm.emulator.memory import Allocation
 
@@ -19,9 +20,18 @@ _RELEASE_THRESHOLD = 4  # a pool's attribute of 8 bytes; those before it are int
 
 @call("Q Q")
 def cudaMalloc(rt: Runtime, out: int, size: int) -> None:
-    rt.host.put(out, "Q", 0)
-    if size:
-        rt.host.put(out, "Q", rt.gpu.memory.allocate(size, rt.site()).pointer)
+    """It writes to the program just once, since each round trip takes longer than allocating."""
+    try:
+        pointer = size and rt.gpu.memory.allocate(size, rt.site()).pointer
+    except CudaError:
+        rt.host.put(out, "Q", 0)
+        raise
+    try:
+        rt.host.put(out, "Q", pointer)
+    except CallError:
+        if pointer:
+            rt.gpu.memory.free(pointer, rt.call.name)
+        raise
 
 
 def _allocate_rows(rt: Runtime, out: int, width: int, rows: int) -> int:
