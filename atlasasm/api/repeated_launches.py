@@ -5,7 +5,7 @@ the memory and the contents of every buffer that the earlier launch read are the
 """
 
 import hashlib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from atlasasm.engines.vector.events import StepEvent
@@ -132,8 +132,8 @@ class Comparison:
             digest.update(states.data)
         return digest.digest()
 
-    def _layout(self, names: Iterable[_BufferId]) -> Hashable:
-        """The size of each buffer, and its place among those that it overlaps."""
+    def _layout(self, names: Sequence[_BufferId]) -> Hashable:
+        """The size of each buffer, its place among those that it overlaps, and an arena's parts."""
         arrays = [self._data(name) for name in names]
         spans = [(address_of(x), x.size, index) for index, x in enumerate(arrays) if x is not None]
         layout, first, base, end = set(), 0, 0, 0
@@ -142,4 +142,8 @@ class Comparison:
                 first, base = index, start
             end = max(end, start + size)
             layout.add((index, size, first, start - base))
-        return frozenset(layout)
+        program = self._prepared.launch.program
+        arenas = (program.arena_parts(x) for x in names if program and isinstance(x, int))
+        return frozenset(layout), *(
+            hashlib.sha256(x.data).digest() for x in arenas if x is not None
+        )

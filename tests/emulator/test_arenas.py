@@ -56,3 +56,16 @@ def test_a_check_finds_an_overrun_through_any_pointer():
         assert findings(module, "number", box(b.pointer + start, 5), block=8) == [
             f"out-of-bounds write at byte {byte} of the allocation of 16 bytes from b"
         ]
+
+
+def test_a_check_finds_a_use_after_free_in_a_launch_that_repeats_another():
+    gpu, module = with_kernels()
+    (a, b, _), out = parts_of_an_arena(gpu), upload(gpu, [0], np.int32)
+    a.data.view(np.uint64)[0] = b.pointer
+    with atlasasm.checking(raises=False) as check:
+        for _ in range(3):
+            launch(module, "total", a, out)
+        assert not check.findings
+        gpu.memory.free(b.pointer, "cudaFree")
+        launch(module, "total", a, out)
+    assert "use after free" in str(check.findings[0]) and "from b" in str(check.findings[0])
