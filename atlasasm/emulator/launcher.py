@@ -14,12 +14,13 @@ import numpy as np
 from atlasasm.emulator.context import GpuContext
 from atlasasm.emulator.errors import CudaError, ErrorCode
 from atlasasm.emulator.handles import END_OF_HOST, HALF_SPAN, LAUNCH_HANDLES, NOWHERE, handle_of
-from atlasasm.emulator.memory import NEAR_NULL, Allocation
+from atlasasm.emulator.memory import Allocation
 from atlasasm.emulator.wording import FindCaller, ProgramTerms
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.cuda_names import kernel_name
 from atlasasm.isa.pointers import ARRAY_SHIFT, buffer_base
 from atlasasm.isa.types import Type
+from atlasasm.runtime.abi import SMALL_BUFFER_BYTES
 from atlasasm.runtime.arrays import BYTE, DATA_POINTERS, POINTER_BYTES, Array, address_of
 from atlasasm.runtime.binding import ShapeBinding
 from atlasasm.runtime.cuda_launcher import CudaLauncher
@@ -44,6 +45,9 @@ _MOST_BINDINGS = 4096
 # A binding fixes whether stores bypass the cache, and whether offsets fit 32 bits. So launches
 # share one only if their buffers' total size agrees in the bits above these.
 _SIZE_BITS = 22
+# A word of unknown type is taken for an address only from here up. A program that is not
+# position-independent has its heap among the values of ordinary sizes and counts.
+_LEAST_GUESSED_ADDRESS = 1 << 36
 _from_bytes = int.from_bytes
 
 
@@ -167,7 +171,7 @@ class GpuLauncher(CudaLauncher):
         for index, name in self._words:
             if type(value := values[index]) is bytes:
                 bits = _from_bytes(value, "little")
-                is_address = has_host_memory and NEAR_NULL <= bits < END_OF_HOST
+                is_address = has_host_memory and _LEAST_GUESSED_ADDRESS <= bits < END_OF_HOST
                 scalars[name] = memory.translate(bits) if is_address else bits
             else:
                 temporaries.append(handle := self._own_handles[name])
@@ -179,7 +183,12 @@ class GpuLauncher(CudaLauncher):
             arrays[name] = data = np.frombuffer(bytearray(value), BYTE)
             addresses[name] = DATA_POINTERS[id(data) // POINTER_BYTES]
             others[handles[name]] = BufferMemory(data, False)
-        key = grid, block, shared, total >> _SIZE_BITS, read_only, not memory.table.huge_buffers
+        is_huge = total >= SMALL_BUFFER_BYTES and any(
+            len(x) >= SMALL_BUFFER_BYTES
+            for x in (*arrays.values(), *(x for x, _ in others.values()))
+        )
+        sizes = total >> _SIZE_BITS, is_huge, not memory.table.huge_buffers
+        key = grid, block, shared, sizes, read_only
         binding = self._bindings.get(key) or self._bind(key, grid, block, shared)
         self._launches = number = self._launches + 1
         self.print_output = self._gpu.print_output
@@ -214,7 +223,7 @@ class GpuLauncher(CudaLauncher):
         data = bytearray(struct)
         words = memoryview(data)[: len(data) & -8].cast("Q")
         for position, bits in enumerate(words):
-            if NEAR_NULL <= bits < END_OF_HOST:
+            if _LEAST_GUESSED_ADDRESS <= bits < END_OF_HOST:
                 words[position] = self._memory.translate(bits)
         return bytes(data)
 

@@ -75,6 +75,30 @@ def test_an_allocation_of_more_than_2_gib_is_reached_by_code_that_ran_before_it(
     assert huge.data[-8:].view(np.float32).tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("is_lent", [False, True])
+def test_code_for_small_arrays_is_not_reused_for_a_huge_one_with_the_same_total(is_lent):
+    gpu, module = with_kernels(NATIVE)
+    gpu.memory.machine.limit = 1 << 40
+    sizes = 1 << 30, 1 << 30, 1 << 31, 4  # few of their pages are ever touched
+    if is_lent:
+        a, b, huge, tiny = (np.zeros(size, np.uint8) for size in sizes)
+    else:
+        a, b, huge, tiny = (gpu.memory.allocate(size, "cudaMalloc") for size in sizes)
+    launch(module, "add", a, b, 1)
+    launch(module, "add", huge, tiny, 1)
+    assert len(module.kernel("add")._engines._bound) == 2
+
+
+def test_a_number_is_not_taken_for_an_address_in_a_low_heap():
+    gpu, module = with_kernels()
+    pinned = gpu.memory.adopt(np.zeros(64, np.uint8), "pinned", "cudaHostRegister", 30_000_000)
+    out = upload(gpu, [0], np.int32)
+    launch(module, "pick", box(0, 0), box(0, 30_000_004), out)
+    assert items(out, np.int32) == [30_000_004]
+    launch(module, "read_counter", 30_000_004)
+    assert pinned.data[4] == 5
+
+
 @on_both_engines
 def test_the_address_of_a_struct_argument_works(setup):
     gpu, module = with_kernels(setup)
