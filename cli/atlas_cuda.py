@@ -11,7 +11,7 @@ from atlasasm.support.signals import unwind_on_signal
 
 from .cuda import programs, running
 from .cuda.options import BuildOptions, GpuOptions, build_options, gpu_options
-from .cuda.outcomes import Outcomes
+from .cuda.outcomes import DebuggerExit, Outcomes
 from .debugger.options import InOrder
 from .entry import run_command
 from .options import version_option
@@ -70,7 +70,10 @@ def command(
             found = _build(found, building, folder)
         links_runtime = not found.is_python and _check(found, program[0])
         with_runtime = cudart or not found.is_python
-        status = running.run(found, given, folder, with_runtime=with_runtime)
+        try:
+            status = running.run(found, given, folder, with_runtime=with_runtime)
+        except DebuggerExit as exit_:
+            status = exit_.args[0]
         if not links_runtime:
             running.note_if_unused(status, outcomes, with_runtime=with_runtime)
         return running.exit_status(status, outcomes, error_exitcode)

@@ -33,7 +33,7 @@ from ..debugger.session import QuitError, ResumeError
 from ..debugger.terminal import Terminal
 from ..debugger.views import stops
 from .options import GpuOptions
-from .outcomes import Outcomes
+from .outcomes import DebuggerExit, Outcomes
 
 _LISTED_KERNELS = 8
 
@@ -51,12 +51,16 @@ _Arrive = Callable[[ProgramSession], _Arrival | None]  # moves in a launch; None
 @contextlib.contextmanager
 def debugged(given: GpuOptions, outcomes: Outcomes, *, in_program: bool) -> Iterator[None]:
     """If this is not the program's own process, `quit` unwinds, which ends the child."""
-    monitor = DebugMonitor(given, outcomes, _exit_at_once if in_program else sys.exit)
+    monitor = DebugMonitor(given, outcomes, _exit_at_once if in_program else _unwind)
     try:
         with monitors.monitoring(monitor):
             yield
     finally:
         monitor.close()
+
+
+def _unwind(status: int) -> NoReturn:
+    raise DebuggerExit(status)
 
 
 def _exit_at_once(status: int) -> NoReturn:
@@ -188,7 +192,9 @@ class DebugMonitor(Monitor):
         except QuitError as quit_:
             self._is_detached = self._has_quit = True
             session.screen.flush()
-            self._end_program(_status(session) if quit_.status is None else quit_.status)
+            if quit_.status is None and session.has_faulted:
+                self._outcomes.add("fault")
+            self._end_program(session.exit_status() if quit_.status is None else quit_.status)
         session.screen.flush()
         self.replays.forget()
 
@@ -231,7 +237,7 @@ class DebugMonitor(Monitor):
                 return
         self._script.clear()
         if not self._terminal:
-            raise QuitError(_status(session, succeeded=False))
+            raise QuitError(session.exit_status(succeeded=False))
 
     def _read(self, session: ProgramSession) -> ScriptLine:
         from ..debugger.prompt import Prompt
@@ -276,12 +282,6 @@ class DebugMonitor(Monitor):
             if (more := len(counts) - _LISTED_KERNELS) > 1:
                 counts[_LISTED_KERNELS:] = [f"{more} more kernels"]
             yield f"  note: the program launched {listed(counts) if counts else 'no kernel'}"
-
-
-def _status(session: ProgramSession, *, succeeded: bool = True) -> int:
-    if session.has_faulted:
-        return reporting.FAULTED
-    return reporting.REJECTED if not succeeded else reporting.FOUND if session.has_found else 0
 
 
 def _run_to_breakpoint(session: ProgramSession) -> _Arrival | None:

@@ -13,6 +13,10 @@ Outcome = Literal[
 ]
 
 
+class DebuggerExit(SystemExit):
+    """After `quit`, it ends an executable. Its argument takes the place of that one's status."""
+
+
 class Outcomes:
     """A set that any process can add to: each member is an empty file in the run's folder."""
 

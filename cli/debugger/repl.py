@@ -77,11 +77,7 @@ def run_session(
     except QuitError as quit_:
         if quit_.status is not None:
             return quit_.status
-    if is_interactive:
-        return 0
-    if session.has_faulted:
-        return reporting.FAULTED
-    return reporting.REJECTED if not succeeded else reporting.FOUND if session.has_found else 0
+    return 0 if is_interactive else session.exit_status(succeeded=succeeded)
 
 
 def _standard_input(session: Session) -> CommandSource:

@@ -17,6 +17,7 @@ from atlasasm.tools.debug.replay.timeline import DEFAULT_BUDGET
 from atlasasm.tools.debug.run_control import StopEvent, StopReason
 from atlasasm.tools.observe.records import Datum, LaneRecord
 
+from .. import reporting
 from ..options import WarningPolicy
 from .options import LaunchName, ScriptLine
 from .screen import Screen
@@ -134,6 +135,12 @@ class Session(OutputListener):
         """What is shown before the first prompt."""
         stops.show_launch(self.screen, self.debugger)
         self.show_position()
+
+    def exit_status(self, *, succeeded: bool = True) -> int:
+        """`succeeded` is whether every command did."""
+        if self.has_faulted:
+            return reporting.FAULTED
+        return reporting.REJECTED if not succeeded else reporting.FOUND if self.has_found else 0
 
     def report(self, stop: StopEvent, *, backwards: bool = False, by_line: bool = True) -> None:
         """Show why and where a run has stopped."""

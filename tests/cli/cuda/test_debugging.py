@@ -290,6 +290,12 @@ def test_the_radix_sort_is_right_once_its_scan_is_mended():
     assert done.stdout.endswith("0 1 2 ... 255\n") and (done.returncode, done.stderr) == (0, "")
 
 
+def test_quitting_at_a_fault_gives_the_error_exitcode():
+    system_tool("nvcc")
+    words = "--error-exitcode", "9", "--batch", "-e", "quit"
+    assert atlas_cuda(*words, ROOT / "examples/whole_program.cu", "1000").returncode == 9
+
+
 def test_why_goes_from_a_triton_kernel_to_a_numba_kernel_and_to_tensors():
     for name in ("numba_cuda", "triton", "torch"):
         require_module(name)
