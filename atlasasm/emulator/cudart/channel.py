@@ -115,8 +115,8 @@ class Channel:
             data += self._receive(missing)
         return number, thread, data[_HEADER.size :]
 
-    def finish(self, status: int, sticky: int) -> None:
-        self._send(_COMMAND.pack(Command.RETURN, status, sticky, 0, 0))
+    def finish(self, status: int, sticky: int, has_context: bool) -> None:
+        self._send(_COMMAND.pack(Command.RETURN, status, sticky, has_context, 0))
 
     def call_back(self, callback: Callback) -> None:
         """Afterwards the process makes the call `resume`."""

@@ -27,6 +27,10 @@ from atlasasm.support.errors import AtlasError, Fault
 NON_BLOCKING = 1  # a stream's flag
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 _NO_LINES = Note("this is a line of the PTX; a build with -lineinfo -g shows the source")
+_FORKED = (
+    "this process was forked after its parent had used the GPU",
+    "fork before the first CUDA call, or call exec in the child",
+)
 
 # A "fault" is a kernel's, or something that a GPU could do and atlasasm cannot. A "refused" call is
 # one that CUDA refuses too. A "note" explains why the program has crashed.
@@ -64,6 +68,7 @@ class Runtime:
         self._printed = gpu.print_output = HeldOutput()
         self.is_launching = False  # only then may an interrupt be raised
         self.version = 0  # the major one of the library that the process asked for
+        self.inherits_context = False  # its parent had used the GPU before it forked
         self.context, self.handles = Context(), Handles()
         self.memory = HostMemory(host, gpu.memory)
         self.registry = Registry(gpu, self._place)
@@ -74,8 +79,11 @@ class Runtime:
 
     def answer(self, call: Call, thread: int, data: bytes) -> None:
         self.call, self.thread, self.attached = call, thread, data[call.layout.size :]
-        if self.context.sticky and call.kind == "context":
+        needs_context = call.kind == "context"
+        if needs_context and self.context.sticky:
             status = self.context.shown_sticky = self.context.sticky
+        elif needs_context and self.inherits_context:
+            status = self._refuse(CallError(Status.InitializationError, *_FORKED))
         else:
             try:
                 call.handler(self, *call.layout.unpack_from(data))
@@ -88,7 +96,7 @@ class Runtime:
             self._callback = None
             self.host.call_back(callback)
         else:
-            self.host.finish(status, self.context.shown_sticky)
+            self.host.finish(status, self.context.shown_sticky, needs_context)
 
     def reset(self) -> None:
         self.gpu.reset()

@@ -40,6 +40,7 @@ typedef struct Registration {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* held for a whole call */
 static int channel = -1;
 static int sticky_error;
+static int has_context; /* the child of a fork inherits this, and then cannot use the GPU */
 static __thread int last_error, is_in_call;
 static __thread uint32_t thread_number;
 static uint32_t thread_count;
@@ -264,8 +265,8 @@ static void open_channel(void) {
     setsockopt(channel, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
     while (connect(channel, (struct sockaddr *)&address, sizeof address))
         if (errno != EINTR) lost();
-    int version = atoi(strrchr(path, '.') + 1);
-    exchange(CALL_connected, &version, sizeof version, NULL, NULL);
+    int words[] = {atoi(strrchr(path, '.') + 1), has_context};
+    exchange(CALL_connected, words, sizeof words, NULL, NULL);
 
     struct sigaction old, ours = {.sa_sigaction = on_crash, .sa_flags = SA_SIGINFO | SA_RESETHAND};
     if (!sigaction(SIGSEGV, NULL, &old) && old.sa_handler == SIG_DFL)
@@ -307,6 +308,7 @@ static int forward(int call, const void *words, size_t size, word function, word
         enter(&lock);
         c = exchange(CALL_resume, NULL, 0, NULL, NULL);
     }
+    has_context |= c.c;
     if (c.a) last_error = c.a;
     else if (sticky_error && !c.b) last_error = 0; /* the device was reset */
     __atomic_store_n(&sticky_error, c.b, __ATOMIC_RELAXED);

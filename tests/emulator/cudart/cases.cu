@@ -273,8 +273,14 @@ static void forks() {
     for (int i = 0; i < 2; i++) {  // before and after the parent's first call
         if (!fork()) work(nullptr), OK(cudaMemcpyFromSymbol(&three, gain, 4)), _exit(three);
         wait(&status), CHECK(status == 0);
-        OK(cudaMemcpyToSymbol(gain, &three, 4));
+        OK(cudaDriverGetVersion(&three));
     }
+}
+
+static void late_fork() {
+    int *x = zeros(1), status;
+    if (!fork()) FAILS(InitializationError, cudaMemset(x, 0, 4)), _exit(0);  // @forked
+    wait(&status), CHECK(status == 0 && at(x) == 0);
 }
 
 static struct Late {
@@ -391,6 +397,6 @@ int main(int, char **argv) {
 #define CASE(name) if (!strcmp(argv[1], #name)) return name(), 0;
     CASE(devices) CASE(copies) CASE(symbols) CASE(host_memory) CASE(launches) CASE(streams)
     CASE(graphs) CASE(threads) CASE(forks) CASE(prints) CASE(refusals) CASE(fault) CASE(assertion)
-    CASE(unsupported) CASE(dereference) CASE(endless)
+    CASE(unsupported) CASE(dereference) CASE(endless) CASE(late_fork)
     return 2;
 }

@@ -112,6 +112,11 @@ def test_a_crash_on_a_device_pointer_is_explained(cases, tmp_path, monkeypatch):
     assert error.message.endswith(f"cases.cu:{LINES['malloc']}")
 
 
+def test_the_child_of_a_fork_cannot_use_its_parents_gpu(cases):
+    status, [(kind, error)] = run(cases, "late_fork")
+    assert (status, kind, error.line) == (0, "refused", LINES["forked"])
+
+
 def test_each_process_of_a_script_has_its_own_gpu(cases):
     status, reports = run("sh", "-c", '"$0" fault & "$0" threads && wait $! && exit 5', cases)
     assert (status, len(reports)) == (5, 1)

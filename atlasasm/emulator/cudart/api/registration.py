@@ -14,9 +14,9 @@ _LINKED_WRAPPER = 2  # the version of one that lists the fat binaries of a progr
 _FAT_BINARY_HEADER = "=6xHQ"  # its own size, and that of the rest
 
 
-@call("i", kind="internal")
-def connected(rt: Runtime, version: int) -> None:
-    rt.version = version
+@call("i i", kind="internal")
+def connected(rt: Runtime, version: int, inherits_context: int) -> None:
+    rt.version, rt.inherits_context = version, bool(inherits_context)
 
 
 @call("", kind="internal")
