@@ -28,6 +28,7 @@ LONG = (
     "emulator/numba/",
     "why_goes_from_a_triton_kernel",
     "the_radix_sort_is_right",
+    "quitting_at_a_fault_gives",
     "the_prompt_leaves_the_programs_streams_alone",
     "what_it_shows[program-debugging.md]",
     "h5py",
