@@ -144,6 +144,5 @@ class Comparison:
             layout.add((index, size, first, start - base))
         program = self._prepared.launch.program
         arenas = (program.arena_parts(x) for x in names if program and isinstance(x, int))
-        return frozenset(layout), *(
-            hashlib.sha256(x.data).digest() for x in arenas if x is not None
-        )
+        parts = tuple(hashlib.sha256(x.data).digest() for x in arenas if x is not None)
+        return frozenset(layout), parts

@@ -79,14 +79,14 @@ def confined_buffers(kernel: CheckedKernel) -> frozenset[str]:
     escapes, meetings = list[object](), list[list[object]]()
     for instruction in (kernel.image.code[pc] for pc in kernel.reachable):
         name, memory, written = instruction.opcode.name, instruction.memory, instruction.written()
-        is_wide = instruction.type in (Type.u64, Type.i64)
+        is_wide, result = instruction.type in (Type.u64, Type.i64), written and written[0]
         sources: list[object] = [x.operand for x in instruction.reads()]
         if memory and instruction.is_memory_access:
             escapes += (x.operand for x in instruction.reads() if x.role is not Role.MEMORY)
-            meetings.append(sources)
+            meetings.append([x.operand for x in instruction.reads() if x.role is Role.MEMORY])
             sources = [_MEMORY] * is_wide
         elif memory and name == "lea" and not isinstance(memory, Indirect):
-            origins[written[0]] |= {array_of(memory)}
+            origins[result] |= {array_of(memory)}
             continue
         elif name == "lea" or (is_wide and name in ("mov", "sel", "add", "mad")):
             escapes += sources[:-1] * (name == "mad")
@@ -98,11 +98,11 @@ def confined_buffers(kernel: CheckedKernel) -> frozenset[str]:
             escapes += sources
             sources = sources if name in _CARRYING else []
         for source in sources if written and (is_wide or name == "lea") else ():
-            users[source].add(written[0])
+            users[source].add(result)
             if source is _MEMORY or isinstance(source, ScalarName):  # either may hold a pointer
                 origins[source] = frozenset([_MEMORY])
     _spread(origins, users)
-    for sources in meetings:
+    for sources in meetings:  # one may be minus a pointer, as in `p + (q - r)`
         escapes += sources * (sum(bool(origins[x]) for x in sources) > 1)
     escaped = {origin for source in escapes for origin in origins[source]}
     return frozenset(name for name in kernel.image.buffers if BufferName(name) not in escaped)
