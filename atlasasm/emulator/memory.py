@@ -42,6 +42,12 @@ class Allocation:
     host_address: int | None = None  # where the program sees it, if it does
     is_arena: bool = False  # other allocations are parts of it
 
+    def offset_of(self, pointer: int) -> int:
+        """The pointer may be the GPU's or the host's."""
+        if pointer < END_OF_HOST and self.host_address:
+            return pointer - self.host_address
+        return pointer - self.pointer
+
     def __str__(self) -> str:
         if self.kind == "variable":
             return f"the variable {self.origin}"
@@ -123,11 +129,11 @@ class GpuMemory:
     def free(self, pointer: int, call: object) -> Allocation:
         with self.lock:
             found = self.find(pointer)
-            if not found or (pointer in self._freed and _offset_in(found, pointer)):
+            if not found or (pointer in self._freed and found.offset_of(pointer)):
                 problem = self._not_allocated(pointer)
             elif found.kind == "variable":
                 problem = f"{found} cannot be freed"
-            elif offset := _offset_in(found, pointer):
+            elif offset := found.offset_of(pointer):
                 problem = f"the pointer is at byte {offset:,} of {found}, and not at its start"
             else:
                 self._remove(found, call)
@@ -162,7 +168,7 @@ class GpuMemory:
         """The pointer that kernels need for an address of the host. Other bits stay as they are."""
         if bits >= END_OF_HOST or not (found := self.find(bits)):
             return bits
-        return found.pointer + _offset_in(found, bits)
+        return found.pointer + found.offset_of(bits)
 
     def buffer_at(self, handle: int) -> Allocation | None:
         return self._allocations.get(handle)
@@ -206,7 +212,7 @@ class GpuMemory:
         """The bytes in place, which must all lie in one allocation."""
         if not (found := self.find(pointer)):
             raise CudaError(ErrorCode.InvalidValue, f"{call}: {self._not_allocated(pointer)}")
-        offset = _offset_in(found, pointer)
+        offset = found.offset_of(pointer)
         if 0 <= offset <= len(found.data) - size:
             return found.data[offset : offset + size]
         has = f", which has {counted(len(found.data), 'byte')}" * (found.kind == "variable")
@@ -364,12 +370,6 @@ class GpuMemory:
         if NEAR_NULL <= pointer < END_OF_HOST:
             return f"{pointer:#x} is an address of the host, and in no allocation of the GPU"
         return f"{pointer:#x} is in no allocation"
-
-
-def _offset_in(allocation: Allocation, pointer: int) -> int:
-    if pointer < END_OF_HOST and allocation.host_address:
-        return pointer - allocation.host_address
-    return pointer - allocation.pointer
 
 
 def _announce(

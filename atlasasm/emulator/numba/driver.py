@@ -184,11 +184,11 @@ class Driver:
 
     def cuMemHostGetDevicePointer(self, address: int, flags: int) -> Any:
         found = _allocation(address)
-        return binding.CUdeviceptr(found.pointer + address - _start(found, address))
+        return binding.CUdeviceptr(found.pointer + found.offset_of(address))
 
     def cuMemGetAddressRange(self, pointer: SupportsInt) -> tuple[Any, int]:
         found = _allocation(int(pointer))
-        return binding.CUdeviceptr(_start(found, int(pointer))), len(found.data)
+        return binding.CUdeviceptr(int(pointer) - found.offset_of(int(pointer))), len(found.data)
 
     def cuPointerGetAttribute(self, attribute: Any, pointer: SupportsInt) -> Any:
         if attribute != binding.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
@@ -285,9 +285,3 @@ def _allocation(pointer: int) -> Allocation:
     if found := process_gpu().memory.find(pointer):
         return found
     raise CudaError(ErrorCode.InvalidValue, f"{Call()}: {pointer:#x} is in no allocation")
-
-
-def _start(allocation: Allocation, pointer: int) -> int:
-    """As the host sees it if `pointer` is the host's, and else as kernels do."""
-    host = allocation.host_address
-    return host if host and 0 <= pointer - host <= len(allocation.data) else allocation.pointer
