@@ -58,6 +58,8 @@ class GpuPlugin:
 
     def _report(self, report: "Report") -> None:
         checks = self._config.pluginmanager.get_plugin(_CHECKS)
+        if checks and report.kind == "unchecked":
+            return
         if report.kind == "note" or not (checks and checks.add_error(report.error)):
             print(diagnostic_of(report.error), file=sys.stderr)
 

@@ -47,6 +47,8 @@ def _run_with_runtime(command: Command, given: GpuOptions, outcomes: Outcomes) -
     from .watching import watching
 
     def report(each: Report) -> None:
+        if each.kind == "unchecked" and (given.check or each.error.kind in given.refused):
+            return
         if each.kind == "fault":
             outcomes.add("fault")
         elif each.kind == "refused" and given.check:

@@ -34,7 +34,8 @@ _FORKED = (
 
 # A "fault" is a kernel's, or something that a GPU could do and atlasasm cannot. A "refused" call is
 # one that CUDA refuses too. A "note" explains why the program has crashed.
-ReportKind = Literal["fault", "refused", "note"]
+# "unchecked" warns of errors that only --check can find.
+ReportKind = Literal["fault", "refused", "note", "unchecked"]
 
 
 class Report(NamedTuple):
@@ -161,6 +162,8 @@ class Runtime:
         self, kernel: GpuKernel, grid: Triple, block: Triple, shared: int, values: list[bytes]
     ) -> None:
         """As on a GPU, a launch that faults succeeds, and later calls give the error."""
+        if self.memory.has_arenas and kernel.may_roam_arenas and self._is_new("arenas"):
+            self.report("unchecked", _weaker_checks(kernel))
         try:
             self.is_launching = True
             try:
@@ -236,6 +239,15 @@ class Runtime:
         allocation = self.memory.allocate_variable(variable.size, variable.symbol)
         self.host.put(variable.pointer_at, "Q", address_for_host(allocation))
         return allocation
+
+
+def _weaker_checks(kernel: GpuKernel) -> Fault:
+    message = (
+        "there are too many managed allocations to check each by itself, so an overrun or a use "
+        f"after free may go unnoticed in {kernel.name} and later kernels"
+    )
+    hint = "atlas-cuda --check finds those too; -Wno-stray-access hides this warning"
+    return Fault(Diagnostic("warning", "stray-access", message, hint=hint))
 
 
 def _assertion(fault: Fault, kernel: GpuKernel, grid: Triple, block: Triple) -> str:

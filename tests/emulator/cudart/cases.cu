@@ -156,7 +156,7 @@ static void host_memory() {
 
     Node *list = nullptr, *node;
     OK(cudaMallocManaged(&sum, 4)), *sum = 0;
-    for (int i = 1; i <= 200; i++) OK(cudaMallocManaged(&node, sizeof *node)), *node = {list, i}, list = node;
+    for (int i = 1; i <= 2000; i++) OK(cudaMallocManaged(&node, sizeof *node)), *node = {list, i}, list = node;
 #if CUDART_VERSION >= 13000
     cudaMemLocation place = {cudaMemLocationTypeDevice, 0};
     OK(cudaMemPrefetchAsync(sum, 4, place, 0));
@@ -166,8 +166,9 @@ static void host_memory() {
 #endif
     OK(cudaMemAdvise(sum, 4, cudaMemAdviseSetPreferredLocation, place));
     OK(cudaStreamAttachMemAsync(0, sum));
+    CHECK((char *)list - (char *)list->next >= sizeof *list + 256);  // a gap for overruns
     walk<<<1, 1>>>(list, sum);
-    OK(cudaDeviceSynchronize()), CHECK(*sum == 20100);
+    OK(cudaDeviceSynchronize()), CHECK(*sum == 2001000);
     CHECK(attributes(list).type == cudaMemoryTypeManaged && attributes(zeros(1)).type == cudaMemoryTypeDevice);
     for (; list; list = node) node = list->next, OK(cudaFree(list));
 }
@@ -320,6 +321,12 @@ static void refusals() {
     FAILS(MemoryAllocation, cudaMallocManaged(&pinned, ~size_t(0))), CHECK(!pinned);
     FAILS(InvalidValue, cudaFree(x + 1));  // @interior
     FAILS(InvalidValue, cudaFree(host));
+    size_t before, after;
+    void *lost = x;
+    OK(cudaMemGetInfo(&before, nullptr));
+    FAILS(InvalidValue, cudaMalloc((void **)nullptr, 4096));
+    FAILS(MemoryAllocation, cudaMalloc(&lost, size_t(1) << 60));
+    OK(cudaMemGetInfo(&after, nullptr)), CHECK(after == before && !lost);
     FAILS(InvalidValue, cudaFreeHost(x));  // @wrong_free
     OK(cudaMallocHost(&pinned, 4)), FAILS(InvalidValue, cudaFree(pinned));
     FAILS(HostMemoryAlreadyRegistered, cudaHostRegister(pinned, 4, 0));

@@ -41,10 +41,15 @@ def run(*argv):
 
 @pytest.mark.parametrize(
     "case",
-    "devices copies symbols host_memory launches streams graphs threads forks".split(),  # noqa: SIM905
+    "devices copies symbols launches streams graphs threads forks".split(),  # noqa: SIM905
 )
 def test_calls_do_what_cuda_documents(cases, case):
     assert run(cases, case) == (0, [])
+
+
+def test_host_memory_works_and_weaker_checks_are_announced(cases):
+    status, [(kind, warning)] = run(cases, "host_memory")
+    assert (status, kind) == (0, "unchecked") and "unnoticed in walk" in warning.message
 
 
 def test_kernels_print_in_order_with_the_host_and_run_in_static_destructors(cases, capfd):
