@@ -30,6 +30,7 @@ _LEAST_LOOPING_UNITS = 200
 _LONG_COMPILING_SECONDS = 0.5
 _VECTOR_SECONDS_PER_LAUNCH = 1e-4
 _VECTOR_SECONDS_PER_COUNTED_STEP = 3e-5  # in a dry run and again in the launch
+_MOST_SERIAL_STEPS = 500  # a wait, and what it guards, are a small part of a long kernel
 
 
 class Costs:
@@ -66,9 +67,12 @@ class Costs:
 
     def counted_seconds(self, geometry: Geometry, steps: int) -> float:
         """The vector engine's time for a launch whose first block takes `steps` steps."""
+        # The first block waits for none, but the others may go one by one.
+        serial = self._may_spin * min(steps, _MOST_SERIAL_STEPS) * (geometry.block_count - 1)
+        return self._parallel_seconds(geometry, steps) + serial * _VECTOR_SECONDS_PER_COUNTED_STEP
+
+    def _parallel_seconds(self, geometry: Geometry, steps: int) -> float:
         per_lane = self._units_per_step * _VECTOR_SECONDS_PER_LANE_UNIT
-        if self._may_spin:  # the first block waits for none, but the others may go one by one
-            steps *= geometry.block_count
         starting = _lanes(geometry) * self._seconds_to_start_a_lane
         return starting + steps * (_VECTOR_SECONDS_PER_COUNTED_STEP + _lanes(geometry) * per_lane)
 
@@ -76,7 +80,7 @@ class Costs:
         """The most steps at which the launches take half as long as compiling. 0: do no dry run."""
         if not self._has_loops or self.compiling_seconds < _LONG_COMPILING_SECONDS:
             return 0
-        return int(self.compiling_seconds / 2 / launches / self.counted_seconds(geometry, 1))
+        return int(self.compiling_seconds / 2 / launches / self._parallel_seconds(geometry, 1))
 
 
 def _lanes(geometry: Geometry) -> int:
