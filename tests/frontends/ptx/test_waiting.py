@@ -75,3 +75,10 @@ def test_a_checked_run_gives_it_too_and_finds_only_lockstep(program, name):
 def test_lanes_that_never_meet_still_fault_beside_a_spin(program, engine):
     with pytest.raises(Fault, match=r"lane 3 never meets it \[WarpDivergence\]"):
         launched(Setup(engine).compile(program, "never_meeting", timeout=60))
+
+
+def test_the_dry_run_lets_a_shuffle_pass_on_only_what_a_lane_has_acquired(program):
+    out = launched(Setup("vector").compile(program, "relayed", timeout=60))
+    np.testing.assert_array_equal(out, np.repeat([7, 8], 96) * (THREADS < 32))
+    with pytest.raises(Fault, match="SharedMemoryRace"):
+        launched(Setup("vector").compile(program, "shuffled_without_acquiring", timeout=60))

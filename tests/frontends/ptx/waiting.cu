@@ -167,3 +167,25 @@ KERNEL never_meeting(int *out) {
     if (threadIdx.x != 3) *own(out) = __shfl_sync(~0u, flag, 0);
     __syncthreads();
 }
+
+// Lane 0 acquires the second warp's value, and then a shuffle lets its neighbours read that.
+KERNEL relayed(int *out) {
+    __shared__ int value, ready;
+    int t = threadIdx.x, seen = 0;
+    if (t == 0) ready = 0;
+    __syncthreads();
+    if (t == 32) {
+        value = 7 + blockIdx.x;
+        __threadfence_block();
+        atomicExch(&ready, 1);
+    }
+    if (t == 0) while (!(seen = atomicOr(&ready, 0))) {}
+    if (t < 32 && __shfl_sync(~0u, seen, 0)) *own(out) = value;
+}
+
+KERNEL shuffled_without_acquiring(int *out) {
+    __shared__ int value;
+    if (threadIdx.x == 0) value = 7 + blockIdx.x;
+    if (threadIdx.x < 32 && __shfl_sync(~0u, threadIdx.x, 0) == 0) *own(out) = value;
+    __syncwarp();
+}

@@ -198,6 +198,15 @@ class HappensBefore:
                 ids = ids[self._scopes[0].follows_fence(ids)]
             self._advance(ids, self._state[_TIME, ids] + 1)
 
+    def share_acquired(self, step: StepEvent) -> None:
+        """The lanes that meet in this step see what any of them has acquired, but nothing more."""
+        self._enter(step.batch)
+        if step.meeting and not step.meeting.turn:
+            ids, state = step.meeting.lanes.ids, self._state
+            if (acquired := state[_ACQUIRED, ids]).any():
+                groups = self._groups(ids, step.meeting.members().astype(np.int64))
+                state[_ACQUIRED, ids] = self._clocks.join_groups(acquired, groups)[groups]
+
     @property
     def needs_collection(self) -> bool:
         return self._clocks.needs_collection
@@ -255,9 +264,11 @@ class HappensBefore:
             clocks = join(self._clocks.join_groups(seen, owners), own)
             scope.inherited[heirs] = join(scope.inherited[heirs[:, 0]], clocks)[:, None]
 
+    def _groups(self, ids: Array, masks: Array) -> Array:
+        return distinct(ids - ids % self._width % WARP_SIZE << WARP_SIZE | masks)[1]
+
     def _meet(self, ids: Array, masks: Array) -> None:
-        state, clocks = self._state, self._clocks
-        _, groups = distinct(ids - ids % self._width % WARP_SIZE << WARP_SIZE | masks)
+        state, clocks, groups = self._state, self._clocks, self._groups(ids, masks)
         times = np.zeros(int(groups.max()) + 1, np.int64)
         np.maximum.at(times, groups, state[_TIME, ids] + 1)
         self._advance(ids, times[groups])

@@ -90,6 +90,9 @@ class SharedRaceChecker(StepObserver):
             self._access(step, step.transfer)
         if order:
             order.after_step(step)
+            if self._image.is_cuda and instruction.opcode.name.startswith("shfl"):
+                # In cooperative groups' own reductions, one lane acquires and tells the others so.
+                order.share_acquired(step)
             if instruction.is_atomic or instruction.opcode.name == "bar.warp":
                 self.compared += _CLOCK_COST
         if order and order.needs_collection:
