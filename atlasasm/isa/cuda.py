@@ -60,6 +60,7 @@ class CudaFunction:
     vector_parts: tuple[VectorPart, ...] = ()
     is_weak: bool = False  # it is private, but also serves a file that finds no other definition
     language: Language = ""
+    zeroed_registers: int = 0  # its first instructions zero these, which PTX leaves undefined
 
 
 def number_type(type_: CType) -> Type | None:

@@ -134,7 +134,8 @@ class FunctionTranslator:
                 recursive = {context.file.functions[name].name for name in cycle}
                 shown = _variable_registers(self._snapshot(signature, cuda, scope))
                 code.surround(saves(code, recursive, shown))
-            code.prepend(initialisers(code), self._start)
+            code.prepend(zeroing := initialisers(code), self._start)
+            cuda = replace(cuda, zeroed_registers=len(zeroing))
         return self._snapshot(signature, cuda, scope)
 
     def _snapshot(self, signature: Signature | None, cuda: CudaFunction, scope: PtxScope) -> Body:

@@ -18,6 +18,7 @@ from atlasasm.tools.observe.check.nans import NanChecker
 from atlasasm.tools.observe.check.ordering import needs_clocks
 from atlasasm.tools.observe.check.race_reports import RaceReporter
 from atlasasm.tools.observe.check.racecheck import RaceChecker
+from atlasasm.tools.observe.check.register_init import RegisterInitChecker, zeroing_pcs
 from atlasasm.tools.observe.check.shadow_memory import ShadowMemory
 from atlasasm.tools.observe.check.stamps import Stamps
 from atlasasm.tools.observe.check.synccheck import BarrierChecker, ShuffleChecker
@@ -65,6 +66,8 @@ def attach_checks(
         if kind not in off:
             observation.observers.append(checker(findings, undefined))
     observation.observers += [make(findings) for kind, make in _CHECKERS.items() if kind not in off]
+    if undefined and "unwritten-local" not in off and (zeroing := zeroing_pcs(image)):
+        observation.observers.append(RegisterInitChecker(findings, undefined, zeroing))
     if undefined and written:
         observation.observers.append(GlobalInitChecker(findings, undefined, written))
     if undefined:  # it comes last, since the others tell it what a step has read
