@@ -15,14 +15,33 @@ from atlasasm.support.errors import AssemblyError, AtlasError
 from atlasasm.tools.observe.check.findings import Finding
 
 _MARKER, _SECTION = "atlas_nocheck", "atlas-check"
+ALLOW_FAULTS = "atlas_allow_faults"
 
 
 class _Findings(CheckError):
     """It is raised only to stand for the findings in a test's report, so it has no useful frame."""
 
 
+class ExecutableFault(AtlasError):
+    """The same, for the faults of executables, whose reports are its message."""
+
+    def __str__(self) -> str:
+        return self.message
+
+
 def is_made_for_report(error: BaseException | None) -> bool:
-    return isinstance(error, _Findings)
+    return isinstance(error, _Findings | ExecutableFault)
+
+
+def fail(item: pytest.Item, call: pytest.CallInfo[None], error: AtlasError, section: str) -> None:
+    """If the test has failed already, the error goes in a section of its report."""
+    if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
+        item.add_report_section(call.when, section, str(error))
+        return
+    try:
+        raise error
+    except AtlasError:
+        call.excinfo = pytest.ExceptionInfo.from_current()
 
 
 def diagnostic_of(error: AtlasError) -> Diagnostic:
@@ -73,32 +92,19 @@ class CheckPlugin:
         marks = list(item.iter_markers(_MARKER))
         if any(mark.kwargs or not all(isinstance(x, str) for x in mark.args) for mark in marks):
             pytest.fail(f'{_MARKER} takes only names of findings, such as "race"', pytrace=False)
+        off = [*self._off, *(x for mark in marks for x in mark.args)]
+        if item.get_closest_marker(ALLOW_FAULTS):  # so that a stray access is only a fault
+            off.append("stray-access")
         try:
-            options = Check(on=self._on, off=[*self._off, *(x for m in marks for x in m.args)])
+            options = Check(on=self._on, off=off)
         except ArgumentError as error:
             raise pytest.fail.Exception(f"{_MARKER}: {_reason(error)}", pytrace=False) from None
         self._monitor.options = options if all(mark.args for mark in marks) else None
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         """This runs after unittest's outcome is known, and before xfail is applied."""
-        if not (findings := self._take_findings()):
-            return
-        if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
-            item.add_report_section(call.when, _SECTION, str(CheckError(findings)))
-            return
-        try:
-            raise _Findings(findings)
-        except _Findings:
-            call.excinfo = pytest.ExceptionInfo.from_current()
-
-    @pytest.hookimpl(wrapper=True, specname="pytest_runtest_makereport")
-    def pytest_runtest_makereport_as_text(
-        self, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        if call.excinfo and is_made_for_report(call.excinfo.value) and report.longrepr:
-            report.longrepr = str(call.excinfo.value)
-        return report
+        if findings := self._take_findings():
+            fail(item, call, _Findings(findings), _SECTION)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

@@ -2,7 +2,10 @@
 
 import pytest
 
-_MARKER = "atlas_nocheck(*names): exempt a test from --atlas-check, or only from these findings"
+_MARKERS = (
+    "atlas_nocheck(*names): exempt a test from --atlas-check, or only from these findings",
+    "atlas_allow_faults: the executables that this test starts may fault",
+)
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -27,7 +30,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", _MARKER)
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
     _start(config, config.option)  # a conftest file may have loaded this, or set an option
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -12,7 +13,14 @@ from atlasasm.emulator.gpu import EmulatedGpu, configure_process_gpu, process_gp
 from atlasasm.emulator.python_programs import use_emulated_gpu
 from atlasasm.support.errors import AtlasError, Fault
 from atlasasm.support.version import VERSION
-from atlasasm.testing.checks import CheckPlugin, diagnostic_of, is_made_for_report
+from atlasasm.testing.checks import (
+    ALLOW_FAULTS,
+    CheckPlugin,
+    ExecutableFault,
+    diagnostic_of,
+    fail,
+    is_made_for_report,
+)
 
 if TYPE_CHECKING:
     from atlasasm.emulator.cudart.process import Report
@@ -35,6 +43,8 @@ class GpuPlugin:
         self._config, self._contexts = config, contextlib.ExitStack()
         self._pdb: Any = None  # pytest's own plugin for --pdb, which this one stands in front of
         self._server, self._obstacle = contextlib.ExitStack(), ""
+        self._test: pytest.Item | None = None  # that is running
+        self._faults: list[str] = []  # reports on its executables
         config.add_cleanup(self._contexts.close)
         config.add_cleanup(self._server.close)
         if nowarn := config.getini("atlas_check_off"):  # so that a kernel with a race still runs
@@ -60,8 +70,43 @@ class GpuPlugin:
         checks = self._config.pluginmanager.get_plugin(_CHECKS)
         if checks and report.kind == "unchecked":
             return
-        if report.kind == "note" or not (checks and checks.add_error(report.error)):
-            print(diagnostic_of(report.error), file=sys.stderr)
+        test, text = self._test, str(diagnostic_of(report.error))
+        is_allowed = report.kind == "fault" and test and test.get_closest_marker(ALLOW_FAULTS)
+        if report.kind != "note" and not is_allowed:
+            if checks and checks.add_error(report.error):
+                return
+            if report.kind == "fault" and test:
+                self._faults.append(text)
+                return
+        print(text, file=sys.stderr)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._test = item
+        try:
+            return (yield)
+        finally:
+            self._test = None
+
+    @pytest.hookimpl(specname="pytest_runtest_makereport")
+    def pytest_runtest_makereport_of_faults(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> None:
+        """An executable may ignore its fault, and exit with 0."""
+        faults, self._faults = self._faults, []
+        if faults:
+            advice = f"note: if the test means to fault, mark it with @pytest.mark.{ALLOW_FAULTS}"
+            text = "\n".join([*dict.fromkeys(faults), advice])
+            fail(item, call, ExecutableFault("ExecutableFault", text), "atlas")
+
+    @pytest.hookimpl(wrapper=True, specname="pytest_runtest_makereport")
+    def pytest_runtest_makereport_as_text(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if call.excinfo and is_made_for_report(call.excinfo.value) and report.longrepr:
+            report.longrepr = str(call.excinfo.value)
+        return report
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:

@@ -216,14 +216,22 @@ def test_executables_that_tests_start_are_served_and_checked(tmp_path):
     subprocess.run([system_tool("nvcc"), *flags, "main.cu"], cwd=tmp_path, check=True)
     test = """import subprocess, pytest
 @pytest.mark.parametrize("case", ["fine", "race", "overrun", "twice"])
-def test_it(case): subprocess.run(["./a.out", case], check=True)"""
+def test_it(case): subprocess.run(["./a.out", case], check=True)
+@pytest.mark.atlas_allow_faults
+def test_allowed(): subprocess.run(["./a.out", "overrun"], check=True)
+@pytest.mark.atlas_nocheck
+def test_unchecked(): subprocess.run(["./a.out", "overrun"], check=True)"""
     done = run_pytest(tmp_path, "--atlas-check", "-n", "1", test_it=test)
     found = outcomes(tmp_path)
     assert found["it[fine]"] is None, done.stdout
     assert "main.cu:2" in found["it[race]"][1] and "[-Wrace]" in found["it[race]"][1]
     assert "[BufferOutOfBounds]" in found["it[overrun]"][1] and "cudaFree" in found["it[twice]"][1]
-    done = run_pytest(tmp_path, "--atlas", "-rP")
-    assert "4 passed" in done.stdout and "[BufferOutOfBounds]" in done.stdout
+    assert found["allowed"] is None and "[BufferOutOfBounds]" in found["unchecked"][1]
+    done = run_pytest(tmp_path, "--atlas", "--strict-markers", "-rP")
+    failed = {name: outcome[1] for name, outcome in outcomes(tmp_path).items() if outcome}
+    assert failed.keys() == {"it[overrun]", "unchecked"}, done.stdout
+    assert all(x.startswith("main.cu:2") and "atlas_allow_faults" in x for x in failed.values())
+    assert "[BufferOutOfBounds]" in done.stdout.partition(" PASSES ")[2]
 
 
 def test_pdb_opens_the_debugger_on_a_fault_and_its_own_on_the_rest(tmp_path):
