@@ -1,5 +1,6 @@
 """The wording of a CUDA kernel's faults, in the terms of its source."""
 
+import sys
 from collections.abc import Callable
 
 from atlasasm.isa.cuda_lines import user_line
@@ -10,11 +11,13 @@ from atlasasm.isa.opcode import Effect
 from atlasasm.isa.operands import LAUNCH_SHARED, Indirect, LocalName, SharedName, array_of
 from atlasasm.isa.pointers import buffer_base
 from atlasasm.isa.types import Type, value_of
+from atlasasm.runtime.arrays import format_shape
 from atlasasm.runtime.cuda_wording import MemoryNames, SourceArray, index_text
 from atlasasm.runtime.errors import counted
 from atlasasm.runtime.fault_wording import Wording, bit_ranges
 from atlasasm.runtime.launch import Launch, Stop
 from atlasasm.runtime.pointers import array_at
+from atlasasm.runtime.strided_names import StridedLayout
 from atlasasm.support.diagnostics import Note
 
 _NEAR_NULL = 1 << 20
@@ -106,8 +109,24 @@ def _out_of_bounds(ctx: CudaStop) -> Wording:
     notes = [Note(f"it is a vector access of {part.width} bytes")] if part else []
     if program and array.key in ctx.image.buffers:
         notes += filter(None, [program.target_note(array.name, array.handle, array.start)])
+    if array.size and (layout := ctx.names.layout(array)) and len(layout.shape) > 1:
+        return _beyond_axes(ctx, array, layout, notes)
     message = f"out-of-bounds {ctx.action} {element}: {_extent(ctx, array)}"
     return Wording(message, _bounds_hint(ctx, array), tuple(notes))
+
+
+def _beyond_axes(
+    ctx: CudaStop, array: SourceArray, layout: StridedLayout, notes: list[Note]
+) -> Wording:
+    """Only the address is known, and that does not tell which index is wrong."""
+    side, name = "before the start" if ctx.offset < 0 else "past the end", array.name
+    message = f"{ctx.action.split()[0]} {side} of {name}, which has the shape {layout.shape}"
+    address = f"the address is that of {ctx.element(array, ctx.offset)}"
+    indices = layout.indices(ctx.offset - array.start, sys.maxsize)
+    if indices and any(layout.strides) and (other := layout.other_indices(indices)):
+        address += f", and also of {name}{format_shape(other)}"
+    hint = "any of the indices may be the wrong one: guard each against its own axis"
+    return Wording(f"out-of-bounds {message}", hint, (Note(address), *notes))
 
 
 def _extent(ctx: CudaStop, array: SourceArray) -> str:

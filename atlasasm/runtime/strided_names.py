@@ -24,6 +24,14 @@ class StridedLayout(NamedTuple):
             indices[axis] = index if self.strides[axis] > 0 else self.shape[axis] - 1 - index
         return tuple(indices) if 0 <= offset < item_size else None
 
+    def other_indices(self, indices: tuple[int, ...]) -> tuple[int, ...] | None:
+        """Those of the same address, if it is the fastest index that takes up the overrun."""
+        step, fastest = min((abs(x), axis) for axis, x in enumerate(self.strides) if x)
+        inside = [min(max(x, 0), n - 1) for x, n in zip(indices, self.shape, strict=True)]
+        excess = sum((x - y) * n for x, y, n in zip(indices, inside, self.strides, strict=True))
+        inside[fastest] += excess // self.strides[fastest]
+        return None if excess % step or tuple(inside) == indices else tuple(inside)
+
 
 def layout_of(name: str, scalars: Mapping[str, int]) -> StridedLayout | None:
     """`scalars` has the parameters' bits by their spellings, such as `a.shape[0]`."""

@@ -126,7 +126,11 @@ def test_an_array_with_a_shape_and_strides_is_indexed_by_them():
     gpu = gpu_for()
     module = load_ptx(gpu, text, declared=Declarations({"k": parameters}, {}))
     fault = fault_of(module, "k", upload(gpu, np.zeros(6)), 2, 3, 12, 4, 28)
-    assert fault.message == "out-of-bounds write to a[2, 1]: a has the shape (2, 3)"
+    assert fault.message == "out-of-bounds write past the end of a, which has the shape (2, 3)"
+    assert "the address is that of a[2, 1], and also of a[1, 4]\n" in str(fault)
+    fault = fault_of(module, "k", upload(gpu, np.zeros(6)), 2, 3, 4, 8, 2**64 - 4)  # transposed
+    assert fault.message.startswith("out-of-bounds write before the start of a")
+    assert "the address is that of a[1, -1], and also of a[-1, 0]\n" in str(fault)
 
 
 def test_indices_agree_with_numpys_views():

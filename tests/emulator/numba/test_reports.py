@@ -26,7 +26,8 @@ def test_a_fault_has_the_element_the_lines_and_the_names(cuda):
 
     points = cuda.to_device(np.ones((4, 3), [("x", "f4"), ("y", "i2")]))
     text = str(fault_of(shift[1, 4], points, np.zeros(4)))
-    assert "out-of-bounds read of points[4, 2].y: points has the shape (4, 3)" in text
+    assert "out-of-bounds read past the end of points, which has the shape (4, 3)" in text
+    assert "that of points[4, 2].y, and also of points[3, 5]" in text
     assert "return a[i + 1, 2].y" in text and "in below, called here" in text
     assert "launch 1 of shift, from " in text and "from to_device at " in text
     shift[1, 3](points, out := np.zeros(4))
