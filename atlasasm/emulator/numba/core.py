@@ -21,7 +21,8 @@ from numba.cuda.cudadrv.error import NvrtcCompilationError
 from atlasasm.emulator.gpu import process_gpu
 from atlasasm.emulator.kernels import GpuKernel
 from atlasasm.emulator.modules import GpuModule
-from atlasasm.emulator.numba.driver import CONTEXT, DISCARDED, DRIVER, Call, unsupported
+from atlasasm.emulator.numba.driver import CONTEXT, DISCARDED, DRIVER, unsupported
+from atlasasm.emulator.python_calls import Call
 from atlasasm.isa.c_types import Declarations
 from atlasasm.isa.types import Type
 from atlasasm.objects.link import InputFile

@@ -7,7 +7,6 @@ Every call finishes before it returns, so a stream is only a number.
 import collections
 import functools
 import itertools
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -16,10 +15,10 @@ from typing import Any, SupportsInt
 from cuda.bindings import driver as binding
 from numba.cuda.cudadrv.driver import CudaAPIError
 
-from atlasasm.api.monitors import Caller, is_library
 from atlasasm.emulator.errors import CudaError, ErrorCode
 from atlasasm.emulator.gpu import process_gpu
 from atlasasm.emulator.memory import Allocation, MemoryKind
+from atlasasm.emulator.python_calls import Call
 from atlasasm.runtime.arrays import Array, address_of
 from atlasasm.runtime.cuda_pointers import memory_at
 from atlasasm.support.errors import AtlasError
@@ -29,29 +28,6 @@ DISCARDED = -1  # an address of the host to which nothing is copied
 
 _VERSION = 13000
 _FIRST_HANDLE = 16  # lower ones are the default streams
-
-
-class Call:
-    """What the user's code called, and where, such as `to_device at main.py:12`."""
-
-    __slots__ = ("_code", "_function", "_line")
-
-    def __init__(self) -> None:
-        frame, self._function = sys._getframe(1), ""
-        while frame.f_back and is_library(frame.f_globals):
-            if not frame.f_code.co_name.startswith("_"):
-                self._function = frame.f_code.co_name
-            frame = frame.f_back
-        self._code, self._line = frame.f_code, frame.f_lineno
-
-    def caller(self) -> Caller:
-        from atlasasm.frontends.ptx.source_files import shown_path  # slow to import
-
-        return Caller(shown_path(self._code.co_filename), self._line)
-
-    def __str__(self) -> str:
-        # A launch copies the NumPy arrays that it is given.
-        return f"{'the launch' if self._function == 'call' else self._function} at {self.caller()}"
 
 
 def unsupported(what: str) -> AtlasError:

@@ -22,7 +22,7 @@ def install() -> None:
         raise AtlasError(
             "UnsupportedVersion",
             f"Triton {triton.__version__} is installed, but the emulated GPU supports "
-            f"{VERSIONS[0]} to {VERSIONS[-1]}: pip install 'atlasasm[triton]'",
+            f"{VERSIONS[0]} to {VERSIONS[-1]}: pip install '.[triton]'",
         )
     if triton.knobs.runtime.interpret:
         _refuse_interpreter()

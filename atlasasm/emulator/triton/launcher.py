@@ -10,6 +10,7 @@ from triton.backends.nvidia.driver import make_tensordesc_arg
 
 from atlasasm.emulator.gpu import process_gpu
 from atlasasm.emulator.kernels import GpuKernel
+from atlasasm.emulator.python_calls import Call
 from atlasasm.emulator.triton.arguments import extent_of, pointer_to
 from atlasasm.emulator.triton.declarations import declared_parameters, moved_source
 from atlasasm.emulator.triton.program_order import Overlap, overlap_of, ptx_for
@@ -79,7 +80,8 @@ class TritonLauncher:
             ]
             for size in (metadata.global_scratch_size, metadata.profile_scratch_size):
                 packed.append(zeros((programs * size,)) if size else bytes(8))
-            kernel.launch(grid, (metadata.num_warps * WARP_SIZE, 1, 1), metadata.shared, packed)
+            block = metadata.num_warps * WARP_SIZE, 1, 1
+            kernel.launch(grid, block, metadata.shared, packed, Call().caller)
         if exit_hook:
             exit_hook(launch_metadata)
 

@@ -1,5 +1,7 @@
 """Each race that is reported has a twin that is not."""
 
+import re
+
 import numpy as np
 import pytest
 import triton
@@ -35,6 +37,7 @@ def test_two_programs_may_not():
     indices = np.arange(256, dtype=np.int32)
     (found,) = findings(scatter, 2, zeros(), indices, indices)
     assert "of program 1" in found and "of program 0" in found and "tl.atomic_add" in found
+    assert re.search(r"in launch \d+ of scatter, from \S*test_races.py:\d+", found)
 
 
 @triton.jit
