@@ -15,6 +15,7 @@ from atlasasm.api.options import check_count
 from atlasasm.api.post_mortem import SavingMonitor
 from atlasasm.api.repeated_launches import Comparison, Footprint, LaunchHistory
 from atlasasm.runtime.errors import ArgumentError, counted
+from atlasasm.runtime.fault_wording import with_advice_on_lines
 from atlasasm.runtime.snapshots import written_handles
 from atlasasm.support.diagnostics import Diagnostic, Note, printable
 from atlasasm.support.errors import AtlasError, AtlasWarning
@@ -73,7 +74,8 @@ class CheckMonitor(Monitor):
         outer = _check_monitors()
         self._history: LaunchHistory = outer[0]._history if outer else LaunchHistory()
         self._found: dict[Hashable, Finding] = {}
-        self.checked = self.repeated = self.skipped = 0  # launches
+        self.checked = self.repeated = self.skipped = self.interrupted = 0  # launches
+        self.assumed_written = 0  # allocations, because of the launches that were skipped
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -109,15 +111,18 @@ class CheckMonitor(Monitor):
             return self._check(launch, self.options)
         else:
             self.skipped += launch.stream_part != "start"
-            self._pass_over(launch)
+            self.assumed_written += self._pass_over(launch)
         return contextlib.nullcontext()
 
-    def _pass_over(self, launch: MonitoredLaunch) -> None:
-        """Whatever it may write counts as written, so that it causes no false report later."""
-        if written := self._history.written:
-            buffers = launch.prepared.launch.memory.buffers
-            for handle in written_handles(launch.prepared):
-                written.forget(buffers[handle].data)
+    def _pass_over(self, launch: MonitoredLaunch) -> int:
+        """Whatever it may write counts as written, so that it causes no false report later.
+
+        Gives the number of allocations that did not count so before.
+        """
+        if not (written := self._history.written):
+            return 0
+        buffers = launch.prepared.launch.memory.buffers
+        return sum(written.forget(buffers[x].data) for x in written_handles(launch.prepared))
 
     @contextlib.contextmanager
     def _check(self, launch: MonitoredLaunch, options: Check) -> Iterator[None]:
@@ -142,7 +147,8 @@ class CheckMonitor(Monitor):
         try:
             with self._companion.watch(launch):
                 yield
-        except BaseException:
+        except BaseException as error:
+            self.interrupted += not isinstance(error, AtlasError)
             self._pass_over(launch)
             raise
         else:
@@ -162,7 +168,10 @@ class CheckMonitor(Monitor):
                     count, launches = first.count + finding.count, first.launches + 1
                     self._found[key] = replace(first, count=count, launches=launches)
                     continue
-                self._found[key] = finding = _with_note(finding, _where(launch))
+                finding = _with_note(finding, _where(launch))
+                if launch.prepared.launch.program:
+                    finding = replace(finding, diagnostic=with_advice_on_lines(finding.diagnostic))
+                self._found[key] = finding
             self._on_finding(finding)
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from atlasasm.isa.cuda_names import kernel_name, matching_kernels
+from atlasasm.isa.cuda_names import kernel_name, matching_kernels, shortened
 from atlasasm.isa.module import Body
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.launcher import Bind, BoundLaunch, PreparedLaunch
@@ -62,7 +62,7 @@ class MonitoredLaunch:
 
     def __str__(self) -> str:
         """Such as "launch 3 of scan, from main.py:12"."""
-        text = f"launch {self.kernel_number} of {self.name}"
+        text = f"launch {self.kernel_number} of {shortened(self.name)}"
         return f"{text}, from {self.caller}" if self.caller else text
 
 
@@ -106,7 +106,7 @@ class LaunchFilter:
         """It counts the launch, so ask once for each."""
         body = launch.prepared.image.kernel
         if body.name not in self._verdicts:
-            self.names[launch.name] = None
+            self.names[shortened(launch.name)] = None
             self._verdicts[body.name] = any(is_named(body, x) for x in self.kernels)
         if self.kernels and not self._verdicts[body.name]:
             return False
@@ -129,7 +129,7 @@ def launches(count: int) -> str:
 
 def is_named(kernel: Body, pattern: str) -> bool:
     name = kernel_name(kernel)
-    names = kernel.name, name, name.partition("<")[0].rpartition("::")[2]
+    names = kernel.name, name, shortened(name), name.partition("<")[0].rpartition("::")[2]
     if any(x == pattern or fnmatch.fnmatchcase(x, pattern) for x in names):
         return True
     return bool(kernel.cuda and matching_kernels([kernel], pattern))

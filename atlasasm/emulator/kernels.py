@@ -16,9 +16,10 @@ from atlasasm.emulator.properties import (
     MAX_SHARED_OPT_IN,
     FunctionAttributes,
 )
-from atlasasm.emulator.wording import FindCaller, short_name
+from atlasasm.emulator.wording import FindCaller
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.cuda import ZEROED_SHARED
+from atlasasm.isa.cuda_names import short_name
 from atlasasm.isa.limits import MAX_BLOCK_LANES, MAX_BLOCKS
 from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.cuda_geometry import check_block, check_config
@@ -44,7 +45,7 @@ class GpuKernel:
         self._launcher = GpuLauncher(kernel, gpu, variables, self._check_launch)
         self._engines = gpu.options.engines(kernel)
         self._bind = self._engines.bind
-        self.name = short_name(kernel.image)
+        self.name = short_name(kernel.image.kernel)
         self.arguments = tuple(self._launcher.arguments.values())
         self.parameter_sizes = self._launcher.parameter_sizes
         self.reset()

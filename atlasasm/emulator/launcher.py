@@ -17,7 +17,7 @@ from atlasasm.emulator.handles import END_OF_HOST, HALF_SPAN, LAUNCH_HANDLES, NO
 from atlasasm.emulator.memory import Allocation
 from atlasasm.emulator.wording import FindCaller, ProgramTerms
 from atlasasm.isa.checked import CheckedKernel
-from atlasasm.isa.cuda_names import kernel_name
+from atlasasm.isa.cuda_names import short_name
 from atlasasm.isa.pointers import ARRAY_SHIFT, buffer_base
 from atlasasm.isa.types import Type
 from atlasasm.runtime.abi import SMALL_BUFFER_BYTES
@@ -98,7 +98,7 @@ class GpuLauncher(CudaLauncher):
         self._own_handles = dict(zip(own, LAUNCH_HANDLES, strict=False))
         if len(own) > len(LAUNCH_HANDLES):
             limit = f"more than {len(LAUNCH_HANDLES)} pointers, structs and 64-bit integers"
-            raise CudaError(ErrorCode.InvalidValue, f"{kernel_name(self._body)} takes {limit}")
+            raise CudaError(ErrorCode.InvalidValue, f"{short_name(self._body)} takes {limit}")
         fixed = (*self._constants, *(name for _, name in self._structs))
         self._fixed_handles = {name: self._own_handles[name] for name in fixed}
         self._fixed_buffers = {self._own_handles[name]: x for name, x in self._constants.items()}
@@ -129,7 +129,7 @@ class GpuLauncher(CudaLauncher):
         """It calls few functions in the usual case, since a small launch spends its time here."""
         if len(values) != len(self.parameter_sizes):
             counts = f"{counted(len(self.parameter_sizes), 'argument')}, not {len(values)}"
-            raise CudaError(ErrorCode.InvalidValue, f"{kernel_name(self._body)} takes {counts}")
+            raise CudaError(ErrorCode.InvalidValue, f"{short_name(self._body)} takes {counts}")
         memory = self._memory
         buffers, has_host_memory = memory.machine.buffers, memory.host_starts
         arrays: dict[str, Array] = {}

@@ -8,7 +8,7 @@ import numpy as np
 from atlasasm.api.monitors import Caller
 from atlasasm.emulator.handles import END_OF_HOST, LAUNCH_HANDLES, handle_of
 from atlasasm.emulator.memory import NEAR_NULL, Allocation, FreedAllocation, GpuMemory
-from atlasasm.isa.cuda_names import kernel_name
+from atlasasm.isa.cuda_names import short_name
 from atlasasm.isa.image import Image
 from atlasasm.isa.pointers import buffer_base
 from atlasasm.runtime.arrays import Array
@@ -20,15 +20,7 @@ FindCaller = Callable[[], Caller | None]  # it may be slow, so it is called only
 
 # This far from an allocation, an address below `END_OF_HOST` is the host's, and no overrun.
 _FAR = 1 << 35
-_LONGEST_NAME = 80
 _LOWEST_HEAP = 1 << 22  # where an executable starts, if it is not position-independent
-
-
-def short_name(image: Image) -> str:
-    """The template arguments of a library's kernel can fill a screen."""
-    name = kernel_name(image.kernel)
-    stem, bracket, _ = name.partition("<")
-    return f"{stem}<...>" if bracket and len(name) > _LONGEST_NAME else name
 
 
 def _use_after_free(freed: FreedAllocation, access: str, name: str) -> Wording:
@@ -47,7 +39,7 @@ class ProgramTerms(NamedTuple):
     lent_parts: Mapping[int, Allocation]  # of arenas, by their handles in this launch
 
     def __str__(self) -> str:
-        text = f"launch {self.number} of {short_name(self.image)}"
+        text = f"launch {self.number} of {short_name(self.image.kernel)}"
         line = self.caller and self.caller()
         return f"{text}, from {line}" if line else text
 

@@ -10,11 +10,22 @@ from atlasasm.isa.module import Body
 _TOKEN = re.compile(r"\(anonymous namespace\)|\w+|::|\S")
 _INTEGER = re.compile(r"([0-9]+)[uUlL]*")
 _INTEGER_WORDS = ("unsigned", "long", "short")
+_LONGEST_NAME = 80
 
 
 def kernel_name(body: Body) -> str:
     """Such as `ns::scan<int, 4>`. Overloads share it."""
     return (body.cuda and body.cuda.name) or body.name
+
+
+def shortened(name: str) -> str:
+    """For a report, since the template arguments of a library's kernel can fill a screen."""
+    stem, bracket, _ = name.partition("<")
+    return f"{stem}<...>" if bracket and len(name) > _LONGEST_NAME else name
+
+
+def short_name(body: Body) -> str:
+    return shortened(kernel_name(body))
 
 
 def listed_names(bodies: Iterable[Body]) -> dict[str, str]:

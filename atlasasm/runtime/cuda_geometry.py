@@ -2,7 +2,7 @@
 
 import math
 
-from atlasasm.isa.cuda_names import kernel_name
+from atlasasm.isa.cuda_names import short_name
 from atlasasm.isa.module import Body
 from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.errors import launch_fault
@@ -20,11 +20,11 @@ def check_config(body: Body, config: LaunchConfig) -> None:
     assert body.signature
     given = {"a grid": config.grid, "a block": config.block or body.signature.block}
     if not config.lanes and (missing := [name for name, value in given.items() if not value]):
-        message = f"the launch of {kernel_name(body)} needs {' and '.join(missing)}"
+        message = f"the launch of {short_name(body)} needs {' and '.join(missing)}"
         raise launch_fault("InvalidLaunchConfig", message, hint=_HOW_TO_LAUNCH)
     for name, axes in (("grid", config.grid), ("block", config.block)):
         if axes and 0 in axes:
-            launch = f"the launch of {kernel_name(body)}"
+            launch = f"the launch of {short_name(body)}"
             message = f"{launch} has an empty {name} ({format_axes(axes)}), which CUDA rejects"
             raise launch_fault("InvalidLaunchConfig", message, hint=_HOW_TO_FILL.get(name))
 
@@ -38,5 +38,5 @@ def check_block(body: Body, block: Triple) -> None:
         bound = f"at most {most:,} threads (its __launch_bounds__)"
     else:
         return
-    message = f"{kernel_name(body)} takes blocks of {bound}, not {format_axes(block)}"
+    message = f"{short_name(body)} takes blocks of {bound}, not {format_axes(block)}"
     raise launch_fault("InvalidLaunchConfig", message, body.location)

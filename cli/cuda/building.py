@@ -129,6 +129,8 @@ class _Builder:
             for number, found in enumerate(objects)
             if found is None
         }
+        if jobs and sys.stderr.isatty():  # a file that includes Thrust takes half a minute
+            _show(f"atlas-cuda: building {listed([sources[x].name for x in jobs])} ...")
         commands = [command for job in jobs.values() for command in job]
         results = iter(nvcc.run_all(commands, str(self._folder)))
         failures = []

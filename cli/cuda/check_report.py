@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from atlasasm.api import monitors
 from atlasasm.api.checking import CheckMonitor, place_of, totals_of
-from atlasasm.api.monitors import LaunchFilter, launches
+from atlasasm.api.monitors import LaunchFilter, Monitor, MonitoredLaunch, launches
 from atlasasm.api.observers import Check
 from atlasasm.runtime.errors import counted
 from atlasasm.support.diagnostics import FINDINGS, printable
@@ -15,6 +15,17 @@ from atlasasm.tools.observe.check.findings import Finding
 from .. import reporting
 from .options import GpuOptions
 from .outcomes import Outcomes
+
+
+class _Companion(Monitor):
+    """It records a check at once, since a forked process may end without its summary."""
+
+    def __init__(self, outcomes: Outcomes) -> None:
+        self._outcomes = outcomes
+
+    def watch(self, launch: MonitoredLaunch) -> contextlib.AbstractContextManager[object]:
+        self._outcomes.add("checked")
+        return contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -28,13 +39,19 @@ def checked(given: GpuOptions, outcomes: Outcomes) -> Iterator[None]:
     on = FINDINGS.keys() - {*given.nowarn} - (set() if given.check_nan else {"nan"})
     options = Check(on=on, off=FINDINGS.keys() & given.refused, gpu=given.check_gpu)
     selected = LaunchFilter(given.kernels, given.launch_skip, given.launch_count)
-    monitor = CheckMonitor(options, selected, show)
+    monitor = CheckMonitor(options, selected, show, _Companion(outcomes))
     try:
         with monitors.monitoring(monitor):
             yield
     finally:
         if monitor.checked or monitor.repeated or monitor.skipped:
             lines = [*_summary(monitor, selected)]
+            is_weaker = monitor.checked and "unwritten-global" not in given.nowarn
+            if is_weaker and (count := monitor.assumed_written):
+                lines.append(
+                    f"note: launches that were not checked may write {counted(count, 'allocation')}"
+                    ", so reads of unwritten memory are not found there"
+                )
             if "refused" in outcomes:
                 lines.append("--check: a call was refused, which is a finding too")
             reporting.print_report("\n".join(map(printable, lines)))
@@ -46,6 +63,8 @@ def _summary(monitor: CheckMonitor, selected: LaunchFilter) -> Iterator[str]:
     line += f"{covered:,} of " * bool(monitor.skipped) + launches(covered + monitor.skipped)
     if monitor.repeated:
         line += f" ({monitor.repeated:,} repeated an earlier one, and needed no check)"
+    if monitor.interrupted:
+        line += f", but the check is incomplete: {monitor.interrupted:,} did not finish"
     yield line
     for finding in findings:
         if finding.launches > 1:

@@ -13,6 +13,7 @@ from atlasasm.api.debug_builds import debuggees
 from atlasasm.api.monitors import LaunchFilter, MemoryEvent, Monitor, MonitoredLaunch, is_named
 from atlasasm.api.observers import Check
 from atlasasm.emulator.wording import ProgramTerms
+from atlasasm.isa.cuda_names import shortened
 from atlasasm.runtime.errors import counted
 from atlasasm.support.diagnostics import listed, printable
 from atlasasm.support.errors import Fault
@@ -278,7 +279,7 @@ class DebugMonitor(Monitor):
             yield "atlas-cuda: the program ended with no further launch"
         elif awaited := [*self._unmet, *filter(None, [self._next])]:
             yield from (f"atlas-cuda: {name.text} never came" for name in awaited)
-            counts = [f"{name} ({count:,})" for name, count in self._counts.items()]
+            counts = [f"{shortened(name)} ({count:,})" for name, count in self._counts.items()]
             if (more := len(counts) - _LISTED_KERNELS) > 1:
                 counts[_LISTED_KERNELS:] = [f"{more} more kernels"]
             yield f"  note: the program launched {listed(counts) if counts else 'no kernel'}"

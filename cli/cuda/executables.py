@@ -68,6 +68,7 @@ def check_executable(path: str, name: str) -> bool:
         hint = HOW_TO_SHARE_RUNTIME
         if fatbin.lacks_ptx(entries):
             hint += f". It has no PTX either: {fatbin.HOW_TO_EMBED_PTX}"
+        hint += ". Compile with -lineinfo -g too, so that reports show the source"
         raise refusal("UnsupportedOperation", message, hint)
     if fatbin.lacks_ptx(entries):
         raise fatbin.missing_ptx(name, entries)

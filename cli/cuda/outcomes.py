@@ -6,6 +6,7 @@ from typing import Literal
 
 Outcome = Literal[
     "used",  # something reached the emulated GPU
+    "checked",  # a launch
     "fault",
     "finding",
     "refused",  # a call that CUDA refuses, under `--check`

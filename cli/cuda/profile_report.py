@@ -13,6 +13,7 @@ import click
 from atlasasm.api import monitors
 from atlasasm.api.monitors import LaunchFilter, MemoryEvent, Monitor, MonitoredLaunch, launches
 from atlasasm.api.observers import Profile
+from atlasasm.isa.cuda_names import shortened
 from atlasasm.runtime.arrays import Array, address_of
 from atlasasm.runtime.budget import format_size
 from atlasasm.support.diagnostics import printable
@@ -133,7 +134,8 @@ def _kernel_table(kernels: dict[str, _KernelTimes]) -> Iterator[str]:
         timed, share = times.launches - times.observed, f"{times.seconds / (total or 1):.1%}"
         time, mean = (_duration(times.seconds / x) if timed else "-" for x in (1, timed))
         compiling, engines = _duration(times.compile_seconds), "+".join(sorted(times.engines))
-        rows.append((share, time, f"{times.launches:,}", mean, compiling, engines or "-", name))
+        figures = share, time, f"{times.launches:,}", mean, compiling
+        rows.append((*figures, engines or "-", shortened(name)))
     yield from _aligned(_KERNEL_HEADINGS, rows)
     if observed := sum(x.observed for x in kernels.values()):
         yield f"note: the times leave out {launches(observed)} that ran under a check or a profile"

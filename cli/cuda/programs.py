@@ -16,6 +16,7 @@ HOW_TO_SHARE_RUNTIME = (
 )
 SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 LINKED = (".o", ".a", ".so")
+_HEADERS = (".h", ".hpp", ".hh", ".hxx", ".cuh")
 _KERNELS = (".ptx", ".atl", ".ato", ".atx", ".cuh")
 _PYTHON = re.compile(rb"python[\d.]*t?")
 _PYTHON_SCRIPT = re.compile(rb"#![^\n]*\bpython")
@@ -40,9 +41,9 @@ def identify(words: Sequence[str], is_module: bool) -> Sources | Command:
     if name.lower().endswith(".py") and not (shutil.which(name) and not os.path.exists(name)):
         _head_of(name)
         return Command([sys.executable, "--", *words], sys.executable, is_python=True)
-    if files := list(itertools.takewhile(lambda x: x.lower().endswith(SOURCES + LINKED), words)):
-        rest = words[len(files) :]
-        return Sources(files, rest[1:] if rest and rest[0] == "--" else rest)
+    if files := _leading_files(words):
+        rest, built = words[len(files) :], [x for x in files if not x.lower().endswith(_HEADERS)]
+        return Sources(built, rest[1:] if rest and rest[0] == "--" else rest)
     path = shutil.which(name)
     if path is None:
         raise _cannot_run(name)
@@ -50,6 +51,15 @@ def identify(words: Sequence[str], is_module: bool) -> Sources | Command:
         os.access(path, os.R_OK) and _PYTHON_SCRIPT.match(_head_of(path))
     )
     return Command(words, path, bool(is_python))
+
+
+def _leading_files(words: Sequence[str]) -> list[str]:
+    """Headers may be among them, as after a wildcard. One at the end is the program's argument."""
+    suffixes = SOURCES + LINKED + _HEADERS
+    files = list(itertools.takewhile(lambda x: x.lower().endswith(suffixes), words))
+    while files and files[-1].lower().endswith(_HEADERS):
+        files.pop()
+    return files
 
 
 def _head_of(path: str) -> bytes:

@@ -107,7 +107,7 @@ def test_a_small_file_cannot_ask_for_much(make, problem):
         (b"\x1f\x8b\x08\0", "gzip"),
         (b"!<thin>\n", "thin archive"),
         (bytes(4096), "only zero bytes"),
-        (b"\x7fELF\x02\x01\x01" + bytes(9) + b"\1\0\x3e\0" + bytes(200), "for another machine"),
+        (b"\x7fELF\x02\x01\x01" + bytes(9) + b"\1\0\x3e\0" + bytes(200), "of machine code"),
         (random.Random(0).randbytes(4000), "is a binary file"),
         (struct.pack("<64f", *range(64)), "is a binary file"),
         (struct.pack("<64i", *range(64)), "is a binary file"),

@@ -16,17 +16,17 @@ from atlasasm.emulator.cudart.registry import ManagedVariable, Registry
 from atlasasm.emulator.cudart.statuses import CallError, Status, Unsupported
 from atlasasm.emulator.errors import CudaError, ErrorCode, code_of
 from atlasasm.emulator.gpu import EmulatedGpu
-from atlasasm.emulator.kernels import GpuKernel, add_notes
+from atlasasm.emulator.kernels import GpuKernel
 from atlasasm.emulator.memory import Allocation
 from atlasasm.runtime.errors import launch_fault
+from atlasasm.runtime.fault_wording import with_advice_on_lines
 from atlasasm.runtime.launch import Triple, coordinates
 from atlasasm.runtime.printing import HeldOutput, PrintOutput
-from atlasasm.support.diagnostics import Diagnostic, Note
-from atlasasm.support.errors import AtlasError, Fault
+from atlasasm.support.diagnostics import Diagnostic
+from atlasasm.support.errors import AssemblyError, AtlasError, Fault
 
 NON_BLOCKING = 1  # a stream's flag
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
-_NO_LINES = Note("this is a line of the PTX; a build with -lineinfo -g shows the source")
 _FORKED = (
     "this process was forked after its parent had used the GPU",
     "fork before the first CUDA call, or call exec in the child",
@@ -179,8 +179,6 @@ class Runtime:
             self._pass_on_prints()
             if self.context.sticky == ErrorCode.Assert:
                 self.host.print(_assertion(fault, kernel, grid, block), 2)
-            if (fault.file or "").endswith(".ptx"):
-                add_notes(fault, _NO_LINES)
             self.report("fault", fault)
         if self._printed.pieces:
             self._pass_on_prints()
@@ -208,6 +206,11 @@ class Runtime:
         if kind != "note":  # what the program has printed comes first, unless it has crashed
             with contextlib.suppress(Disconnected):
                 self.host.print("")
+        if isinstance(error, AssemblyError):
+            first, *others = error.diagnostics
+            error = AssemblyError([with_advice_on_lines(first), *others])
+        elif isinstance(error, Fault):
+            error.diagnostic = with_advice_on_lines(error.diagnostic)
         self._report(Report(kind, error))
 
     def _refuse(self, error: AtlasError) -> int:

@@ -36,7 +36,8 @@ def read_module(name: str, data: bytes) -> Module:
     if not ELF_MAGIC.startswith(data[: len(ELF_MAGIC)]):
         raise invalid_object(name, "is no Atlas object or program")
     if not container.is_atlas(data):
-        raise invalid_object(name, "is an ELF file for another machine, not an Atlas object")
+        hint = "atlas-cuda runs a CUDA executable, and atlas-cuda --debug debugs it"
+        raise invalid_object(name, "is an ELF file of machine code, not an Atlas object", hint)
     with reading(name, "object"):
         return _ModuleReader(container.unpack(data)).read()
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from rich.text import Text
 
-from atlasasm.isa.cuda_names import kernel_name
+from atlasasm.isa.cuda_names import short_name
 from atlasasm.isa.cuda_terms import in_cuda_terms
 from atlasasm.isa.pointers import FRAME_BITS
 from atlasasm.isa.types import Type
@@ -72,7 +72,7 @@ def geometry_text(debugger: Debugger) -> str:
 
 
 def show_launch(screen: Screen, debugger: Debugger) -> None:
-    name = kernel_name(debugger.image.kernel)
+    name = short_name(debugger.image.kernel)
     screen.prose((name, "bold"), f": {geometry_text(debugger)}. `help` lists the commands.")
     if (
         isinstance(compiler := debugger.compiler, CExpressionCompiler)

@@ -9,6 +9,7 @@ import pytest
 
 from atlasasm import AssemblyError
 from atlasasm.cli.cuda.nvcc_flags import read_flags
+from helpers.terminal import terminal
 from helpers.tools import run_command, system_tool
 
 
@@ -98,6 +99,14 @@ def test_a_build_that_fails(text, said):
     assert done.returncode == 1 and all(part in done.stderr for part in said), done.stderr
 
 
+def test_a_terminal_is_told_of_a_build_that_is_not_cached(tmp_path):
+    system_tool("nvcc")
+    write("a.c", "int main() { return 7; }")
+    with terminal("atlas-cuda a.c; echo again; atlas-cuda a.c", tmp_path) as shown:
+        first, second = shown.wait_for("status 7").split("again")
+    assert "building a.c ..." in first and "building" not in second
+
+
 def test_nvcc_builds_relocatable_files_with_objects_and_the_removed_api():
     main = """
         #include <cstdio>
@@ -125,9 +134,14 @@ def test_nvcc_builds_relocatable_files_with_objects_and_the_removed_api():
 
 
 def test_nvcc_builds_a_call_into_another_file_that_cannot_run():
-    text = "__device__ void f(); __global__ void k() { f(); } int main() { k<<<1, 1>>>(); }"
+    text = """
+        __device__ void f(int);
+        __global__ void k() { int unset; f(unset); }
+        int main() { k<<<1, 1>>>(); }
+    """
     done = atlas_cuda("-G", write("a.cu", text))
     assert done.returncode == 3 and "build both with -rdc=true" in done.stderr
+    assert '"unset" is used before its value is set' in done.stderr  # nvcc's own warning
 
 
 def test_nvcc_builds_by_default_what_must_be_refused():

@@ -39,6 +39,7 @@ def executable(library="libcudart.so.13", call="cudaFree", code=WITH_PTX, text="
         ("a.cu b.CPP c.o 5 d.cu", "a.cu b.CPP c.o", "5 d.cu"),
         ("a.cu -- in.c --", "a.cu", "in.c --"),
         ("main.c a.cu --check -- x", "main.c a.cu", "--check -- x"),
+        ("a.cuh a.cu a.h b.cu in.h 5", "a.cu b.cu", "in.h 5"),
     ],
 )
 def test_files_end_at_the_first_other_word(words, files, arguments):
@@ -57,6 +58,8 @@ def test_files_end_at_the_first_other_word(words, files, arguments):
         ("k.ptx", 1, "atlas-run runs a single kernel"),
         ("-D N=1 ./local", 2, "are for building .cu files"),
         ("--check --engine native ./local", 2, "need the vector engine"),
+        ("--check -arch=sm_80 a.cu", 2, "write --cuda-flags -arch=sm_80"),
+        ("-lineinfo a.cu", 2, "-lineinfo is a flag of nvcc"),
     ],
 )
 def test_a_program_that_cannot_start(words, status, said):
@@ -76,7 +79,7 @@ def test_a_program_that_cannot_start(words, status, said):
         ({"library": "libcuda.so.1", "call": "cuInit"}, "the driver API"),
         (
             {"library": "libx.so", "text": r"libcuda.so.1\0cudaErrorStubLibrary"},
-            "statically.*-cudart shared.*CMAKE_CUDA_RUNTIME_LIBRARY",
+            "statically.*-cudart shared.*CMAKE_CUDA_RUNTIME_LIBRARY.*-lineinfo -g",
         ),
     ],
     ids=["no PTX", "damaged", "CUDA 11", "cuBLAS", "driver", "static"],
@@ -101,3 +104,14 @@ def test_any_other_command_runs_with_a_note():
     done = run_command("atlas-cuda", "sh", "-c", "cat; echo said >&2; exit 5", input="typed")
     assert (done.returncode, done.stdout) == (5, "typed")
     assert done.stderr.startswith("said\nnote: the program did not use the emulated GPU\n")
+
+
+def test_an_option_after_the_program_gets_a_note():
+    done = run_command("atlas-cuda", "--profile", "true", "--check", "--profile", "--", "--debug")
+    assert done.stderr.startswith("note: --check is passed to the program")
+    assert done.stderr.count("is passed") == 1
+
+
+def test_the_debugger_of_kernels_points_to_atlas_cuda():
+    done = run_command("atlas-dbg", executable())
+    assert done.returncode == 1 and "atlas-cuda --debug" in done.stderr

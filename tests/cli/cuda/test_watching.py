@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 
 import atlasasm
+from atlasasm.api.repeated_launches import Footprint
 from atlasasm.cli.cuda.options import gpu_options
 from atlasasm.cli.cuda.outcomes import Outcomes
 from atlasasm.cli.cuda.watching import watching
 from atlasasm.cli.debugger.options import InOrder
 from atlasasm.emulator.gpu import EmulatedGpu
+from atlasasm.objects.link import InputFile
+from helpers.ptx import HEADER
 from helpers.tools import SCRIPTS, run_command
 
 SOURCE = """.kernel racy
@@ -95,6 +98,57 @@ def test_findings_come_as_they_occur_and_give_status_4(tmp_path):
 def test_the_options_of_a_check(watched, options, summary, has_finding):
     report, found = watched(*options.split())
     assert summary in report and found == has_finding
+
+
+@pytest.mark.parametrize(("name", "status"), [("race", 2), ("racy", 0)])
+def test_a_check_that_chooses_no_launch_fails(tmp_path, name, status):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    done = run_command("atlas-cuda", "--check", "-Wno-race", "-k", name, "script.py", cwd=tmp_path)
+    assert done.returncode == status and ("nothing was checked" in done.stderr) == bool(status)
+
+
+LONG_SYMBOL = "_ZN3lib4fillI90" + "T" * 90 + "EEvPi"
+
+
+@pytest.fixture
+def filling(tmp_path, capsys):
+    """Gives what the options report of two launches that each write a part of new memory."""
+
+    def run(*options):
+        text = f"""{HEADER}.entry {LONG_SYMBOL}(.param .u64 p) {{
+            .reg .u64 a; ld.param.u64 a, [p]; st.global.u32 [a], 1; }}"""
+        gpu = EmulatedGpu()
+        kernel = gpu.load([InputFile("k.ptx", text)]).kernel(LONG_SYMBOL)
+        with watching(parse.main(options, standalone_mode=False), Outcomes(tmp_path)):
+            for _ in range(2):
+                pointer = gpu.memory.allocate(8, "cudaMalloc").pointer
+                kernel.launch((1, 1, 1), (1, 1, 1), 0, [pointer.to_bytes(8, "little")])
+        return capsys.readouterr().err
+
+    return run
+
+
+def test_choosing_launches_says_if_it_weakens_the_check(filling):
+    assert "not checked may write 1 allocation" in filling("--check", "--launch-skip", "1")
+    assert "note:" not in filling("--check")
+    assert "note:" not in filling("--check", "--launch-skip", "1", "-Wno-unwritten-global")
+
+
+def test_a_long_name_is_shortened_and_can_be_chosen_so(filling):
+    report = filling("--profile", "-k", "lib::fill<...>")
+    assert "launch 1 of lib::fill<...>" in report and "Profile of lib::fill<...>" in report
+    assert "  lib::fill<...>\n" in report
+    assert filling("--check", "-k", "fil").endswith("The program launched lib::fill<...>\n")
+
+
+def test_the_summary_tells_of_an_interrupted_launch(watched, capsys, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Footprint, "after_step", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        watched("--check", "-Wno-race")
+    assert "in 1 launch, but the check is incomplete: 1 did not finish" in capsys.readouterr().err
 
 
 def test_a_profile_has_a_table_of_kernels_and_one_of_copies(watched):

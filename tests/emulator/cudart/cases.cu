@@ -309,6 +309,7 @@ static void refusals() {
     FAILS(InvalidValue, cudaPeekAtLastError()), threads();
     FAILS(InvalidValue, cudaGetLastError()), OK(cudaGetLastError());
     FAILS(InvalidValue, cudaMemcpy(host, x, 4, IN));  // @swapped
+    FAILS(InvalidValue, cudaMemcpy(&x, host, 4, IN));  // @address
     FAILS(InvalidValue, cudaMemcpy(large, edge, 1 << 20, IN));  // @unreadable
     FAILS(InvalidValue, cudaMemcpy(edge, large, 1 << 20, OUT));  // @unwritable
     FAILS(InvalidMemcpyDirection, cudaMemcpy(x, host, 4, cudaMemcpyKind(7)));
@@ -381,6 +382,14 @@ static void unsupported() {
 
 static void dereference() { printf("%d\n", *(volatile int *)zeros(1)); }  // @crash
 
+static void host_free() { free(zeros(1)); }
+
+static void after_free() {
+    int *x;
+    OK(cudaMallocManaged(&x, 4)), OK(cudaFree(x));
+    printf("%d\n", *(volatile int *)x);
+}
+
 static void *announce(void *flag) {
     while (!((volatile int *)flag)[1]) usleep(1000);
     printf("spinning\n"), fflush(stdout);
@@ -404,6 +413,7 @@ int main(int, char **argv) {
 #define CASE(name) if (!strcmp(argv[1], #name)) return name(), 0;
     CASE(devices) CASE(copies) CASE(symbols) CASE(host_memory) CASE(launches) CASE(streams)
     CASE(graphs) CASE(threads) CASE(forks) CASE(prints) CASE(refusals) CASE(fault) CASE(assertion)
-    CASE(unsupported) CASE(dereference) CASE(endless) CASE(late_fork)
+    CASE(unsupported) CASE(dereference) CASE(host_free) CASE(after_free)
+    CASE(endless) CASE(late_fork)
     return 2;
 }

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from atlasasm import checking
 from atlasasm.api import monitors
 from atlasasm.emulator.cudart.channel import Channel, Command
 from atlasasm.emulator.cudart.process import run_program, serving
@@ -64,6 +65,7 @@ def test_refused_calls_are_explained_at_their_lines(cases):
     for mark, words in {
         "overrun": f"cases.cu:{LINES['malloc']} [cudaErrorInvalidValue]",
         "swapped": "these pointers need cudaMemcpyDeviceToHost",
+        "address": "pass that pointer, with no &",
         "unreadable": "cannot be read",
         "unwritable": "cannot be written",
         "symbol": "pass the variable itself",
@@ -93,13 +95,21 @@ def test_a_failed_assertion_goes_to_the_program_s_stderr(cases, capfd):
     assert capfd.readouterr().err.endswith(f"cases.cu:{LINES['assert']}: {line}")
 
 
-def test_a_fault_with_no_source_line_says_how_to_get_one(tmp_path):
+def test_a_report_with_no_source_line_says_how_to_get_one(tmp_path):
     source, program = tmp_path / "bare.cu", tmp_path / "bare"
-    source.write_text("__global__ void k() { __trap(); }\nint main() { k<<<1, 1>>>(); }\n")
+    source.write_text("""
+        __device__ int x;
+        __global__ void k() { __trap(); }
+        __global__ void racy() { x = threadIdx.x; }
+        __global__ void refused() { x = tex1Dfetch<int>(1, 0); }
+        int main() { racy<<<1, 2>>>(); refused<<<1, 1>>>(); k<<<1, 1>>>(); }
+    """)
     flags = "-cudart", "shared", "-arch=compute_75"
     subprocess.run([system_tool("nvcc"), *flags, source, "-o", program], check=True)
-    _, [(_, fault)] = run(program)
-    assert fault.file == "module1.ptx" and "a build with -lineinfo" in str(fault)
+    with checking(raises=False) as check:
+        _, [(_, refusal), (_, fault)] = run(program)
+    for report in map(str, (refusal, fault, check.findings[0])):
+        assert report.startswith("module1.ptx:") and report.count("a build with -lineinfo") == 1
 
 
 def test_what_is_not_supported_counts_as_a_fault(cases):
@@ -115,6 +125,16 @@ def test_a_crash_on_a_device_pointer_is_explained(cases, tmp_path, monkeypatch):
     status, [(kind, error)] = run(cases, "dereference")
     assert (status, kind, error.line) == (-signal.SIGSEGV, "note", LINES["crash"])
     assert error.message.endswith(f"cases.cu:{LINES['malloc']}")
+
+
+@pytest.mark.parametrize(
+    ("case", "said"),
+    [("host_free", "hint: free it with cudaFree"), ("after_free", "that was freed by cudaFree at")],
+)
+def test_a_crash_in_or_after_freeing_is_explained(cases, tmp_path, monkeypatch, case, said):
+    monkeypatch.chdir(tmp_path)
+    status, [(_, error)] = run(cases, case)
+    assert status == -signal.SIGSEGV and said in str(error)
 
 
 def test_the_child_of_a_fork_cannot_use_its_parents_gpu(cases):

@@ -49,7 +49,17 @@ def _check_kind(rt: Runtime, to: int, from_: int, kind: int) -> None:
         message = f"the kind is cudaMemcpy{_KINDS[kind]}, but the {role} is a {place} pointer"
         right = _is_only_on_device(rt, to) + 2 * _is_only_on_device(rt, from_)
         hint = f"the destination comes first, and these pointers need cudaMemcpy{_KINDS[right]}"
+        is_swapped = {kind, right} == {_TO_DEVICE, _FROM_DEVICE}
+        if place == "host" and not is_swapped and _holds_device_pointer(rt, pointer):
+            hint = f"the {role} is the address of a device pointer: pass that pointer, with no &"
         raise CallError(Status.InvalidValue, message, hint)
+
+
+def _holds_device_pointer(rt: Runtime, address: int) -> bool:
+    try:
+        return rt.memory.find(rt.host.get(address, "Q")[0]) is not None
+    except CallError:
+        return False
 
 
 def _check_pitch(side: Rows, width: int) -> None:

@@ -1,16 +1,18 @@
 """The calls that nvcc's generated code makes, and those of the stand-in itself."""
 
 import itertools
+import re
 
 from atlasasm.emulator.cudart.call_sites import CallSite
 from atlasasm.emulator.cudart.calls import call
 from atlasasm.emulator.cudart.registry import Binary, Function, ManagedVariable
 from atlasasm.emulator.cudart.runtime import Runtime
 from atlasasm.emulator.handles import END_OF_HOST
-from atlasasm.support.diagnostics import Diagnostic
+from atlasasm.support.diagnostics import Diagnostic, Note
 from atlasasm.support.errors import Fault
 
 _LINKED_WRAPPER = 2  # the version of one that lists the fat binaries of a program's objects
+_FREES = re.compile(r"\b(free\s*\(|delete\b)")
 _FAT_BINARY_HEADER = "=6xHQ"  # its own size, and that of the rest
 
 
@@ -31,15 +33,28 @@ def initialise_module(rt: Runtime, handle: int) -> None:
 
 @call("Q Q 16Q", kind="internal")
 def crashed(rt: Runtime, address: int, instruction: int, *registers: int) -> None:
-    """Explain a segmentation fault, if a device pointer caused it."""
-    pointers = (x for x in (address, *registers) if x >= END_OF_HOST)
-    if allocation := next(filter(None, map(rt.memory.find, pointers)), None):
-        frames = rt.host.backtrace()
-        callers = frames[frames.index(instruction) + 1 :] if instruction in frames else ()
-        at = CallSite("", (instruction + 1, *callers), rt.code).location
-        message = f"host code crashed on a pointer to device memory, from {allocation.origin}"
+    """Explain a segmentation fault, if a pointer to the GPU's memory caused it."""
+    pointers = address, *(x for x in registers if x >= END_OF_HOST)
+    live = next(filter(None, (rt.memory.find(x) for x in pointers if x >= END_OF_HOST)), None)
+    freed = next(filter(None, map(rt.gpu.memory.freed, pointers)), None)
+    if not (live or freed):
+        return
+    frames = rt.host.backtrace()
+    callers = frames[frames.index(instruction) + 1 :] if instruction in frames else ()
+    at = CallSite("", (instruction + 1, *callers), rt.code).location
+    notes: tuple[Note, ...] = ()
+    if live:
+        message = f"host code crashed on a pointer to device memory, from {live.origin}"
         hint = "copy the data with cudaMemcpy, or allocate it with cudaMallocManaged"
-        rt.report("note", Fault(Diagnostic("error", "InvalidPointer", message, at, hint=hint)))
+        if not at:
+            hint += ". To free it, call cudaFree"
+        elif _FREES.search(at.source.line(at.line)):
+            hint = "free it with cudaFree"
+    else:
+        assert freed
+        message = f"use after free: host code crashed on a pointer into {freed}"
+        notes, hint = (Note(f"that was freed by {freed.call}"),), "free it after its last use"
+    rt.report("note", Fault(Diagnostic("error", "InvalidPointer", message, at, notes, hint)))
 
 
 @call("Q", "__cudaRegisterFatBinary", "registration")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from atlasasm.isa.cuda_names import kernel_name
+from atlasasm.isa.cuda_names import kernel_name, shortened
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.launch import BufferMemory, Launch, MachineMemory
 from atlasasm.runtime.launcher import PreparedLaunch
@@ -53,7 +53,7 @@ class SavedLaunch:
         return kernel_name(self.prepared.image.kernel)
 
     def __str__(self) -> str:
-        return f"launch {self.number} of {self.name}"
+        return f"launch {self.number} of {shortened(self.name)}"
 
     def clears(self, handle: int) -> bool:
         """Whether it is an output that is filled before the launch starts."""

@@ -52,10 +52,11 @@ class WrittenMemory:
             low, high = (bisect.bisect_left(self._starts, start + x) for x in (0, data.size))
             self._starts[low:high] = [start]
 
-    def forget(self, view: Array) -> None:
-        """The whole allocation around the view counts as written from now on."""
+    def forget(self, view: Array) -> bool:
+        """The whole allocation around the view counts as written. Gives whether that is new."""
         if found := self._find(view):
             self._allocations.pop(found.start, None)
+        return found is not None
 
     def states(self, view: Array) -> Array | None:
         """The state of each byte of the view, in place, or None if all are sure to be written."""

@@ -7,6 +7,7 @@ from functools import cached_property
 from atlasasm.compiler.remarks import Remark, Remarks
 from atlasasm.engines.cpu.engine import NativeEngine
 from atlasasm.isa.cuda_lines import function_name
+from atlasasm.isa.cuda_names import shortened
 from atlasasm.isa.instruction import Instruction
 from atlasasm.isa.limits import WARP_SIZE
 from atlasasm.isa.operands import LocalName, array_of
@@ -74,7 +75,7 @@ class ProfileSummary:
         self._pcs: dict[tuple[str, int], list[int]] = {}
         self._used_pcs: dict[tuple[str, int], list[int]] = {}  # by the line that uses their macro
         image, lines = self.observation.image, self.observation.lines
-        self.name = function_name(image, 0)
+        self.name = shortened(function_name(image, 0))
         # The toolkit's code is charged to the user's line that calls it, if there is one.
         self.charged_to_callers = set() if 0 in lines.in_toolkit else lines.in_toolkit
         for pc in range(len(image.code)):
