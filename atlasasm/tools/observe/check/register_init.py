@@ -28,7 +28,7 @@ def zeroing_pcs(image: Image) -> set[int]:
         placement.start + index
         for placement in image.placements
         if (cuda := placement.body.cuda) and not (image.is_numba or image.is_triton)
-        for index in range(cuda.zeroed_registers)
+        for index in range(min(cuda.zeroed_registers, len(placement.body.instructions)))
     }
 
 
