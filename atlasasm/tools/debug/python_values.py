@@ -46,7 +46,8 @@ def _plain(value: Evaluated) -> Any:
 
 
 def _c_value(view: CudaView, node: CNode) -> Any:
-    node, type_ = node.resolved(view.context), node.type
+    node = node.resolved(view.context)
+    type_ = node.type
     if type_.kind not in ("array", "struct", "union"):
         number = _plain(node.values(view.context))
         return bool(number) if type_.kind == "bool" else number
