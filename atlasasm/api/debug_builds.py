@@ -1,4 +1,4 @@
-"""What the debugger needs of a launch's program: its constants, and CUDA C++ built with -G."""
+"""What the debugger needs of a launch's program: its constants, and a build with its variables."""
 
 import dataclasses
 import itertools
@@ -11,6 +11,7 @@ from atlasasm.api.program import linked_programs
 from atlasasm.isa.image import Image
 from atlasasm.isa.pointers import VARIABLE_HANDLES, variable_handles
 from atlasasm.runtime.arrays import BYTE, Array, aligned_copy
+from atlasasm.runtime.cuda_launcher import CudaLauncher
 from atlasasm.runtime.launch import BoundArray, BufferMemory, Launch
 from atlasasm.runtime.launcher import Launcher, PreparedLaunch
 from atlasasm.runtime.launchers import launcher_of
@@ -38,16 +39,23 @@ def debuggees(prepared: PreparedLaunch, given: Mapping[str, Array]) -> list[Debu
 def _debug_launcher(launcher: Launcher) -> Launcher | None:
     """None unless the kernel compiles with -G, and then takes the same arguments and variables."""
     linked, image = linked_programs.get(launcher), launcher.kernel.image
-    if not (linked and linked.debug_build and image.is_cuda):
-        return None
     try:
-        rebuilt = linked.debug_build(linked)
-        kernel = rebuilt and rebuilt.kernels.get(image.kernel.name)
-        if not (rebuilt and kernel and _interface(kernel.image) == _interface(image)):
+        if isinstance(launcher, CudaLauncher) and launcher.debug_build:
+            kernel = launcher.debug_build()
+            declared = tuple(kernel.image.variables.values()) if kernel else ()
+        elif linked and linked.debug_build and image.is_cuda:
+            rebuilt = linked.debug_build(linked)
+            kernel = rebuilt.kernels.get(image.kernel.name) if rebuilt else None
+            declared = rebuilt.module.variables if rebuilt else ()
+        else:
             return None
-        if not _variables(image).items() <= _variables(kernel.image).items():
+        if not (kernel and _interface(kernel.image) == _interface(image)):
             return None
-        variables = VariableMemory(rebuilt.module.variables)
+        old, new = _variables(image), _variables(kernel.image)
+        # The emulated GPU gives variables handles of its own, so there only names must agree.
+        if not (old.items() <= new.items() if linked else old.keys() <= new.keys()):
+            return None
+        variables = VariableMemory(declared)
         variables.share(launcher.variables)
         return launcher_of(kernel, variables)
     except AtlasError:

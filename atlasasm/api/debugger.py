@@ -44,7 +44,7 @@ class _Session(Protocol):
     @property
     def present_stop(self) -> StopEvent | None: ...
 
-    def go_to_fault(self, fault: Fault, *, for_prompt: bool) -> bool: ...
+    def go_to_fault(self, fault: Fault, *, for_prompt: bool, is_rebuilt: bool) -> bool: ...
 
     def run_commands(self, text: str) -> str: ...
 
@@ -207,7 +207,10 @@ def _session_at_start(
     for debuggee in debuggees(replay.prepared, given):
         session = _new_session(debuggee)
         session.notes += replay.notes
-        if replay.fault is None or session.go_to_fault(replay.fault, for_prompt=for_prompt):
+        is_rebuilt = debuggee.kernel is not replay.prepared.launcher.kernel
+        if replay.fault is None or session.go_to_fault(
+            replay.fault, for_prompt=for_prompt, is_rebuilt=is_rebuilt
+        ):
             return session, replay.is_exact
     return session, False
 

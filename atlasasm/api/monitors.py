@@ -8,14 +8,16 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from atlasasm.isa.cuda_lines import brief_name
 from atlasasm.isa.cuda_names import kernel_name, matching_kernels, shortened
 from atlasasm.isa.module import Body
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.launcher import Bind, BoundLaunch, PreparedLaunch
 from atlasasm.support.diagnostics import listed
+from atlasasm.support.notebooks import cell_name
 
 if TYPE_CHECKING:
     from atlasasm.api.engines import EngineSelector
@@ -129,7 +131,8 @@ def launches(count: int) -> str:
 
 def is_named(kernel: Body, pattern: str) -> bool:
     name = kernel_name(kernel)
-    names = kernel.name, name, shortened(name), name.partition("<")[0].rpartition("::")[2]
+    brief = brief_name(name)
+    names = kernel.name, name, shortened(name), brief, name.partition("<")[0].rpartition("::")[2]
     if any(x == pattern or fnmatch.fnmatchcase(x, pattern) for x in names):
         return True
     return bool(kernel.cuda and matching_kernels([kernel], pattern))
@@ -230,12 +233,21 @@ def is_library(module: Mapping[str, object]) -> bool:
     return package in _LIBRARIES or package in sys.stdlib_module_names
 
 
+def drop_library_frames(traceback: TracebackType) -> None:
+    """End it at the user's last call. An error's report says where in the kernel it is."""
+    last, entry = traceback, traceback.tb_next
+    while entry:
+        last, entry = last if is_library(entry.tb_frame.f_globals) else entry, entry.tb_next
+    last.tb_next = None
+
+
 def _python_caller() -> Caller | None:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         if str(frame.f_globals.get("__name__")).startswith(_COMMANDS):
             return None  # beyond it lies only the command's own script
         if not is_library(frame.f_globals):
-            return Caller(frame.f_code.co_filename, frame.f_lineno)
+            path = frame.f_code.co_filename
+            return Caller(cell_name(path) or path, frame.f_lineno)
         frame = frame.f_back
     return None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from atlasasm.api.monitors import Monitor, MonitoredLaunch
+from atlasasm.api.monitors import Monitor, MonitoredLaunch, drop_library_frames
 from atlasasm.isa.classes import BOUNDARY_HANDLE
 from atlasasm.runtime.arguments import take_array
 from atlasasm.runtime.arrays import BYTE, Array, bits_of, zeros
@@ -29,6 +29,7 @@ from atlasasm.runtime.snapshots import (
 )
 from atlasasm.support.diagnostics import listed
 from atlasasm.support.errors import AtlasError, Fault
+from atlasasm.support.notebooks import ipython_shell
 
 if TYPE_CHECKING:
     from atlasasm.api.debugger import Debugger, Replay
@@ -157,6 +158,14 @@ class FaultedLaunch:
         from atlasasm.api.debugger import debug
 
         return debug(self.replay(fault))
+
+    def ipython_traceback(self, fault: Fault) -> list[str]:
+        """`%debug` uses the same traceback, so it too opens at the user's call."""
+        if not ((shell := ipython_shell()) and (traceback := fault.__traceback__)):
+            return [str(fault)]
+        drop_library_frames(traceback)
+        lines = shell.InteractiveTB.structured_traceback(type(fault), fault, traceback)
+        return [*lines, "To debug the kernel, run: import sys; sys.last_value.debug()"]
 
     def replay(self, fault: Fault) -> "Replay":
         from atlasasm.api.debugger import Replay

@@ -41,7 +41,7 @@ class GpuKernel:
         architecture: int,
     ) -> None:
         self._gpu, self._image, self._lock = gpu, kernel.image, gpu.memory.lock
-        self._architecture = architecture
+        self.checked, self._architecture = kernel, architecture
         self._launcher = GpuLauncher(kernel, gpu, variables, self._check_launch)
         self._engines = gpu.options.engines(kernel)
         self._bind = self._engines.bind
@@ -70,6 +70,9 @@ class GpuKernel:
     @property
     def may_roam_arenas(self) -> bool:
         return self._launcher.may_roam_arenas
+
+    def offer_debug_build(self, build: Callable[[], CheckedKernel | None] | None) -> None:
+        self._launcher.debug_build = build
 
     def set_max_dynamic_shared(self, size: int) -> None:
         most = MAX_SHARED_OPT_IN - self.attributes.shared_bytes

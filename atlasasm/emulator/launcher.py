@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from atlasasm.emulator.context import GpuContext
+from atlasasm.emulator.context import DeviceCode, GpuContext
 from atlasasm.emulator.errors import CudaError, ErrorCode
 from atlasasm.emulator.handles import END_OF_HOST, HALF_SPAN, LAUNCH_HANDLES, NOWHERE, handle_of
 from atlasasm.emulator.memory import Allocation
@@ -104,6 +104,10 @@ class GpuLauncher(CudaLauncher):
         self._fixed_buffers = {self._own_handles[name]: x for name, x in self._constants.items()}
         addressed = self.usage.addressed_buffers.union(self._constants)
         self._addressed = [self._own_handles[name] for name in fixed if name in addressed]
+
+    @property
+    def device_code(self) -> DeviceCode | None:
+        return self._gpu.device_code
 
     @cached_property
     def _confined(self) -> frozenset[str]:

@@ -25,7 +25,7 @@ _CALL = re.compile(rf"{_SKIPPED}|\bcall(?:\.uni)?\s[^;]*;", re.DOTALL)
 _FUNCTION_NAME = re.compile(r"^\$L__info_string\d+:[^$}]*", re.MULTILINE)  # in `.debug_str`
 _TARGET = re.compile(rf"{_SKIPPED}|\.target\b[\w\s,]*?\bsm_(\d+)", re.DOTALL)
 _STRING = r'"((?:\\.|[^"\\\n])*)"'
-_FILE = re.compile(rf"\.file\s+\d+\s+{_STRING}(?:\s+{_STRING})?")
+_FILE = re.compile(rf"\.file\s+([0-9]{{1,9}})\s+{_STRING}(?:\s+{_STRING})?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,12 +97,16 @@ class PtxIndex:
 
 
 def named_paths(ptx: SourceFile) -> list[str]:
+    return list(numbered_paths(ptx.text).values())
+
+
+def numbered_paths(ptx: str) -> dict[int, str]:
     """Those of its `.file` directives. A compiler may give a folder and then a name."""
-    return [
-        os.path.join(*(_unescaped(piece) for piece in pieces if piece))
-        for pieces in _FILE.findall(ptx.text)
+    return {
+        int(number): os.path.join(*(_unescaped(piece) for piece in pieces if piece))
+        for number, *pieces in _FILE.findall(ptx)
         if any(pieces)
-    ]
+    }
 
 
 def _unescaped(text: str) -> str:

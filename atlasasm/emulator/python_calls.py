@@ -3,6 +3,7 @@
 import sys
 
 from atlasasm.api.monitors import Caller, is_library
+from atlasasm.support.notebooks import cell_name
 
 
 class Call:
@@ -21,7 +22,8 @@ class Call:
     def caller(self) -> Caller:
         from atlasasm.frontends.ptx.source_files import shown_path  # slow to import
 
-        return Caller(shown_path(self._code.co_filename), self._line)
+        path = self._code.co_filename
+        return Caller(cell_name(path) or shown_path(path), self._line)
 
     def __str__(self) -> str:
         # A launch copies the NumPy arrays that it is given.

@@ -20,6 +20,7 @@ from atlasasm.objects.link.translations import cached_translation
 from atlasasm.support.collector import collector_paused
 from atlasasm.support.diagnostics import SourceFile
 from atlasasm.support.forks import delaying_forks
+from atlasasm.support.notebooks import cell_name
 
 
 class Translator:
@@ -56,13 +57,14 @@ class Translator:
     def _translated(self, ptx: SourceFile, debug: str | None) -> Module:
         paths = named_paths(ptx)
         python = _python_sources([path for path in paths if path not in self._sources])
+        cells = {path: cell_name(_as_in_python(path)) for path in python}
 
         def translate() -> Module:
             from atlasasm.frontends.ptx import translate_ptx  # slow to import
             from atlasasm.frontends.ptx.source_files import shown_path, toolkit_name
 
             sources = {
-                path: _decoded(shown_path(path), text)
+                path: _decoded(cells[path] or shown_path(path), text)
                 for path, text in python.items()
                 if not toolkit_name(path)
             }
@@ -70,7 +72,7 @@ class Translator:
             return translate_ptx(ptx, debug_ptx, {**sources, **self._sources}, self._declared)
 
         texts = [(path, x.name, x.text) for path, x in self._sources.items()]
-        sources = python, texts, _stamps(ptx.name, paths)
+        sources = python, cells, texts, _stamps(ptx.name, paths)
         inputs = ptx.text, _digest(debug or ""), sources, self._declared_key
         return cached_translation(ptx.name, inputs, translate)
 
@@ -98,16 +100,25 @@ def _python_sources(paths: Sequence[str]) -> dict[str, str]:
 
     The front end reads a Python file only near the working directory.
     """
-    paths = [path for path in paths if path.endswith(".py") or path in linecache.cache]
+    paths = [
+        path for path in paths if path.endswith(".py") or _as_in_python(path) in linecache.cache
+    ]
     if not paths:
         return {}
     # `vars`, since asking a lazy module for an attribute may import it.
     modules = (x for x in sys.modules.copy().values() if type(x) is type(sys))
     imported = {str(vars(module).get("__file__")) for module in modules}
-    own = [path for path in paths if path in imported or path in linecache.cache]
-    for path in own:
-        linecache.checkcache(path)
-    return {path: text for path in own if (text := "".join(linecache.getlines(path)))}
+    names = {path: _as_in_python(path) for path in paths}
+    own = {path: x for path, x in names.items() if x in imported or x in linecache.cache}
+    for name in own.values():
+        linecache.checkcache(name)
+    return {path: text for path, x in own.items() if (text := "".join(linecache.getlines(x)))}
+
+
+def _as_in_python(path: str) -> str:
+    """Numba puts a folder before a name such as `<ipython-input-3>`."""
+    name = os.path.basename(path)
+    return name if name.startswith("<") else path
 
 
 def _stamps(ptx_name: str, paths: Sequence[str]) -> list[object]:

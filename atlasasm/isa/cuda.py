@@ -16,6 +16,8 @@ TRAP, FAILED_ASSERTION, UNSUPPORTED, BAD_TARGET = range(4)
 # The shared arrays that stand for a GPU's own state: its barriers with a thread count, and the
 # memory that its driver sets aside. They rely on starting as zeros.
 NAMED_BARRIERS, RESERVED_SHARED = ZEROED_SHARED = "__named_barriers", "__reserved_shared"
+# The pointers that Triton adds to every kernel's parameters.
+TRITON_SCRATCH = ("__global_scratch", "__profile_scratch")
 
 Language = Literal["", "numba", "triton"]  # "" is CUDA C++, or PTX of unknown origin
 

@@ -19,7 +19,6 @@ _IN_CUDA = {
 _IN_NUMBA = {
     **{f"__{name}": f"cuda.{name}" for name in ("sync", "threadfence", "ballot_sync")},
     "atomicAdd": "cuda.atomic.add",
-    "a build with -G": "atlas-cuda --debug, or @cuda.jit(debug=True, opt=False)",
 }
 _TERM = re.compile(r"(?<![\w.])\.?\w+(?:\.\w+)?")
 _BARRIERS = {

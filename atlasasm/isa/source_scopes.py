@@ -143,7 +143,7 @@ class SourceScopes:
         cuda = self._image.kernel.cuda
         for argument in cuda.arguments if cuda else ():
             if argument.type and argument.kind != "scalar":
-                type_ = _pointed_at(argument.type) if argument.kind == "pointer" else argument.type
+                type_ = pointed_at(argument.type) if argument.kind == "pointer" else argument.type
                 owner = self._body(0), argument.spelling or argument.name, type_, None
                 owners[argument.name] = [owner]
         return owners
@@ -164,7 +164,7 @@ def user_locations(locations: Iterable[Location]) -> list[Location]:
     return [at for at in lines if not at.source.is_toolkit] or lines
 
 
-def _pointed_at(pointer: CType) -> CType:
+def pointed_at(pointer: CType) -> CType:
     """What a pointer points at, as an array of unknown length. A reference has just the one."""
     if pointer.kind != "pointer":
         return pointer.target

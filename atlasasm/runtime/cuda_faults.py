@@ -107,7 +107,7 @@ def _out_of_bounds(ctx: CudaStop) -> Wording:
         return Wording(f"{ctx.action} {element}, but {array.name} is null", hint)
     part = vector_parts(ctx.image).get(ctx.stop.pc)
     notes = [Note(f"it is a vector access of {part.width} bytes")] if part else []
-    if program and array.key in ctx.image.buffers:
+    if program and (array.field or array.key in ctx.image.buffers):
         notes += filter(None, [program.target_note(array.name, array.handle, array.start)])
     if array.size and (layout := ctx.names.layout(array)) and len(layout.shape) > 1:
         return _beyond_axes(ctx, array, layout, notes)
@@ -130,7 +130,7 @@ def _beyond_axes(
 
 
 def _extent(ctx: CudaStop, array: SourceArray) -> str:
-    if not array.key and ctx.launch.program:
+    if not (array.key or array.field) and ctx.launch.program:
         return f"it has {counted(array.size, 'byte')}"
     if layout := ctx.names.layout(array):
         return f"{array.name} has the shape {layout.shape}"

@@ -4,7 +4,7 @@ It turns them into those of the kernel's signature, which `Launcher` then prepar
 one memory get one handle, so that they compare and subtract as on a GPU.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -46,6 +46,9 @@ _INTEGERS = (int, np.integer)
 
 class CudaLauncher(Launcher):
     """Its calls take `arguments` by their spellings. They have no outputs to return."""
+
+    # A compiler that keeps its own sources can build the kernel again, with its variables.
+    debug_build: Callable[[], CheckedKernel | None] | None = None
 
     def __init__(self, kernel: CheckedKernel, variables: VariableMemory | None = None) -> None:
         super().__init__(kernel, variables)

@@ -4,11 +4,12 @@ import re
 from functools import cached_property
 from typing import NamedTuple
 
+from atlasasm.isa.c_types import CType
 from atlasasm.isa.cuda import KernelArgument
 from atlasasm.isa.image import Image
 from atlasasm.isa.operands import LAUNCH_SHARED, array_of
-from atlasasm.isa.pointers import buffer_base
-from atlasasm.isa.source_scopes import SourceAccess, SourceScopes
+from atlasasm.isa.pointers import ARRAY_SHIFT, base_of, buffer_base
+from atlasasm.isa.source_scopes import SourceAccess, SourceScopes, pointed_at
 from atlasasm.isa.types import Type, value_of
 from atlasasm.runtime.arrays import format_shape
 from atlasasm.runtime.geometry import axis_count
@@ -44,6 +45,7 @@ class SourceArray(NamedTuple):
     start: int = 0  # the byte at which its pointer parameter points
     is_null: bool = False
     handle: int = 0  # of a buffer
+    field: CType | None = None  # the type of its pointer, if that is inside a struct argument
 
 
 class MemoryNames:
@@ -85,9 +87,33 @@ class MemoryNames:
             if array.handle == handle:
                 name = self.scopes.array_name(key, pc) or key
                 return SourceArray("buffer", key, name, size, handle=handle)
+        if fields := [x for x in self._pointer_fields if x.handle == handle]:
+            return max(
+                fields, key=lambda x: (x.start < size, x.start <= offset, -abs(offset - x.start))
+            )
         program = self._launch.program
         name = (program and program.buffer_name(handle)) or "an array passed inside an argument"
         return SourceArray("buffer", "", name, size, handle=handle)
+
+    @cached_property
+    def _pointer_fields(self) -> list[SourceArray]:
+        """What the user's struct arguments point into. An arena is many arrays, so it has none."""
+        buffers, program, found = self._launch.memory.buffers, self._launch.program, []
+        for argument in () if self._image.locations[0].source.is_toolkit else self._arguments:
+            if argument.kind != "struct" or not argument.type:
+                continue
+            data = buffers[self._launch.arrays[argument.name].handle].data.tobytes()
+            for at in range(0, len(data) - 7, 8):
+                path, type_, first = argument.type.part_at(at, 8)
+                bits = int.from_bytes(data[at : at + 8], "little")
+                handle = (base_of(bits) >> ARRAY_SHIFT) - 1
+                if type_.kind != "pointer" or first != at or handle not in buffers:
+                    continue
+                if not program or program.arena_parts(handle) is None:
+                    name = (argument.spelling or argument.name) + path
+                    size, start = len(buffers[handle].data), bits - base_of(bits)
+                    found.append(SourceArray("buffer", "", name, size, start, False, handle, type_))
+        return found
 
     def _start(self, argument: KernelArgument) -> int:
         bits = self._launch.scalars[argument.offset] if argument.offset else 0
@@ -96,6 +122,9 @@ class MemoryNames:
     def access(self, array: SourceArray, offset: int, size: int, pc: int) -> SourceAccess | None:
         """The typed element or field at a byte of the array, which may lie outside it."""
         found = self.scopes.access(array.key, offset - array.start, size, pc)
+        if array.field and array.field.target.size:
+            path, part, first = pointed_at(array.field).part_at(offset - array.start, size)
+            found = SourceAccess(array.name + path, part, offset - array.start - first)
         if found is None and array.kind == "local":
             return self._beyond_frame(array, offset, pc)
         if not (found and found.type.size):

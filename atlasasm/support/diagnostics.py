@@ -72,10 +72,10 @@ class SourceFile:
 
     @property
     def is_python(self) -> bool:
-        """Whether the Python front end read it. A notebook's cell may be `<ipython-input-3>`."""
+        """Whether the Python front end read it. A notebook's cell may be `In[3]`."""
         if self.is_compiled:
             return False
-        prompts = ("<ipython-input", "<python-input", "<doctest")
+        prompts = ("In[", "<ipython-input", "<python-input", "<doctest")
         return self.name.lower().endswith((".py", ".pyw")) or self.name.startswith(prompts)
 
     def line(self, number: int) -> str:

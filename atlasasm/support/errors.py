@@ -1,6 +1,7 @@
 """The exceptions of the whole package."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from atlasasm.support.diagnostics import Diagnostic, Location
@@ -38,6 +39,8 @@ class _KeptLaunch(Protocol):
 
     def replay(self, fault: "Fault") -> Any: ...
 
+    def ipython_traceback(self, fault: "Fault") -> list[str]: ...
+
 
 class Fault(AtlasError):
     """An error that ended a launch.
@@ -46,6 +49,7 @@ class Fault(AtlasError):
     """
 
     _launch: _KeptLaunch | None = None
+    _was_debugged = False  # by `atlas-cuda --debug`, before the program got it
 
     def __init__(
         self,
@@ -72,6 +76,13 @@ class Fault(AtlasError):
         After `quit` it returns the `atlasasm.Debugger`, where the prompt left it.
         """
         return self._kept_launch().debug(self)
+
+    @property
+    def _render_traceback_(self) -> Callable[[], list[str]]:
+        """IPython shows what this gives, if the exception has it."""
+        if not self._launch:
+            raise AttributeError("_render_traceback_")
+        return functools.partial(self._launch.ipython_traceback, self)
 
     def _kept_launch(self) -> _KeptLaunch:
         if self._launch:

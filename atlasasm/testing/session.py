@@ -131,10 +131,7 @@ class GpuPlugin:
         """An error's report says where it is, so show only the frames that are the user's."""
         info = call.excinfo
         if info and isinstance(info.value, AtlasError) and not self._config.option.fulltrace:
-            last = entry = info.tb
-            while entry := entry.tb_next:  # type: ignore[assignment]
-                last = last if monitors.is_library(entry.tb_frame.f_globals) else entry
-            last.tb_next = None
+            monitors.drop_library_frames(info.tb)
             call.excinfo = pytest.ExceptionInfo.from_exc_info((info.type, info.value, info.tb))
 
     def pytest_exception_interact(
@@ -146,10 +143,10 @@ class GpuPlugin:
         error = call.excinfo.value if call.excinfo else None
         if not self._pdb or is_made_for_report(error):
             return
-        if fault := _fault_in(error):
-            self._debug(fault, report)
-        else:
+        if not (fault := _fault_in(error)):
             self._pdb.pytest_exception_interact(node, call, report)
+        elif not fault._was_debugged:
+            self._debug(fault, report)
 
     def _debug(self, fault: Fault, report: pytest.TestReport | pytest.CollectReport) -> None:
         if capture := self._config.pluginmanager.get_plugin("capturemanager"):

@@ -164,7 +164,7 @@ class DebugMonitor(Monitor):
         """Unless the user has just come to it in the replay, and has chosen to go on."""
         if self._is_detached:
             return
-        self._outcomes.shown_fault = fault
+        fault._was_debugged = True
         if self._session and self._session.present.saved is saved:
             debugger = self._session.present.debugger
             if debugger.is_at_fault and not debugger.timeline.edits:

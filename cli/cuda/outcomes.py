@@ -23,7 +23,6 @@ class Outcomes:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.shown_fault: object = None  # the last that this process's debugger has reported
 
     def add(self, outcome: Outcome) -> None:
         with contextlib.suppress(OSError):  # a process may outlive the run

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from atlasasm.support.diagnostics import Diagnostic, printable
+from atlasasm.support.errors import Fault
 
 from .. import reporting
 from . import python_process
@@ -55,7 +56,7 @@ def _run_with_runtime(command: Command, given: GpuOptions, outcomes: Outcomes) -
             outcomes.add("finding")
             outcomes.add("refused")
         with contextlib.suppress(BrokenPipeError):
-            if each.error is not outcomes.shown_fault:
+            if not (isinstance(each.error, Fault) and each.error._was_debugged):
                 reporting.print_diagnostics(map(_advised, reporting.diagnostics_of(each.error)))
 
     new_gpu = functools.partial(EmulatedGpu, engine_options(given), given.nowarn, command.debug_ptx)

@@ -14,6 +14,7 @@ import click
 
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.support.errors import AtlasError, Fault
+from atlasasm.support.notebooks import ipython_shell
 from atlasasm.tools.debug.debuggee import Debuggee
 from atlasasm.tools.debug.errors import DebugError, InterruptError
 from atlasasm.tools.debug.finding_faults import is_same_fault, run_to_fault
@@ -57,7 +58,7 @@ class EmbeddedSession(Session):
         self._stop_time = self.debugger.time
         super().report(stop, backwards=backwards, by_line=by_line)
 
-    def go_to_fault(self, fault: Fault, *, for_prompt: bool = False) -> bool:
+    def go_to_fault(self, fault: Fault, *, for_prompt: bool, is_rebuilt: bool) -> bool:
         """Replay the launch up to the fault. Returns False if it does not come again.
 
         `for_prompt`, it says what it is doing, and Ctrl-C only ends the replay early.
@@ -83,7 +84,7 @@ class EmbeddedSession(Session):
                 self.notes.append("The replay was interrupted. `continue` goes on to the fault.")
                 return True
             self.report(stop)
-        if is_same_fault(debugger, stop, fault):
+        if is_same_fault(debugger, stop, fault, is_rebuilt=is_rebuilt):
             return True
         outcome = "another fault" if stop.fault else "no fault"
         self.notes.insert(
@@ -154,8 +155,7 @@ def _failure(line: ScriptLine, cause: CommandFailure, shown: str) -> AtlasError:
 
 def _is_notebook() -> bool:
     """Jupyter, Colab and the Qt console all run IPython as a kernel."""
-    ipython = sys.modules.get("IPython")
-    return hasattr(ipython and ipython.get_ipython(), "kernel")
+    return hasattr(ipython_shell(), "kernel")
 
 
 def _user_screen() -> Screen:

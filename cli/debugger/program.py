@@ -1,10 +1,13 @@
 """A session on a whole program, which moves among its launches."""
 
 import contextlib
+import re
 from collections.abc import Iterator
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from atlasasm.api.monitors import is_named
+from atlasasm.isa.cuda_lines import brief_name
+from atlasasm.isa.cuda_names import kernel_name
 from atlasasm.isa.image import Image
 from atlasasm.runtime.errors import suggestion
 from atlasasm.support.diagnostics import printable
@@ -14,13 +17,23 @@ from atlasasm.tools.debug.errors import DebugError, InterruptError
 from atlasasm.tools.debug.launches.breakpoints import KernelLocations, is_portable
 from atlasasm.tools.debug.launches.log import SavedLaunch
 from atlasasm.tools.debug.launches.replays import Replay, Replays
+from atlasasm.tools.debug.locations import named_line
 from atlasasm.tools.debug.run_control import StopEvent, StopReason
+from atlasasm.tools.observe.source_lines import files_named
 
 from .options import LaunchName
 from .session import LoadedProgram, ResumeError, Session
 from .views import stops
 
+if TYPE_CHECKING:
+    from atlasasm.emulator.context import DeviceCode
+
 _NO_LINES = "This kernel has only PTX. Build it with -G for variables, or -lineinfo for just lines."
+_DEFINITION = re.compile(r"(?:\bdef|\.kernel)\s+(\w+)")
+
+
+def _stem(name: str) -> str:
+    return brief_name(name).partition("(")[0].rpartition("::")[2]
 
 
 def _refuse_reload() -> NoReturn:
@@ -72,13 +85,50 @@ class ProgramSession(Session):
     ) -> Breakpoint:
         """One that is not in this kernel waits for another."""
         debugger, scope_pc = self.debugger, self.debugger.view().scope_pc
-        if location.isdigit() and (line := debugger.locations.line_of(location, scope_pc)):
-            location = f"{line[0].name}:{line[1]}"
+        if named := named_line(location):
+            file, line = named
+            location = f"{file or debugger.locations.default_source(scope_pc).name}:{line}"
         if self._locations_of(debugger.image).has(location) or not is_portable(location):
             return super().add_breakpoint(location, condition, temporary=temporary, message=message)
+        self._check_is_device_line(location)
         return debugger.breakpoints.add_pending(
             Breakpoint(spec=location, condition=condition, temporary=temporary, message=message)
         )
+
+    @property
+    def _device_code(self) -> "DeviceCode | None":
+        """Only the emulated GPU's launchers have it. atlas-dbg starts quicker without those."""
+        return getattr(self.present.saved.prepared.launcher, "device_code", None)
+
+    def _check_is_device_line(self, location: str) -> None:
+        if not ((named := named_line(location)) and (code := self._device_code)):
+            return
+        (file, line), ranges = named, list(code.line_ranges())
+        paths = files_named(file, {path for path, _ in ranges})
+        if not any(line in lines for path, lines in ranges if path in paths):
+            hint = "the debugger stops only in kernels and device functions, not in the host's code"
+            message = f"no kernel of the program has code at {file}:{line}"
+            raise DebugError(message, hint if ranges else "build it with -G or -lineinfo")
+
+    def check_kernel_exists(self, wanted: str) -> None:
+        """Waiting for a misspelt kernel would run the program to its end."""
+        if re.search(r"[*?[]", wanted) or self.launches_of(wanted):
+            return
+        if code := self._device_code:
+            names = code.kernel_names()
+        else:  # a Python program may have others, in other files
+            images = {id(x.prepared.image): x.prepared.image for x in self.replays.log.launches()}
+            texts = {at.source.text for image in images.values() for at in image.locations}
+            names = [name for text in texts for name in _DEFINITION.findall(text)]
+            names += map(kernel_name, (image.kernel for image in images.values()))
+        stem, stems = _stem(wanted), set(map(_stem, names))
+        if stem in stems or stem.startswith("_Z"):
+            return
+        if (near := suggestion(stem, stems)) or code:
+            hint = f"to wait for it anyway, give a pattern: `next-launch {wanted}*`"
+            raise DebugError(
+                f"no kernel is named {wanted}", f"{near} Otherwise, {hint}" if near else hint
+            )
 
     def has_breakpoint_in(self, image: Image) -> bool:
         points = [x for x in self.debugger.breakpoints.enabled() if isinstance(x, Breakpoint)]
@@ -159,8 +209,7 @@ class ProgramSession(Session):
             return
         if not compiler.variables.has_lines:
             self.screen.prose((_NO_LINES, "yellow"))
-        elif compiler.variables.lacks_locals:
-            self.screen.prose((stops.OPTIMISED, "yellow"))
+        stops.show_lack_of_variables(self.screen, self.debugger)
 
     @property
     def status_line(self) -> str:

@@ -93,7 +93,13 @@ class Screen:
 
     def flow(self, lead: Piece, items: Iterable[Piece], max_lines: int | None = None) -> None:
         """Print a comma-separated list, wrapping only between items."""
-        texts = [styled(item) for item in items]
+        for line in self.flowed(lead, items, max_lines):
+            self.line(line)
+
+    def flowed(
+        self, lead: Piece, items: Iterable[Piece], max_lines: int | None = None
+    ) -> list[Text]:
+        texts, lines = [styled(item) for item in items], []
         line, count = styled(lead), 1
         for index, text in enumerate(texts):
             rest = f"and {len(texts) - index} more"
@@ -102,10 +108,10 @@ class Screen:
                 if count == max_lines:
                     line.append(f" {rest}", "dim")
                     break
-                self.line(line)
+                lines.append(line)
                 line, count = Text(" "), count + 1
             line = styled(line, " " if line else "", text, "," if index < len(texts) - 1 else "")
-        self.line(line)
+        return [*lines, line]
 
     def table(self, rows: list[list[Piece]], right: Iterable[int] = ()) -> None:
         """Print columns two spaces apart. Those whose index is in `right` are right-aligned."""

@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from atlasasm.support.diagnostics import OFF_BY_DEFAULT
@@ -39,6 +39,7 @@ class _LastShown(NamedTuple):
     time: int
     registers: dict[int, Datum | None]
     variables: dict[str, str] | None = None  # in C++, with their values
+    parameters: Sequence[str] = ()
     call: object = None  # tells the frame of those variables from others
 
     @classmethod
@@ -50,7 +51,7 @@ class _LastShown(NamedTuple):
         names, unset = (*view.parameters(), *view.variables()), view.declared_here()
         variables = {x: view.brief(x, _SHOWN_ITEMS) for x in names if x not in unset}
         call = view.frame.function, view.frame.location.expansion
-        return shown._replace(variables=variables, call=call)
+        return shown._replace(variables=variables, parameters=view.parameters(), call=call)
 
 
 class QuitError(Exception):
@@ -183,7 +184,8 @@ class Session(OutputListener):
             stops.show_location(self.screen, debugger, by_line)
         if (variables := self._last_shown.variables) is not None:
             is_same_call = is_same_lane and last.call == self._last_shown.call
-            stops.show_variables(self.screen, variables, last.variables if is_same_call else None)
+            before = last.variables if is_same_call else None
+            stops.show_variables(self.screen, variables, before, self._last_shown.parameters)
         elif debugger.view().group:
             shown = self.changed if is_same_lane else None
             stops.show_registers(self.screen, debugger, self._last_shown.registers, shown)

@@ -68,3 +68,23 @@ def test_a_debug_build_with_no_variables_is_not_called_optimised(tmp_path):
     (tmp_path / "bare.cu").write_text("__global__ void bare(int *x) { *x = 1; }\n")
     kernel = atlasasm.compile(atlasasm.load(tmp_path / "bare.cu"), engine="vector")
     assert "optimised" not in Debugger(kernel[1, 1], np.zeros(1, np.int32))._repr_html_()
+
+
+FIELDS = """\
+struct P { float x, y; };
+__device__ void bump(int *n) { ++*n; }
+__device__ float dot(P a, P b, int s) { a.x = 7; bump(&s); return (a.x * b.x + a.y * b.y) * s; }
+__global__ void k(float *o, P a) { P b = {3, 4}; o[0] = dot(a, b, 5); }
+"""
+
+
+def test_a_function_on_one_line_stops_between_its_arguments_and_its_first_statement(tmp_path):
+    require_nvrtc()
+    (tmp_path / "my dot.cu").write_text(FIELDS)
+    kernel = atlasasm.compile(atlasasm.load(tmp_path / "my dot.cu", debug=True), engine="vector")
+    for location in ("dot if a.x == 1", '"my dot.cu":3', "'my dot.cu:3'"):
+        debugger = Debugger(kernel[1, 1], np.zeros(1, np.float32), (1, 2))
+        debugger.execute(f"break {location}\ncontinue")
+        found = [debugger.evaluate(name) for name in "abs"]
+        assert found == [{"x": 1, "y": 2}, {"x": 3, "y": 4}, 5]
+    assert "s is 5" in debugger.execute('delete\ndprintf "my dot.cu":3, "s is %d", s\nrun')

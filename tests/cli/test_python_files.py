@@ -166,6 +166,9 @@ def test_it_works_in_a_notebook(folder):
         "%time 1\n@kernel(lanes='n')\ndef f(x: InOut[i32, 'n']):\n    x[0] = twice(x[n - 1])",
         "import numpy\nprint(f(numpy.int32([4])))",
         "@kernel\ndef g(x: In[i32, 'n']):\n    y = twice(x)",
+        "@kernel(lanes='n')\ndef h(x: InOut[i32, 'n']):\n    x[x[0]] = 1",
+        "h(numpy.int32([4]))",
+        "import sys, traceback as t\nprint('ends in', t.extract_tb(sys.last_traceback)[-1].line)",
     ]
     script = "from IPython import InteractiveShell\nshell = InteractiveShell.instance()\n"
     script += f"for cell in {cells}: shell.run_cell(cell, store_history=True)"
@@ -173,6 +176,9 @@ def test_it_works_in_a_notebook(folder):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)
     assert b"[8]\n" in done.stdout
     assert b":3:16: error: a number is needed here, not the array x" in done.stdout
+    fault = done.stdout.partition(b"not the array x")[2]
+    assert b"In[5]:3:5: error: x[4] is outside" in fault and b"sys.last_value.debug()" in fault
+    assert b"launcher.py" not in fault and b"ends in h(numpy.int32([4]))" in fault
 
 
 def test_bytes_and_text_are_never_run_as_python():

@@ -38,8 +38,7 @@ def test_an_overrun_names_the_allocation_and_the_launch(setup):
     assert "y[i] += x[i]" in str(fault) and "allocate more" in fault.diagnostic.hint
     assert code_of(fault) is ErrorCode.IllegalAddress
     assert fault_of(module, "number", box(y.pointer, 5), block=8).message == (
-        "out-of-bounds write to byte 16 of the allocation from cudaMalloc at main.cu:3: "
-        "it has 16 bytes"
+        "out-of-bounds write to box.data[4]: the array ends at box.data[3]"
     )
 
 

@@ -10,6 +10,7 @@ from atlasasm.api import monitors
 from atlasasm.emulator.cudart.call_sites import CallSite, CodeMap
 from atlasasm.emulator.cudart.calls import Call
 from atlasasm.emulator.cudart.channel import Callback, Channel, Disconnected
+from atlasasm.emulator.cudart.device_code import RegisteredCode
 from atlasasm.emulator.cudart.handles import Handles, Stream, Work
 from atlasasm.emulator.cudart.host_memory import HostMemory, address_for_host
 from atlasasm.emulator.cudart.registry import ManagedVariable, Registry
@@ -73,6 +74,7 @@ class Runtime:
         self.context, self.handles = Context(), Handles()
         self.memory = HostMemory(host, gpu.memory)
         self.registry = Registry(gpu, self._place)
+        gpu.device_code = RegisteredCode(self.registry)
         self.code = CodeMap(host.pid)
         self._callback: Callback | None = None
         self._paused: dict[int, list[Iterator[Work]]] = defaultdict(list)  # by thread

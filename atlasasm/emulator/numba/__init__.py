@@ -6,6 +6,7 @@
 | `driver` | the functions of CUDA's driver |
 | `core` | the few objects of `cuda.core` that would call the real driver |
 | `compiling` | asks Numba for line information, or for a debug build |
+| `debug_builds` | compiles a kernel again with its variables, for a post-mortem |
 | `declarations` | names each kernel's parameters and shared arrays |
 """
 

@@ -67,6 +67,7 @@ def get_cubin(original: Callable[..., Library], library: Any, cc: object = None)
     if library.needs_cudadevrt:
         raise unsupported("cooperative launches, which grid-wide barriers need")
     linked = original(library, cc)
+    linked.debug_build = getattr(library, "atlas_debug_build", None)
     # The kernel's module is first. One from the cache has no modules, and is declared already.
     if found := [x.atlas_declared for x in library.modules if hasattr(x, "atlas_declared")]:
         variables = {symbol: x for each in found for symbol, x in each.variables.items()}

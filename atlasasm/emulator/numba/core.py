@@ -24,6 +24,7 @@ from atlasasm.emulator.modules import GpuModule
 from atlasasm.emulator.numba.driver import CONTEXT, DISCARDED, DRIVER, unsupported
 from atlasasm.emulator.python_calls import Call
 from atlasasm.isa.c_types import Declarations
+from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.types import Type
 from atlasasm.objects.link import InputFile
 from atlasasm.support import nvrtc
@@ -119,12 +120,14 @@ def _with_void_results(files: Sequence[InputFile]) -> list[InputFile]:
 class Library:
     """Linked PTX, which Numba takes for a cubin. `cache=True` pickles it."""
 
+    debug_build: Callable[[], CheckedKernel | None] | None = None
+
     def __init__(self, files: Sequence[InputFile]) -> None:
         self.files = files
         self.declared: Declarations | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "module"}
+        return {name: value for name, value in vars(self).items() if name in ("files", "declared")}
 
     @functools.cached_property
     def module(self) -> GpuModule:
@@ -139,7 +142,9 @@ class Library:
         raise unsupported("SASS, since it makes no machine code: inspect_asm() gives the PTX")
 
     def get_kernel(self, symbol: str) -> "Kernel":
-        return Kernel(DRIVER.calling(self.module.kernel)(symbol))
+        loaded = DRIVER.calling(self.module.kernel)(symbol)
+        loaded.offer_debug_build(self.debug_build)
+        return Kernel(loaded)
 
 
 def load_module_image(original: Callable[..., Any], context: object, code: Any, *rest: Any) -> Any:

@@ -8,7 +8,7 @@ from numba.cuda import codegen, compiler, decorators, dispatcher, lowering
 from numba.cuda.cudadrv import devicearray, driver, nvrtc
 from numba.cuda.memory_management import nrt
 
-from atlasasm.emulator.numba import compiling, core
+from atlasasm.emulator.numba import compiling, core, debug_builds
 from atlasasm.emulator.numba.driver import DRIVER
 from atlasasm.support.errors import AtlasError
 from atlasasm.support.version import VERSION
@@ -30,6 +30,8 @@ def connect() -> None:
     devicearray._make_strided_memory_view = core.host_view
     _wrap(driver, "load_module_image", core.load_module_image)
     _wrap(dispatcher, "compile_cuda", compiling.compile_cuda)
+    _wrap(dispatcher._Kernel, "__init__", debug_builds.init_kernel)
+    _wrap(dispatcher.CUDADispatcher, "compile_device", debug_builds.compile_device)
     _wrap(compiler, "compile_extra", compiling.compile_extra)
     _wrap(lowering.CUDALower, "delvar", compiling.delvar)
     _wrap(codegen.CUDACodeLibrary, "get_cubin", compiling.get_cubin)

@@ -7,10 +7,10 @@ from typing import Any
 from atlasasm.emulator.ptx_index import named_paths
 from atlasasm.frontends.ptx.source_files import shown_path
 from atlasasm.isa.c_types import CType, Declared, TypeKind, TypeRecord
+from atlasasm.isa.cuda import TRITON_SCRATCH
 from atlasasm.support.diagnostics import SourceFile
 
-# Pointers that Triton adds to every kernel's parameters.
-_SCRATCH = (("__global_scratch", "*u8"), ("__profile_scratch", "*u8"))
+_SCRATCH = [(name, "*u8") for name in TRITON_SCRATCH]
 _KINDS: dict[str, TypeKind] = {"i": "signed", "u": "unsigned", "b": "bfloat", "f": "float"}
 
 

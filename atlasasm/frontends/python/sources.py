@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from atlasasm.frontends.python.builder import CompileError
 from atlasasm.support.diagnostics import Diagnostic, Expansion, Location, SourceFile
+from atlasasm.support.notebooks import cell_name
 from atlasasm.support.python_parsing import parse_module
 from atlasasm.support.warning_filters import ignoring_warnings
 
@@ -175,7 +176,8 @@ def location_of(
 def source_of(code: CodeType, namespace: dict[str, Any]) -> SourceFile:
     """The text is empty if Python has not kept it. A notebook's cells are in `linecache`."""
     linecache.checkcache(code.co_filename)
-    return SourceFile(code.co_filename, "".join(linecache.getlines(code.co_filename, namespace)))
+    text = "".join(linecache.getlines(code.co_filename, namespace))
+    return SourceFile(cell_name(code.co_filename) or code.co_filename, text)
 
 
 def _parse_function(function: FunctionType) -> ParsedFunction | None:

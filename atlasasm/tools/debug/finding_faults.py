@@ -54,10 +54,14 @@ def run_to_finding(debugger: Debugger, finding: Finding) -> bool:
     return False
 
 
-def is_same_fault(debugger: Debugger, stop: StopEvent, fault: Fault) -> bool:
+def is_same_fault(
+    debugger: Debugger, stop: StopEvent, fault: Fault, *, is_rebuilt: bool = False
+) -> bool:
+    """If the code `is_rebuilt`, the line may differ: an optimiser merges equal accesses."""
     if fault.kind == "SharedMemoryRace":
         return any(hit.findings for hit in stop.hits)
     if stop.fault is None:
         return False
     again = debugger.explain_fault(stop.fault)
-    return all(getattr(again, x) == getattr(fault, x) for x in ("kind", "block", "lane", "line"))
+    is_same = all(getattr(again, x) == getattr(fault, x) for x in ("kind", "block", "lane"))
+    return is_same and (again.line == fault.line or (is_rebuilt and again.message == fault.message))

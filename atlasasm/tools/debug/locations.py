@@ -11,6 +11,17 @@ from atlasasm.tools.observe.source_lines import files_named, macro_stack, outerm
 
 _LABEL = re.compile(r"\s*@([\w.]+):")
 _LINE = re.compile(r"(?:(.+):)?([0-9]{1,12})")
+_QUOTED = re.compile(r"""(["'])(.+)\1""")
+
+
+def named_line(text: str) -> tuple[str, int] | None:
+    """From `LINE` or `FILE:LINE`. As in gdb, quotes may surround the file or the whole."""
+    match = _LINE.fullmatch(_unquoted(text))
+    return (_unquoted(match[1] or ""), int(match[2])) if match else None
+
+
+def _unquoted(text: str) -> str:
+    return match[2] if (match := _QUOTED.fullmatch(text)) else text
 
 
 class LocationResolver:
@@ -57,7 +68,7 @@ class LocationResolver:
         """The pcs of a location. Each may have the depth of inlined calls at which it is."""
         return dict.fromkeys(self.resolve(text, scope_pc))
 
-    def _default_source(self, scope_pc: int) -> SourceFile:
+    def default_source(self, scope_pc: int) -> SourceFile:
         return outermost(self._image.locations[scope_pc]).source
 
     def labels(self, scope_pc: int) -> dict[str, int]:
@@ -70,12 +81,10 @@ class LocationResolver:
 
     def line_of(self, text: str, scope_pc: int) -> tuple[SourceFile, int] | None:
         """The file and line, if `text` has the form `LINE` or `FILE:LINE`."""
-        match = _LINE.fullmatch(text)
-        if match is None:
+        if not (named := named_line(text)):
             return None
-        if match[1] is None:
-            return self._default_source(scope_pc), int(match[2])
-        return self._source(match[1]), int(match[2])
+        file, line = named
+        return self._source(file) if file else self.default_source(scope_pc), line
 
     def resolve(self, text: str, scope_pc: int) -> list[int]:
         """The pcs of a location. A line with no instruction means the next line that has one."""

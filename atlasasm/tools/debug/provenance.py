@@ -72,6 +72,7 @@ class ValueOrigin:
     gap: str | None = None  # describes the writes left out between this node and its parent
     text: str | None = None  # the value, if the source has a name for it
     is_input: bool = False  # whether it is in a buffer, as it was when the launch started
+    is_folded: bool = False  # whether its write is inside a library, and is not followed
     launch: ProgramLaunch | None = None  # of its `storage` and `write`, if that is an earlier one
 
 
@@ -117,7 +118,7 @@ class OriginSearch:
         while pending:
             path = pending.popleft()
             origin, level = path[-1], len(path) - 1
-            if not origin.write or origin.has_more:
+            if not origin.write or origin.has_more or origin.is_folded:
                 continue
             is_cut = level == depth if depth else origin.is_index
             search = self._search_of(origin)
@@ -216,7 +217,7 @@ class OriginSearch:
             above.sources = [below]
         if skipped := links - len(head) - len(tail):
             tail[0].gap = f"{counted(skipped, 'more write')} passed the {noun} on"
-        if origin.write:
+        if origin.write and not origin.is_folded:
             origin.notes.append(f"the {noun} starts here")
         return origin
 
@@ -301,7 +302,7 @@ class OriginSearch:
 
     def sources(self, origin: ValueOrigin) -> list[ValueOrigin]:
         """The operands and the memory that `origin.write` read."""
-        if origin.write is None:
+        if origin.write is None or origin.is_folded:
             return []
         time, own, _, witness, exchange, _ = origin.write
         record = witness or own

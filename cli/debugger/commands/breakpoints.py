@@ -19,6 +19,8 @@ from ..views import source
 from ..views.stops import title
 from ..views.threads import noun, short_name
 
+_QUOTED_FILE = re.compile(r'"[^"]+"(?=:[0-9])|"[^"]+:[0-9]+"(?=\s*,\s*")')
+
 
 def describe(session: Session, point: StopPoint) -> str:
     """Where a breakpoint is, or what a watchpoint watches."""
@@ -96,10 +98,11 @@ def dprintf(session: Session, args: CommandArgs) -> None:
     value as the print command does.
     """
     text, condition = args.split_condition()
-    location, quote, rest = text.partition('"')
+    file = match[0] if (match := _QUOTED_FILE.match(text)) else ""
+    location, quote, rest = text.removeprefix(file).partition('"')
     if not quote:
         raise DebugError('dprintf needs a location and a "format"', "`help dprintf` has an example")
-    location = location.rstrip(", \t") + (f" if {condition}" if condition else "")
+    location = file + location.rstrip(", \t") + (f" if {condition}" if condition else "")
     _break(session, CommandArgs("", location), message=quote + rest)
 
 

@@ -5,7 +5,6 @@ import numpy as np
 from atlasasm.engines.vector.decode import PHASE_KEY
 from atlasasm.engines.vector.events import RESONANCE
 from atlasasm.isa import classes
-from atlasasm.isa.cuda_terms import in_cuda_terms
 from atlasasm.runtime.arrays import format_shape
 from atlasasm.runtime.budget import format_size
 from atlasasm.runtime.errors import counted
@@ -105,7 +104,7 @@ def _locals(session: Session, args: CommandArgs) -> None:
 def _show_variables(session: Session, view: CudaView, names: list[str], otherwise: str) -> None:
     stops.show_values(session.screen, view, names, "  ")
     if not names and view.frame and view.compiler.variables.lacks_locals:
-        session.screen.prose(in_cuda_terms(stops.OPTIMISED, view.compiler.catalog.image))
+        stops.show_lack_of_variables(session.screen, session.debugger)
     elif not names:
         session.screen.line(otherwise if view.frame else "The thread has ended.")
 

@@ -29,6 +29,7 @@ def next_launch(session: Session, args: CommandArgs) -> None:
     """
     program = _in_program(session)
     wanted = LaunchName.parse(args.text) if args.text else ANY_LAUNCH
+    program.check_kernel_exists(wanted.kernel)
     latest = {x.name: x.number for x in program.launches_of(wanted.kernel)}
     if wanted.number and latest and min(latest.values()) >= wanted.number:
         raise DebugError(f"{wanted.text} has begun already", f"`launch {wanted}` goes back to it")
@@ -60,7 +61,7 @@ def list_launches(session: Session, args: CommandArgs) -> None:
         grid, block = (axes_text(axes) for axes in saved.launch.geometry[:2])
         mark = "->" if saved is program.replay.saved else ""
         ending = "" if saved.ending in ("finished", "running") else f" ({saved.ending})"
-        name = f"{saved.name}:{saved.number}{ending}"
+        name = f"{saved.short_name}:{saved.number}{ending}"
         rows.append([(mark, "bold green"), name, grid, block, saved.caller or ""])
     screen.table(rows)
     if hidden := len(launches) - len(shown):

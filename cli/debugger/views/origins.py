@@ -1,15 +1,22 @@
 """The answer to `why`, as a tree."""
 
+import contextlib
+import os
+from pathlib import Path
+
+from atlasasm.support.diagnostics import Location, SourceFile
 from atlasasm.tools.debug.debugger import Debugger
+from atlasasm.tools.debug.launches.log import SavedLaunch
 from atlasasm.tools.debug.launches.replays import Replay
 from atlasasm.tools.debug.provenance import ValueOrigin
 
-from ..screen import Screen, styled
+from ..screen import Piece, Screen, styled
 from . import source
 from .stops import past_text
 
 # With and without Unicode: a middle branch, the last branch, and the indent under each.
 _GUIDES = {True: ("├ ", "└ ", "│ ", "  "), False: ("| ", "` ", "| ", "  ")}
+_UNKNOWN_CALL = "a library's kernel"
 
 
 def show_origin(screen: Screen, debugger: Debugger, root: ValueOrigin) -> None:
@@ -25,6 +32,16 @@ def show_origin(screen: Screen, debugger: Debugger, root: ValueOrigin) -> None:
         for index, child in enumerate(reversed(origin.sources)):
             guide, filler = (middle, through) if index else (last, blank)
             pending.append((child, later + guide, later + filler, origin))
+
+
+def _call_text(launch: SavedLaunch) -> Piece:
+    """The line of the host's code that led to the launch."""
+    path, _, line = (launch.caller or "").rpartition(":")
+    with contextlib.suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            file = SourceFile(path, Path(path).read_text(errors="replace"), is_compiled=True)
+            return source.line_text(Location(file, int(line))) or _UNKNOWN_CALL
+    return _UNKNOWN_CALL
 
 
 def _show_one(
@@ -47,6 +64,15 @@ def _show_one(
     if origin.write is None:
         notes = "".join(f", {note}" for note in origin.notes)
         screen.prose(head, (notes, "yellow"), first=(first, "dim"), later=margin)
+        return
+    if origin.is_folded and isinstance(replay, Replay):
+        screen.prose(
+            head, ("  by ", "dim"), _call_text(replay.saved), first=(first, "dim"), later=margin
+        )
+        caller = f", from {replay.saved.caller}" if replay.saved.caller else ""
+        screen.prose((str(replay.saved), "bold green"), (caller, "dim"), first=margin, later=margin)
+        for note in (*origin.notes, "`rewind` goes into the library, and `why` goes on from there"):
+            screen.prose((note, "yellow"), first=margin, later=margin)
         return
     time, record, *_, calls = origin.write
     head = styled(head, ("  by ", "dim"), source.statement_text(debugger, record.pc, calls))

@@ -1,12 +1,11 @@
 """What is shown at each stop: the reason, the position, and the values that matter."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 
 from rich.text import Text
 
 from atlasasm.isa.cuda_names import short_name
-from atlasasm.isa.cuda_terms import in_cuda_terms
 from atlasasm.isa.pointers import FRAME_BITS
 from atlasasm.isa.types import Type
 from atlasasm.runtime.errors import counted
@@ -16,6 +15,7 @@ from atlasasm.tools.debug.breakpoints import Hit, StopPoint, WatchedMemory, Watc
 from atlasasm.tools.debug.cuda.compiler import CExpressionCompiler
 from atlasasm.tools.debug.cuda.formatting import absence
 from atlasasm.tools.debug.cuda.results import returned_value
+from atlasasm.tools.debug.cuda.unrecorded import why_no_variables
 from atlasasm.tools.debug.cuda.view import CudaView
 from atlasasm.tools.debug.debugger import Debugger
 from atlasasm.tools.debug.errors import DebugError
@@ -32,8 +32,6 @@ from . import source
 from .lanes import show_warp
 from .threads import noun
 from .values import expression_text, form_of
-
-OPTIMISED = "This code is optimised. Its variables need a build with -G."
 
 _REGISTER_LINES = 2
 _HEIGHT_PER_CONTEXT_LINE = 12  # terminal lines for each line of source context
@@ -74,11 +72,14 @@ def geometry_text(debugger: Debugger) -> str:
 def show_launch(screen: Screen, debugger: Debugger) -> None:
     name = short_name(debugger.image.kernel)
     screen.prose((name, "bold"), f": {geometry_text(debugger)}. `help` lists the commands.")
-    if (
-        isinstance(compiler := debugger.compiler, CExpressionCompiler)
-        and compiler.variables.lacks_locals
-    ):
-        screen.prose((in_cuda_terms(OPTIMISED, debugger.image), "yellow"))
+    show_lack_of_variables(screen, debugger)
+
+
+def show_lack_of_variables(screen: Screen, debugger: Debugger) -> None:
+    compiler = debugger.compiler
+    if isinstance(compiler, CExpressionCompiler) and compiler.variables.lacks_locals:
+        reason = why_no_variables(debugger.image)
+        screen.prose((f"{reason[0].upper()}{reason[1:]}.", "yellow"))
 
 
 def show_reason(screen: Screen, debugger: Debugger, stop: StopEvent, backwards: bool) -> None:
@@ -244,14 +245,24 @@ def show_registers(
 
 
 def show_variables(
-    screen: Screen, held: Mapping[str, str], before: Mapping[str, str] | None
+    screen: Screen, held: Mapping[str, str], before: Mapping[str, str] | None, given: Container[str]
 ) -> None:
-    """Show those that differ from `before`, or if that is None, all that have a value."""
+    """Show those that differ from `before`, or if that is None, all that have a value.
+
+    If they cannot all fit, the `given` parameters come last, since the caller knows those.
+    """
     style = "" if before is None else "bold yellow"
     known = [(name, text) for name, text in held.items() if not text.startswith("<")]
-    items = [styled(f"{x} = ", (text, style)) for x, text in known if (before or {}).get(x) != text]
-    if items:
-        screen.flow(("  holds:" if before is None else "  changed:", "dim"), items, _REGISTER_LINES)
+    known = [(name, text) for name, text in known if (before or {}).get(name) != text]
+    items = {name: styled(f"{name} = ", (text, style)) for name, text in known}
+    lead = ("  holds:" if before is None else "  changed:", "dim")
+    for item in items.values():
+        item.truncate(screen.width - len(lead[0]) - 2, overflow="ellipsis")
+    names = list(items)
+    if len(screen.flowed(lead, items.values())) > _REGISTER_LINES:
+        names.sort(key=given.__contains__)
+    if names:
+        screen.flow(lead, map(items.__getitem__, names), _REGISTER_LINES)
 
 
 def show_watched(screen: Screen, debugger: Debugger) -> None:

@@ -317,7 +317,65 @@ def test_why_goes_from_a_triton_kernel_to_a_numba_kernel_and_to_tensors():
         copy[(1,)](t, torch.zeros(128, dtype=torch.int32))
         """)
     )
-    done = atlas_cuda("--batch", "--break", "copy:2", "-e", "why source[15]", "main.py")
+    commands = "-e", "why source[15]", "-e", "info args", "-e", "print i"
+    done = atlas_cuda("--batch", "--break", "copy:2", *commands, "main.py")
     assert "source[15] = 10  by tl.store(" in done.stdout and "launch 1 of copy" in done.stdout
     assert "by a[i] = 2 * i" in done.stdout and "launch 1 of double" in done.stdout
-    assert "threadIdx.x = 5" in done.stdout and done.returncode == 0
+    assert "i = 5  by i = cuda.grid(1)" in done.stdout and "threadIdx.x = 5" in done.stdout
+    assert "target = " in done.stdout and "_scratch" not in done.stdout
+    assert "Triton keeps no record of variables" in done.stderr and done.returncode == 1
+
+
+def test_a_misspelt_kernel_is_refused_unless_it_is_a_pattern(debugged):
+    _, err, ending = debugged("next-launch gahter", breaks=["step:1"])
+    assert "no kernel is named gahter" in err and "did you mean gather?" in err and ending == 1
+    _, err, ending = debugged("next-launch gahter*", breaks=["step:1"])
+    assert "never came" in err and ending == [3]
+
+
+def test_pytest_opens_no_second_debugger_for_one_fault():
+    Path("test_it.py").write_text(
+        "import numpy, atlasasm\n"
+        f"def test_it(): atlasasm.compile(atlasasm.assemble({SOURCE!r}), kernel='gather', "
+        "engine='vector')(x=numpy.uint32([5]))"
+    )
+    done = atlas_cuda("--batch", "-e", "continue", SCRIPTS / "pytest", "--atlas", "--pdb", "-s")
+    assert "Stopped in launch 1 of gather" in done.stdout and "1 failed" in done.stdout
+    assert "entering" not in done.stdout
+
+
+LIBRARY = """\
+#include <cub/device/device_for.cuh>
+struct Data { int *label; int **table; int n; };
+struct Fill { int *p; __device__ void operator()(int i) const { p[i] = i + 1; } };
+__global__ void point(Data d, int *other) { d.table[0] = other; other[1] = 1; }
+__global__ void use(Data d, float *out) {
+    int *far = d.table[0];
+    int at = d.label[threadIdx.x] + far[1];
+    d.label[at] = 0;
+}
+int main() {
+    Data d; int *other;
+    cudaMalloc(&d.label, 8), cudaMalloc(&d.table, 8), cudaMalloc(&other, 8);
+    cub::DeviceFor::Bulk(2, Fill{d.label});
+    point<<<1, 1>>>(d, other);
+    use<<<1, 1>>>(d, nullptr);
+}
+"""
+
+
+def test_memory_has_the_users_names_and_a_librarys_launch_is_folded():
+    system_tool("nvcc")
+    Path("main.cu").write_text(LIBRARY)
+    commands = ["why/3 at", "why far[1]", "info launches", "rewind d.label[0]"]
+    words = [word for command in commands for word in ("-e", command)]
+    done = atlas_cuda("--batch", *words, "-e", "break main.cu:13", "main.cu")
+    assert "write to d.label[2]: the array ends at d.label[1]" in done.stderr
+    assert "d.label[0] = 1  by cub::DeviceFor::Bulk(2, Fill{d.label});" in done.stdout
+    assert "launch 1 of cub::detail::for_each::static_kernel, from main.cu:13" in done.stdout
+    assert "the int at byte 4 of the allocation from cudaMalloc at main.cu:12 = 1" in done.stdout
+    assert "far[1] = 1  by" in done.stdout and "buf" not in done.stdout
+    assert "p[i] = i + 1" not in done.stdout.partition("Just before")[0]
+    assert "no kernel of the program has code at main.cu:13" in done.stderr
+    done = atlas_cuda("--batch", "--break", "point", "-e", "nl use", "-e", "nl zzz", "main.cu")
+    assert "start of launch 1 of use" in done.stdout and "no kernel is named zzz" in done.stderr

@@ -1,5 +1,7 @@
 """Faults, findings and the debugger speak of a Numba kernel as its source does."""
 
+import linecache
+
 import numpy as np
 import pytest
 
@@ -88,10 +90,63 @@ def test_the_debugger_has_pythons_values(cuda, debug):
         "tile[1, 0]": "7",
         "cuda.threadIdx.x == 0 and True": "true",
     }
-    for text, value in (wanted | ({"row": "700"} if debug else {})).items():
+    for text, value in (wanted | {"row": "700"}).items():
         assert debugger.execute(f"print {text}").strip() == f"{text} = {value}"
-    if debug:
-        assert "6.0" in debugger.execute("print total")
-    else:
-        assert "atlas-cuda --debug" in debugger.execute("info locals")
+    assert "6.0" in debugger.execute("print total")
     assert "overrun(out=" in debugger.execute("backtrace")
+
+
+def test_a_post_mortem_has_variables_and_leaves_the_programs_own_code(cuda):
+    table, scale = np.arange(8) * 3, 1
+
+    @cuda.jit
+    def fetch(a, j):
+        at = table[j] * scale
+        return a[at]
+
+    @cuda.jit
+    def gather(x, y):
+        i = cuda.grid(1)
+        y[i] = fetch(x, i)
+
+    with monitoring(SavingMonitor()):
+        fault = fault_of(gather[1, 8], np.ones(8), np.ones(8))
+    own = dict(fetch.overloads), dict(gather.overloads)
+    debugger = atlasasm.Debugger(fault)
+    assert (debugger.evaluate("at"), debugger.evaluate("j")) == (9, 3)
+    assert "i = 3  by i = cuda.grid(1)" in debugger.execute("why/4 at")
+    assert own == (fetch.overloads, gather.overloads)
+
+
+def test_a_kernel_whose_constant_has_changed_is_not_compiled_again(cuda):
+    shift = 8
+
+    @cuda.jit
+    def overrun(x):
+        at = cuda.grid(1) + shift
+        x[at] = 1
+
+    with monitoring(SavingMonitor()):
+        fault = fault_of(overrun[1, 1], np.ones(8))
+    shift = 9
+    debugger = atlasasm.Debugger(fault)
+    with pytest.raises(atlasasm.AtlasError, match="put `atlas-cuda --debug` before your command"):
+        debugger.evaluate("at")
+
+
+def test_evaluate_gives_every_row_of_a_strided_array(cuda):
+    @cuda.jit
+    def overrun(a):
+        a[9, 0, 0] = 1
+
+    whole = np.arange(48.0).reshape(2, 4, 6)
+    with monitoring(SavingMonitor()):
+        fault = fault_of(overrun[1, 1], cuda.to_device(whole)[:, :3, ::2])
+    assert atlasasm.Debugger(fault).evaluate("a").tolist() == whole[:, :3, ::2].tolist()
+
+
+def test_a_kernel_from_a_cell_of_ipython_has_its_source(cuda, monkeypatch):
+    name, text = "<ipython-input-1-ab>", "@cuda.jit\ndef overrun(a):\n    a[5] = 1\n"
+    monkeypatch.setitem(linecache.cache, name, (len(text), None, text.splitlines(True), name))
+    exec(compile(text, name, "exec"), names := {"cuda": cuda, "__name__": "cell"})
+    assert "3 |     a[5] = 1" in str(fault_of(names["overrun"][1, 1], np.ones(2)))

@@ -36,6 +36,7 @@ class CExpressionCompiler(ExprCompiler):
         self.variables, self.scopes = self.launch_names.variables, self.launch_names.scopes
         self.locations = CudaLocations(self.variables, self.scopes)
         self.context: EvalContext | None = None  # a thread's, for the count after an `@`
+        self._is_in_program = launch.program is not None  # so allocations have names
         self._is_bound = False
         self._frame: SourceFrame | None = None
         self._watched_type: CType | None = None
@@ -146,7 +147,10 @@ class CExpressionCompiler(ExprCompiler):
         else:
             assert self.catalog.cuda
             array = self.catalog.cuda.array(*area, offset, pc)
-            start = array.name if array.name.isidentifier() else self.catalog.by_area[area].name
+            if self._is_in_program and area.kind == "buffer" and not (array.key or array.field):
+                return f"the {own.name} at byte {offset} of {array.name}", own
+            is_named = array.field or array.name.isidentifier()
+            start = array.name if is_named else self.catalog.by_area[area].name
             offset -= array.start
         if offset % machine.size:
             return f"*({own.name} *)((char *){start} + {offset})", own

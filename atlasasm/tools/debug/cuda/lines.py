@@ -2,11 +2,13 @@
 
 import functools
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from atlasasm.isa.cuda_lines import brief_name
 from atlasasm.isa.cuda_names import matching_kernels
 from atlasasm.isa.image import Placement
+from atlasasm.isa.operands import Indirect, Register
+from atlasasm.isa.source_scopes import VariableInScope
 from atlasasm.runtime.errors import suggestion
 from atlasasm.support.diagnostics import Location, SourceFile, expansions_of
 from atlasasm.tools.debug.cuda.variables import CudaVariables, PtxScopes
@@ -14,6 +16,7 @@ from atlasasm.tools.debug.errors import DebugError
 from atlasasm.tools.debug.locations import LocationResolver
 
 _ENDS = ("bra", "ret", "exit", "trap")
+_FRAME = ("%SP", "%SPL")  # the registers in which NVVM keeps the address of a frame
 
 
 class CudaLocations(LocationResolver):
@@ -70,10 +73,32 @@ class CudaLocations(LocationResolver):
         if self._chain(pc) != head and pc < end:
             return pc
         # Its first statement is on the line of its name.
-        parameters = (x for x in self._variables.frames(pc)[-1].variables if x.is_parameter)
+        parameters = [x for x in self._variables.frames(pc)[-1].variables if x.is_parameter]
         keys = (key for x in parameters for _, key in x.pieces if key is not None)
-        taken = (min(self._scopes.use_of(key).writers, default=start) + 1 for key in keys)
+        taken = [min(self._scopes.use_of(key).writers, default=start) + 1 for key in keys]
+        taken += (store + 1 for store in self._first_stores(parameters, range(start, pc)))
         return min(max(taken, default=start), pc)
+
+    def _first_stores(self, variables: Iterable[VariableInScope], pcs: range) -> Iterator[int]:
+        """Those that put variables in the frame: structs, and any whose address is taken."""
+        unset = {
+            place.offset + byte
+            for variable in variables
+            for place, _ in variable.pieces
+            if place.kind == "local"
+            for byte in range(place.size or variable.type.size)
+        }
+        for pc in pcs if unset else ():
+            instruction = self._image.code[pc]
+            if not isinstance(at := instruction.memory, Indirect) or at.index:
+                continue
+            if isinstance(at.base, Register) and self._scopes.name_of(at.base.index, pc) in _FRAME:
+                if instruction.opcode.name != "st":
+                    return
+                if at.displacement in unset:
+                    assert instruction.type
+                    unset -= {at.displacement + byte for byte in range(instruction.type.size)}
+                    yield pc
 
     def _find_starts(self, placement: Placement) -> None:
         """A line starts where a lane comes to it from another, but only once in straight code.
@@ -140,7 +165,7 @@ class CudaLocations(LocationResolver):
             return target in self._starts
         return self._chain(target)[: len(chain)] != chain  # it is no inlined call
 
-    def _default_source(self, scope_pc: int) -> SourceFile:
+    def default_source(self, scope_pc: int) -> SourceFile:
         location = self._variables.user_location([scope_pc, 0])
         return (location or self._image.locations[0]).source
 

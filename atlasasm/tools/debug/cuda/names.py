@@ -10,8 +10,7 @@ import numpy as np
 from atlasasm.engines.vector.events import Area
 from atlasasm.engines.vector.values import Array
 from atlasasm.isa.c_types import CType
-from atlasasm.isa.cuda import KernelArgument
-from atlasasm.isa.cuda_terms import in_cuda_terms
+from atlasasm.isa.cuda import TRITON_SCRATCH, KernelArgument
 from atlasasm.isa.limits import WARP_SIZE
 from atlasasm.isa.operands import SPECIALS
 from atlasasm.isa.pointers import buffer_base
@@ -22,7 +21,7 @@ from atlasasm.runtime.errors import suggestion
 from atlasasm.tools.debug.cuda import numba_values, operators
 from atlasasm.tools.debug.cuda import type_rules as types
 from atlasasm.tools.debug.cuda.syntax import compile_c
-from atlasasm.tools.debug.cuda.unrecorded import unrecorded
+from atlasasm.tools.debug.cuda.unrecorded import unrecorded, why_no_variables
 from atlasasm.tools.debug.cuda.values import CNode, Computed, Fixed, Held, Stored, Word
 from atlasasm.tools.debug.cuda.variables import CudaVariables, PtxScopes
 from atlasasm.tools.debug.errors import DebugError, NoValueError
@@ -36,7 +35,6 @@ from atlasasm.tools.observe.records import Datum
 # The special operands, by their names in CUDA C++ and in PTX.
 C_INDICES = {"threadIdx": "lane", "blockIdx": "block", "blockDim": "blockdim", "gridDim": "griddim"}
 PTX_INDICES = dict(zip(("%tid", "%ctaid", "%ntid", "%nctaid"), C_INDICES.values(), strict=True))
-NEEDS_G = "this code has no record of its variables: they need a build with -G"
 
 _CONSTANTS = {
     **dict.fromkeys(("warpSize", "WARP_SZ"), Fixed(types.INT, WARP_SIZE)),
@@ -62,6 +60,8 @@ class LaunchNames:
         self.arguments = {x.spelling or x.name: x for x in (cuda.arguments if cuda else ())}
         # What the source declares: Numba passes an array as `a`, `a.shape[0]` and so on.
         self.parameters = list(dict.fromkeys(map(numba_values.root_of, self.arguments)))
+        if catalog.image.is_triton:
+            self.parameters = [x for x in self.parameters if x not in TRITON_SCRATCH]
         # A pointer that PTX gives no type has that of the array that it was given.
         self.elements = {
             name: types.OF_MACHINE[type_]
@@ -197,14 +197,17 @@ class FrameNames:
         if node := self._find(name):
             return node
         variables = self._launch.variables
-        if error := unrecorded(name, variables.image, self._frame):
+        if error := unrecorded(name, variables, self._frame):
             raise error
         hint = suggestion(name, self.all())
-        if name.isupper() and len(name) > 1 and variables.has_lines:
+        is_python = variables.image.is_numba or variables.image.is_triton
+        if name.isupper() and len(name) > 1 and is_python:
+            hint = "an expression cannot name a global constant, which is compiled into the code"
+        elif name.isupper() and len(name) > 1 and variables.has_lines:
             limit = "an expression cannot name a macro or a template parameter"
             hint = f"{hint} Otherwise, {limit}" if hint else limit
         if variables.lacks_locals:
-            hint = hint or in_cuda_terms(NEEDS_G, variables.image)
+            hint = hint or why_no_variables(variables.image)
         elif self._frame is None:
             hint = hint or "this thread has ended: `reverse-step` goes back into it"
         raise DebugError(f"nothing is named {name} here", hint)

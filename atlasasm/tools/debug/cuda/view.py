@@ -8,7 +8,6 @@ import numpy as np
 from atlasasm.engines.vector.values import Array, unsigned
 from atlasasm.isa.c_types import CType
 from atlasasm.isa.cuda_names import role_of
-from atlasasm.isa.cuda_terms import in_cuda_terms
 from atlasasm.isa.pointers import base_of
 from atlasasm.isa.source_scopes import SourceFrame
 from atlasasm.isa.types import Type
@@ -17,7 +16,8 @@ from atlasasm.tools.debug.cuda import operators
 from atlasasm.tools.debug.cuda import type_rules as types
 from atlasasm.tools.debug.cuda.compiler import CExpressionCompiler
 from atlasasm.tools.debug.cuda.formatting import ValueFormatter, absence
-from atlasasm.tools.debug.cuda.names import NEEDS_G, in_array
+from atlasasm.tools.debug.cuda.names import in_array
+from atlasasm.tools.debug.cuda.unrecorded import why_no_variables
 from atlasasm.tools.debug.cuda.values import CNode, Held, Stored, Word
 from atlasasm.tools.debug.errors import DebugError, NoValueError
 from atlasasm.tools.debug.expressions.contexts import GroupContext
@@ -61,7 +61,8 @@ class CudaView(LaneView):
 
     def brief(self, text: str, limit: int) -> str:
         """As `described`, but a pointer is just where it points."""
-        return _POINTER.sub(r"\1", self.described(text, limit))
+        described = _POINTER.sub(r"\1", self.described(text, limit))
+        return described.replace(", out of bounds", " (out of bounds)")
 
     def parameters(self) -> list[str]:
         """Those of the frame's function, or of the kernel."""
@@ -133,7 +134,8 @@ class CudaView(LaneView):
         if isinstance(node, Stored):
             address = node.reference(self.context).address
             name, type_ = self.compiler.item(address, self.scope_pc)
-            name = name if type_.name == node.type.name and not node.bits else text
+            is_typed = self.compiler.access(address.area, address.offset, 1, self.scope_pc)
+            name = name if is_typed and type_.name == node.type.name and not node.bits else text
             return ValueOrigin(name, value, address, time, text=named)
         source = next(node.covering()).source if isinstance(node, Held) else None
         if isinstance(source, int):
@@ -158,7 +160,7 @@ class CudaView(LaneView):
                 raise DebugError(f"{target} cannot be set until the kernel has taken it", hint)
             raise DebugError(f"{target} cannot be set: it is in neither a register nor memory")
         if node.variable and not self.compiler.variables.has_locals:
-            hint = in_cuda_terms(NEEDS_G, self.compiler.catalog.image)
+            hint = why_no_variables(self.compiler.catalog.image)
             raise DebugError(f"{target} cannot be set", hint)
         return [edit for word in node.covering() for edit in self._writes(node, word, bits.item())]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from atlasasm.isa.cuda_lines import brief_name
 from atlasasm.isa.cuda_names import kernel_name, shortened
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.launch import BufferMemory, Launch, MachineMemory
@@ -52,8 +53,17 @@ class SavedLaunch:
     def name(self) -> str:
         return kernel_name(self.prepared.image.kernel)
 
+    @property
+    def is_in_library(self) -> bool:
+        """Whether the kernel is one of Thrust's, CUB's or another part of CUDA's."""
+        return self.prepared.image.locations[0].source.is_toolkit
+
+    @property
+    def short_name(self) -> str:
+        return brief_name(self.name) if self.is_in_library else shortened(self.name)
+
     def __str__(self) -> str:
-        return f"launch {self.number} of {shortened(self.name)}"
+        return f"launch {self.number} of {self.short_name}"
 
     def clears(self, handle: int) -> bool:
         """Whether it is an output that is filled before the launch starts."""

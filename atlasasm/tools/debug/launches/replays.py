@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from atlasasm.engines.vector.events import Area
 from atlasasm.runtime.launcher import PreparedLaunch
+from atlasasm.tools.debug.cuda.compiler import CExpressionCompiler
 from atlasasm.tools.debug.debuggee import Debuggee
 from atlasasm.tools.debug.debugger import Debugger
 from atlasasm.tools.debug.errors import InterruptError
@@ -120,6 +121,7 @@ class Replays:
                         found.storage,
                         found.time,
                     )
+                    origin.is_folded = store.launch.is_in_library
                     origin.write, origin.notes = found.write, [*trail.copies, *found.notes]
                     return
                 if store.is_certain:
@@ -168,7 +170,10 @@ class Replays:
         if (written.offset, written.type.size) == (item.offset, item.type.size):
             found.storage, name = written, compiler.item_name(written, pc)
             found.notes = [note for note in found.notes if note != f"which wrote {name}"]
-            has_name = compiler.catalog.by_area[item.area].role != "numbered"
+            is_typed = compiler.catalog.by_area[item.area].role != "numbered"
+            if isinstance(compiler, CExpressionCompiler):
+                is_typed = is_typed or bool(compiler.access(item.area, item.offset, 1, pc))
+            has_name = is_typed and not store.launch.is_in_library
             found.notes[:0] = [f"written as {name}"] * (has_name and name != read.name)
         timeline.seek(replay.end)
         data, left = timeline.memory.bytes_of(item.area), bytearray(store.value)
