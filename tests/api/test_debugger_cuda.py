@@ -88,3 +88,14 @@ def test_a_function_on_one_line_stops_between_its_arguments_and_its_first_statem
         found = [debugger.evaluate(name) for name in "abs"]
         assert found == [{"x": 1, "y": 2}, {"x": 3, "y": 4}, 5]
     assert "s is 5" in debugger.execute('delete\ndprintf "my dot.cu":3, "s is %d", s\nrun')
+
+
+def test_a_stop_that_cannot_show_every_variable_leaves_out_parameters(tmp_path):
+    require_nvrtc()
+    parameters = ", ".join(f"int parameter{index}" for index in range(12))
+    body = "int own = parameter3 + 1;\no[0] = own;"
+    (tmp_path / "k.cu").write_text(f"__global__ void k(int *o, {parameters}) {{\n{body}\n}}")
+    kernel = atlasasm.compile(atlasasm.load(tmp_path / "k.cu", debug=True), engine="vector")
+    debugger = Debugger(kernel[1, 2], np.zeros(1, np.int32), *range(12))
+    shown = debugger.execute("until 3\nlane 1")
+    assert "holds: own = 4, o = &o[0]" in shown and " more" in shown

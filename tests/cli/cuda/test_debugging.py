@@ -310,7 +310,7 @@ def test_why_goes_from_a_triton_kernel_to_a_numba_kernel_and_to_tensors():
         @triton.jit
         def copy(source, target):
             i = tl.arange(0, 128)
-            tl.store(target + i, tl.load(source + i))
+            tl.store(target + i, tl.load(source + i) + tl.sum(i) * 0)
         a, t = cuda.device_array(128, "i4"), torch.zeros(200, dtype=torch.int32)
         double[1, 128](a)
         copy[(1,)](a, t[10:])

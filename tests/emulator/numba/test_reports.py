@@ -150,3 +150,15 @@ def test_a_kernel_from_a_cell_of_ipython_has_its_source(cuda, monkeypatch):
     monkeypatch.setitem(linecache.cache, name, (len(text), None, text.splitlines(True), name))
     exec(compile(text, name, "exec"), names := {"cuda": cuda, "__name__": "cell"})
     assert "3 |     a[5] = 1" in str(fault_of(names["overrun"][1, 1], np.ones(2)))
+
+
+def test_an_array_of_records_has_its_fields_in_a_debug_build(cuda):
+    @cuda.jit
+    def overrun(points):
+        at = points[1].n
+        points[at].x = 1
+
+    points = np.array([(0.5, 1), (1.5, 7)], np.dtype([("x", "f4"), ("n", "i4")], align=True))
+    with monitoring(SavingMonitor()):
+        debugger = atlasasm.Debugger(fault_of(overrun[1, 1], points))
+    assert (debugger.evaluate("at"), debugger.evaluate("points[1]")) == (7, {"x": 1.5, "n": 7})

@@ -239,9 +239,12 @@ class FrameNames:
         launch, own = self._launch, {x.name: x for x in reversed(frame.variables)}
         if name in own:
             node = launch.variable(own[name], frame.pc)
-            return (
-                numba_values.as_python(node, self.catalog) if self.catalog.image.is_numba else node
-            )
+            if not self.catalog.image.is_numba:
+                return node
+            is_kernels = not frame.is_inlined and frame.pc in launch.variables.body_pcs(0)
+            argument = launch.arguments.get(name) if is_kernels else None
+            node = numba_values.as_python(node, self.catalog)
+            return numba_values.with_fields(node, argument.type) if argument else node
         if "this" in own and any(x.name == name for x in own["this"].type.target.members):
             return operators.member(launch.variable(own["this"], frame.pc), name, self.catalog)
         if name in launch.parameters or name in self.catalog.arrays:

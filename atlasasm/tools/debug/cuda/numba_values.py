@@ -163,6 +163,15 @@ def as_python(node: CNode, catalog: Catalog) -> CNode:
     return node
 
 
+def with_fields(node: CNode, pointer: CType | None) -> CNode:
+    """Numba's debug information has a record as bytes. A kernel's `pointer` to it has its type."""
+    if not (isinstance(node, StridedArray) and pointer and pointer.target.kind == "struct"):
+        return node
+    if node.first.type.kind != "array" or node.first.type.size != pointer.target.size:
+        return node
+    return StridedArray.of(Stored(pointer.target, node.first.locate), node.shape, node.strides)
+
+
 def _variant(tag: CNode, *options: CNode) -> CNode:
     """A variable that has several types in turn. Numbers are shown in the widest."""
     are_numbers = all(types.is_number(x.type) for x in options)

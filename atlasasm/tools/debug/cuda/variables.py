@@ -73,7 +73,8 @@ class CudaVariables(SourceScopes):
     def has_locals(self) -> bool:
         """Whether it was compiled with -G. Other code has one scope in each function."""
         infos = (x.body.cuda and x.body.cuda.debug for x in self.image.placements)
-        return any(
+        # Triton gives each inlined call a scope, but records no variable.
+        return not self.image.is_triton and any(
             info.is_debug_build
             or len(info.scopes) > 1
             or any(x.places and index for x in info.scopes[0].variables)
