@@ -33,7 +33,7 @@ FINDINGS = {
     "unwritten-read": "an element of an `.out` buffer is read before it is written",
     "unwritten-output": "an element of an `.out` buffer is never written",
     "unwritten-shared": "shared memory is read before it is written",
-    "unwritten-local": "a local array is read before it is written",
+    "unwritten-local": "a local array, or a variable of CUDA C++, is read before it is written",
     "unwritten-global": "a program's device memory is read before anything has written it",
     "absent-lane": "a shuffle reads from a lane that does not take part in it",
     "lockstep": "a warp's lanes pass a value through volatile shared memory with no `__syncwarp`",

@@ -256,7 +256,7 @@ def _is_done(session, line):
         cause = error.cause if isinstance(error, ScriptError) else error
         if isinstance(cause, MemoryError | OSError):
             raise cause from None
-        repl._report_failure(line, cause)
+        repl._report_failure(session.screen, line, cause)
         return False
     except KeyboardInterrupt:  # the one of `_interrupted_if_long`
         return False

@@ -53,9 +53,16 @@ LONG = (
     "test_python_programs.py::test_the_status_after",
     "test_python_programs.py::test_a_signal_is_passed_on[cudart",
     "what_it_shows[cuda-programs.md]",
+    "a_librarys_launch_is_folded",
+    "opens_no_second_debugger",
+    "told_of_a_build",
+    "with_no_source_line_says",
+    "keeps_its_exception_hook",
+    "a_search_path_cannot_name",
     # They run a long page of the manual.
     *(f"what_it_shows[{x}.md]" for x in ("debugging", "running", "streaming", "python-tutorial")),
     *(f"what_it_shows[{x}.md]" for x in ("tutorial", "cuda-tutorial", "profiling", "arrays")),
+    *(f"what_it_shows[{x}.md]" for x in ("checking", "language", "linking")),
     # They wait for a time limit, or start a cluster of their own.
     "tab_gives_up",
     "scheduler_that_does_not_answer",

@@ -28,7 +28,9 @@ def run_after(prelude, line, **options):
     """A command line, once `prelude` has run. Underscores stand for spaces within a word."""
     name, *words = (word.replace("_", " ") for word in line.split())
     main = f"from atlasasm.cli.{name.replace('-', '_')} import main; main()"
-    return run_script(prelude, main, arguments=words, **options)
+    return run_script(
+        prelude, f"import sys; sys.argv[0] = {name!r}", main, arguments=words, **options
+    )
 
 
 def wait_for_draft(process, folder, least_bytes=0):

@@ -51,7 +51,9 @@ def test_a_program_sees_and_does_what_it_would_under_python(words):
     wanted = subprocess.run(
         [sys.executable, *words], input="typed\n", capture_output=True, text=True
     )
-    assert (found.returncode, found.stdout, found.stderr) == (1, wanted.stdout, wanted.stderr)
+    note, _, errors = found.stderr.partition("\n")
+    assert note.startswith("note: --check is passed to the program")
+    assert (found.returncode, found.stdout, errors) == (1, wanted.stdout, wanted.stderr)
 
 
 def test_a_temporary_folder_that_a_search_path_cannot_name_is_passed_over(tmp_path):
