@@ -54,6 +54,8 @@ def outcome_of(case):
         return ("refused", reason) if reason else ("FAILED", "\n" + problems[0][1])
     if result.unexpectedSuccesses:
         return "FAILED", "it is expected to fail"
+    if result.expectedFailures:
+        return "xfailed", ""
     return ("skipped", result.skipped[0][1]) if result.skipped else ("passed", "")
 
 
