@@ -1,7 +1,8 @@
 """Small dataflow analyses: liveness, uses, backward slices, alignment and cost."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Variable
@@ -12,27 +13,41 @@ from atlasasm.runtime.abi import CACHE_LINE
 _MOST_CLEARING_WORK = 1 << 20
 
 
-def live_variables(blocks: list[Block]) -> dict[Block, dict[Variable, None]]:
+def live_variables(blocks: list[Block]) -> dict[Block, Mapping[Variable, None]]:
     """The variables that are live at each block's start. Dicts keep the code reproducible."""
-    live: dict[Block, dict[Variable, None]] = {block: {} for block in blocks}
     assigned: dict[Block, set[Variable]] = {}
-    sources, pending = predecessors(blocks), []
+    reads = []
     for block in blocks:
         assigned[block] = written = set()
         for op in block.ops:
             if op.kind is ops.SET:
                 written.add(op.variable)
             elif op.kind is ops.GET and op.variable not in written:
-                pending.append((block, op.variable))
+                reads.append((block, op.variable))
         if block.barrier and block.barrier.collective and block.successors:
-            pending.append((block, block.barrier.collective.operand))
+            reads.append((block, block.barrier.collective.operand))
             written.add(block.barrier.collective.result)
+    # A set of variables is an integer with a bit for each, so that they all move at once.
+    variables = dict.fromkeys(variable for _, variable in reversed(reads))
+    bits = {variable: 1 << number for number, variable in enumerate(variables)}
+    kept = {block: ~sum(bits.get(x, 0) for x in written) for block, written in assigned.items()}
+    live = dict.fromkeys(blocks, 0)
+    for block, variable in reads:
+        live[block] |= bits[variable]
+    sources, pending = predecessors(blocks), dict.fromkeys(blocks)
     while pending:
-        block, variable = pending.pop()
-        if variable not in live[block]:
-            live[block][variable] = None
-            pending += ((x, variable) for x in sources[block] if variable not in assigned[x])
-    return live
+        block, _ = pending.popitem()
+        for source in sources[block]:
+            if more := live[block] & kept[source] & ~live[source]:
+                live[source] |= more
+                pending[source] = None
+    sets = {x: dict.fromkeys(compress(variables, _flags(x))) for x in set(live.values())}
+    return {block: sets[found] for block, found in live.items()}
+
+
+def _flags(bits: int) -> bytes:
+    """A byte for each bit, from the lowest."""
+    return f"{bits:b}".encode()[::-1].replace(b"0", b"\0")
 
 
 def use_counts(blocks: Iterable[Block]) -> Counter[Op]:

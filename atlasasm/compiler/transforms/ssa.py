@@ -40,7 +40,16 @@ class _Construction:
             phi.args = self._incoming(block, variable)
 
     def _enter(self, b: IRBuilder) -> None:
-        self._values[b.block] = {x: self._at_start(b, x) for x in self._live[b.block]}
+        block, live = b.block, self._live[b.block]
+        sources = block.predecessors
+        if not sources or block.is_header or any(x.loop is not block.loop for x in sources):
+            self._values[block] = {x: self._at_start(b, x) for x in live}
+            return
+        # Most variables only pass through, so this is written for speed.
+        first, *others = (self._values[source] for source in sources)
+        self._values[block] = values = {x: first[x] for x in live}
+        if differing := {x for other in others for x in live if other[x] is not first[x]}:
+            values.update((x, self._at_start(b, x)) for x in live if x in differing)
 
     def _rule(self, b: IRBuilder, op: Op) -> Op | None:
         if op.kind is ops.GET:
