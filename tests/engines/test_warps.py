@@ -71,3 +71,33 @@ def test_lanes_meet_in_a_loop_that_two_barriers_lead_into(setup):
         y[1::2] += 100
         y += y.sum()
     assert setup.compile(atlasasm.assemble(source + "exit"))().tolist() == y.tolist()
+
+
+SEEN_WHILE_APART = """
+.out   y u32[32]
+.block 32
+    and.u32      r0, %lane, 1
+    bra.eq.u32   r0, 0, @second
+    bar.warp
+@second:
+    bar.warp
+    activemask   r1
+    bra.eq.u32   r0, 1, @barrier
+    bar.warp
+@barrier:
+    bar.sync     0
+    bra.eq.u32   r1, 0x55555555, @even
+    shfl.xor.u32 r2, r1, 1
+    bra          @store
+@even:
+    shfl.xor.u32 r2, r1, 1
+@store:
+    stg.u32      y[%lane], r2
+"""
+
+
+@on_every_engine()
+def test_a_mask_from_before_a_barrier_may_part_lanes_after_it(setup):
+    """The odd lanes are one `bar.warp` behind, so each half gets its own active mask."""
+    y = setup.compile(atlasasm.assemble(SEEN_WHILE_APART))()
+    assert y.tolist() == [0xAAAAAAAA, 0x55555555] * 16

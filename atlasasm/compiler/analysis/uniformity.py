@@ -1,6 +1,6 @@
 """Uniformity analysis: which values are equal, or step by a constant, across neighbouring lanes."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
 from atlasasm.compiler.analysis.linearisation import Linearisation, linearise
@@ -67,16 +67,28 @@ class Uniformity:
         self._strides: dict[Op, LaneStride] = {}
         self.variables = dict(variables)
         self.routes: dict[Region, Linearisation] = {}
-        # The analysis is optimistic: a stride only ever gets less exact, so this ends.
+        self._regions = regions
         self._waiting: set[Op] = set()  # the phis of which only undefined operands are known
+        self._changed: set[Op] = set()
+        self._settle()
+
+    def vary(self, operations: Iterable[Op]) -> None:
+        """Take it that these vary, and work out what follows."""
+        self._changed = {op for op in operations if self._strides.get(op) != VARYING}
+        if self._changed:
+            self._strides |= dict.fromkeys(self._changed, VARYING)
+            self._settle()
+
+    def _settle(self) -> None:
+        # The analysis is optimistic: a stride only ever gets less exact, so this ends.
         while True:
-            self._changed: set[Op] = set()
-            for region in regions:
+            for region in self._regions:
                 self._visit(region)
             if not self._changed:
                 if not (undefined := self._waiting - self._strides.keys()):
                     break
                 self._strides |= dict.fromkeys(undefined, UNIFORM)
+            self._changed = set()
 
     @classmethod
     def of(
@@ -125,6 +137,8 @@ class Uniformity:
         for block in region.blocks:
             for op in block.ops:
                 old = self._strides.get(op)
+                if old is VARYING and op.kind is not ops.SAVE:
+                    continue
                 if old and op.kind.is_pure and self._changed.isdisjoint(op.args):
                     continue  # its operands come before it, so none has changed since its turn
                 if (new := self._derive(op, block, route)) and (new := _join(old, new)) != old:

@@ -32,12 +32,12 @@ def split_at_barriers(kernel: KernelIR, options: CompileOptions) -> dict[str, in
     return {"regions": len(kernel.regions)}
 
 
-def merges_regions(kernel: KernelIR, options: CompileOptions) -> bool:
+def merges_regions(kernel: KernelIR, options: CompileOptions, added_blocks: int = 0) -> bool:
     """Whether all barriers lead to one region, since one for each would take too many blocks."""
     if kernel.merges_regions is not None:
         return kernel.merges_regions
     blocks = kernel.regions[0].blocks
-    room = options.region_growth * len(blocks)
+    room = options.region_growth * len(blocks) - added_blocks
     for start in (block.successors[0] for block in blocks if block.barrier):
         room -= len(reachable(start, through_barriers=False))
         if room < 0:

@@ -7,23 +7,25 @@ jumps out of the first copy, and makes the scheduler the header of its loop, so 
 lanes come to it together. Without gangs, lanes always go there, and no copy is needed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import ExchangeMode, Space, Variable
 from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.cfg import reachable
 from atlasasm.compiler.ir.editing import clone_blocks
-from atlasasm.compiler.ir.nodes import Block, KernelIR
+from atlasasm.compiler.ir.nodes import Block, KernelIR, Op
 from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.transforms.split import merges_regions
-from atlasasm.compiler.warps.convergence import divergent_operations
+from atlasasm.compiler.warps.convergence import Convergence, observes
 from atlasasm.compiler.warps.lanes import active_lanes, among_active
 from atlasasm.compiler.warps.scheduler import Site, WarpScheduler
 from atlasasm.compiler.warps.spinning import SpinLoop, spin_loops
-from atlasasm.compiler.warps.yielding import Yielding
+from atlasasm.compiler.warps.yielding import Yielding, blocks_beside
 from atlasasm.isa.types import Type
 from atlasasm.runtime.abi import SourceLocation
+
+_BLOCKS_PER_SITE = 8  # to test, post, dispatch and resume, in both copies
 
 
 def schedule_warps(kernel: KernelIR, options: CompileOptions) -> dict[str, int]:
@@ -38,19 +40,11 @@ def schedule_warps(kernel: KernelIR, options: CompileOptions) -> dict[str, int]:
     tries_in_step = options.has_gangs and options.optimise
     divergent = None
     if tries_in_step and operations:
-        divergent = _settle_convergence(kernel, options, spins=bool(spinning))
+        divergent = _settle_convergence(kernel, options, spinning)
     sites = _isolate(whole.blocks)
     yielding = _add_yields(kernel, spinning, sites, options) if spinning else None
-    beside = yielding.operations_beside if yielding else set()
-    first = [
-        block
-        for block, site in sites.items()
-        if divergent is None
-        or site.op.location in divergent
-        or _depends_on_calls(kernel, site)
-        or site.op in beside
-    ]
-    scheduled = {x: sites[x] for x in _reached(first, through_barriers=True) if x in sites}
+    first = [x for x, site in sites.items() if divergent is None or site.op.location in divergent]
+    scheduled = {x: sites[x] for x in _reached(first) if x in sites}
     if scheduled:
         _schedule(kernel, scheduled, yielding, options)
     for op in operations:
@@ -75,21 +69,39 @@ def _add_yields(
 
 
 def _settle_convergence(
-    kernel: KernelIR, options: CompileOptions, *, spins: bool
+    kernel: KernelIR, options: CompileOptions, spinning: list[SpinLoop]
 ) -> set[SourceLocation]:
     """The divergent operations. It limits `split` to the ways of splitting that were analysed."""
+    beside = blocks_beside(kernel.regions[0].blocks, spinning)
+    known = {op.location for block in beside for op in block.ops if observes(op)}
+    known.update(op.location for op in kernel.ops() if _depends_on_calls(kernel, op))
     merges = merges_regions(kernel, options)
-    divergent = divergent_operations(kernel, options, merges_regions=merges)
-    may_grow = bool(divergent or spins or kernel.shared.call_stack_bytes)  # by the scheduler's code
-    if may_grow and not merges and len(kernel.barriers()) + spins > 1:
-        return divergent | divergent_operations(kernel, options, merges_regions=True)
-    kernel.merges_regions = merges
+    analysis = Convergence(kernel, options, merges_regions=merges)
+    divergent = analysis.apart(known)
+    may_merge = not merges and len(kernel.barriers()) + bool(spinning) > 1
+    if may_merge and merges_regions(kernel, options, _most_added(kernel, divergent, beside)):
+        merged = Convergence(kernel, options, merges_regions=True)
+        while (more := merged.apart(divergent)) != divergent:
+            divergent = analysis.apart(more)
+    else:
+        kernel.merges_regions = merges
     return divergent
 
 
-def _depends_on_calls(kernel: KernelIR, site: Site) -> bool:
+def _most_added(kernel: KernelIR, divergent: Set[SourceLocation], beside: Iterable[Block]) -> int:
+    """Roughly how many blocks waiting may add, if each region that waits has all its code."""
+    blocks = kernel.regions[0].blocks
+    sites = [x for x in blocks for op in x.ops if op.kind is ops.WARP and op.location in divergent]
+    following = set(_reached([*sites, *beside]))
+    starts = (blocks[0], *(block.successors[0] for block in blocks if block.barrier))
+    regions = sum(not following.isdisjoint(_reached([start])) for start in starts)
+    return (regions + 1) * (2 * len(following) + _BLOCKS_PER_SITE * len(sites))
+
+
+def _depends_on_calls(kernel: KernelIR, op: Op) -> bool:
     """Lanes at one `activemask` may have come through different calls, if those are not inlined."""
-    return bool(kernel.shared.call_stack_bytes) and site.op.exchange.mode is ExchangeMode.ACTIVE
+    is_active_mask = op.kind is ops.WARP and op.exchange.mode is ExchangeMode.ACTIVE
+    return is_active_mask and bool(kernel.shared.call_stack_bytes)
 
 
 def _isolate(blocks: list[Block]) -> dict[Block, Site]:
@@ -120,8 +132,8 @@ def _isolate(blocks: list[Block]) -> dict[Block, Site]:
     return sites
 
 
-def _reached(starts: Iterable[Block], *, through_barriers: bool = False) -> list[Block]:
-    return reachable(Block(successors=list(starts)), through_barriers=through_barriers)[1:]
+def _reached(starts: Iterable[Block]) -> list[Block]:
+    return reachable(Block(successors=list(starts)), through_barriers=False)[1:]
 
 
 def _schedule(
@@ -153,7 +165,7 @@ def _schedule(
         untested = [
             block
             for block, site in sites.items()
-            if not options.optimise or _depends_on_calls(kernel, site) or site.op in crowded
+            if not options.optimise or _depends_on_calls(kernel, site.op) or site.op in crowded
         ]
         _redirect(blocks, {block: waiting.pop(block) for block in untested})
         _add_tests(blocks, sites, waiting)

@@ -45,7 +45,7 @@ class Yielding:
         # Copies of barriers, to which only whole gangs come. They skip all the code for waiting.
         self.shortcuts: list[Block] = []
 
-        beside = _blocks_beside(blocks, {x for loop in loops for x in loop.blocks})
+        beside = blocks_beside(blocks, loops)
         live = live_variables(blocks)
         starts = (blocks[0], *(x.successors[0] for x in blocks if x.barrier))
         self._live = {start: live[start] for start in starts}
@@ -133,8 +133,9 @@ def _either(b: IRBuilder, first: Op, second: Op) -> Op:
     return b.or_(first, second)
 
 
-def _blocks_beside(blocks: list[Block], spinning: set[Block]) -> dict[Block, None]:
-    """Where a lane may be while another of its block is in one of the `spinning` blocks."""
+def blocks_beside(blocks: list[Block], loops: list[SpinLoop]) -> dict[Block, None]:
+    """Where a lane may be while another of its block is in one of the loops."""
+    spinning = {block for loop in loops for block in loop.blocks}
     found: dict[Block, None] = {}
     for start in (blocks[0], *(block.successors[0] for block in blocks if block.barrier)):
         region = reachable(start, through_barriers=False)

@@ -12,6 +12,8 @@ from helpers.rendering import assembly
 HEAD = ".in x u32[n]\n.out y u32[n]\n.lanes n\nldg.u32 r0, x[%gid]\n"
 TAIL = "\n@end:\nstg.u32 y[%gid], r0\n"
 SHUFFLE = "shfl.xor.u32 r0, r0, 1"
+ARMS = f"bra.eq.u32 r0, 0, @other\n{SHUFFLE}\nbra @join\n@other:\n{SHUFFLE}\n@join:\n"
+HALF = "bra.ge.u32 %lane, 16, @on\nactivemask r0\n@on:\n"
 
 TOGETHER = {
     "straight": SHUFFLE,
@@ -21,8 +23,27 @@ TOGETHER = {
     "first warp, inclusively": f"bra.gt.u32 %lane, 31, @on\n{SHUFFLE}\n@on:\nbar.sync 0",
     "by a vote": f"@top:\n{SHUFFLE}\nsetlt.u32 p0, r0, 5\nvote.any p0, p0\nbra.p0 @top",
     "by a broadcast": f"shfl.idx.u32 r1, r0, 0\n@top:\n{SHUFFLE}\nloop r1, @top",
+    "activemask before a barrier": f"{HALF}bar.sync 0",
+    "activemask before a full mask": f"{HALF}bar.warp",
+    "activemask before a later one": f"{HALF}activemask r1",
+    "activemask in an uneven loop": "mov.u32 r1, r0\n@top:\nactivemask r0\nloop r1, @top\nbar.warp",
 }
 APART = {
+    "activemask before a part of a mask": f"{HALF}bar.warp 0xffff0000",
+    "activemask before an earlier one": (
+        "bra @start\n@on:\nactivemask r1\nbra @end\n"
+        "@start:\nbra.ge.u32 %lane, 16, @on\nactivemask r0\nbra @on"
+    ),
+    "activemask before itself": f"mov.u32 r1, r0\n@top:\n{HALF}loop r1, @top",
+    "activemask before an access": f"{HALF}stg.u32 y[%gid], r0\nbar.warp",
+    "activemask beside an access": (
+        "bra.ge.u32 %lane, 16, @other\nactivemask r0\nbra @on\n"
+        "@other:\nstg.u32 y[%gid], r0\n@on:\nbar.warp"
+    ),
+    "activemask beside an access, the other way round": (
+        "bra.ge.u32 %lane, 16, @other\nstg.u32 y[%gid], r0\nbra @on\n"
+        "@other:\nactivemask r0\n@on:\nbar.warp"
+    ),
     "half a warp": f"bra.ge.u32 %lane, 16, @on\n{SHUFFLE}, 32, 0xffff\n@on:\nbar.sync 0",
     "one lane more": f"bra.gt.u32 %lane, 32, @on\n{SHUFFLE}\n@on:\nbar.sync 0",
     "two arms": f"bra.eq.u32 r0, 0, @other\n{SHUFFLE}\nbra @end\n@other:\n{SHUFFLE}",
@@ -52,6 +73,19 @@ def test_lanes_that_stay_together_need_no_scheduler(name):
 @pytest.mark.parametrize("name", APART)
 def test_lanes_that_may_come_apart_are_scheduled(name):
     assert scheduled(APART[name]) > 0
+
+
+@pytest.mark.parametrize("barriers", [1, 12])
+def test_a_barrier_brings_lanes_together_again(barriers):
+    assert scheduled(ARMS + f"bar.sync 0\n{SHUFFLE}\n" * barriers) == 2
+    assert scheduled(ARMS + f"{SHUFFLE}\n" * barriers) == 2 + barriers
+
+
+@pytest.mark.parametrize(("deciding", "own"), [("activemask r1", 1), ("ldg.u32 r1, x[0]", 0)])
+def test_what_lanes_saw_while_apart_may_part_them_after_a_barrier(deciding, own):
+    branch = f"bra.eq.u32 r1, 0, @on\n{SHUFFLE}\n@on:\nbar.sync 0"
+    assert scheduled(f"{deciding}\n{ARMS}bar.sync 0\n{branch}") == 2
+    assert scheduled(f"{ARMS}{deciding}\nbar.sync 0\n{branch}") == 3 + own
 
 
 @pytest.mark.parametrize("level", ["x86-64-v3", "x86-64-v4"])
