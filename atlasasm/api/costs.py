@@ -17,6 +17,7 @@ _UNITS_TO_COMPILE_AN_ACCESS = 40
 _UNITS_TO_COMPILE_A_BREAK = 15  # a branch, call, barrier or warp instruction
 # This cost is quadratic: each register is followed through each block where it is live.
 _COMPILING_SECONDS_PER_REGISTER_AND_BREAK = 4e-6
+_MOST_LIVE_REGISTERS = 1500  # PTX names thousands, but nearly all of them are short-lived
 _UNITS_OF_A_TRANSCENDENTAL = 20
 _UNITS_OF_A_WARP_INSTRUCTION = 4
 _UNITS_OF_AN_ACCESS_THROUGH_A_POINTER = 8
@@ -45,11 +46,12 @@ class Costs:
         breaks += sum(bool(x.opcode.effects & (Effect.BARRIER | Effect.WARP)) for x in code)
         named = image.register_count + image.predicate_count
         named -= NUMBERED_REGISTERS + NUMBERED_PREDICATES
+        live = min(named, len(code), _MOST_LIVE_REGISTERS)
         work = units + _UNITS_TO_COMPILE_AN_ACCESS * accesses + _UNITS_TO_COMPILE_A_BREAK * breaks
         self.compiling_seconds = (
             _COMPILING_SECONDS
             + _COMPILING_SECONDS_PER_UNIT * work
-            + _COMPILING_SECONDS_PER_REGISTER_AND_BREAK * min(named, len(code)) * breaks
+            + _COMPILING_SECONDS_PER_REGISTER_AND_BREAK * live * breaks
         )
         in_loops = _looping_code(kernel) if kernel.has_loops else []
         looping = sum(map(_units, in_loops))
