@@ -30,6 +30,13 @@ def system_tool(name):
     return path
 
 
+def link_with_nvcc(*words, cwd=None):
+    """Build with the shared runtime. NVIDIA's wheels keep it in `lib`, and only by its version."""
+    nvcc = system_tool("nvcc")
+    runtime = ["-cudart=none", f"-L{Path(nvcc).parents[1] / 'lib'}", "-l:libcudart.so.13"]
+    subprocess.run([nvcc, *map(str, words), *runtime], check=True, cwd=cwd)
+
+
 def require_c_library(header, option, compiler=None):
     """That a program which includes the header links with the option, such as `-lOpenCL`."""
     compiler = compiler or system_tool("gcc")

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from helpers.terminal import terminal
-from helpers.tools import require_module, system_tool
+from helpers.tools import link_with_nvcc, require_module
 
 KERNELS = """
 import numpy as np
@@ -212,8 +212,7 @@ int main(int, char **words) {
 
 def test_executables_that_tests_start_are_served_and_checked(tmp_path):
     (tmp_path / "main.cu").write_text(PROGRAM)
-    flags = ["-cudart", "shared", "-arch=compute_80", "-lineinfo"]
-    subprocess.run([system_tool("nvcc"), *flags, "main.cu"], cwd=tmp_path, check=True)
+    link_with_nvcc("-arch=compute_80", "-lineinfo", "main.cu", cwd=tmp_path)
     test = """import subprocess, pytest
 @pytest.mark.parametrize("case", ["fine", "race", "overrun", "twice"])
 def test_it(case): subprocess.run(["./a.out", case], check=True)

@@ -10,7 +10,7 @@ import pytest
 from atlasasm import AssemblyError
 from atlasasm.cli.cuda.nvcc_flags import read_flags
 from helpers.terminal import terminal
-from helpers.tools import run_command, system_tool
+from helpers.tools import link_with_nvcc, run_command, system_tool
 
 
 @pytest.fixture(autouse=True)
@@ -163,10 +163,8 @@ def test_nvcc_builds_a_library_for_a_python_program():
             return result;
         }
     """
-    nvcc = system_tool("nvcc")
-    flags = ["-shared", "-Xcompiler=-fPIC", "-cudart=none", "-arch=compute_80", "-o", "k.so"]
-    runtime = [f"-L{Path(nvcc).parents[1] / 'lib'}", "-l:libcudart.so.13"]
-    subprocess.run([nvcc, write("k.cu", library), *flags, *runtime], check=True)
+    flags = ["-shared", "-Xcompiler=-fPIC", "-arch=compute_80", "-o", "k.so"]
+    link_with_nvcc(write("k.cu", library), *flags)
     done = atlas_cuda(
         "--cudart", write("s.py", "import ctypes; exit(ctypes.CDLL('./k.so').seven())")
     )

@@ -12,7 +12,7 @@ from atlasasm.api import monitors
 from atlasasm.emulator.cudart.channel import Channel, Command
 from atlasasm.emulator.cudart.process import run_program, serving
 from atlasasm.emulator.gpu import EmulatedGpu
-from helpers.tools import SCRIPTS, system_tool
+from helpers.tools import SCRIPTS, link_with_nvcc, system_tool
 
 SOURCE = Path(__file__).with_name("cases.cu")
 LINES = {
@@ -23,8 +23,7 @@ LINES = {
 
 
 def nvcc(*words, cwd=None):
-    usual = ["-cudart", "shared", "-arch=compute_80", "-g", "-lineinfo"]
-    subprocess.run([system_tool("nvcc"), *usual, *map(str, words)], check=True, cwd=cwd)
+    link_with_nvcc("-arch=compute_80", "-g", "-lineinfo", *words, cwd=cwd)
 
 
 @pytest.fixture(scope="session")
@@ -104,8 +103,7 @@ def test_a_report_with_no_source_line_says_how_to_get_one(tmp_path):
         __global__ void refused() { x = tex1Dfetch<int>(1, 0); }
         int main() { racy<<<1, 2>>>(); refused<<<1, 1>>>(); k<<<1, 1>>>(); }
     """)
-    flags = "-cudart", "shared", "-arch=compute_75"
-    subprocess.run([system_tool("nvcc"), *flags, source, "-o", program], check=True)
+    link_with_nvcc("-arch=compute_75", source, "-o", program)
     with checking(raises=False) as check:
         _, [(_, refusal), (_, fault)] = run(program)
     for report in map(str, (refusal, fault, check.findings[0])):
