@@ -33,8 +33,12 @@ def system_tool(name):
 def link_with_nvcc(*words, cwd=None):
     """Build with the shared runtime. NVIDIA's wheels keep it in `lib`, and only by its version."""
     nvcc = system_tool("nvcc")
-    runtime = ["-cudart=none", f"-L{Path(nvcc).parents[1] / 'lib'}", "-l:libcudart.so.13"]
-    subprocess.run([nvcc, *map(str, words), *runtime], check=True, cwd=cwd)
+    lib = Path(nvcc).parents[1] / "lib"
+    with tempfile.TemporaryDirectory() as links:
+        for runtime in lib.glob("libcudart.so.13"):
+            Path(links, "libcudart.so").symlink_to(runtime)
+        command = [nvcc, "-cudart=shared", f"-L{links}", f"-L{lib}", *map(str, words)]
+        subprocess.run(command, check=True, cwd=cwd)
 
 
 def require_c_library(header, option, compiler=None):
