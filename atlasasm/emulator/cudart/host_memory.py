@@ -21,6 +21,7 @@ from atlasasm.runtime.budget import format_size
 
 # Memory is best mapped at its own device pointer, so that pointers stored in it work on both sides.
 # Few handles allow that: from this one on, Linux puts the program, its heap and its libraries.
+_MFD_CLOEXEC = 1
 _END_OF_LOW_HANDLES = 79
 _KEPT_FOR_MANAGED = 48
 _KEPT_FOR_ARENAS = 16
@@ -176,7 +177,7 @@ class HostMemory:
             raise CallError(Status.MemoryAllocation, message)
         extent = size + 1  # so that a pointer to the end is not the start of other memory
         try:
-            with open(os.memfd_create("atlas-cuda"), "rb", buffering=0) as file:
+            with open(_memory_file(), "rb", buffering=0) as file:
                 os.ftruncate(file.fileno(), extent)
                 data = _map_here(file.fileno(), size)
                 for handle in (*handles, None):
@@ -199,12 +200,24 @@ def is_managed(allocation: Allocation) -> bool:
     return allocation.kind in ("managed", "variable") and allocation.host_address is not None
 
 
+def _memory_file() -> int:
+    """Conda's builds of Python have no `os.memfd_create`."""
+    file: int = _libc().memfd_create(b"atlas-cuda", _MFD_CLOEXEC)
+    if file < 0:
+        raise _last_error()
+    return file
+
+
+def _last_error() -> OSError:
+    return OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
 def _map_here(file: int, size: int) -> Array:
     """`mmap.mmap` would keep a file descriptor for each, of which there may be only 1,024."""
     libc = _libc()
     address = libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, file, 0)
     if address == ctypes.c_void_p(-1).value:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        raise _last_error()
     owner = (ctypes.c_uint8 * size).from_address(address)
     weakref.finalize(owner, libc.munmap, address, size).atexit = False
     return np.frombuffer(memoryview(owner), np.uint8)

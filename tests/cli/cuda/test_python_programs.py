@@ -129,7 +129,8 @@ def test_a_signal_is_passed_on(number, options):
         import os, signal, time
         signal.signal({number}, lambda *_: os._exit(42))
         print(flush=True)
-        time.sleep(100)
+        for _ in range(1000):  # Python misses a signal that comes just before a sleep
+            time.sleep(0.1)
     """
     command = [SCRIPTS / "atlas-cuda", *options, write("s.py", script)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
