@@ -19,9 +19,10 @@ from atlasasm.isa.pointers import buffer_base
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.budget import format_size
 
+_MFD_CLOEXEC = 1
+
 # Memory is best mapped at its own device pointer, so that pointers stored in it work on both sides.
 # Few handles allow that: from this one on, Linux puts the program, its heap and its libraries.
-_MFD_CLOEXEC = 1
 _END_OF_LOW_HANDLES = 79
 _KEPT_FOR_MANAGED = 48
 _KEPT_FOR_ARENAS = 16
