@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from atlasasm.api import monitors
 from atlasasm.api.checking import CheckMonitor, place_of, totals_of
-from atlasasm.api.monitors import LaunchFilter, Monitor, MonitoredLaunch, launches
+from atlasasm.api.monitors import LaunchFilter, launches
 from atlasasm.api.observers import Check
 from atlasasm.runtime.errors import counted
 from atlasasm.support.diagnostics import FINDINGS, printable
@@ -14,18 +14,8 @@ from atlasasm.tools.observe.check.findings import Finding
 
 from .. import reporting
 from .options import GpuOptions
+from .outcome_monitor import OutcomeMonitor
 from .outcomes import Outcomes
-
-
-class _Companion(Monitor):
-    """It records a check at once, since a forked process may end without its summary."""
-
-    def __init__(self, outcomes: Outcomes) -> None:
-        self._outcomes = outcomes
-
-    def watch(self, launch: MonitoredLaunch) -> contextlib.AbstractContextManager[object]:
-        self._outcomes.add("checked")
-        return contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -39,7 +29,7 @@ def checked(given: GpuOptions, outcomes: Outcomes) -> Iterator[None]:
     on = FINDINGS.keys() - {*given.nowarn} - (set() if given.check_nan else {"nan"})
     options = Check(on=on, off=FINDINGS.keys() & given.refused, gpu=given.check_gpu)
     selected = LaunchFilter(given.kernels, given.launch_skip, given.launch_count)
-    monitor = CheckMonitor(options, selected, show, _Companion(outcomes))
+    monitor = CheckMonitor(options, selected, show, OutcomeMonitor(outcomes, "checked"))
     try:
         with monitors.monitoring(monitor):
             yield

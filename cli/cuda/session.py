@@ -3,11 +3,12 @@
 import contextlib
 from collections.abc import Iterator
 
-from atlasasm.api.monitors import Monitor, MonitoredLaunch, monitoring
+from atlasasm.api.monitors import monitoring
 from atlasasm.api.options import Options
 from atlasasm.emulator.gpu import configure_process_gpu
 
 from .options import GpuOptions
+from .outcome_monitor import OutcomeMonitor
 from .outcomes import Outcomes
 from .watching import watching
 
@@ -24,17 +25,7 @@ def gpu_session(given: GpuOptions, outcomes: Outcomes) -> Iterator[None]:
     configure_process_gpu(engine_options(given), given.nowarn)
     with contextlib.ExitStack() as stack:
         if given.is_watching:
-            stack.enter_context(monitoring(_UseMonitor(outcomes)))
+            # A program that launches only Atlas kernels has still been watched.
+            stack.enter_context(monitoring(OutcomeMonitor(outcomes, "used")))
             stack.enter_context(watching(given, outcomes, in_program=True))
         yield
-
-
-class _UseMonitor(Monitor):
-    """A program that launches only Atlas kernels has still been watched."""
-
-    def __init__(self, outcomes: Outcomes) -> None:
-        self._outcomes = outcomes
-
-    def watch(self, launch: MonitoredLaunch) -> contextlib.AbstractContextManager[object]:
-        self._outcomes.add("used")
-        return contextlib.nullcontext()

@@ -1,0 +1,18 @@
+"""Records launches among a run's outcomes. It is apart from `outcomes.py`, since it loads NumPy."""
+
+import contextlib
+
+from atlasasm.api.monitors import Monitor, MonitoredLaunch
+
+from .outcomes import Outcome, Outcomes
+
+
+class OutcomeMonitor(Monitor):
+    """It records the outcome at each launch, since a forked process may end without clean-up."""
+
+    def __init__(self, outcomes: Outcomes, outcome: Outcome) -> None:
+        self._outcomes, self._outcome = outcomes, outcome
+
+    def watch(self, launch: MonitoredLaunch) -> contextlib.AbstractContextManager[object]:
+        self._outcomes.add(self._outcome)
+        return contextlib.nullcontext()
