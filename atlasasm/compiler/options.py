@@ -44,6 +44,11 @@ class CompileOptions:
     lacks: tuple[Feature, ...] = ()
     has_gangs: bool = True  # `compile_kernel` sets it from what the target requires
 
+    # What tuning searches. With 0 the heuristics choose, and any other is made legal.
+    width: int = 0  # the lanes of a gang
+    unrolling: int = 0  # the copies of an innermost loop's body
+    coarsening: int = 0  # how many lanes' work one lane does
+
     # Lowering and splitting
     inlining_growth: int = 4000  # how many instructions inlining may add
     unrolled_array_bytes: int = 512  # no loop is unrolled for a larger local array
