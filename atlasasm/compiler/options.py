@@ -44,6 +44,10 @@ class CompileOptions:
     lacks: tuple[Feature, ...] = ()
     has_gangs: bool = True  # `compile_kernel` sets it from what the target requires
 
+    # The processor's vector registers. These are AVX2's, for a target that names no processor.
+    vector_bytes: int = 32  # in one register
+    vector_registers: int = 16
+
     # What tuning searches. With 0 the heuristics choose, and any other is made legal.
     width: int = 0  # the lanes of a gang
     unrolling: int = 0  # the copies of an innermost loop's body

@@ -218,6 +218,14 @@ class NativeEngine(CpuEngine):
         wanted = self._specialisation(launch)
         return wanted in self._compiled or cache.holds(self._key(wanted))
 
+    def _in_gangs(self, launch: Specialisation) -> "Compilation":
+        from atlasasm.compiler.pipeline import compile_kernel
+        from atlasasm.targets.llvm import processors
+
+        # The key need not have the registers: an entry has the toolchain's fingerprint.
+        options = processors.with_registers(self._options, processors.host().features)
+        return compile_kernel(self._kernel, launch, {"gangs"}, options)
+
     def remarks(self, launch: Launch) -> Remarks:
         return self._in_gangs(self._specialisation(launch)).remarks()
 

@@ -31,6 +31,7 @@ from atlasasm.targets.aot.program import PortablePaths, declared_block, stored_p
 from atlasasm.targets.builtin import BuiltInTarget, PackageFile, Processor, code_symbol
 from atlasasm.targets.c.escaping import kernel_stems
 from atlasasm.targets.errors import check_local_memory, missing_capability
+from atlasasm.targets.llvm.processors import with_registers
 from atlasasm.targets.registry import describe_exception
 from atlasasm.targets.target import Target, TargetKernel
 
@@ -116,10 +117,10 @@ class _PackageBuilder:
             steps.append(step)
 
         launch = Specialisation(declared_block(kernel), ragged=True, has_small_buffers=False)
-        requires, optimise = {"ir", *self._target.requires}, self._request.optimise
-        unit = compile_kernel(
-            kernel, launch, requires, CompileOptions(optimise=optimise), after=record
-        )
+        options = CompileOptions(optimise=self._request.optimise)
+        if features := self._request.processor.features:
+            options = with_registers(options, features)
+        unit = compile_kernel(kernel, launch, {"ir", *self._target.requires}, options, after=record)
         self._trace += steps
         return unit
 

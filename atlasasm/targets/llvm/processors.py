@@ -4,11 +4,14 @@ As a program, with the arguments ARCHITECTURE and CPU, this module prints that p
 """
 
 import contextlib
+import dataclasses
 import re
 import subprocess
 import sys
 from collections.abc import Collection
 from typing import NamedTuple
+
+from atlasasm.compiler.options import CompileOptions
 
 X86, ARM = "x86_64", "aarch64"
 
@@ -44,6 +47,13 @@ class Level(NamedTuple):
 def permuted_lanes(features: Collection[str]) -> int:
     """How many 32-bit lanes one instruction can put in an order that a vector gives, or 0."""
     return 16 if "avx512f" in features else 8 if "avx2" in features else 0
+
+
+def with_registers(options: CompileOptions, features: Collection[str]) -> CompileOptions:
+    """The options, with the vector registers of a processor that has these features."""
+    size = 64 if "avx512f" in features else 32 if "avx2" in features else 16
+    count = 32 if "avx512f" in features or "neon" in features else 16
+    return dataclasses.replace(options, vector_bytes=size, vector_registers=count)
 
 
 _V2 = ("cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3")
