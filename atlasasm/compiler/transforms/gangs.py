@@ -19,8 +19,21 @@ def form_gangs(kernel: KernelIR, options: CompileOptions) -> dict[str, int]:
 def choose_width(kernel: KernelIR, options: CompileOptions) -> dict[str, int]:
     """Wider gangs share the scalar work on masks and bounds, and hide long chains' latency."""
     if not kernel.has_warps:
-        kernel.width = _better_width(kernel, options) or kernel.width
+        chosen = _legal_width(kernel, options) if options.width else _better_width(kernel, options)
+        kernel.width = chosen or kernel.width
     return {"width": kernel.width}
+
+
+def legal_widths(kernel: KernelIR, options: CompileOptions) -> list[int]:
+    """A mask has at most 64 bits, and a gang never crosses a row."""
+    if kernel.has_warps:
+        return [WARP_SIZE]
+    row_length = GangLayout.of(kernel, options).row_length
+    return [1 << power for power in range(7) if 1 << power < 2 * row_length]
+
+
+def _legal_width(kernel: KernelIR, options: CompileOptions) -> int:
+    return min(legal_widths(kernel, options), key=lambda width: abs(width - options.width))
 
 
 def _better_width(kernel: KernelIR, options: CompileOptions) -> int | None:
