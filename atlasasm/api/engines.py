@@ -4,7 +4,7 @@ import importlib
 import math
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -75,15 +75,26 @@ class EngineSelector:
         self._race_guard = RaceGuard(kernel, self._vector)
         self._unit_strides = unit_strides(kernel.image)
         self._bound: dict[object, BoundLaunch] = {}
+        self.keys_scalars = self._race_guard.watches_parameters or bool(self._unit_strides)
+
+    def scalars_key(self, scalars: Mapping[str, int]) -> tuple[object, ...]:
+        """Calls of one binding share a bound launch if they agree in this."""
+        guard = self._race_guard
+        # The native engine compiles for unit strides.
+        strides = [scalars[name] == size for name, size in self._unit_strides]
+        return guard.watches_parameters and guard.parameter_key(scalars), *strides
+
+    def cached(self, prepared: PreparedLaunch) -> BoundLaunch | None:
+        """The bound launch for a call, if nothing is left to decide or to check for it."""
+        return self._bound.get(self._key(prepared))
+
+    def _key(self, prepared: PreparedLaunch) -> object:
+        binding = prepared.binding
+        return (binding, self.scalars_key(prepared.scalars)) if self.keys_scalars else binding
 
     def bind(self, prepared: PreparedLaunch, is_checked: bool = False) -> BoundLaunch:
         """The bound launch for a call, from the cache if an earlier call was like it."""
-        key: object = prepared.binding
-        if self._race_guard.watches_parameters:
-            key = key, self._race_guard.parameter_key(prepared.scalars)
-        if self._unit_strides:  # the native engine compiles for them
-            key = key, *[prepared.scalars[name] == size for name, size in self._unit_strides]
-        bound = self._bound.get(key)
+        bound = self._bound.get(key := self._key(prepared))
         if bound is None:
             bound = self.choose(prepared.launch, 1, is_checked).bind(prepared)
             # Later calls skip `choose`, so it must have nothing left to decide or to check.

@@ -13,7 +13,9 @@ from numpy import ndarray
 
 from atlasasm.api import monitors
 from atlasasm.api.backend_state import BackendState
+from atlasasm.api.configuring import MISSED, Configurable
 from atlasasm.api.engines import EngineSelector
+from atlasasm.api.fast_paths import FastCall, FastPaths, explain_failure, no_fast_call
 from atlasasm.api.options import Options
 from atlasasm.api.signature import SignatureInfo, signature_of
 from atlasasm.isa.signature import Buffer
@@ -21,7 +23,6 @@ from atlasasm.runtime.arrays import public_dtype
 from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.elements import as_elements
 from atlasasm.runtime.errors import NO_CUDA_STREAMS, ArgumentError
-from atlasasm.runtime.faults import note_partly_written
 from atlasasm.runtime.launcher import Launcher, PreparedLaunch
 from atlasasm.runtime.machine import Machine, empty_machine
 from atlasasm.support.errors import AtlasWarning, Fault
@@ -40,11 +41,11 @@ class KernelSource(NamedTuple):
     make: Callable[[], "CompiledKernel"]
 
 
-class CompiledKernel:
-    """Call it with arguments by name; `kernel[config](...)` sets the launch.
+class CompiledKernel(Configurable["CompiledKernel"]):
+    """Call it with arguments by name; `kernel[grid, block]` or `kernel[config]` sets the launch.
 
     It returns its one output, a named tuple of several, or None if it has none. A CUDA kernel
-    also takes its arguments in order and `kernel[grid, block]`, and changes its arrays in place.
+    also takes its arguments in order, and changes its arrays in place.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class CompiledKernel:
         owner: BackendState | KernelSource,
         config: LaunchConfig | None = None,
         observers: tuple["Observer", ...] = (),
+        fast_paths: FastPaths | None = None,
     ) -> None:
         self._launcher = launcher
         self._engines = engines
@@ -69,16 +71,32 @@ class CompiledKernel:
         self._empty_machine = (
             None if launcher.usage.changes_machine else empty_machine(options.limit)
         )
+        self._configured = {}
+        self._fast_call: FastCall = no_fast_call  # of the latest call that had one
+        self._fast_paths = fast_paths
+        if not (fast_paths or self._backend or observers) and self._empty_machine:
+            pack = functools.partial(_outputs, tuple(x.name for x in launcher.outputs))
+            self._fast_paths = FastPaths(launcher, engines, pack)
 
     @property
     def signature(self) -> SignatureInfo:
         return signature_of(self._launcher.kernel.image)
 
-    def __getitem__(self, config: LaunchConfig | tuple[Any, ...]) -> "CompiledKernel":
+    def _configure(self, config: Any) -> "CompiledKernel":
         if type(config) is tuple and self._launcher.kernel.image.is_cuda:
             config = _cuda_config(config)
+        elif isinstance(config, tuple) and len(config) in (2, 3):
+            config = LaunchConfig(*config[:2], shared=config[2] if len(config) == 3 else 0)
+        if not isinstance(config, LaunchConfig):
+            message = f"a launch is given as [grid, block] or a LaunchConfig, not {config!r}"
+            hint = "such as [4, 64], [4, 64, shared_bytes] or [LaunchConfig(lanes=1000)]"
+            raise ArgumentError(message, hint=hint)
+        return self._copy(config)
+
+    def _copy(self, config: LaunchConfig | None = None) -> "CompiledKernel":
+        """The same kernel, which tries the fast path of its own latest call first."""
         parts = self._launcher, self._engines, self._options, self._owner
-        return CompiledKernel(*parts, checked_config(config), self._observers)
+        return CompiledKernel(*parts, config, self._observers, self._fast_paths)
 
     def observed(self, *observers: "Observer") -> "CompiledKernel":
         """The same kernel, on the vector engine, with a `Trace`, `Check` or `Profile` watching."""
@@ -98,7 +116,10 @@ class CompiledKernel:
         return (operator.getitem, (make(), self._config)) if self._config else (make, ())
 
     def __call__(self, /, *unnamed: Any, **arguments: Any) -> Any:
-        return self._call(self._by_name(unnamed, arguments) if unnamed else arguments)
+        result = self._fast_call(unnamed, arguments)
+        if result is not MISSED:
+            return result
+        return self._call(self._by_name(unnamed, arguments) if unnamed else arguments, unnamed)
 
     def _by_name(self, unnamed: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
         if (named := self._launcher.named(unnamed, arguments)) is None:
@@ -128,8 +149,23 @@ class CompiledKernel:
             warnings.warn(AtlasWarning(warning), stacklevel=3)
         return replay._replace(arguments=arguments)
 
-    def _call(self, arguments: Mapping[str, Any], machine: Machine | None = None) -> Any:
-        """Every call comes here. One on a backend comes again, with the backend's `machine`."""
+    def _call(
+        self,
+        arguments: Mapping[str, Any],
+        values: tuple[Any, ...] = (),
+        machine: Machine | None = None,
+    ) -> Any:
+        """Every call comes here that `_fast_call` misses. `values` are its first `arguments`.
+
+        One on a backend comes again, with the backend's `machine`.
+        """
+        if fast_paths := self._fast_paths:
+            entry = fast_paths.entry(self._config, arguments, len(values))
+            if entry.call is not no_fast_call and entry.call is not self._fast_call:
+                self._fast_call = call = entry.call
+                named = dict([*arguments.items()][len(values) :]) if values else arguments
+                if (result := call(values, named)) is not MISSED:
+                    return result
         if machine is None:
             if self._backend:
                 return self._call_on_backend(self._backend, arguments)
@@ -144,13 +180,10 @@ class CompiledKernel:
         try:
             if observers or monitors.active:
                 monitors.run_monitored(prepared, self._engines, bool(self._options.opt), observers)
-            else:
-                prepared.run(self._engines.bind)
+            elif (bound := prepared.run(self._engines.bind)) and bound.records and fast_paths:
+                fast_paths.count(entry, arguments, prepared)
         except (Fault, KeyboardInterrupt) as error:
-            from atlasasm.api.post_mortem import keep_launch
-
-            keep_launch(error, prepared, arguments=arguments)
-            note_partly_written(error, launcher.changed_in_place(arguments, prepared))
+            explain_failure(error, prepared, arguments)
             raise
         if only := self._only_output:
             given = arguments.get(only.name)
@@ -164,7 +197,7 @@ class CompiledKernel:
             machine = backend.machine
             if machine.device_buffers and (monitors.active or not self._stays_on_device()):
                 machine.device_buffers.sync_to_host(size=None)
-            return self._call(arguments, machine)
+            return self._call(arguments, machine=machine)
 
     def _stays_on_device(self) -> bool:
         return bool(self._backend) and not self._observers and self._engines.is_on_device
@@ -226,7 +259,7 @@ class CompiledKernel:
 
     def _packed(self, results: list[Any]) -> Any:
         if len(results) > 1:
-            return _outputs_type(tuple(b.name for b in self._launcher.outputs))(*results)
+            return _outputs(tuple(b.name for b in self._launcher.outputs), *results)
         return results[0] if results else None
 
 
@@ -248,6 +281,10 @@ def checked_config(config: object) -> LaunchConfig:
         f"a launch is given as a LaunchConfig, not {config!r}",
         hint="such as LaunchConfig(grid=4, block=64) or LaunchConfig(lanes=1000)",
     )
+
+
+def _outputs(names: tuple[str, ...], *results: Any) -> tuple[Any, ...]:
+    return _outputs_type(names)(*results)
 
 
 @functools.lru_cache(maxsize=256)

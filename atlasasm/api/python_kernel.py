@@ -9,12 +9,13 @@ from functools import cached_property
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, overload
 
+from atlasasm.api.configuring import MISSED, Configurable
 from atlasasm.api.program import Program, program_of
 from atlasasm.frontends.python.captures import Captures
 from atlasasm.frontends.python.kernels import KernelDefinition, translated
 from atlasasm.frontends.python.library import module_of
 from atlasasm.frontends.python.signatures import KernelOptions
-from atlasasm.runtime.config import COMPILE_OPTIONS, LaunchConfig
+from atlasasm.runtime.config import COMPILE_OPTIONS
 from atlasasm.runtime.errors import ArgumentError, counted, suggestion
 from atlasasm.support.errors import AssemblyError, AtlasWarning
 from atlasasm.support.forks import delaying_forks
@@ -32,7 +33,7 @@ _STREAM_OPTIONS = ("chunk", "pool", "client", "progress")
 _DIRECTIVES = KernelOptions._fields[:-1]
 
 
-class _CallableKernel:
+class _CallableKernel(Configurable["_CallableKernel"]):
     """A compiled kernel that also takes arguments by position, and checks its captured values.
 
     A pickled copy has no `captures`, since its code can no longer go out of date.
@@ -46,7 +47,7 @@ class _CallableKernel:
         captures: Captures | None = None,
     ) -> None:
         self._compiled, self._program, self._names = compiled, program, names
-        self._captures = captures
+        self._captures, self._configured = captures, {}
 
     @property
     def program(self) -> Program:
@@ -60,7 +61,11 @@ class _CallableKernel:
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         if (captures := self._captures) is not None and captures.watched:
             captures.check()
-        return self._compiled._call(self._by_name(values, named) if values else named)
+        compiled = self._compiled
+        result = compiled._fast_call(values, named)
+        if result is not MISSED:
+            return result
+        return compiled._call(self._by_name(values, named) if values else named, values)
 
     def debug(self, /, *values: Any, **named: Any) -> "Debugger":
         """As a compiled kernel's, but the arguments may also go by position."""
@@ -91,15 +96,8 @@ class _CallableKernel:
             raise ArgumentError(f"{name} is given twice")
         return given | named
 
-    def __getitem__(self, config: Any) -> "_CallableKernel":
-        """A `LaunchConfig`, or `grid, block`, perhaps followed by bytes of shared memory."""
-        if isinstance(config, tuple) and len(config) in (2, 3):
-            config = LaunchConfig(*config[:2], shared=config[2] if len(config) == 3 else 0)
-        if not isinstance(config, LaunchConfig):
-            message = f"a launch is given as [grid, block] or a LaunchConfig, not {config!r}"
-            hint = "such as [4, 64], [4, 64, shared_bytes] or [LaunchConfig(lanes=1000)]"
-            raise ArgumentError(message, hint=hint)
-        return self._with(self._compiled[config])
+    def _configure(self, config: Any) -> "_CallableKernel":
+        return self._with(self._compiled._configure(config))
 
     def observed(self, *observers: "Observer") -> "_CallableKernel":
         return self._with(self._compiled.observed(*observers))
@@ -135,6 +133,7 @@ class Kernel(_CallableKernel, KernelDefinition):
         functools.update_wrapper(self, function)
         self._compiling, code = compiling, function.__code__
         self._names = code.co_varnames[: code.co_argcount]
+        self._configured = {}
 
     @unlocked_property
     @delaying_forks()

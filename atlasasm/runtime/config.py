@@ -35,19 +35,16 @@ class LaunchConfig:
     ) -> None:
         if grid is not None and lanes is not None:
             raise AtlasError("InvalidLaunchConfig", "a launch is given as grid or lanes, not both")
-        self.__dict__.update(
-            grid=_triple("grid", grid),
-            block=_triple("block", block),
-            lanes=_triple("lanes", lanes),
-            shared=0 if shared is None else _count("shared", shared),
-        )
+        fields = self.__dict__
+        fields["grid"] = None if grid is None else _triple("grid", grid)
+        fields["block"] = None if block is None else _triple("block", block)
+        fields["lanes"] = None if lanes is None else _triple("lanes", lanes)
+        fields["shared"] = 0 if shared is None else _count("shared", shared)
 
 
-def _triple(name: str, axes: _Axes | None) -> tuple[int, ...] | None:
-    if axes is None:
-        return None
-    if type(axes) is int:
-        return _count(name, axes), 1, 1
+def _triple(name: str, axes: _Axes) -> tuple[int, ...]:
+    if type(axes) is int and 0 <= axes < 1 << 64:
+        return axes, 1, 1
     counts = [_count(name, axis) for axis in (axes if hasattr(axes, "__iter__") else [axes])]
     if not 1 <= len(counts) <= 3:
         raise AtlasError("InvalidLaunchConfig", f"{name} has 1 to 3 axes, not {len(counts)}")
@@ -55,6 +52,8 @@ def _triple(name: str, axes: _Axes | None) -> tuple[int, ...] | None:
 
 
 def _count(name: str, value: Any) -> int:
+    if type(value) is int and 0 <= value < 1 << 64:
+        return value
     if hasattr(value, "__index__") and 0 <= (count := operator.index(value)) < 1 << 64:
         return count
     message = f"{name} takes whole numbers from 0 to 2^64 - 1, not {value!r}"

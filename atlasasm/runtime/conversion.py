@@ -26,6 +26,12 @@ Number = int | float | Fraction | Decimal
 _MAX_DECIMAL_EXPONENT = 400
 _FLOAT_LAYOUTS = {Type.f32: struct.Struct("<f"), Type.f64: struct.Struct("<d")}
 _CHUNK = 1 << 16
+# NumPy's scalar types, each with the type of Python's that holds all of its values.
+_PYTHON_TYPES: dict[type, type] = {
+    np.dtype(code).type: float if code in "efd" else int for code in "bhilqBHILQefd"
+}
+# Values of these types never change, and converting one runs no code of the caller's.
+NUMBER_TYPES = frozenset({bool, int, float, np.bool_, *_PYTHON_TYPES})
 
 
 class ConversionError(ValueError):
@@ -64,12 +70,13 @@ def _only_element(value: object) -> object:
 
 @functools.cache
 def scalar_converter(type_: Type) -> Callable[[object], int]:
-    """A function that gives a number's bit pattern in this type. It is quick for Python's own."""
+    """A function that gives a number's bit pattern in this type. It is quick for plain ones."""
     if type_ in _FLOAT_LAYOUTS:
         pack = _FLOAT_LAYOUTS[type_].pack
 
         def convert(value: Any) -> int:
-            kind = type(value)
+            if (kind := type(value)) in _PYTHON_TYPES:
+                value = (kind := _PYTHON_TYPES[kind])(value)
             if -1e38 < value < 1e38 if kind is float else kind is int and abs(value) < 2**53:
                 return int.from_bytes(pack(value), "little")
             return _exact_bits(value, type_)
@@ -80,7 +87,9 @@ def scalar_converter(type_: Type) -> Callable[[object], int]:
         lowest, highest, mask = type_.lowest, type_.highest, type_.mask
 
         def convert(value: Any) -> int:
-            if type(value) is int and lowest <= value <= highest:
+            if (kind := type(value)) in _PYTHON_TYPES:
+                value = (kind := _PYTHON_TYPES[kind])(value)
+            if kind is int and lowest <= value <= highest:
                 return value & mask
             return _exact_bits(value, type_)
 

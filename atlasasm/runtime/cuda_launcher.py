@@ -4,6 +4,7 @@ It turns them into those of the kernel's signature, which `Launcher` then prepar
 one memory get one handle, so that they compare and subtract as on a GPU.
 """
 
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -18,6 +19,7 @@ from atlasasm.isa.cuda_names import argument_text, kernel_name, prototype
 from atlasasm.isa.pointers import buffer_base
 from atlasasm.isa.types import Type
 from atlasasm.runtime.arrays import BYTE, Array, address_of, aligned_copy
+from atlasasm.runtime.binding import BufferPair, ShapeBinding
 from atlasasm.runtime.config import COMPILE_OPTIONS, LaunchConfig
 from atlasasm.runtime.conversion import ConversionError
 from atlasasm.runtime.cuda_geometry import check_block, check_config
@@ -35,7 +37,7 @@ from atlasasm.runtime.cuda_values import StructPacker, number_converter
 from atlasasm.runtime.errors import ArgumentError, counted, suggestion
 from atlasasm.runtime.interop import is_array
 from atlasasm.runtime.launch import BufferMemory
-from atlasasm.runtime.launcher import Launcher, PreparedLaunch
+from atlasasm.runtime.launcher import CallPattern, InPlaceArray, Launcher, PreparedLaunch
 from atlasasm.runtime.machine import Machine
 from atlasasm.runtime.variables import VariableMemory
 from atlasasm.support.diagnostics import listed
@@ -154,6 +156,23 @@ class CudaLauncher(Launcher):
             for name, (copy, original) in copies.items():
                 prepared.arrays[name], prepared.originals[name] = copy, original
         return prepared
+
+    def _pattern(self, arguments: Mapping[str, Any], binding: ShapeBinding) -> CallPattern | None:
+        if self._compared:  # more than their addresses decides whether arrays are one memory
+            return None
+        arrays, scalars, sizes = {}, {}, {}
+        for spelling, argument in self.arguments.items():
+            value, name = arguments[spelling], argument.name
+            if argument.kind == "scalar":
+                scalars[spelling] = name, self._converters[name]
+            elif argument.kind == "pointer" and _is_whole_memory(value):
+                arrays[spelling] = InPlaceArray(name, False, self.usage.alignments.get(name, 1))
+                sizes[name] = value.nbytes
+            else:
+                return None
+        # Even arrays that are only read share a handle if they overlap.
+        pairs = (BufferPair(a, b, -sizes[b], sizes[a]) for a, b in itertools.combinations(sizes, 2))
+        return CallPattern(arrays, scalars, tuple(pairs))
 
     def _pointer(
         self, argument: KernelArgument, name: str, type_: CType | None, value: Any, machine: Machine
@@ -306,6 +325,10 @@ class CudaLauncher(Launcher):
             and (is_array(arguments[name]) and np.ndim(arguments[name]) > 0)
             and self.may_write(x, x.type)
         )
+
+
+def _is_whole_memory(value: object) -> bool:
+    return type(value) is ndarray and value.flags.carray and value.size > 0
 
 
 def _is_memory(value: object) -> bool:

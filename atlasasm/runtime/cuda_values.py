@@ -11,7 +11,7 @@ from atlasasm.isa.cuda import number_type
 from atlasasm.isa.limits import MAX_NESTING
 from atlasasm.isa.types import Type
 from atlasasm.runtime.arrays import BYTE, Array
-from atlasasm.runtime.conversion import ConversionError, as_number, scalar_converter
+from atlasasm.runtime.conversion import NUMBER_TYPES, ConversionError, as_number, scalar_converter
 from atlasasm.runtime.cuda_dtypes import dtype_text, mismatch
 from atlasasm.runtime.elements import bool_bits
 from atlasasm.runtime.errors import ArgumentError, counted, suggestion
@@ -32,6 +32,8 @@ def number_converter(machine: Type, type_: CType | None) -> Callable[[Any], int]
     names = type_.enumerators if type_ else {}
 
     def convert(value: Any) -> int:
+        if type(value) in NUMBER_TYPES:
+            return exact(value)
         if isinstance(value, _BYTES) and len(data := _bytes_of(value)) == machine.size:
             return int.from_bytes(data, "little")
         if isinstance(value, str) and names:
@@ -40,7 +42,7 @@ def number_converter(machine: Type, type_: CType | None) -> Callable[[Any], int]
             return ord(value)
         return exact(value)
 
-    return lambda value: exact(value) if type(value) in (int, float) else convert(value)
+    return convert
 
 
 def _signless(machine: Type) -> Callable[[Any], int]:

@@ -5,7 +5,8 @@
 2. `Engine.bind` makes a `BoundLaunch` for that binding. The caller caches it.
 3. `BoundLaunch.run` runs a prepared call, which supplies just its addresses and scalars.
 
-A small launch spends most of its time here, so the usual case calls few functions.
+A small launch spends most of its time here, so the usual case calls few functions. A call that
+repeats the `CallPattern` of an earlier one may skip all three steps (`api/fast_paths.py`).
 """
 
 import copy
@@ -36,10 +37,10 @@ from atlasasm.runtime.arrays import (
     bits_of,
     zeros,
 )
-from atlasasm.runtime.binding import ShapeBinding, bind_shapes, shaping_scalars
+from atlasasm.runtime.binding import BufferPair, ShapeBinding, bind_shapes, shaping_scalars
 from atlasasm.runtime.budget import over_limit
 from atlasasm.runtime.config import COMPILE_OPTIONS, LaunchConfig
-from atlasasm.runtime.conversion import ConversionError, scalar_converter
+from atlasasm.runtime.conversion import NUMBER_TYPES, ConversionError, scalar_converter
 from atlasasm.runtime.elements import bool_bits
 from atlasasm.runtime.errors import ArgumentError, suggestion
 from atlasasm.runtime.faults import stop_error
@@ -57,6 +58,19 @@ from atlasasm.support.diagnostics import listed
 _MOST_BINDINGS = 256
 
 
+class LaunchRecords(NamedTuple):
+    """The packed words of a bound launch, and the positions of those that a call supplies.
+
+    A caller takes a record from `idle`, sets its `words`, which lie at its `address`, and calls its
+    `run`. It puts the record back unless that returns a `Stop`.
+    """
+
+    idle: list[Any]
+    addresses: list[tuple[int, str]]
+    scalars: list[tuple[int, str]]
+    handles: list[tuple[int, str]]
+
+
 class BoundLaunch(NamedTuple):
     """An engine's launch for one `ShapeBinding`. Threads may run it at once.
 
@@ -66,6 +80,27 @@ class BoundLaunch(NamedTuple):
 
     engine_name: str
     run: Callable[["PreparedLaunch"], Stop | None]
+    records: LaunchRecords | None = None  # if `run` takes nothing else from a call
+
+
+class InPlaceArray(NamedTuple):
+    """An argument that the kernel uses as it is: a C-contiguous, aligned NumPy array."""
+
+    buffer: str
+    may_be_read_only: bool
+    alignment: int = 1  # if it needs more than its dtype's
+
+
+class CallPattern(NamedTuple):
+    """The arguments of a call that needs no copy, by their names.
+
+    `prepare` does the same for any call whose arrays have these dtypes and shapes, whose `pairs`
+    overlap as they did, and whose shaping scalars are equal.
+    """
+
+    arrays: dict[str, InPlaceArray]
+    scalars: dict[str, tuple[str, Callable[[Any], int]]]  # the signature's name, and a converter
+    pairs: tuple[BufferPair, ...]
 
 
 Bind = Callable[["PreparedLaunch"], BoundLaunch]
@@ -173,7 +208,7 @@ class Launcher:
         scalars = (*(parameter.name for parameter in signature.parameters), *signature.sizes)
         self._converters = {name: scalar_converter(signature.scalar_type(name)) for name in scalars}
         self._converters |= {x.name: bool_bits for x in signature.parameters if x.is_bool}
-        self._shaping = shaping_scalars(signature)
+        self.shaping = shaping_scalars(signature)
         self._summed = [buffer.name for buffer in summed_buffers(image)]
         self._cleared = list(usage.cleared_outputs.items())
         self._constants = {
@@ -225,7 +260,7 @@ class Launcher:
                 key.append(taken[name].given)
             else:
                 scalars[name] = bits = self.scalar_bits(name, value)
-                key.append(bits if name in self._shaping else None)
+                key.append(bits if name in self.shaping else None)
 
         binding = self._bindings.get(tuple(key))
         if binding is None:
@@ -254,14 +289,48 @@ class Launcher:
         return prepared
 
     def prepare_only(
-        self, arguments: Mapping[str, Any], machine: Machine, config: LaunchConfig | None
+        self,
+        arguments: Mapping[str, Any],
+        machine: Machine,
+        config: LaunchConfig | None,
+        timeout: float | None = None,
     ) -> PreparedLaunch:
         """As `prepare`, for a launch that will run on copies: it clears none of the outputs."""
         twin = copy.copy(self)
         twin._cleared = []
-        prepared = twin.prepare(arguments, machine, config)
+        prepared = twin.prepare(arguments, machine, config, timeout)
         prepared.launcher = self
         return prepared
+
+    def pattern_of(
+        self, arguments: Mapping[str, Any], prepared: PreparedLaunch
+    ) -> CallPattern | None:
+        """For a call on an empty machine. None if it needs more than its words to be written."""
+        binding = prepared.binding
+        if binding.warnings or self.usage.may_write_variables or self.print_words:
+            return None
+        allocated = (self.buffers[name] for name, *_ in binding.allocated)
+        if any(buffer.holds or buffer.type is Type.bf16 for buffer in allocated):
+            return None
+        pattern = self._pattern(arguments, binding)
+        if not pattern or any(type(arguments[x]) not in NUMBER_TYPES for x in pattern.scalars):
+            return None
+        arrays = pattern.arrays.items()
+        is_in_place = all(
+            prepared.addresses[x.buffer] == address_of(arguments[name]) for name, x in arrays
+        )
+        return pattern if is_in_place else None
+
+    def _pattern(self, arguments: Mapping[str, Any], binding: ShapeBinding) -> CallPattern | None:
+        pattern = CallPattern({}, {}, binding.pairs)
+        for name, value in arguments.items():
+            if name not in self.buffers:
+                pattern.scalars[name] = name, self._converters[name]
+            elif type(value) is ndarray and value.dtype is self._plain_dtypes.get(name):
+                pattern.arrays[name] = InPlaceArray(name, self.buffers[name].direction == "in")
+            else:
+                return None
+        return pattern
 
     def _take_handles(self, prepared: PreparedLaunch, arguments: Mapping[str, Any]) -> None:
         prepared.handles = prepared.machine.take_handles(prepared.binding.handles)

@@ -93,7 +93,7 @@ def test_the_builder_takes_text_and_instructions():
         lambda: atlasasm.assemble("exit").to_bytes("elf"),
         lambda: atlasasm.Builder().add(3),
         lambda: atlasasm.Builder().add_label("a: exit"),
-        lambda: atlasasm.compile(atlasasm.assemble("exit"))[4, 64],
+        lambda: atlasasm.compile(atlasasm.assemble("exit"))[4],
         lambda: atlasasm.compile(atlasasm.assemble("exit"), backend="native"),
     ],
 )

@@ -25,7 +25,7 @@ from atlasasm.runtime.abi import (
 )
 from atlasasm.runtime.budget import resource_limits
 from atlasasm.runtime.launch import Launch, MachineMemory, Stop
-from atlasasm.runtime.launcher import BoundLaunch, PreparedLaunch
+from atlasasm.runtime.launcher import BoundLaunch, LaunchRecords, PreparedLaunch
 from atlasasm.runtime.packing import ArgumentPacker
 from atlasasm.runtime.strided_names import unit_strides
 from atlasasm.support import cache
@@ -95,6 +95,12 @@ class CpuLaunch:
         self._new_record = partial(LaunchRecord, loaded.code, without_arrays, engine.threads, words)
         self._idle: list[LaunchRecord] = []  # each thread that calls at once needs its own
 
+    @property
+    def records(self) -> LaunchRecords | None:
+        if self._uses_machine or self._table:
+            return None
+        return LaunchRecords(self._idle, self._addresses, self._scalars, self._handles)
+
     def run(self, prepared: PreparedLaunch) -> Stop | None:
         try:
             record = self._idle.pop()
@@ -161,7 +167,8 @@ class CpuEngine(ABC):
         """Compile or load the code. It is called once for each specialisation."""
 
     def bind(self, prepared: PreparedLaunch) -> BoundLaunch:
-        return BoundLaunch(self.name, CpuLaunch(self, prepared).run)
+        launch = CpuLaunch(self, prepared)
+        return BoundLaunch(self.name, launch.run, launch.records)
 
     def _specialisation(self, launch: Launch) -> Specialisation:
         # A kernel with `.lanes` tests the extent even when it need not, to be compiled only once.

@@ -99,8 +99,8 @@ class LaunchRecord:
         words[LaunchWord.BLOCKS_PER_CLAIM] = self._blocks // (threads * CLAIMS_PER_THREAD) or 1
         words[LaunchWord.CLOCK] = _CLOCK
         words.extend(arguments)
-        self._address = words.buffer_info()[0]
-        self._pointer = _pointer_to(self._address)
+        self.address = words.buffer_info()[0]
+        self._pointer = _pointer_to(self.address)
         self._sums = accumulator_bytes(code.descriptor.arguments, launch) if code.has_sums else {}
         self._own = _Worker(code.descriptor, launch.shared_bytes, 1)  # the calling thread's
         self._workers = [self._own]
@@ -171,7 +171,7 @@ class LaunchRecord:
     def _call_helpers(self) -> None:
         self._has_others = True
         others = [worker.address for worker in self._all_workers()[1:]]
-        helpers.offer(self, self._code.address, self._address, others)
+        helpers.offer(self, self._code.address, self.address, others)
 
     def _others_are_done(self) -> bool:
         """Wait for the other threads, but not for much longer than a tick."""

@@ -5,11 +5,9 @@ import functools
 import threading
 import time
 from collections.abc import Sequence
-from importlib import resources
 from typing import Any
 
 from atlasasm.runtime.abi import CACHE_LINE
-from atlasasm.support import cache
 from atlasasm.support.forks import at_fork, delaying_forks
 
 _PATIENCE_NANOSECONDS = 400_000
@@ -17,16 +15,10 @@ _PATIENCE_NANOSECONDS = 400_000
 
 class _Functions:
     def __init__(self) -> None:
-        from atlasasm.engines.cpu.jit import JitLibrary
-        from atlasasm.targets.llvm import toolchain
+        from atlasasm.engines.cpu.jit import bundled_library
 
-        text = resources.files(__package__).joinpath("helpers.ll").read_text()
-        key = cache.key_of(text)
-        code = cache.read_entry(key, toolchain.fingerprint())
-        if code is None:
-            code = toolchain.compile_object(text, optimise=False)
-            cache.write_entry(key, toolchain.fingerprint(), code)
-        self._library = JitLibrary(code, ("atlas_serve", "atlas_post", "atlas_withdraw"))
+        names = "atlas_serve", "atlas_post", "atlas_withdraw"
+        self._library = bundled_library("helpers.ll", names)
         symbols, pointer = self._library.symbols, ctypes.c_void_p
         waiting = (pointer, ctypes.c_int32, ctypes.c_int64)
         self.serve = ctypes.CFUNCTYPE(None, *waiting)(symbols["atlas_serve"])

@@ -4,10 +4,12 @@ import functools
 import itertools
 import weakref
 from collections.abc import Iterable
+from importlib import resources
 from typing import Any
 
 from llvmlite import binding
 
+from atlasasm.support import cache
 from atlasasm.support.forks import delaying_forks
 from atlasasm.targets.llvm import toolchain
 
@@ -31,6 +33,17 @@ class JitLibrary:
             tracker = builder.link(jit, f"kernel{number}")
         self.symbols: dict[str, int] = {name: tracker[name] for name in names}
         weakref.finalize(self, _unload, tracker, [jit]).atexit = False
+
+
+def bundled_library(file_name: str, names: Iterable[str]) -> JitLibrary:
+    """Load one of this folder's `.ll` files, through the disk cache."""
+    text = resources.files(__package__).joinpath(file_name).read_text()
+    key = cache.key_of(text)
+    code = cache.read_entry(key, toolchain.fingerprint())
+    if code is None:
+        code = toolchain.compile_object(text, optimise=False)
+        cache.write_entry(key, toolchain.fingerprint(), code)
+    return JitLibrary(code, names)
 
 
 @functools.lru_cache(maxsize=1)
