@@ -12,6 +12,7 @@ class Specialisation(NamedTuple):
     ragged: bool  # some lanes of a block may lie outside the extent
     has_small_buffers: bool = True  # each is below `SMALL_BUFFER_BYTES`
     scalars: tuple[tuple[str, int], ...] = ()  # the names and bits of parameters that are fixed
+    is_large: bool = False  # enough work to pay for compiling a fast version
 
     @property
     def block_size(self) -> int:
@@ -67,6 +68,9 @@ class CompileOptions:
     most_tested_beside_spins: int = (
         16  # more warp operations are not tried in step, to compile fast
     )
+
+    # The fast version
+    fast_version_ops: int = 2500  # a larger kernel has none
 
     # The width of a gang
     usual_width: int = 16

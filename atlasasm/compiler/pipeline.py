@@ -48,6 +48,9 @@ from atlasasm.compiler.transforms.ssa import construct_ssa
 from atlasasm.compiler.transforms.unrolling import unroll_loops
 from atlasasm.compiler.transforms.value_numbering import number_values
 from atlasasm.compiler.vectoriser.thread import vectorise
+from atlasasm.compiler.versioning.assuming import assume_bounds
+from atlasasm.compiler.versioning.barrier_forms import embed_barriers, extract_barriers
+from atlasasm.compiler.versioning.limits import gains_from_version, has_whole_gangs
 from atlasasm.compiler.warps.scheduling import schedule_warps
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.cuda_traps import refuse_unsupported
@@ -96,12 +99,29 @@ PASSES = (
 # These depend on what a target lacks, so its printer runs them, on a copy.
 LEGALISING_PASSES = (Pass("legalise", legalise), _REMOVE_UNUSED)
 DEVICE_PASSES = (Pass("decode-pointers", decode_pointers), *LEGALISING_PASSES)
+_LAYOUT_PASSES = (Pass("interleave-locals", interleave_locals), Pass("guess-arrays", guess_arrays))
 VECTORISING_PASSES = (
-    Pass("interleave-locals", interleave_locals),
-    Pass("guess-arrays", guess_arrays),
+    *_LAYOUT_PASSES,
     Pass("vectorise", vectorise),
     Pass("simplify-cfg", simplify_cfg),
     *LEGALISING_PASSES,
+)
+
+
+def _between(first: str, last: str) -> tuple[Pass, ...]:
+    names = [each.name for each in PASSES]
+    return PASSES[names.index(first) : names.index(last) + 1]
+
+
+# The fast version is lowered afresh. It stays one region until `extract-barriers`.
+_BEFORE_VERSIONING = _between("lower", "schedule-warps")
+VERSIONING_PASSES = (
+    Pass("embed-barriers", embed_barriers),
+    *_between("canonicalise-loops", "form-gangs"),
+    Pass("assume-bounds", assume_bounds),
+    Pass("extract-barriers", extract_barriers),
+    *_between("remove-unused", PASSES[-1].name),
+    *_LAYOUT_PASSES,
 )
 
 PROPERTIES = frozenset({"ir", "regions", "lean", "gangs"})  # those that a plug-in may require
@@ -126,8 +146,15 @@ class Compilation(NamedTuple):
         is_changed = self.ir.local or self.ir.has_pointers
         kernel = clone_kernel(self.ir) if is_changed else dataclasses.replace(self.ir)
         options = dataclasses.replace(self.options, lacks=lacks, **tuning)
+        if self.launch.is_large and options.optimise and gains_from_version(self.ir, options):
+            kernel.fast_version = self.fast_version(options)
         run_passes(kernel, VECTORISING_PASSES, options)
         return kernel
+
+    def fast_version(self, options: CompileOptions) -> KernelIR | None:
+        kernel = lower(self.kernel, self.launch, options)
+        run_passes(kernel, (*_BEFORE_VERSIONING, *VERSIONING_PASSES), options)
+        return kernel if has_whole_gangs(kernel, options) else None
 
     def legalised(self, lacks: tuple[Feature, ...], redundant: Set[RedundantCheck]) -> KernelIR:
         """One lane's code, for a printer, without the checks that are `redundant`."""

@@ -14,6 +14,7 @@ from helpers.comparing import compare
 from helpers.engines import (
     DEVICES,
     EXTERNAL,
+    FAST_NATIVE,
     PLAIN_NATIVE,
     PLAINEST,
     SETUPS,
@@ -27,7 +28,7 @@ from helpers.generator import generate
 from helpers.seeds import failures
 
 # The number of seeds for each setup.
-SEEDS = {setup: 96 for setup in SETUPS if setup != PLAINEST} | {PLAIN_NATIVE: 16}
+SEEDS = {setup: 96 for setup in SETUPS if setup != PLAINEST} | {PLAIN_NATIVE: 16, FAST_NATIVE: 16}
 SEEDS |= dict.fromkeys(EXTERNAL, 8) | {Setup(x.engine, 0): 2 for x in EXTERNAL}
 
 RUNS = [(seed, x) for seed in range(max(SEEDS.values())) for x in SEEDS if seed < SEEDS[x]]

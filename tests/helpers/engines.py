@@ -21,8 +21,11 @@ from helpers.tools import missing
 class Setup(NamedTuple):
     engine: str
     opt: int | None = None
+    is_large: bool = False  # within `ready` or `outcome`, any launch gets a fast version
 
     def __str__(self):
+        if self.is_large:
+            return f"{self.engine}-fast"
         return self.engine if self.opt is None else f"{self.engine}-O{self.opt}"
 
     def compile(self, program, kernel=None, **options):
@@ -34,6 +37,8 @@ PLAINEST = SETUPS[0]
 
 # It is slow to compile and seldom used, so the costlier tests give it fewer programs.
 PLAIN_NATIVE = Setup("native", 0)
+
+FAST_NATIVE = Setup("native", is_large=True)
 
 # Those that go through a C, OpenCL or CUDA compiler. Without a GPU, `cuda` runs under the shim.
 C, OPENCL, CUDA = EXTERNAL = [Setup(engine) for engine in ("c", "opencl", "cuda")]
@@ -66,7 +71,13 @@ def ready(setup):
             yield setup
         return
     require(setup)
-    yield setup
+    with _sized(setup):
+        yield setup
+
+
+def _sized(setup):
+    lanes = 0 if setup.is_large else cpu_engine.LARGE_LANES
+    return mock.patch.object(cpu_engine, "LARGE_LANES", lanes)
 
 
 def without_inlining():
@@ -90,7 +101,7 @@ def outcome(setup, program, arguments):
     """The text of the fault, or the bits of R and of each output. Both come with the prints."""
     backend = atlasasm.Backend()
     try:
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
+        with contextlib.redirect_stdout(io.StringIO()) as printed, _sized(setup):
             result = setup.compile(program, backend=backend, timeout=60)(**arguments)
     except atlasasm.Fault as fault:
         return "\n".join([str(fault), *_sure_prints(printed.getvalue(), fault)])

@@ -2,6 +2,7 @@
 
     python -m helpers.opt KERNEL.atl PASS   the kernel's IR after that pass of the usual pipeline
     python -m helpers.opt KERNEL.atl        the IR that the LLVM printer gets
+    python -m helpers.opt --fast KERNEL.atl [PASS]   the same for the kernel's fast version
     python -m helpers.opt TEST.ir           what the test's passes make of its input
     python -m helpers.opt --update TEST.ir  writes that into the file, as its expected output
 
@@ -22,12 +23,13 @@ from atlasasm.compiler.ir.printer import format_ir
 from atlasasm.compiler.ir.verifier import verify
 from atlasasm.compiler.lower.control_flow import lower
 from atlasasm.compiler.options import CompileOptions, Feature, Specialisation
-from atlasasm.compiler.pipeline import DEVICE_PASSES, PASSES, VECTORISING_PASSES
+from atlasasm.compiler.pipeline import DEVICE_PASSES, PASSES, VECTORISING_PASSES, VERSIONING_PASSES
 from atlasasm.targets.aot.program import declared_block
 
 SEPARATOR = "; expected:\n"
 EVERY_PASS = (*PASSES, *VECTORISING_PASSES)
-BY_NAME = {each.name: each for each in (*EVERY_PASS, *DEVICE_PASSES)}
+FAST_PASSES = (*PASSES[: [x.name for x in PASSES].index("split")], *VERSIONING_PASSES)
+BY_NAME = {each.name: each for each in (*EVERY_PASS, *DEVICE_PASSES, *VERSIONING_PASSES)}
 
 
 def _words_after(key, text):
@@ -57,21 +59,21 @@ def output_of(test):
     return format_ir(kernel)
 
 
-def stages(kernel, block=None, options=None):
+def stages(kernel, block=None, options=None, passes=EVERY_PASS):
     """Each pass in turn, with the IR that it leaves."""
     options = options or CompileOptions(lacks=(Feature.VECTOR_DIVISION,))
     launch = Specialisation(block or declared_block(kernel), ragged=True)
     ir = lower(kernel, launch, options)
-    for each in EVERY_PASS:
+    for each in passes:
         each.run(ir, options)
         _verify(ir, f"after the pass {each.name}")
         yield each, ir
 
 
-def show(path, last, update):
+def show(path, last, update, fast):
     if path.suffix != ".ir":
         for kernel in atlasasm.load(path)._linked.kernels.values():
-            for each, ir in stages(kernel):
+            for each, ir in stages(kernel, passes=FAST_PASSES if fast else EVERY_PASS):
                 text = format_ir(ir)
                 if each.name == last:
                     break
@@ -90,9 +92,10 @@ def main():
     parser.add_argument("file", type=Path)
     parser.add_argument("last", nargs="?", choices=BY_NAME, metavar="PASS")
     parser.add_argument("--update", action="store_true")
+    parser.add_argument("--fast", action="store_true")
     given = parser.parse_args()
     try:
-        show(given.file, given.last, given.update)
+        show(given.file, given.last, given.update, given.fast)
     except IRError as error:
         sys.exit(f"{given.file}: {error}")
 

@@ -142,7 +142,7 @@ class _RangeAnalysis:
         facts = self._facts[source]
         if source.condition is None:
             return facts
-        for op, truth in _implied(source.condition, source.successors[0] is target):
+        for op, truth in implied_conditions(source.condition, source.successors[0] is target):
             narrowed = [(op, Interval(truth, truth)), *self._narrowed(op, truth, facts)]
             facts = facts | {self._number(value): interval for value, interval in narrowed}
             self._kept.append(facts)
@@ -201,12 +201,14 @@ class _RangeAnalysis:
         return self._numbers[op]
 
 
-def _implied(op: Op, truth: bool, depth: int = _REWORKED_DEPTH) -> Iterator[tuple[Op, bool]]:
+def implied_conditions(
+    op: Op, truth: bool, depth: int = _REWORKED_DEPTH
+) -> Iterator[tuple[Op, bool]]:
     """The conditions whose values follow from this one's."""
     yield op, truth
     if op.type is BOOL and depth:
         if op.kind is (ops.AND if truth else ops.OR):
             for argument in op.args:
-                yield from _implied(argument, truth, depth - 1)
+                yield from implied_conditions(argument, truth, depth - 1)
         elif op.kind is ops.XOR and op.args[1].constant is not None:
-            yield from _implied(op.args[0], truth != bool(op.args[1].constant), depth - 1)
+            yield from implied_conditions(op.args[0], truth != bool(op.args[1].constant), depth - 1)

@@ -171,6 +171,8 @@ class Uniformity:
             return saved
         if op.kind is ops.EXCHANGE and self._width <= WARP_SIZE:
             return UNIFORM if _is_shared(op.exchange.mode, known) else VARYING
+        if op.kind is ops.COLLECTIVE:
+            return VARYING if op.combination.is_scan else UNIFORM
         if op.kind is ops.LOWEST_ARRAY:
             return UNIFORM
         if op.kind.is_access and any(arg.kind is ops.LOCAL for arg in op.args):

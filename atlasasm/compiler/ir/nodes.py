@@ -101,6 +101,14 @@ class Collective(NamedTuple):
         return self.operand is self.result
 
 
+class Combination(NamedTuple):
+    """What a `collective` operation makes of its operand, as a `Collective` does."""
+
+    identity: int
+    combine: Function
+    is_scan: bool = False
+
+
 class Exchange(NamedTuple):
     """The operands are a mask, and then a value and a selector if the mode takes them."""
 
@@ -138,6 +146,7 @@ class Op:
     access = TypedAttribute(Access)
     argument = TypedAttribute(Argument)
     callee = TypedAttribute(str)
+    combination = TypedAttribute(Combination)
     coordinate = TypedAttribute(Coordinate)
     exchange = TypedAttribute(Exchange)
     fault = TypedAttribute(FaultInfo)
@@ -300,7 +309,10 @@ class Region(Function):
 
 @dataclass(eq=False, repr=False)
 class KernelIR:
-    """All that passes and printers know of a kernel. Its text form holds all of it."""
+    """All that passes and printers know of a kernel. Its text form holds all of it.
+
+    The exception is the `fast_version`, which is a kernel of its own.
+    """
 
     name: str
     regions: list[Region] = field(default_factory=list)  # the one that starts the kernel is first
@@ -317,10 +329,12 @@ class KernelIR:
     yield_barrier: int = 0  # the number of the barrier at which lanes that spin yield, if any
     merges_regions: bool | None = None  # whether all barriers lead to one region, if that is fixed
     width: int = 0  # the lanes of a gang, once gangs are formed
+    guard: Function | None = None  # of a fast version: see `versioning/guard.py`
     # The vectoriser replaces the regions with functions, and adds these.
     sites: tuple[FaultSite, ...] = ()
     saved_bytes: int = 0
     remarks: tuple[tuple[int, Remark], ...] = ()  # by source instruction
+    fast_version: "KernelIR | None" = None  # only on its way to the vectoriser
 
     @property
     def block_size(self) -> int:

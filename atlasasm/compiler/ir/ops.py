@@ -60,6 +60,7 @@ class OpKind:
     is_indexing: bool = False  # on integers, cheaper than taking one lane out of a vector
     is_divergent: bool = False  # lanes get different results from equal operands
     is_access: bool = False
+    is_barrier: bool = False
     uses_pools: bool = False
     ignores_nan_bits: bool = False  # the result is the same for any NaN operand
     only_moves: bool = False  # it does no arithmetic on the bits that it passes on
@@ -174,6 +175,11 @@ PRINT = OpKind("print", "u64 u64 u64 * -> void", "number", _LANE, _WRITES, cost=
 # lanes come to one together.
 WARP = OpKind("warp", "u32 * -> N", "exchange", (Stage.LOWERED,), _WRITES, is_divergent=True)
 EXCHANGE = OpKind("exchange", "u32 * -> N", "exchange", _LANE, _READS, cost=4, is_divergent=True)
+
+# Barriers, in a fast version that is not yet split. Elsewhere they end blocks.
+_barrier = partial(OpKind, stages=_REGIONS, effect=_WRITES, is_barrier=True)
+SYNC = _barrier("sync", "-> void")
+COLLECTIVE = _barrier("collective", "N -> N", "combination")
 
 # Pools. No pool is freed between `pool_hold` and `pool_release`.
 POOL_ALLOC = _pool("pool_alloc", "-> u64", "number", is_divergent=True)  # a handle, or 0

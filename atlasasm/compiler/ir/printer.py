@@ -25,7 +25,7 @@ from atlasasm.compiler.ir.types import VOID
 from atlasasm.runtime.abi import SourceLocation
 
 # The fields of a kernel that are printed as directives.
-DIRECTIVES = tuple(field.name for field in dataclasses.fields(KernelIR))[3:]
+DIRECTIVES = tuple(field.name for field in dataclasses.fields(KernelIR))[3:-1]
 
 _WITH_AXES = ("dimension", "grid", "extent")
 

@@ -14,11 +14,11 @@ from atlasasm.compiler.options import CompileOptions
 
 def number_values(kernel: KernelIR, _options: CompileOptions) -> None:
     for region in kernel.regions:
-        numbering = _ValueNumbering(region.blocks[0])
+        numbering = ValueNumbering(region.blocks[0])
         rewrite(region, numbering.rule, numbering, on_entry=numbering.enter)
 
 
-class _ValueNumbering(IRBuilder):
+class ValueNumbering(IRBuilder):
     """`_available` is a scoped table: it has what the current block and its dominators define."""
 
     def __init__(self, entry: Block) -> None:

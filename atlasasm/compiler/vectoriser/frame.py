@@ -1,6 +1,8 @@
 """What all parts of a thread's function share: its records, its faults and its polling."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from atlasasm.compiler.analysis.gang_layout import GangLayout
 from atlasasm.compiler.builtins.polling import MAY_GO_ON
@@ -24,10 +26,17 @@ from atlasasm.runtime.abi import (
 )
 
 
+@dataclass
+class Totals:
+    """What the versions of a kernel need between them."""
+
+    saved_bytes: int = 0
+    has_nontemporal_stores: bool = False
+
+
 class ThreadFrame:
     def __init__(self, kernel: KernelIR, options: CompileOptions) -> None:
-        self.kernel, self.options = kernel, options
-        self.layout, self.width = GangLayout.of(kernel, options), kernel.width
+        self.options, self.totals = options, Totals()
         self.b = b = FunctionBuilder(ENTRY_POINT, (PTR, PTR), Linkage.EXPORTED)
         self.launch, self.worker = b.parameters
         self.block_count = b.word(self.launch, LaunchWord.BLOCK_COUNT)
@@ -38,21 +47,29 @@ class ThreadFrame:
         self._credit = b.variable("credit", b.bits(options.poll_interval, Type.i64))
         b.enter(Block())  # what is added to the entry block later still comes before all else
 
-        self.mask_type = mask_type(self.width)
-        self.all_lanes = b.bits((1 << self.width) - 1, self.mask_type)
         self.block = Variable("block", Type.u64)
         self.block_coordinates = {x: Variable(x.replace(".", "_"), Type.u64) for x in BLOCK_AXES}
         self.block_coordinates[Coordinate.BLOCK] = self.block
         self.stopped = Block()
         self.sites: list[FaultSite] = []
-        self.remarks: dict[tuple[int, Remark], None] = {}
-        self.saved_bytes = 0
-        self.has_nontemporal_stores = False
-        self._slots: dict[object, Op] = {}
-        self._local_memory = self._reserve_locals() if kernel.local else None
         readers = (op for op in kernel.ops() if op.kind in (ops.LOAD, ops.ATOMIC))
         self._read = {op.base_argument for op in readers}
         self._has_fence = any(op.kind is ops.FENCE for op in kernel.ops())
+        self._adopt(kernel)
+
+    def _adopt(self, kernel: KernelIR) -> None:
+        self.kernel, self.width = kernel, kernel.width
+        self.layout, self.mask_type = GangLayout.of(kernel, self.options), mask_type(self.width)
+        self.all_lanes = self.b.bits((1 << self.width) - 1, self.mask_type)
+        self.remarks: dict[tuple[int, Remark], None] = {}
+        self._slots: dict[object, Op] = {}
+        self._local_memory = self._reserve_locals() if kernel.local else None
+
+    def for_version(self, kernel: KernelIR) -> "ThreadFrame":
+        """The frame for another version in the same function, whose gangs may differ."""
+        other = copy.copy(self)
+        other._adopt(kernel)
+        return other
 
     def vector_type(self, element: ValueType) -> ValueType:
         return vector_of(element, self.width)
@@ -107,8 +124,8 @@ class ThreadFrame:
     def reserve(self, size: int) -> Op:
         """Memory of this thread's own, for what would not fit on its stack."""
         with self.b.inserting(self.b.entry, len(self.b.entry.ops)):
-            address = self.b.index(self._saved, self.saved_bytes)
-        self.saved_bytes += size + -size % CACHE_LINE
+            address = self.b.index(self._saved, self.totals.saved_bytes)
+        self.totals.saved_bytes += size + -size % CACHE_LINE
         return address
 
     def as_mask(self, word: Op) -> Op:

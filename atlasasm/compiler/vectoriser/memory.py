@@ -145,9 +145,15 @@ class VectorAccess:
             ]
             return b.all_of(tests)
         if self.stride is not None:
-            return b.all_of(
-                [*map(values.holds_throughout, conditions), *values.guards(self._offset)]
-            )
+            tests = [*map(values.holds_throughout, conditions), *values.guards(self._offset)]
+            if not (
+                conditions
+                or self._op.access.space is Space.LOCAL
+                or values.strides[self._offset].exact
+            ):
+                # A prediction is tested in the active lanes only, and may lead the others astray.
+                tests.append(self._frame.is_full(self._mask))
+            return b.all_of(tests)
         return b.compare("eq", b.all_of([self._mask, *map(self._mask_of, conditions)]), self._mask)
 
     @property
@@ -278,7 +284,7 @@ class VectorAccess:
         if not self._frame.may_bypass_cache(self._op) or vector.type.size < CACHE_LINE:
             b.write(first, vector)
             return
-        self._frame.has_nontemporal_stores = True
+        self._frame.totals.has_nontemporal_stores = True
         # The argument is all ones, so that no address passes, unless the launch wants streaming.
         stray, done = b.and_(b.bitcast(first, Type.u64), b.argument("streaming")), Block()
         with b.if_(b.compare("eq", stray, 0)):

@@ -1,32 +1,29 @@
-"""The function that each thread runs: it claims blocks, and runs each region for each gang."""
+"""The function that each thread runs: it claims blocks, and chooses a version for each."""
 
-from atlasasm.compiler.analysis.atomics import may_spin, watches_other_blocks
-from atlasasm.compiler.analysis.dataflow import address_slice, work_of
-from atlasasm.compiler.analysis.fast_path import speculate
-from atlasasm.compiler.analysis.gang_layout import uniformity_in_gang
-from atlasasm.compiler.analysis.uniformity import Uniformity
+from atlasasm.compiler.analysis.atomics import may_spin
 from atlasasm.compiler.builtins import polling, pools, printing, sums
 from atlasasm.compiler.ir import ops
-from atlasasm.compiler.ir.attributes import BLOCK_AXES, AtomicOp, Fence, FenceScope
-from atlasasm.compiler.ir.nodes import Block, Function, KernelIR, Op, Region
-from atlasasm.compiler.ir.types import PTR, VOID
+from atlasasm.compiler.ir.attributes import BLOCK_AXES, AtomicOp, Coordinate, Fence, FenceScope
+from atlasasm.compiler.ir.nodes import Block, Function, KernelIR, Op
+from atlasasm.compiler.ir.types import VOID
 from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.vectoriser.atomics import Atomics
-from atlasasm.compiler.vectoriser.barriers import BlockBarriers, SavedVariables
-from atlasasm.compiler.vectoriser.effects import FastPath
-from atlasasm.compiler.vectoriser.frame import GangPosition, ThreadFrame
-from atlasasm.compiler.vectoriser.gang import GangEmitter, ThreadParts
+from atlasasm.compiler.vectoriser.block import BlockEmitter
+from atlasasm.compiler.vectoriser.frame import ThreadFrame
 from atlasasm.compiler.vectoriser.pointers import find_array_function
-from atlasasm.compiler.vectoriser.values import GangValues
 from atlasasm.isa.types import Type
-from atlasasm.runtime.abi import CACHE_LINE, KernelDescriptor, LaunchWord, SourceLocation
+from atlasasm.runtime.abi import KernelDescriptor, LaunchWord
+
+_LONGEST_RUN = 1 << 12  # of blocks, so that one at which the guard fails is found in a few tries
 
 
 def vectorise(kernel: KernelIR, options: CompileOptions) -> None:
     frame = ThreadFrame(kernel, options)
     kernel.functions = _ThreadEmitter(frame).functions()
+    if kernel.fast_version:
+        kernel.width, kernel.fast_version = max(kernel.width, kernel.fast_version.width), None
     kernel.regions, kernel.stage = [], ops.Stage.VECTOR
-    kernel.sites, kernel.saved_bytes = tuple(frame.sites), frame.saved_bytes
+    kernel.sites, kernel.saved_bytes = tuple(frame.sites), frame.totals.saved_bytes
     kernel.remarks = tuple(frame.remarks)
 
 
@@ -52,20 +49,8 @@ class _ThreadEmitter:
     def __init__(self, frame: ThreadFrame) -> None:
         self._frame, self._b = frame, frame.b
         self._kernel = kernel = frame.kernel
-        self._strides = uniformity_in_gang(kernel, frame.options)
-        saved = SavedVariables(frame, self._strides)
-        barriers = BlockBarriers(frame, saved)
-        # A mask decides which lanes' addresses are checked, so divergent branches count too.
-        conditions = (block.condition for block in kernel.blocks() if block.condition)
-        checked = address_slice(kernel, [x for x in conditions if not self._strides[x].is_uniform])
-        self._parts = ThreadParts(saved, barriers, Atomics(frame), checked)
-        starts = {region: Block() for region in kernel.regions}
-        self._starts = {number: starts[region] for region in starts for number in region.after}
-        self._releases = {x: Block() for x in kernel.barriers() if x.number != kernel.yield_barrier}
-        self._block_done = Block()
+        self._atomics = Atomics(frame)
         self._uses_pools = any(op.kind.uses_pools for op in kernel.ops())
-        is_small = work_of(list(kernel.blocks())) <= frame.options.fast_path_work
-        self._may_speculate = frame.options.optimise and is_small and kernel.width > 1
 
     def functions(self) -> list[Function]:
         self._emit_thread()
@@ -76,7 +61,7 @@ class _ThreadEmitter:
             *([find_array_function(self._kernel)] if is_generic else ()),
             *(pools.functions() if self._uses_pools else ()),
             *(printing.functions(record_words) if record_words else ()),
-            *(each for type_ in self._parts.atomics.sum_types for each in sums.functions(type_)),
+            *(each for type_ in self._atomics.sum_types for each in sums.functions(type_)),
             self._b.finish(),
         ]
 
@@ -86,24 +71,20 @@ class _ThreadEmitter:
         # But a block that waits for the one before it would wait for another thread's whole run.
         is_chained = may_spin(self._kernel)
         share = b.bits(1) if is_chained else b.word(frame.launch, LaunchWord.BLOCKS_PER_CLAIM)
-        self._parts.atomics.open()
-        if self._kernel.yield_barrier:
-            b.set(self._parts.barriers.yielded, 0)
+        self._atomics.open()
+        general, fast = BlockEmitter(frame, self._atomics), self._kernel.fast_version
+        fast_emitter = fast and BlockEmitter(frame.for_version(fast), self._atomics)
         claim = b.enter(Block())
         first = b.update(AtomicOp.ADD, b.index(frame.launch, LaunchWord.NEXT_BLOCK, 8), share)
         b.leave_unless(b.compare("lt", first, frame.block_count), finished)
         end = b.min(b.add(first, share), frame.block_count)
         self._locate_block(first)
-        next_block = b.enter(Block())
-        self._clear_shared()
-        b.jump(self._starts[0])
-        for region in self._kernel.regions:
-            self._emit_region(region)
-        for barrier, block in self._releases.items():
-            b.start(block)
-            self._parts.barriers.release(barrier)
-            b.jump(self._starts[barrier.number])
-        b.start(self._block_done)
+        next_block, ran = b.enter(Block()), Block()
+        if fast and fast.guard and fast_emitter:
+            self._emit_run(fast_emitter, fast.guard, end, ran)
+        if not (fast and fast.guard and _always_holds(fast.guard)):
+            general.emit()
+        b.enter(ran)
         b.branch(b.compare("lt", self._advance_block(), end), next_block, claim)
 
         b.start(frame.stopped)
@@ -111,10 +92,55 @@ class _ThreadEmitter:
         if self._uses_pools:
             b.call(ops.POOL_RELEASE.name, VOID, frame.pools, frame.worker_number)
         b.enter(finished)
-        self._parts.atomics.close()
-        if frame.has_nontemporal_stores:  # which are not otherwise ordered
+        self._atomics.close()
+        if frame.totals.has_nontemporal_stores:  # which are not otherwise ordered
             b.op(ops.FENCE, VOID, (), Fence(FenceScope.SYSTEM))
         b.return_()
+
+    def _emit_run(self, emitter: BlockEmitter, guard: Function, end: Op, ran: Block) -> None:
+        """Run the fast version for as many blocks of this row as the guard allows, if any."""
+        b, frame, general = self._b, self._frame, Block()
+        column = frame.block_coordinates[Coordinate.BLOCK_X]
+        in_row = b.sub(b.argument("grid", axis=0), b.get(column))
+        most = b.sub(b.min(b.min(b.sub(end, b.get(frame.block)), in_row), _LONGEST_RUN), 1)
+        further = b.variable("further_blocks", self._further_blocks(guard, most, general))
+        with b.loop() as done:
+            emitter.emit()
+            b.leave_unless(b.compare("ne", b.get(further), 0), done)
+            for variable, step in ((further, -1), (frame.block, 1), (column, 1)):
+                b.set(variable, b.add(b.get(variable), step))
+        b.jump(ran)
+        b.start(general)
+
+    def _further_blocks(self, guard: Function, most: Op, general: Block) -> Op:
+        """It tries this block alone, then all, all but the last, and then ever fewer."""
+        b, found = self._b, Block()
+        if _always_holds(guard):
+            return most
+        tried = b.variable("tried", b.bits(0))
+        with b.loop():
+            count = b.get(tried)
+            holds, is_alone = self._evaluate(guard, count), b.compare("eq", count, 0)
+            b.leave_unless(b.or_(holds, b.not_(is_alone)), general)
+            b.leave_unless(b.or_(is_alone, b.not_(holds)), found)
+            fewer = b.select(b.compare("eq", count, most), b.sub(count, 1), b.shr(count, 1))
+            b.set(tried, count := b.select(is_alone, most, fewer))
+            b.leave_unless(b.compare("ne", count, 0), found)
+        b.start(found)
+        return b.get(tried)
+
+    def _evaluate(self, guard: Function, further_blocks: Op) -> Op:
+        b, (parameter, *body, returning) = self._b, guard.blocks[0].ops
+        values = {parameter: further_blocks}
+
+        def value(op: Op) -> Op:
+            if op.kind is ops.COORDINATE:
+                return b.get(self._frame.block_coordinates[op.coordinate])
+            return values.get(op, op)
+
+        for op in body:
+            values[op] = b.op(op.kind, op.type, tuple(map(value, op.args)), op.attribute)
+        return value(returning.args[0])
 
     def _locate_block(self, number: Op) -> None:
         b, frame = self._b, self._frame
@@ -135,83 +161,6 @@ class _ThreadEmitter:
         b.set(frame.block, number)
         return number
 
-    def _clear_shared(self) -> None:
-        b, frame, shared = self._b, self._frame, self._kernel.shared
-        size = b.bits(shared.static_bytes - shared.call_stack_bytes)
-        if shared.is_dynamic:
-            size = b.add(size, b.argument("shared_bytes"))
-        if size.constant != 0:
-            start = b.index(frame.shared, shared.call_stack_bytes)
-            b.call("memset", PTR, start, b.bits(0, Type.i32), size)
-        if shared.call_stack_bytes:
-            depths = b.bits(4 * self._kernel.block_size)
-            b.call("memset", PTR, b.bitcast(frame.shared, PTR), b.bits(0, Type.i32), depths)
-        self._poll(self._kernel.regions[0], SourceLocation(0), b.div(size, CACHE_LINE))
 
-    def _poll(self, region: Region, location: SourceLocation, more_work: Op) -> None:
-        b, work = self._b, work_of(region.blocks) * self._frame.layout.gang_count
-        waits = self._resumes_yield(region) and any(map(watches_other_blocks, region.ops()))
-        lanes = b.bits(0), self._frame.all_lanes
-        self._frame.poll(b.add(more_work, work), location, *lanes, waits=waits)
-
-    def _emit_region(self, region: Region) -> None:
-        b, awaited = self._b, self._parts.barriers.awaited
-        b.start(self._starts[region.after[0]])
-        if not region.starts_kernel:
-            self._poll(region, region.blocks[0].location, b.bits(0))
-        resumed = b.get(awaited)
-        if self._resumes_yield(region):
-            self._emit_gangs_after_yield(region, resumed)
-        else:
-            b.set(awaited, 0)
-            self._parts.saved.start_region(region)
-            with b.counting(self._frame.layout.gang_count) as gang:
-                self._emit_gang(region, gang, resumed)
-        barriers, yield_barrier = region.barriers, self._kernel.yield_barrier
-        if yield_barrier:
-            none_yield = b.compare("eq", b.get(self._parts.barriers.yielded), 0)
-            b.leave_unless(none_yield, self._starts[yield_barrier], rarely=True)
-            barriers = self._kernel.barriers() if self._resumes_yield(region) else barriers
-        number = b.get(awaited)
-        for barrier in barriers:
-            if barrier.number != yield_barrier:
-                b.leave_unless(b.compare("ne", number, barrier.number), self._releases[barrier])
-        b.jump(self._block_done)
-
-    def _resumes_yield(self, region: Region) -> bool:
-        return not region.starts_kernel and self._kernel.yield_barrier in region.after
-
-    def _emit_gangs_after_yield(self, region: Region, resumed: Op) -> None:
-        """If any gangs have yielded, only those run. The others stay at the `awaited` barrier."""
-        b, barriers = self._b, self._parts.barriers
-        yielded = b.get(barriers.yielded)
-        any_yield = b.compare("ne", yielded, 0)
-        b.set(barriers.awaited, b.select(any_yield, resumed, 0))
-        b.set(barriers.yielded, 0)
-        resumed = b.select(any_yield, b.bits(self._kernel.yield_barrier, resumed.type), resumed)
-        running = b.select(any_yield, yielded, -1)
-        self._parts.saved.start_region(region)
-        with (
-            b.counting(self._frame.layout.gang_count) as gang,
-            b.if_(b.compare("ne", b.and_(b.shr(running, gang), 1), 0)),
-        ):
-            self._emit_gang(region, gang, resumed)
-
-    def _emit_gang(self, region: Region, gang: Op, resumed: Op) -> None:
-        """A gang whose lanes are all active first tries the region's fast path, if it has one."""
-        b, frame, done = self._b, self._frame, Block()
-
-        def emit(strides: Uniformity, fast_path: FastPath | None) -> None:
-            values = GangValues(frame, strides, GangPosition(frame, gang), resumed)
-            GangEmitter(self._parts, region, values, fast_path).emit()
-
-        if self._may_speculate and (found := speculate(region, self._strides, frame.options)):
-            known = frame.layout.coordinate_strides(), self._strides.variables
-            fast_path = FastPath(found, Block())
-            predicts = self._strides.predicts
-            strides = Uniformity([region], frame.width, *known, found.agreed, predicts=predicts)
-            emit(strides, fast_path)
-            b.jump(done)
-            b.start(fast_path.general)
-        emit(self._strides, None)
-        b.enter(done)
+def _always_holds(guard: Function) -> bool:
+    return guard.blocks[0].ops[-1].args[0].constant == 1

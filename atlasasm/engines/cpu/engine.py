@@ -40,6 +40,8 @@ _ARGUMENTS = int(LaunchWord.ARGUMENTS)
 _MACHINE_KINDS = ("resonance", "resonance_sum", "prints")
 # A thread reserves 72 MiB for its stack and heap. Under `ulimit -v`, all may take about a quarter.
 _ADDRESS_SPACE_FOR_A_HELPER = 256 << 20
+# A launch with so many lanes, or so large a buffer, is worth compiling a fast version for.
+LARGE_LANES, LARGE_BYTES = 1 << 14, 1 << 17
 
 
 class LoadedKernel:
@@ -215,10 +217,19 @@ class NativeEngine(CpuEngine):
 
     def _specialisation(self, launch: Launch) -> Specialisation:
         general = super()._specialisation(launch)
+        if self._options.optimise and self._is_large(launch):
+            general = general._replace(is_large=True)
         if not self._unit_strides:
             return general
         met = (pair for pair in self._unit_strides if launch.scalars[pair[0]] == pair[1])
         return general._replace(scalars=tuple(met))
+
+    @staticmethod
+    def _is_large(launch: Launch) -> bool:
+        """Few lanes may still loop over much memory."""
+        geometry, buffers = launch.geometry, launch.memory.buffers.values()
+        has_many_lanes = geometry.block_count * geometry.block_size >= LARGE_LANES
+        return has_many_lanes or any(len(buffer.data) >= LARGE_BYTES for buffer in buffers)
 
     def is_cached(self, launch: Launch) -> bool:
         """Whether the code for this launch is loaded or on disk."""

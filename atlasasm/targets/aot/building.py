@@ -116,7 +116,9 @@ class _PackageBuilder:
             }
             steps.append(step)
 
-        launch = Specialisation(declared_block(kernel), ragged=True, has_small_buffers=False)
+        launch = Specialisation(
+            declared_block(kernel), ragged=True, has_small_buffers=False, is_large=True
+        )
         options = CompileOptions(optimise=self._request.optimise)
         if features := self._request.processor.features:
             options = with_registers(options, features)

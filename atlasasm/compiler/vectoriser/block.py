@@ -1,0 +1,133 @@
+"""One version of a kernel's code for a block: it runs each region for each gang."""
+
+from atlasasm.compiler.analysis.atomics import watches_other_blocks
+from atlasasm.compiler.analysis.dataflow import address_slice, work_of
+from atlasasm.compiler.analysis.fast_path import speculate
+from atlasasm.compiler.analysis.gang_layout import uniformity_in_gang
+from atlasasm.compiler.analysis.uniformity import Uniformity
+from atlasasm.compiler.ir.nodes import Block, Op, Region
+from atlasasm.compiler.ir.types import PTR
+from atlasasm.compiler.vectoriser.atomics import Atomics
+from atlasasm.compiler.vectoriser.barriers import BlockBarriers, SavedVariables
+from atlasasm.compiler.vectoriser.effects import FastPath
+from atlasasm.compiler.vectoriser.frame import GangPosition, ThreadFrame
+from atlasasm.compiler.vectoriser.gang import GangEmitter, ThreadParts
+from atlasasm.compiler.vectoriser.values import GangValues
+from atlasasm.isa.types import Type
+from atlasasm.runtime.abi import CACHE_LINE, SourceLocation
+
+
+class BlockEmitter:
+    def __init__(self, frame: ThreadFrame, atomics: Atomics) -> None:
+        self._frame, self._b = frame, frame.b
+        self._kernel = kernel = frame.kernel
+        self._strides = uniformity_in_gang(kernel, frame.options)
+        saved = SavedVariables(frame, self._strides)
+        barriers = BlockBarriers(frame, saved)
+        # A mask decides which lanes' addresses are checked, so divergent branches count too.
+        conditions = (block.condition for block in kernel.blocks() if block.condition)
+        checked = address_slice(kernel, [x for x in conditions if not self._strides[x].is_uniform])
+        self._parts = ThreadParts(saved, barriers, atomics, checked)
+        starts = {region: Block() for region in kernel.regions}
+        self._starts = {number: starts[region] for region in starts for number in region.after}
+        self._releases = {x: Block() for x in kernel.barriers() if x.number != kernel.yield_barrier}
+        self._block_done = Block()
+        is_small = work_of(list(kernel.blocks())) <= frame.options.fast_path_work
+        # A fast version needs a fast path only for the checks that are left.
+        gains = not kernel.guard or any(op.conditions for op in kernel.ops())
+        self._may_speculate = frame.options.optimise and is_small and kernel.width > 1 and gains
+        if kernel.yield_barrier:
+            self._b.set(barriers.yielded, 0)
+
+    def emit(self) -> None:
+        b = self._b
+        self._clear_shared()
+        b.jump(self._starts[0])
+        for region in self._kernel.regions:
+            self._emit_region(region)
+        for barrier, block in self._releases.items():
+            b.start(block)
+            self._parts.barriers.release(barrier)
+            b.jump(self._starts[barrier.number])
+        b.start(self._block_done)
+
+    def _clear_shared(self) -> None:
+        b, frame, shared = self._b, self._frame, self._kernel.shared
+        size = b.bits(shared.static_bytes - shared.call_stack_bytes)
+        if shared.is_dynamic:
+            size = b.add(size, b.argument("shared_bytes"))
+        if size.constant != 0:
+            start = b.index(frame.shared, shared.call_stack_bytes)
+            b.call("memset", PTR, start, b.bits(0, Type.i32), size)
+        if shared.call_stack_bytes:
+            depths = b.bits(4 * self._kernel.block_size)
+            b.call("memset", PTR, b.bitcast(frame.shared, PTR), b.bits(0, Type.i32), depths)
+        self._poll(self._kernel.regions[0], SourceLocation(0), b.div(size, CACHE_LINE))
+
+    def _poll(self, region: Region, location: SourceLocation, more_work: Op) -> None:
+        b, work = self._b, work_of(region.blocks) * self._frame.layout.gang_count
+        waits = self._resumes_yield(region) and any(map(watches_other_blocks, region.ops()))
+        lanes = b.bits(0), self._frame.all_lanes
+        self._frame.poll(b.add(more_work, work), location, *lanes, waits=waits)
+
+    def _emit_region(self, region: Region) -> None:
+        b, awaited = self._b, self._parts.barriers.awaited
+        b.start(self._starts[region.after[0]])
+        if not region.starts_kernel:
+            self._poll(region, region.blocks[0].location, b.bits(0))
+        resumed = b.get(awaited)
+        if self._resumes_yield(region):
+            self._emit_gangs_after_yield(region, resumed)
+        else:
+            b.set(awaited, 0)
+            self._parts.saved.start_region(region)
+            with b.counting(self._frame.layout.gang_count) as gang:
+                self._emit_gang(region, gang, resumed)
+        barriers, yield_barrier = region.barriers, self._kernel.yield_barrier
+        if yield_barrier:
+            none_yield = b.compare("eq", b.get(self._parts.barriers.yielded), 0)
+            b.leave_unless(none_yield, self._starts[yield_barrier], rarely=True)
+            barriers = self._kernel.barriers() if self._resumes_yield(region) else barriers
+        number = b.get(awaited)
+        for barrier in barriers:
+            if barrier.number != yield_barrier:
+                b.leave_unless(b.compare("ne", number, barrier.number), self._releases[barrier])
+        b.jump(self._block_done)
+
+    def _resumes_yield(self, region: Region) -> bool:
+        return not region.starts_kernel and self._kernel.yield_barrier in region.after
+
+    def _emit_gangs_after_yield(self, region: Region, resumed: Op) -> None:
+        """If any gangs have yielded, only those run. The others stay at the `awaited` barrier."""
+        b, barriers = self._b, self._parts.barriers
+        yielded = b.get(barriers.yielded)
+        any_yield = b.compare("ne", yielded, 0)
+        b.set(barriers.awaited, b.select(any_yield, resumed, 0))
+        b.set(barriers.yielded, 0)
+        resumed = b.select(any_yield, b.bits(self._kernel.yield_barrier, resumed.type), resumed)
+        running = b.select(any_yield, yielded, -1)
+        self._parts.saved.start_region(region)
+        with (
+            b.counting(self._frame.layout.gang_count) as gang,
+            b.if_(b.compare("ne", b.and_(b.shr(running, gang), 1), 0)),
+        ):
+            self._emit_gang(region, gang, resumed)
+
+    def _emit_gang(self, region: Region, gang: Op, resumed: Op) -> None:
+        """A gang whose lanes are all active first tries the region's fast path, if it has one."""
+        b, frame, done = self._b, self._frame, Block()
+
+        def emit(strides: Uniformity, fast_path: FastPath | None) -> None:
+            values = GangValues(frame, strides, GangPosition(frame, gang), resumed)
+            GangEmitter(self._parts, region, values, fast_path).emit()
+
+        if self._may_speculate and (found := speculate(region, self._strides, frame.options)):
+            known = frame.layout.coordinate_strides(), self._strides.variables
+            fast_path = FastPath(found, Block())
+            predicts = self._strides.predicts
+            strides = Uniformity([region], frame.width, *known, found.agreed, predicts=predicts)
+            emit(strides, fast_path)
+            b.jump(done)
+            b.start(fast_path.general)
+        emit(self._strides, None)
+        b.enter(done)
