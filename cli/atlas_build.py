@@ -12,6 +12,7 @@ import click
 from atlasasm.engines.loading import check_instantiated, find_kernel
 from atlasasm.isa.limits import MAX_BLOCK_LANES
 from atlasasm.objects.link import build, read_input
+from atlasasm.runtime.config import LaunchConfig
 from atlasasm.runtime.errors import suggestion
 from atlasasm.support.diagnostics import printable
 from atlasasm.support.errors import AtlasError
@@ -21,6 +22,14 @@ from atlasasm.targets.target import Target
 from . import options, reporting
 from .entry import run_command
 from .output_files import identity_of
+from .run.options import (
+    extent_options,
+    launch_config,
+    parse_size,
+    split_words,
+    tune_seconds_option,
+    tuning_budget,
+)
 
 if TYPE_CHECKING:
     from atlasasm.targets.builtin import Processor
@@ -44,7 +53,7 @@ def _list_targets(context: click.Context, _: click.Parameter, is_wanted: bool) -
 
 
 @click.command("atlas-build")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.argument("words", metavar="FILE... [NAME=VALUE]...", nargs=-1, required=True)
 @click.option("--target", "target_name", metavar="TARGET", required=True, help="Build for TARGET.")
 @click.option("-o", "--output", metavar="DIR", required=True, help="Write the package to DIR.")
 @click.option("--cpu", metavar="NAME", help="Tune for this processor; for cuda, such as sm_90.")
@@ -60,6 +69,16 @@ def _list_targets(context: click.Context, _: click.Parameter, is_wanted: bool) -
 @click.option("-k", "--kernel", metavar="NAME", help="Build only this kernel.")
 @options.opt_option
 @click.option(
+    "--tune",
+    is_flag=True,
+    help="Find the fastest code for the input that NAME=VALUE words give, as in atlas-run.",
+)
+@tune_seconds_option
+@extent_options
+@click.option(
+    "--shared", metavar="BYTES", callback=parse_size, help="Tune with this dynamic shared memory."
+)
+@click.option(
     "--list-targets",
     is_flag=True,
     is_eager=True,
@@ -71,8 +90,10 @@ def _list_targets(context: click.Context, _: click.Parameter, is_wanted: bool) -
 @options.cuda_options
 @options.library_options
 @options.version_option
+@options.bundle("budget", lambda tune, tune_seconds: tuning_budget(tune or None, tune_seconds))
+@options.bundle("config", lambda grid, lanes, shared: launch_config(grid, lanes, None, shared))
 def command(
-    files: tuple[str, ...],
+    words: tuple[str, ...],
     target_name: str,
     output: str,
     cpu: str | None,
@@ -80,15 +101,18 @@ def command(
     block: tuple[int, int, int] | None,
     kernel: str | None,
     opt: int,
+    budget: float | None,
+    config: LaunchConfig,
     warning_policy: options.WarningPolicy,
     **linking: Any,
 ) -> None:
     """Link FILEs, and build their kernels into a package that needs no Python.
 
     A FILE is source, an object, a program or an archive; - is standard input. The package holds
-    the code, a C header for each kernel, and a Makefile with a host example.
+    the code, a C header for each kernel, and a Makefile with a host example. NAME=VALUE,
+    --grid, --lanes and --shared give the launch that --tune times.
     """
-    from atlasasm.targets.aot.building import BuildRequest, build_package
+    from atlasasm.targets.aot.building import BuildRequest, Tuner, build_package
     from atlasasm.targets.aot.program import override_warnings
     from atlasasm.targets.aot.writing import check_destination, write_package
 
@@ -96,6 +120,13 @@ def command(
         raise click.UsageError("a package is a folder, so -o needs the name of one")
     target = _target(target_name)
     processor = _processor(target, cpu, syntax)
+    files, assignments = split_words(words)
+    if budget:
+        from .run.package_tuning import check_tunable
+
+        check_tunable(target, processor, opt)
+    elif assignments or config != LaunchConfig():
+        raise click.UsageError("NAME=VALUE, --grid, --lanes and --shared are only for --tune")
     earlier = check_destination(output)
     inputs = list(map(read_input, files))
     linked = build(inputs, nowarn=warning_policy.nowarn, **linking)
@@ -110,6 +141,12 @@ def command(
     if not names:
         check_instantiated(linked, None, "-k NAME")
         raise AtlasError("UndefinedName", "no input has a kernel, so there is nothing to build")
+    tuners: dict[str, Tuner] = {}
+    if budget:
+        from .run.package_tuning import PackageTuner
+
+        name = names[0] if kernel else find_kernel(linked, None, "-k NAME")[1]
+        tuners[name] = PackageTuner(processor, files, assignments, config, budget, warning_policy)
     warnings = list(linked.warnings)
     if block:
         warnings += [x for name in names for x in override_warnings(linked.kernels[name], block)]
@@ -126,6 +163,7 @@ def command(
         sources=sources,
         defines=linking["defines"],
         given_paths=[*files, *linking["include_dirs"], *linking["library_dirs"]],
+        tuners=tuners,
     )
     write_package(output, build_package(linked, request))
 

@@ -24,7 +24,7 @@ from .options import (
     version_option,
 )
 from .run.help import LaunchCommand
-from .run.info import show_info
+from .run.info import forget_tuning, show_info
 from .run.options import (
     RunOptions,
     launch_options,
@@ -32,6 +32,8 @@ from .run.options import (
     parse_seconds,
     split_words,
     stream_options,
+    tune_seconds_option,
+    tuning_budget,
     with_declared_names,
 )
 from .run.program import load_program
@@ -82,6 +84,20 @@ With a FILE, --help shows what its kernels take.
     "--timeout", callback=parse_seconds, metavar="S", help="Stop the kernel after S seconds."
 )
 @opt_option
+@click.option(
+    "--tune/--no-tune",
+    default=None,
+    help="First find the fastest code for this input, and keep it; or ignore what was found.",
+)
+@tune_seconds_option
+@click.option(
+    "--forget-tuning",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=forget_tuning,
+    help="Delete all results of tuning from the cache, and exit.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the result or failure as JSON.")
 @observer_options
 @stream_options
@@ -135,6 +151,8 @@ def _run(
         raise click.UsageError("--chunk and --pool each set the other: give one of them")
     if given.observe.is_enabled and given.engine not in ("auto", "vector"):
         raise click.UsageError("--trace, --check and --profile need the vector engine")
+    if tuning_budget(given.tune, given.tune_seconds):
+        _check_tunable(given)
     files, assignments = split_words(words)
     loaded = load_program(files, given.kernel, given.warning_policy, linking)
     assignments = with_declared_names(assignments, loaded.kernel.image)
@@ -149,6 +167,17 @@ def _run(
     from .run.session import RunSession
 
     return RunSession(loaded, files, assignments, given, json_fields).run()
+
+
+def _check_tunable(given: RunOptions) -> None:
+    if given.observe.is_enabled:
+        raise click.UsageError("--tune cannot go with --trace, --check or --profile")
+    if given.engine not in ("auto", "native"):
+        raise click.UsageError(f"--tune is for the engine native, not {given.engine}")
+    if not given.opt:
+        raise click.UsageError("with -O0 there is nothing to tune")
+    if given.streaming.cluster is not None:
+        raise click.UsageError("--tune times this processor, so it cannot go with --cluster")
 
 
 def _report(error: AtlasError | OSError | MemoryError, json_fields: dict[str, Any] | None) -> None:

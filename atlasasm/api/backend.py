@@ -42,8 +42,9 @@ class Backend:
         opt: int = 1,
         timeout: float | None = None,
         memory_limit: int | None = None,
+        tune: bool | float | None = None,
     ) -> None:
-        self._options = Options(engine, threads, opt, timeout, memory_limit)
+        self._options = Options(engine, threads, opt, timeout, memory_limit, tune)
         self._machine = Machine(self._options.limit, is_persistent=True)
         self._state = BackendState(self._machine)
         # A program owns its launchers, so these engines go when it does.
@@ -187,19 +188,22 @@ def compile(
     opt: int | None = None,
     timeout: float | None = None,
     memory_limit: int | None = None,
+    tune: bool | float | None = None,
     backend: Backend | None = None,
 ) -> CompiledKernel:
     """One of a program's kernels, as a function of arrays and scalars.
 
     `engine` is "auto" or an engine's name; `threads` defaults to every core; `opt=0` turns the
-    optional passes off; `timeout` is in seconds and `memory_limit` in bytes. With a `backend`,
-    launches use its state and memory limit, and its options where none is given here.
+    optional passes off; `timeout` is in seconds and `memory_limit` in bytes. With `tune`, True
+    or a number of seconds, the first call searches for the fastest code; False ignores what any
+    search has found. With a `backend`, launches use its state and memory limit, and its options
+    where none is given here.
     """
     owner, name = as_program(program)._with_kernel(kernel)
     if owner is not as_program(program):  # a pickle cannot instantiate a template again
         program, kernel = owner, name
     launcher = owner._launcher(name)
-    given = {"engine": engine, "threads": threads, "opt": opt, "timeout": timeout}
+    given = {"engine": engine, "threads": threads, "opt": opt, "timeout": timeout, "tune": tune}
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if backend is None:
         options = Options(memory_limit=memory_limit, **changes)

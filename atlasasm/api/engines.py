@@ -6,13 +6,14 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from atlasasm.api.costs import LOADING_SECONDS, Costs
 from atlasasm.api.race_guard import RaceGuard
 from atlasasm.engines.cpu import availability
 from atlasasm.engines.loading import factory_for
 from atlasasm.isa.checked import CheckedKernel
+from atlasasm.runtime.errors import ArgumentError
 from atlasasm.runtime.launch import Launch
 from atlasasm.runtime.launcher import BoundLaunch, Engine, PreparedLaunch
 from atlasasm.runtime.strided_names import unit_strides
@@ -20,6 +21,7 @@ from atlasasm.support.forks import delaying_forks
 
 if TYPE_CHECKING:
     from atlasasm.engines.cpu.engine import NativeEngine
+    from atlasasm.engines.cpu.tuned import Tuning
     from atlasasm.engines.vector import VectorEngine
 
 _MOST_BOUND_LAUNCHES = 32
@@ -60,12 +62,35 @@ def engine_names() -> tuple[str, ...]:
     return "auto", "native", "vector", *FACTORIES
 
 
+class Search(NamedTuple):
+    """A request to tune, for `budget` seconds. With `afresh`, an earlier result is replaced."""
+
+    budget: float
+    afresh: bool = False
+
+
 class EngineSelector:
-    """One kernel's engines, each made when it is first chosen, and its bound launches."""
+    """One kernel's engines, each made when it is first chosen, and its bound launches.
+
+    Unless `tune` is a `Search`, it says whether to use the results of earlier ones.
+    """
 
     def __init__(
-        self, kernel: CheckedKernel, name: str, *, threads: int | None, optimise: bool
+        self,
+        kernel: CheckedKernel,
+        name: str,
+        *,
+        threads: int | None,
+        optimise: bool,
+        tune: Search | bool = True,
     ) -> None:
+        if isinstance(tune, Search) and name == "auto":
+            if factory_for(kernel):
+                hint = "atlas-build --tune tunes it, and the engine native compiles it afresh"
+                raise ArgumentError("a package's code is already built", hint=hint)
+            name = "native"
+        self.for_windows: EngineSelector | None = None  # of the kernel as a stream rewrites it
+        self._tune = tune
         self._kernel = kernel
         self._name = name
         self._threads = threads
@@ -117,6 +142,12 @@ class EngineSelector:
         if self._name == "native" or (self._name == "auto" and self._compiling_pays(launch, count)):
             return self._native
         return self._vector()
+
+    @property
+    def tuning(self) -> "Tuning | None":
+        """The latest result of tuning that a launch has found or used."""
+        own = self._native.tuning if "_native" in vars(self) else None
+        return own or (self.for_windows.tuning if self.for_windows else None)
 
     @cached_property
     def is_on_device(self) -> bool:
@@ -171,5 +202,12 @@ class EngineSelector:
     def _native(self) -> "NativeEngine":
         from atlasasm.engines.cpu.engine import NativeEngine
 
-        made = NativeEngine(self._kernel, threads=self._threads, optimise=self._optimise)
-        return _native_engines.setdefault((id(self._kernel), self._threads, self._optimise), made)
+        kernel, threads, optimise, tune = self._kernel, self._threads, self._optimise, self._tune
+        if isinstance(tune, Search):
+            from atlasasm.engines.tuning.native import TuningEngine
+
+            # A later `compile` must not find the code that was loaded before the search.
+            _native_engines.pop((id(kernel), threads, optimise, True), None)
+            return TuningEngine(kernel, threads=threads, budget=tune.budget, afresh=tune.afresh)
+        made = NativeEngine(kernel, threads=threads, optimise=optimise, is_tuned=tune)
+        return _native_engines.setdefault((id(kernel), threads, optimise, tune), made)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from atlasasm.api.debugger import Debugger, Replay
     from atlasasm.api.observers import Observer
     from atlasasm.api.program import Program
+    from atlasasm.engines.cpu.tuned import Tuning
     from atlasasm.stream.job import Progress
 
 
@@ -81,6 +82,11 @@ class CompiledKernel(Configurable["CompiledKernel"]):
     @property
     def signature(self) -> SignatureInfo:
         return signature_of(self._launcher.kernel.image)
+
+    @property
+    def tuning(self) -> "Tuning | None":
+        """The latest result of tuning that a call has found, or has taken from the cache."""
+        return self._engines.tuning
 
     def _configure(self, config: Any) -> "CompiledKernel":
         if type(config) is tuple and self._launcher.kernel.image.is_cuda:

@@ -4,9 +4,10 @@ import math
 import numbers
 from dataclasses import dataclass
 
-from atlasasm.api.engines import EngineSelector, engine_names
+from atlasasm.api.engines import EngineSelector, Search, engine_names
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.budget import default_memory_limit
+from atlasasm.runtime.config import TUNING_SECONDS
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.support.diagnostics import listed
 
@@ -20,6 +21,7 @@ class Options:
     opt: int = 1
     timeout: float | None = None
     memory_limit: int | None = None
+    tune: bool | float | Search | None = None
 
     def __post_init__(self) -> None:
         if self.engine not in engine_names():
@@ -33,6 +35,18 @@ class Options:
         timeout = self.timeout
         if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
             raise ArgumentError(f"timeout takes a number of seconds above 0, not {timeout!r}")
+        if self.tune is not None and self.tune is not False:
+            self._check_tuning()
+
+    def _check_tuning(self) -> None:
+        tune = self.tune
+        if not (isinstance(tune, Search) or (isinstance(tune, numbers.Real) and tune > 0)):
+            message = f"tune takes True, False or a number of seconds above 0, not {tune!r}"
+            raise ArgumentError(message)
+        if self.engine not in ("auto", "native"):
+            raise ArgumentError(f"only the engine native can be tuned, not {self.engine}")
+        if not self.opt:
+            raise ArgumentError("with the optional passes off, there is nothing to tune")
 
     @property
     def seconds(self) -> float | None:
@@ -46,7 +60,17 @@ class Options:
 
     def engines(self, kernel: CheckedKernel) -> EngineSelector:
         threads = None if self.threads is None else int(self.threads)
-        return EngineSelector(kernel, self.engine, threads=threads, optimise=bool(self.opt))
+        return EngineSelector(
+            kernel, self.engine, threads=threads, optimise=bool(self.opt), tune=self._tuning
+        )
+
+    @property
+    def _tuning(self) -> Search | bool:
+        if self.tune is None or self.tune is False:
+            return self.tune is None
+        if isinstance(self.tune, Search):
+            return self.tune
+        return Search(TUNING_SECONDS if self.tune is True else float(self.tune))
 
 
 def check_count(name: str, value: object, least: int = 0) -> int:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from atlasasm.api.kernel import CompiledKernel
     from atlasasm.api.observers import Observer
     from atlasasm.api.signature import SignatureInfo
+    from atlasasm.engines.cpu.tuned import Tuning
 
 _Extent = int | str | tuple[int | str, ...] | None
 _STREAM_OPTIONS = ("chunk", "pool", "client", "progress")
@@ -57,6 +58,10 @@ class _CallableKernel(Configurable["_CallableKernel"]):
     @property
     def signature(self) -> "SignatureInfo":
         return self._compiled.signature
+
+    @property
+    def tuning(self) -> "Tuning | None":
+        return self._compiled.tuning
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         if (captures := self._captures) is not None and captures.watched:
@@ -171,6 +176,7 @@ def kernel(
     opt: int | None = None,
     timeout: float | None = None,
     memory_limit: int | None = None,
+    tune: bool | float | None = None,
     backend: "Backend | None" = None,
 ) -> Callable[[Callable[..., None]], Kernel]: ...
 

@@ -70,7 +70,7 @@ def executor_of(
     def windowed(axis: int) -> WindowedExecutor:
         if axis not in made:
             window = rewrite_for_windows(launcher.kernel, axis, cut_buffers(launcher.kernel.image))
-            its_engines = options.engines(window.kernel)
+            engines.for_windows = its_engines = options.engines(window.kernel)
             own = Launcher(window.kernel, launcher.variables)
             made[axis] = WindowedExecutor(window, own, its_engines.choose, monitor(its_engines))
         return made[axis]
@@ -83,8 +83,9 @@ def worker_recipe(
     program: Program, launcher: Launcher, options: Options, config: LaunchConfig
 ) -> Callable[[], Executor]:
     """A function that makes an `Executor` on a worker, which compiles for its own processor."""
-    # A worker runs a task on each of its cores already.
-    options = dataclasses.replace(options, threads=options.threads or 1)
+    # A worker runs a task on each of its cores already, which would also upset a search's timing.
+    tune = False if options.tune is False else None
+    options = dataclasses.replace(options, threads=options.threads or 1, tune=tune)
     name = launcher.kernel.image.kernel.name
     return functools.partial(_make, program, name, launcher.variables, options, config)
 

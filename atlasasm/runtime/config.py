@@ -9,7 +9,8 @@ from atlasasm.support.errors import AtlasError
 
 _Axes = SupportsIndex | Iterable[SupportsIndex]
 
-COMPILE_OPTIONS = ("engine", "threads", "opt", "timeout", "memory_limit", "backend")
+COMPILE_OPTIONS = ("engine", "threads", "opt", "timeout", "memory_limit", "tune", "backend")
+TUNING_SECONDS = 10.0  # unless the caller gives another budget
 
 
 @dataclass(frozen=True, init=False)

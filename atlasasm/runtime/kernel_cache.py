@@ -28,7 +28,7 @@ _COMPILER_FOLDERS = (
 
 
 @functools.cache
-def _compiler_digest() -> bytes:
+def compiler_digest() -> bytes:
     """A digest of the compiler's own files, so that no edit or upgrade meets stale code."""
     return folders_digest(os.path.join(_PACKAGE_ROOT, name) for name in _COMPILER_FOLDERS)
 
@@ -43,7 +43,7 @@ def kernel_digest(kernel: CheckedKernel) -> str:
     frames = [(placement.start, placement.frame) for placement in image.placements]
     arrays = constants, variables, image.shared, image.local, frames
     facts = (image.code, image.targets, image.signature, arrays)
-    return hashlib.sha256(_compiler_digest() + repr(facts).encode(errors="replace")).hexdigest()
+    return hashlib.sha256(compiler_digest() + repr(facts).encode(errors="replace")).hexdigest()
 
 
 def read(key: str, toolchain: str) -> tuple[KernelDescriptor, bytes] | None:

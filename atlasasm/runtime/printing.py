@@ -39,6 +39,11 @@ def _in_order(records: Words) -> Words:
     return records[np.argsort(records[:, 0], kind="stable")[:MAX_PRINTS]]
 
 
+def ordered_records(log: Words) -> Words:
+    """The records that a launch has written, in the fixed order."""
+    return _in_order(_records_in(log)[: int(log[PrintWord.WRITTEN])])
+
+
 class Prints(NamedTuple):
     """The vector engine's prints so far. It never changes, so copies of a run can share it.
 

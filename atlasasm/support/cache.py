@@ -59,9 +59,15 @@ def _checksum(key: str, content: bytes) -> bytes:
     return hashlib.sha256(key.encode() + content).digest()
 
 
-def holds(key: str) -> bool:
+def holds(key: str, suffix: str = _SUFFIX) -> bool:
     root = folder()
-    return root is not None and os.path.isfile(root / f"{key}{_SUFFIX}")
+    return root is not None and os.path.isfile(root / f"{key}{suffix}")
+
+
+def entries(suffix: str) -> list[Path]:
+    """The files of the entries of one kind. Only those with the usual suffix are ever trimmed."""
+    root = folder()
+    return sorted(root.glob(f"{'[0-9a-f]' * 2 * _DIGEST_BYTES}{suffix}")) if root else []
 
 
 def _is_trusted(owner: int) -> bool:
@@ -69,12 +75,12 @@ def _is_trusted(owner: int) -> bool:
     return not hasattr(os, "geteuid") or owner in (os.geteuid(), 0)
 
 
-def read_entry(key: str, toolchain: str) -> bytes | None:
+def read_entry(key: str, toolchain: str, suffix: str = _SUFFIX) -> bytes | None:
     """`toolchain` is a fingerprint of the tools, and must be that of the entry's writer."""
     root = folder()
-    if root is None or not holds(key):
+    if root is None or not holds(key, suffix):
         return None
-    path = root / f"{key}{_SUFFIX}"
+    path = root / f"{key}{suffix}"
     try:
         with path.open("rb") as stream:
             if not _is_trusted(os.fstat(stream.fileno()).st_uid):
@@ -89,13 +95,13 @@ def read_entry(key: str, toolchain: str) -> bytes | None:
     return content
 
 
-def write_entry(key: str, toolchain: str, content: bytes) -> None:
+def write_entry(key: str, toolchain: str, content: bytes, suffix: str = _SUFFIX) -> None:
     root = folder()
     if root is None:
         return
     with contextlib.suppress(OSError):
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with atomic_write(root / f"{key}{_SUFFIX}", afresh=True) as stream:
+        with atomic_write(root / f"{key}{suffix}", afresh=True) as stream:
             stream.write(_checksum(key + toolchain, content) + content)
         if key.startswith("0"):  # one write in 16, so that most need not list the folder
             trim(root, _MAX_BYTES)
@@ -104,9 +110,9 @@ def write_entry(key: str, toolchain: str, content: bytes) -> None:
 def trim(root: Path, max_bytes: int) -> None:
     """Removes the least recently used entries until the rest fit, and stale temporary files."""
     too_old = time.time() - _ABANDONED_SECONDS
-    temporaries, entries = _glob_stats(root, TEMPORARY_PATTERN), _glob_stats(root, f"*{_SUFFIX}")
+    temporaries, kernels = _glob_stats(root, TEMPORARY_PATTERN), _glob_stats(root, f"*{_SUFFIX}")
     unwanted = [path for status, path in temporaries if status.st_mtime < too_old]
-    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+    for status, path in sorted(kernels, key=lambda entry: -entry[0].st_mtime):
         max_bytes -= status.st_size
         if max_bytes < 0:
             unwanted.append(path)

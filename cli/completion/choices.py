@@ -94,6 +94,9 @@ def _arguments(context: click.Context) -> list[ArgumentName]:
 
 
 def _launch_words(context: click.Context, word: str) -> Items:
+    is_tuning = context.params.get("tune") or context.params.get("tune_seconds")
+    if context.command.name == "atlas-build" and not is_tuning:
+        return paths(word, _PROGRAMS)
     declared = _arguments(context)
     target, equals, value = word.partition("=")
     name = target.partition(":")[0]

@@ -1,10 +1,11 @@
-"""`atlas-run --info`: what this machine offers."""
+"""`atlas-run --info`: what this machine offers. And `--forget-tuning`."""
 
 from collections.abc import Iterator
 
 import click
 
 from atlasasm.runtime.budget import default_memory_limit, format_size
+from atlasasm.runtime.errors import counted
 from atlasasm.support.diagnostics import printable
 from atlasasm.support.version import VERSION
 
@@ -21,6 +22,14 @@ def show_info(context: click.Context, _: click.Parameter, is_given: bool) -> Non
         context.exit()
 
 
+def forget_tuning(context: click.Context, _: click.Parameter, is_given: bool) -> None:
+    if is_given and not context.resilient_parsing:
+        from atlasasm.engines.cpu.tuned import forget_all
+
+        click.echo(f"forgot {counted(forget_all(), 'result')} of tuning")
+        context.exit()
+
+
 def _facts() -> Iterator[tuple[str, str]]:
     import platform
 
@@ -28,6 +37,7 @@ def _facts() -> Iterator[tuple[str, str]]:
     from llvmlite import binding
 
     from atlasasm.engines.cpu.threads import available_threads
+    from atlasasm.engines.cpu.tuned import kept_results
     from atlasasm.isa.classes import BOUNDARY_BYTES
     from atlasasm.runtime.boundary import boundary_state
     from atlasasm.support import cache
@@ -44,6 +54,8 @@ def _facts() -> Iterator[tuple[str, str]]:
     present = [name for name in _FEATURES if f"+{name}" in features.split(",")]
     yield "features", " ".join(present) or "none beyond the baseline"
     yield "cache folder", str(cache.folder() or "none, so each process compiles again")
+    for tuning in sorted(kept_results()):
+        yield "  tuned", str(tuning)
     yield "memory limit", format_size(default_memory_limit())
     state = boundary_state()
     yield "boundary pool", f"{BOUNDARY_BYTES:,} bytes, aligned to {format_size(state.alignment)}"

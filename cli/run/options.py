@@ -11,7 +11,7 @@ import click
 
 from atlasasm.isa.image import Image
 from atlasasm.isa.types import Type
-from atlasasm.runtime.config import LaunchConfig
+from atlasasm.runtime.config import TUNING_SECONDS, LaunchConfig
 from atlasasm.support.diagnostics import listed
 from atlasasm.support.errors import AtlasError
 
@@ -112,7 +112,7 @@ def parse_seconds(_: click.Context, __: click.Parameter, text: str | None) -> fl
     raise click.BadParameter(f"{text!r} is not a number of seconds above 0")
 
 
-def _launch_config(grid: Any, lanes: Any, block: Any, shared: Any) -> LaunchConfig:
+def launch_config(grid: Any, lanes: Any, block: Any, shared: Any) -> LaunchConfig:
     try:
         return LaunchConfig(grid, block, lanes=lanes, shared=shared)
     except AtlasError as error:
@@ -121,10 +121,13 @@ def _launch_config(grid: Any, lanes: Any, block: Any, shared: Any) -> LaunchConf
 
 _AXES: dict[str, Any] = {"metavar": "X[,Y[,Z]]", "callback": _parse_axes}
 
-launch_options = combine(
-    click.option("-k", "--kernel", metavar="NAME", help="Run this kernel, not main."),
+extent_options = combine(
     click.option("--grid", **_AXES, help="Launch this many blocks."),
     click.option("--lanes", **_AXES, help="Launch this many lanes."),
+)
+launch_options = combine(
+    click.option("-k", "--kernel", metavar="NAME", help="Run this kernel, not main."),
+    extent_options,
     click.option("--block", **_AXES, help="Give each block this many lanes."),
     click.option(
         "--shared",
@@ -144,8 +147,23 @@ launch_options = combine(
         is_flag=True,
         help="Convert .npy and .npz values to an array's type: floats round, integers must fit.",
     ),
-    bundle("config", _launch_config),
+    bundle("config", launch_config),
 )
+
+
+tune_seconds_option = click.option(
+    "--tune-seconds",
+    callback=parse_seconds,
+    metavar="S",
+    help=f"Tune for up to S seconds, not {TUNING_SECONDS:g}.",
+)
+
+
+def tuning_budget(tune: bool | None, tune_seconds: float | None) -> float | None:
+    """The seconds to tune for, or None for no search."""
+    if tune_seconds and tune is False:
+        raise click.UsageError("--tune-seconds and --no-tune contradict each other")
+    return tune_seconds or (TUNING_SECONDS if tune else None)
 
 
 class ObserverOptions(NamedTuple):
@@ -237,6 +255,8 @@ class RunOptions(NamedTuple):
     threads: int | None
     timeout: float | None
     opt: int
+    tune: bool | None
+    tune_seconds: float | None
     as_json: bool
     warning_policy: WarningPolicy
     observe: ObserverOptions

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from atlasasm.api.engines import Search
 from atlasasm.api.options import Options
 from atlasasm.isa.cuda_names import kernel_name
 from atlasasm.runtime.arrays import Array
@@ -15,10 +16,11 @@ from atlasasm.support.diagnostics import printable
 from .. import reporting
 from ..output_files import protect_data, protect_inputs
 from .inputs import output_names, prepare_launch, read_paths
-from .options import Assignment, RunOptions
+from .options import Assignment, RunOptions, tuning_budget
 from .outputs import Destinations, show_json, show_tables
 from .prints import RunPrints
 from .program import ChosenKernel
+from .tuning import announce_tuning, report_tuning, tuning_json
 from .variables import RunVariables
 
 
@@ -38,7 +40,11 @@ class RunSession:
     ) -> None:
         self._linked, self._kernel = loaded
         self._given, self._json_fields = given, json_fields
-        options = Options(given.engine, given.threads, given.opt, given.timeout, given.memory_limit)
+        self._budget = budget = tuning_budget(given.tune, given.tune_seconds)
+        tune = Search(budget, afresh=True) if budget else given.tune
+        options = Options(
+            given.engine, given.threads, given.opt, given.timeout, given.memory_limit, tune
+        )
         self._launcher, self._machine = launcher_of(self._kernel), Machine(options.limit)
         self._options, self._engines = options, options.engines(self._kernel)
         self._variables = variables = RunVariables(self._launcher, assignments)
@@ -81,18 +87,23 @@ class RunSession:
             with self._observers.reporting_failure(self._json_fields):
                 self._observers.run(self._kernel, prepared, numbered)
         else:
+            announce_tuning(self._budget)
             ran = prepared.run(self._engines.bind)
         shown = self._destinations.write(results, self._machine)
         return self._show(shown, prepared.launch.memory.resonance, ran.engine_name if ran else None)
 
     def _show(self, shown: Mapping[str, Array], resonance: Array | None, engine: str | None) -> int:
         observers, as_json = self._observers, self._given.as_json
+        tuning = self._engines.tuning
         if self._json_fields is not None:
+            self._json_fields |= {"tuning": tuning_json(tuning)} if tuning else {}
             name = engine or self._options.engine.replace("auto", "vector")
             show_json(shown, resonance, {"engine": name, **self._json_fields})
         else:
-            if shown or resonance is not None or observers:
+            if shown or resonance is not None or observers or self._budget:
                 self._prints.end_line()
+            if self._budget:
+                report_tuning(tuning, is_for_cache=True)
             has_shown = show_tables(shown, resonance, to_stderr=self._stdout_is_taken)
             if not (has_shown or self._prints.has_printed or self._given.outputs or observers):
                 name = kernel_name(self._kernel.image.kernel)

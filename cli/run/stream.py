@@ -19,6 +19,7 @@ from atlasasm.support.signals import unwind_on_signal
 from .. import reporting
 from .inputs import AssignedValues, suggesting_example
 from .session import RunSession
+from .tuning import announce_tuning
 
 _BAR_WIDTH = 24  # with room for a ^C, which would otherwise wrap and leave the bar behind
 
@@ -79,6 +80,7 @@ class StreamSession(RunSession):
 
             client = running.enter_context(connect(address))
         job.sinks = self._destinations.sinks(job.plan, files)
+        announce_tuning(self._budget)
         job.start(running.enter_context(_progress_bar(job)))
         if client is None:
             job.run_here()

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 from atlasasm.compiler.options import CompileOptions, Specialisation
 from atlasasm.compiler.remarks import Remarks
-from atlasasm.engines.cpu import availability, pools
+from atlasasm.engines.cpu import availability, pools, tuned
 from atlasasm.engines.cpu.execution import EntryFunction, LaunchRecord
 from atlasasm.engines.cpu.threads import available_threads
+from atlasasm.engines.cpu.tuned import Settings, Tuning
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime import kernel_cache
 from atlasasm.runtime.abi import (
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from atlasasm.compiler.pipeline import Compilation
 
 _ARGUMENTS = int(LaunchWord.ARGUMENTS)
+_DEFAULT = Settings()
 # Arguments that come from the machine, which any launch or call of a backend's may change.
 _MACHINE_KINDS = ("resonance", "resonance_sum", "prints")
 # A thread reserves 72 MiB for its stack and heap. Under `ulimit -v`, all may take about a quarter.
@@ -197,8 +199,8 @@ class CpuEngine(ABC):
     def _digest(self) -> str:
         return kernel_cache.kernel_digest(self._kernel)
 
-    def _key(self, launch: Specialisation) -> str:
-        return cache.key_of(self.name, self._digest, launch, self._options)
+    def _key(self, launch: Specialisation, settings: Settings = _DEFAULT) -> str:
+        return cache.key_of(self.name, self._digest, launch, settings.applied_to(self._options))
 
     def _in_gangs(self, launch: Specialisation) -> "Compilation":
         from atlasasm.compiler.pipeline import compile_kernel
@@ -211,8 +213,13 @@ class NativeEngine(CpuEngine):
 
     name = "native"
 
-    def __init__(self, kernel: CheckedKernel, *, threads: int | None, optimise: bool) -> None:
+    def __init__(
+        self, kernel: CheckedKernel, *, threads: int | None, optimise: bool, is_tuned: bool = True
+    ) -> None:
+        """With `is_tuned`, it compiles as the results of tuning in the cache say."""
         super().__init__(kernel, threads=threads, optimise=optimise)
+        self.tuning: Tuning | None = None  # the latest result that it has found or used
+        self._is_tuned = is_tuned and optimise
         self._unit_strides = unit_strides(kernel.image)
 
     def _specialisation(self, launch: Launch) -> Specialisation:
@@ -236,31 +243,49 @@ class NativeEngine(CpuEngine):
         wanted = self._specialisation(launch)
         return wanted in self._compiled or cache.holds(self._key(wanted))
 
-    def _in_gangs(self, launch: Specialisation) -> "Compilation":
+    def _in_gangs(self, launch: Specialisation, settings: Settings = _DEFAULT) -> "Compilation":
         from atlasasm.compiler.pipeline import compile_kernel
         from atlasasm.targets.llvm import processors
 
         # The key need not have the registers: an entry has the toolchain's fingerprint.
         options = processors.with_registers(self._options, processors.host().features)
-        return compile_kernel(self._kernel, launch, {"gangs"}, options)
+        return compile_kernel(self._kernel, launch, {"gangs"}, settings.applied_to(options))
 
     def remarks(self, launch: Launch) -> Remarks:
-        return self._in_gangs(self._specialisation(launch)).remarks()
+        wanted = self._specialisation(launch)
+        return self._in_gangs(wanted, self._settings(wanted)).remarks()
+
+    def _settings(self, launch: Specialisation) -> Settings:
+        if kept := self._is_tuned and tuned.read(self._key(launch)):
+            self.tuning = kept
+        return kept.settings if kept else _DEFAULT
 
     def _load(self, launch: Specialisation) -> LoadedKernel:
+        return self.build(launch, self._settings(launch))
+
+    def render(self, launch: Specialisation, settings: Settings) -> tuple[str, KernelDescriptor]:
+        """The kernel's LLVM IR."""
+        from atlasasm.targets.llvm import processors, toolchain
+        from atlasasm.targets.llvm.printer import render_llvm
+
+        return render_llvm(
+            self._in_gangs(launch, settings),
+            converts_f16=toolchain.converts_f16(),
+            permuted_lanes=processors.permuted_lanes(processors.host().features),
+        )
+
+    def build(
+        self,
+        launch: Specialisation,
+        settings: Settings,
+        rendered: tuple[str, KernelDescriptor] | None = None,
+    ) -> LoadedKernel:
         from atlasasm.targets.llvm import toolchain
 
-        key = self._key(launch)
+        key = self._key(launch, settings)
         stored = kernel_cache.read(key, toolchain.fingerprint())
         if stored is None:
-            from atlasasm.targets.llvm import processors
-            from atlasasm.targets.llvm.printer import render_llvm
-
-            text, descriptor = render_llvm(
-                self._in_gangs(launch),
-                converts_f16=toolchain.converts_f16(),
-                permuted_lanes=processors.permuted_lanes(processors.host().features),
-            )
+            text, descriptor = rendered or self.render(launch, settings)
             stored = descriptor, toolchain.compile_object(text, optimise=self._options.optimise)
             kernel_cache.write(key, toolchain.fingerprint(), *stored)
         descriptor, object_file = stored

@@ -2,8 +2,8 @@
 
 import json
 import traceback
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from atlasasm.compiler.capabilities import CAPABILITIES, needs
@@ -35,6 +35,9 @@ from atlasasm.targets.llvm.processors import with_registers
 from atlasasm.targets.registry import describe_exception
 from atlasasm.targets.target import Target, TargetKernel
 
+# Gives the values for the fields of the options that tuning searches.
+Tuner = Callable[[CheckedKernel, Specialisation, CompileOptions], Mapping[str, Any]]
+
 
 @dataclass(frozen=True)
 class BuildRequest:
@@ -48,6 +51,7 @@ class BuildRequest:
     sources: Mapping[str, bytes] = field(default_factory=dict)
     defines: Mapping[str, str] = field(default_factory=dict)
     given_paths: Sequence[str] = ()
+    tuners: Mapping[str, Tuner] = field(default_factory=dict)  # by kernel
 
 
 def build_package(linked: LinkedProgram, request: BuildRequest) -> dict[str, bytes]:
@@ -81,6 +85,7 @@ class _PackageBuilder:
             "ir/program.atl": PackageFile("listing", disassemble(self._linked.module)),
         }
         self._trace: list[dict[str, Any]] = []
+        self._tuned: dict[str, Mapping[str, Any]] = {}
 
     def package(self) -> dict[str, bytes]:
         kernels = self._linked.kernels
@@ -122,6 +127,9 @@ class _PackageBuilder:
         options = CompileOptions(optimise=self._request.optimise)
         if features := self._request.processor.features:
             options = with_registers(options, features)
+        if tuner := self._request.tuners.get(name := kernel.image.kernel.name):
+            self._tuned[name] = tuner(kernel, launch, options)
+            options = replace(options, **self._tuned[name])
         unit = compile_kernel(kernel, launch, {"ir", *self._target.requires}, options, after=record)
         self._trace += steps
         return unit
@@ -147,6 +155,7 @@ class _PackageBuilder:
             "signature": _signature(unit.kernel.image.signature),
             "block": list(unit.launch.block),
             "needs": needs(unit),
+            **({"tuning": dict(self._tuned[name])} if name in self._tuned else {}),
             "passes": [
                 {"name": step["pass"], **step["parameters"]}
                 for step in self._trace

@@ -111,18 +111,18 @@ def package_copy(tmp_path, monkeypatch):
         kernel_cache._PACKAGE_ROOT, copy, ignore=shutil.ignore_patterns("__pycache__", ".*")
     )
     monkeypatch.setattr(kernel_cache, "_PACKAGE_ROOT", str(copy))
-    monkeypatch.setattr(kernel_cache, "_compiler_digest", kernel_cache._compiler_digest.__wrapped__)
+    monkeypatch.setattr(kernel_cache, "compiler_digest", kernel_cache.compiler_digest.__wrapped__)
     return copy
 
 
 def test_an_edit_to_any_file_of_the_compiler_changes_its_digest(package_copy):
     paths = compiler_files(Path(atlasasm.__file__).parent)
     assert {"compiler", "isa", "runtime", "targets"} <= {path.parts[0] for path in paths}
-    digests = {kernel_cache._compiler_digest()}
+    digests = {kernel_cache.compiler_digest()}
     for path in paths:
         with (package_copy / path).open("ab") as stream:
             stream.write(b"\n")
-        digest = kernel_cache._compiler_digest()
+        digest = kernel_cache.compiler_digest()
         assert digest not in digests, f"{path} is not hashed"
         digests.add(digest)
 
