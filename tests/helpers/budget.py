@@ -62,7 +62,7 @@ LONG = (
     # They run a long page of the manual.
     *(f"what_it_shows[{x}.md]" for x in ("debugging", "running", "streaming", "python-tutorial")),
     *(f"what_it_shows[{x}.md]" for x in ("tutorial", "cuda-tutorial", "profiling", "arrays")),
-    *(f"what_it_shows[{x}.md]" for x in ("checking", "language", "linking")),
+    *(f"what_it_shows[{x}.md]" for x in ("checking", "language", "linking", "tuning")),
     # They wait for a time limit, or start a cluster of their own.
     "tab_gives_up",
     "scheduler_that_does_not_answer",
