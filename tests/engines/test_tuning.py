@@ -131,7 +131,7 @@ def test_variables_pools_r_and_prints_see_one_launch(capsys):
         .lanes 16
         atom.add.u32 _, total[0], 1
         cvt.u32.u64 r1, %gid
-        mul.u32 r2, r1, 4
+        mul.u64 r2, %gid, 4
         pool.load.u32 r0, pool, r2
         add.u32 r0, r0, 5
         pool.store.u32 pool, r2, r0
