@@ -70,6 +70,7 @@ bench: $(VENV)/.with-bench | $(POCL)
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/warps.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/atomics.py
 	$(BIN)/python benchmarks/fusion.py
 	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/tables.py

@@ -94,9 +94,15 @@ class CompileOptions:
     poll_interval: int = 1 << 14  # the work between two looks at the clock
     recomputed_depth: int = 8  # of the expression that gives one lane's value
     most_interleaved_stride: int = 4  # in elements: up to this, a load takes those between too
-    privatised_bytes: int = 1 << 16  # the largest buffer of which each thread may have a copy
     tile_prefetch_bytes: int = 512
     loop_prefetch_bytes: int = 4096
+
+    # Atomics
+    privatised_bytes: int = 1 << 16  # each thread may copy a buffer this large before it starts
+    most_privatised_bytes: int = 1 << 24  # and one this large once its locked updates add up
+    copy_cost: int = 8  # copying and merging so many elements costs about one locked update
+    prefetched_atomic_bytes: int = 1 << 23  # a smaller buffer is taken to be in a cache
+    most_tested_atomics: int = 8  # with more, none prefetches or looks for a common address
 
     # Range analysis
     range_analysis_ops: int = 3000  # a larger kernel keeps all its checks

@@ -45,6 +45,7 @@ from atlasasm.compiler.transforms.pointers import cancel_bases, resolve_pointers
 from atlasasm.compiler.transforms.simplify_cfg import simplify_cfg
 from atlasasm.compiler.transforms.split import split_at_barriers
 from atlasasm.compiler.transforms.ssa import construct_ssa
+from atlasasm.compiler.transforms.swap_loops import fuse_swap_loops
 from atlasasm.compiler.transforms.unrolling import unroll_loops
 from atlasasm.compiler.transforms.value_numbering import number_values
 from atlasasm.compiler.vectoriser.thread import vectorise
@@ -94,6 +95,7 @@ PASSES = (
     Pass("form-gangs", form_gangs, ("regions", "lean"), ("gangs",)),
     Pass("simplify-addresses", simplify_addresses, ("gangs",)),
     Pass("flatten-choices", convert_ifs, ("gangs",)),
+    Pass("fuse-swap-loops", fuse_swap_loops, ("gangs",)),
     Pass("choose-width", choose_width, ("gangs",)),
 )
 # These depend on what a target lacks, so its printer runs them, on a copy.

@@ -13,15 +13,28 @@ import functools
 from enum import IntEnum
 from typing import NamedTuple
 
+from atlasasm.compiler.builtins.folding import folded
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import AtomicOp, SummedBuffer
 from atlasasm.compiler.ir.function_builder import ACQUIRE, RELEASE, FunctionBuilder
 from atlasasm.compiler.ir.nodes import Block, Function, Linkage, Op
-from atlasasm.compiler.ir.types import PTR, UNSIGNED, VOID, ValueType
+from atlasasm.compiler.ir.types import (
+    BOOL,
+    PTR,
+    UNSIGNED,
+    VOID,
+    ValueType,
+    Vector,
+    number_type,
+    vector_of,
+)
 from atlasasm.isa.types import Type
 from atlasasm.runtime.sums import ACCUMULATOR_BYTES
 
+LEAST_TERMS = 8  # fewer are added faster one by one
+
 _NOT_FINITE = 34
+_MOST_CACHED_ACCUMULATORS = 1 << 12
 _BIN_OFFSET, _LOCK_OFFSET = 32, 36
 _QUEUE_LENGTH = 16
 _MOST_OWN_ACCUMULATORS = 1 << 18
@@ -35,7 +48,8 @@ class _AdderWord(IntEnum):
     IS_REDUCTION = 3
     OWN = 4  # the thread's own accumulators, or 0
     QUEUED = 5  # how many additions have entered the queue
-    QUEUE = 6  # an index and a term's bits for each of the last ones
+    MADE = 6  # how many have gone to the shared accumulators, by any way
+    QUEUE = 7  # an index and a term's bits for each of the last ones
 
 
 ADDER_BYTES = 8 * (_AdderWord.QUEUE + 2 * _QUEUE_LENGTH)
@@ -54,9 +68,7 @@ class _Sum(NamedTuple):
 def open_adder(b: FunctionBuilder, adder: Op, buffer: SummedBuffer, is_reduction: Op) -> None:
     count = b.div(b.argument("size", buffer.name), buffer.type.size)
     memory = b.argument("base", buffer.name), b.argument("sums", buffer.name)
-    for word, value in enumerate(
-        [*memory, count, b.convert(is_reduction, _U64), b.bits(0), b.bits(0)]
-    ):
+    for word, value in enumerate([*memory, count, b.convert(is_reduction, _U64), *[b.bits(0)] * 3]):
         b.set_word(adder, word, value)
 
 
@@ -68,7 +80,9 @@ def add(b: FunctionBuilder, adder: Op, index: Op, term: Op) -> Op:
         b.jump(done)
     address = b.index(own, index, ACCUMULATOR_BYTES)
     total, (finite, is_finite) = _read(b, address), _finite_term(b, term)
-    with b.unless(b.and_(b.compare("eq", total.bin, finite.bin), is_finite)):
+    # A zero has the lowest bin but adds nothing, and a branch on it would often be mispredicted.
+    gap = b.select(b.compare("eq", term, 0), b.bits(0), b.xor(total.bin, finite.bin))
+    with b.unless(b.and_(b.compare("eq", gap, 0), is_finite)):
         b.call(f"sum_add_uneven_{term.type}", VOID, address, term)
         b.jump(done)
     level = *_add(b, total[:2], finite[:2]), *_add(b, total[2:4], finite[2:4])
@@ -78,13 +92,73 @@ def add(b: FunctionBuilder, adder: Op, index: Op, term: Op) -> Op:
     return b.get(old)
 
 
+def add_terms(b: FunctionBuilder, adder: Op, index: Op, terms: Op, type_: Vector) -> Op:
+    """It calls `terms_function` with the address of a vector, and gives whether that added it."""
+    return b.call(f"sum_add_terms_{type_}", BOOL, adder, index, terms)
+
+
+def has_many_accumulators(b: FunctionBuilder, adder: Op) -> Op:
+    """Whether the thread has its own, and they are worth a `prefetch`."""
+    is_large = b.compare("gt", b.word(adder, _AdderWord.COUNT), _MOST_CACHED_ACCUMULATORS)
+    return b.and_(is_large, b.compare("ne", b.word(adder, _AdderWord.OWN), 0))
+
+
+def prefetch(b: FunctionBuilder, adder: Op, index: Op) -> None:
+    address = b.index(b.word(adder, _AdderWord.OWN), index, ACCUMULATOR_BYTES)
+    for offset in (0, _BIN_OFFSET):
+        b.op(ops.PREFETCH, VOID, (b.index(address, offset),))
+
+
 def close_adder(b: FunctionBuilder, adder: Op, buffer: SummedBuffer) -> None:
     b.call(f"sum_close_{buffer.type}", VOID, adder)
 
 
 def functions(type_: Type) -> list[Function]:
-    """What the three functions above call, for buffers of this type."""
+    """What `add` and `close_adder` call, for buffers of this type."""
     return [build(type_) for build in (_rounded, _deposit, _add_shared, _add_uneven, _close)]
+
+
+def terms_function(vector: Vector) -> Function:
+    """It adds a vector of terms to one element, unless the largest is very large or very small.
+
+    The two bins of the largest are cut into four digits of 32 bits, whose sums are exact in f64.
+    """
+    type_, count = number_type(vector), vector.lanes
+    b = FunctionBuilder(f"sum_add_terms_{vector}", (PTR, _U64, PTR), Linkage.OUT_OF_LINE)
+    adder, index, terms = b.parameters
+    magnitudes = b.and_(b.read(vector_of(UNSIGNED[type_.bits], count), terms), type_.sign_bit - 1)
+    largest = folded(b, magnitudes, functools.partial(b.binary, ops.MAX))
+    bin_ = _finite_term(b, b.bitcast(largest, type_))[0].bin
+    with b.unless(b.compare("lt", b.sub(bin_, 1), 31)):  # else no f64 is the scale
+        b.return_(b.bits(0, BOOL))
+    scale = b.bitcast(b.shl(b.sub(b.bits(2047), b.shl(bin_, 6)), 52), Type.f64)
+    piece = vector_of(type_, LEAST_TERMS)
+    totals = [b.variable("digits", b.bits(0, vector_of(Type.f64, LEAST_TERMS))) for _ in range(4)]
+    with b.counting(count // LEAST_TERMS) as number:
+        wide = b.convert(b.read(piece, b.index(terms, number, piece.size)), Type.f64)
+        rest = b.mul(wide, b.splat(scale, LEAST_TERMS))
+        for total in totals:
+            digits = b.unary(ops.TRUNC, rest)
+            b.set(total, b.add(b.get(total), digits))
+            rest = b.mul(b.sub(rest, digits), 2.0**32)
+    whole = [b.convert(folded(b, b.get(total), b.add), Type.i64) for total in totals]
+    addend = _Sum(*_joined(b, *whole[:2]), *_joined(b, *whole[2:]), bin_)
+    own = b.word(adder, _AdderWord.OWN)
+    with b.if_(b.compare("ne", own, 0)):
+        address = b.index(own, index, ACCUMULATOR_BYTES)
+        _write(b, address, _combined(b, _read(b, address), addend))
+        b.return_(b.bits(1, BOOL))
+    b.call(f"sum_deposit_{type_}", type_, adder, index, *addend)
+    with b.if_(b.compare("ne", b.word(adder, _AdderWord.IS_REDUCTION), 0)):
+        _count_shared(b, adder)
+    b.return_(b.bits(1, BOOL))
+    return b.finish()
+
+
+def _joined(b: FunctionBuilder, high: Op, low: Op) -> tuple[Op, Op]:
+    """`high * 2^32 + low` in 128 bits, from two i64s."""
+    shifted = b.as_unsigned(b.shl(high, 32)), b.as_unsigned(b.shr(high, 32))
+    return _add(b, shifted, (b.as_unsigned(low), _sign(b, low)))
 
 
 def _read(b: FunctionBuilder, address: Op) -> _Sum:
@@ -237,7 +311,7 @@ def _add_shared(type_: Type) -> Function:
         b.return_(b.call(f"sum_deposit_{type_}", type_, adder, index, *_term(b, term)))
     for address in _addresses(b, adder, index, type_):
         b.op(ops.PREFETCH, VOID, (address,))
-    queued, count = b.word(adder, _AdderWord.QUEUED), b.word(adder, _AdderWord.COUNT)
+    queued = b.word(adder, _AdderWord.QUEUED)
     place = b.rem(queued, _QUEUE_LENGTH)
     with b.if_(b.compare("ge", queued, _QUEUE_LENGTH)):
         _dequeue(b, adder, place, type_)
@@ -245,12 +319,19 @@ def _add_shared(type_: Type) -> Function:
     b.set_word(entry, 0, index)
     b.write(b.index(entry, 8), term)
     b.set_word(adder, _AdderWord.QUEUED, b.add(queued, 1))
-    is_due = b.compare("eq", queued, b.shr(count, 1))
+    _count_shared(b, adder)
+    b.return_(b.bits(0, type_))
+    return b.finish()
+
+
+def _count_shared(b: FunctionBuilder, adder: Op) -> None:
+    """After an addition to the shared accumulators of a reduction."""
+    made, count = b.word(adder, _AdderWord.MADE), b.word(adder, _AdderWord.COUNT)
+    b.set_word(adder, _AdderWord.MADE, b.add(made, 1))
+    is_due = b.compare("eq", made, b.shr(count, 1))
     with b.if_(b.and_(is_due, b.compare("le", count, _MOST_OWN_ACCUMULATORS))):
         # Without the memory, the thread goes on as before.
         b.set_word(adder, _AdderWord.OWN, b.calloc(count, b.bits(ACCUMULATOR_BYTES)))
-    b.return_(b.bits(0, type_))
-    return b.finish()
 
 
 def _add_uneven(type_: Type) -> Function:

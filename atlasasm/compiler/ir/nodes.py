@@ -190,7 +190,8 @@ class Op:
     @property
     def data(self) -> tuple["Op", ...]:
         """What an access stores or combines with memory."""
-        count = 0 if self.kind is ops.LOAD else 2 if self.access.update is AtomicOp.CAS else 1
+        combine = self.access.combine
+        count = len(combine.parameters) - 1 if combine else int(self.kind is not ops.LOAD)
         return self.args[2 : 2 + count]
 
     @property

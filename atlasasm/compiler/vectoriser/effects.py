@@ -11,12 +11,13 @@ from typing import NamedTuple
 from atlasasm.compiler.analysis.fast_path import Speculation
 from atlasasm.compiler.builtins import pools, printing
 from atlasasm.compiler.ir import ops
-from atlasasm.compiler.ir.attributes import Space, Variable
+from atlasasm.compiler.ir.attributes import Variable
 from atlasasm.compiler.ir.function_builder import VOLATILE
 from atlasasm.compiler.ir.nodes import Block, Op
 from atlasasm.compiler.ir.types import BOOL, PTR, VOID, element_of
 from atlasasm.compiler.remarks import Remark
-from atlasasm.compiler.vectoriser.atomics import Atomics, PrivateCopy
+from atlasasm.compiler.vectoriser.atomics import Atomics
+from atlasasm.compiler.vectoriser.gang_atomics import GangAtomic
 from atlasasm.compiler.vectoriser.memory import VectorAccess, as_scaled
 from atlasasm.compiler.vectoriser.pointers import access_lane, look_up
 from atlasasm.compiler.vectoriser.values import GangValues, SingleLane, Spills
@@ -111,9 +112,9 @@ class MaskedEffects:
 
     def access(self, op: Op, *, is_used: bool) -> None:
         b, values, whole = self._b, self._values, VectorAccess(self._values, self._mask, op)
-        copy, restart = self._atomics.copies.get(op.base_argument), self._restart(op)
+        restart = self._restart(op)
         if not self._fast_path:
-            self._frame.remark(op.location.pc, self._remark(op, whole))
+            self._frame.remark(op.location.pc, self._remark(op, whole, is_used))
         if values.strides[op].is_uniform:  # all lanes do the same, so one does it
             if result := self._access_lane(op, self._lowest(self._mask)):
                 values.assign(op, self._frozen(op, result))
@@ -126,10 +127,6 @@ class MaskedEffects:
                 b.branch(whole.is_safe_overhanging(), onward, slow)
         else:
             b.leave_unless(whole.is_safe(), slow, rarely=True)
-        if copy:
-            with b.if_(b.compare("ne", copy.length, 0), likely=True):
-                self._update_copy(op, copy)
-                b.jump(done)
         if whole.may_be_consecutive:
             self._try_consecutive(op, whole, loaded, done)
         if whole.kind is ops.LOAD:
@@ -157,31 +154,28 @@ class MaskedEffects:
                     b.write(address, self._values.vector(op.args[2]))
                 b.jump(done)
 
-    def _remark(self, op: Op, whole: VectorAccess) -> Remark:
+    def _remark(self, op: Op, whole: VectorAccess, is_used: bool) -> Remark:
         if self._values.strides[op].is_uniform:
             return Remark.ONCE if self._frame.width > 1 else Remark.SCALAR
-        if self._atomics.may_be_private(op):
-            return Remark.PRIVATISED
         if whole.kind is ops.ATOMIC:
-            return Remark.BY_LANE if op.access.space is Space.SHARED else Remark.LOCKED
+            return self._atomic(op, is_used).remark
         if whole.is_contiguous:
             return Remark.SHUFFLED if whole.butterfly else Remark.VECTOR
         if whole.stride is not None:
             return Remark.SHUFFLED if whole.is_interleaved else Remark.STRIDED
         return Remark.GATHER if whole.kind is ops.LOAD else Remark.BY_LANE
 
-    def _update_copy(self, op: Op, copy: PrivateCopy) -> None:
-        def each(lane: SingleLane) -> None:
-            address = self._b.index(copy.address, lane[op.args[1]])
-            self._atomics.unlocked(op, address, [lane[op.args[2]]])
-
-        self._by_lane(op, each, unrolled=self._is_hot)
+    def _atomic(self, op: Op, is_used: bool) -> GangAtomic:
+        by_lane = partial(self._by_lane, op)
+        return GangAtomic(self._values, self._atomics, op, self._mask, by_lane, is_used=is_used)
 
     def _write(self, op: Op, whole: VectorAccess, yields: bool) -> Op | None:
         """A store or an atomic that is known to be in bounds."""
-        if whole.kind is ops.ATOMIC or (whole.stride is None and not whole.butterfly):
-            is_locked = op.kind is ops.ATOMIC and op.access.space is not Space.SHARED
-            return self._scatter(op, whole, yields, unrolled=self._is_hot and not is_locked)
+        if whole.kind is ops.ATOMIC:
+            scatter = partial(self._scatter, op, whole, yields)
+            return self._atomic(op, yields).emit(scatter, is_hot=self._is_hot)
+        if whole.stride is None and not whole.butterfly:
+            return self._scatter(op, whole, yields, unrolled=self._is_hot)
         b, vector, done = self._b, self._values.vector(op.args[2]), Block()
         with b.if_(self._frame.is_full(self._mask), likely=not whole.butterfly):
             whole.store_whole(vector)

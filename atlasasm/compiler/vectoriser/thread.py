@@ -1,7 +1,7 @@
 """The function that each thread runs: it claims blocks, and chooses a version for each."""
 
 from atlasasm.compiler.analysis.atomics import may_spin
-from atlasasm.compiler.builtins import polling, pools, printing, sums
+from atlasasm.compiler.builtins import polling, pools, printing
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import BLOCK_AXES, AtomicOp, Coordinate, Fence, FenceScope
 from atlasasm.compiler.ir.nodes import Block, Function, KernelIR, Op
@@ -61,7 +61,7 @@ class _ThreadEmitter:
             *([find_array_function(self._kernel)] if is_generic else ()),
             *(pools.functions() if self._uses_pools else ()),
             *(printing.functions(record_words) if record_words else ()),
-            *(each for type_ in self._atomics.sum_types for each in sums.functions(type_)),
+            *self._atomics.functions(),
             self._b.finish(),
         ]
 

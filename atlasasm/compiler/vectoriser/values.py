@@ -294,9 +294,11 @@ class Spills:
 class SingleLane:
     """The values of one lane, whose number in the gang is `index`."""
 
-    def __init__(self, values: GangValues, spills: Spills, index: Op) -> None:
+    def __init__(
+        self, values: GangValues, spills: Spills, index: Op, known: dict[Op, Op] | None = None
+    ) -> None:
         self._values, self._spills, self.index = values, spills, index
-        self._known: dict[Op, Op] = {}
+        self._known = known or {}
 
     def __getitem__(self, op: Op) -> Op:
         return self._get(op, self._values.frame.options.recomputed_depth)

@@ -13,6 +13,7 @@ import dataclasses
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from atlasasm.compiler.analysis.atomics import failed_equalities
 from atlasasm.compiler.analysis.dataflow import use_counts
 from atlasasm.compiler.analysis.look_back import looks_back
 from atlasasm.compiler.ir import ops
@@ -138,7 +139,7 @@ class _LoopAnalysis:
         for block in self._in_every_round:
             stays = [successor in self._loop for successor in block.successors]
             if block.condition and not all(stays):
-                tests = _failed_equalities(block.condition, holds=stays[0])
+                tests = failed_equalities(block.condition, holds=stays[0])
                 if any(self._tests_success(swap, test) for test in tests):
                     return True
         return False
@@ -193,14 +194,3 @@ class _LoopAnalysis:
     def _slice(self, roots: Iterable[Op]) -> set[Op]:
         """The loop's operations that these depend on."""
         return reached(roots, lambda op: op.args if op in self._ops else ()) & self._ops.keys()
-
-
-def _failed_equalities(condition: Op, *, holds: bool) -> list[Op]:
-    """The comparisons whose operands must differ if the condition has this value."""
-    if condition.kind is (ops.NE if holds else ops.EQ):
-        return [condition]
-    if condition.kind is (ops.AND if holds else ops.OR):
-        return [x for part in condition.args for x in _failed_equalities(part, holds=holds)]
-    if condition.kind is ops.XOR and condition.args[1].constant:
-        return _failed_equalities(condition.args[0], holds=not holds)
-    return []
