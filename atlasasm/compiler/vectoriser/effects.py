@@ -173,7 +173,8 @@ class MaskedEffects:
         """A store or an atomic that is known to be in bounds."""
         if whole.kind is ops.ATOMIC:
             scatter = partial(self._scatter, op, whole, yields)
-            return self._atomic(op, yields).emit(scatter, is_hot=self._is_hot)
+            is_hot = self._is_hot or bool(self._frame.kernel.guard)
+            return self._atomic(op, yields).emit(scatter, is_hot=is_hot)
         if whole.stride is None and not whole.butterfly:
             return self._scatter(op, whole, yields, unrolled=self._is_hot)
         b, vector, done = self._b, self._values.vector(op.args[2]), Block()
