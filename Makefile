@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 POCL ?= build/pocl
+ISPC ?= build/ispc
 BUDGET ?= quick
 BIN := $(VENV)/bin
 
@@ -57,10 +58,12 @@ docs: $(VENV)/.with-test
 	$(BIN)/python editors/vscode/generate_grammar.py > editors/vscode/atlas.tmLanguage.json
 
 bench: export OCL_ICD_VENDORS := $(abspath $(POCL))/etc/OpenCL/vendors
-bench: export PATH := $(PATH):$(abspath $(POCL))/bin
-bench: $(VENV)/.with-bench | $(POCL)
+bench: export PATH := $(PATH):$(abspath $(POCL))/bin:$(abspath $(ISPC))/bin
+bench: $(VENV)/.with-bench | $(POCL) $(ISPC)
+	$(BIN)/python benchmarks/experts.py
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/further.py
+	$(BIN)/python benchmarks/tuning.py
 	$(BIN)/python benchmarks/compare.py --engine vector --peers numpy
 	$(BIN)/python benchmarks/machine.py
 	$(BIN)/python benchmarks/starting.py
@@ -80,6 +83,10 @@ bench: $(VENV)/.with-bench | $(POCL)
 $(POCL):
 	@command -v micromamba >/dev/null || { echo "make needs micromamba to fetch PoCL, or POCL= a folder that holds it"; exit 1; }
 	micromamba create -q -y -p $(abspath $@) -c conda-forge 'pocl=7.1'
+
+$(ISPC):
+	@command -v micromamba >/dev/null || { echo "make needs micromamba to fetch ispc, or ISPC= a folder that holds it"; exit 1; }
+	micromamba create -q -y -p $(abspath $@) -c conda-forge ispc
 
 build/node: tests/package.json
 	mkdir -p $@

@@ -11,7 +11,6 @@ shown but left out of the ratio. Needs numba, pyopencl and PoCL (7.1 from conda-
 
 import argparse
 import functools
-import statistics
 from pathlib import Path
 
 import peers
@@ -28,6 +27,17 @@ def arguments(name, data):
     return dict(zip("ab" if name == "matmul" else "xy", data, strict=False))
 
 
+def bound(name, data, like, engine="native", tune=False):
+    """The launch, into a zeroed output with the shape and type of `like`, if that is known."""
+    program, given = atlasasm.load(KERNELS / f"{name}.atl"), arguments(name, data)
+    if like is None:
+        like = atlasasm.compile(program, engine=engine, tune=False)(**given)
+    out = peers.empty(like.shape, like.dtype)
+    out[...] = 0
+    kernel = atlasasm.compile(program, engine=engine, tune=tune)
+    return peers.Bound(functools.partial(kernel, out=out, **given), lambda: out, kernel)
+
+
 def compare(work, engine, families, size):
     """Print one workload's times and return its ratio, or None if it has no chosen peer."""
     data = work.inputs(size) if size else work.inputs()
@@ -35,13 +45,9 @@ def compare(work, engine, families, size):
     if not runs:
         return None
     want = next(iter(runs.values()))().copy()
-    program = atlasasm.assemble((KERNELS / f"{work.name}.atl").read_text())
-    out = peers.empty(want.shape, want.dtype)
-    out[...] = 0
-    kernel = atlasasm.compile(program, engine=engine)
-    ours = functools.partial(kernel, out=out, **arguments(work.name, data))
+    ours, result, _ = bound(work.name, data, want, engine=engine)
     ours()
-    work.check(out, want, "atlas")
+    work.check(result(), want, "atlas")
     best = {name: ms[0] for name, ms in peers.race({**runs, "atlas": ours}).items()}
     ratio = min(best[name] for name in runs if name not in OTHER_ALGORITHM) / best["atlas"]
     times = "  ".join(f"{name} {ms:.2f}" for name, ms in best.items())
@@ -62,9 +68,7 @@ def main():
         for name in options.workloads
         if (ratio := compare(peers.WORKLOADS[name], options.engine, families, options.size))
     }
-    worst = min(ratios, key=ratios.get)
-    mean = statistics.geometric_mean(ratios.values())
-    print(f"geomean {mean:.3g} worst {ratios[worst]:.3g} ({worst})")
+    peers.summarise(ratios)
 
 
 if __name__ == "__main__":

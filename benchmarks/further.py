@@ -8,7 +8,6 @@ The ratio is Numba's time over ours, measured as in compare.py.
 
 import argparse
 import functools
-import statistics
 from pathlib import Path
 
 import numpy as np
@@ -21,22 +20,23 @@ KERNELS = Path(__file__).parent / "further"
 CRATE_BLOCK = 256
 
 
-def bound(name, problem):
-    """A launch, and what gives its result."""
+def bound(name, problem, tune=False):
     program = atlasasm.load(KERNELS / f"{name}.atl")
     if not name.startswith("crate_"):
         out = peers.empty(problem.out.shape, problem.out.dtype)
-        kernel = atlasasm.compile(program, engine="native")
-        return functools.partial(kernel, out=out, **problem.inputs, **problem.sizes), lambda: out
+        kernel = atlasasm.compile(program, engine="native", tune=tune)
+        run = functools.partial(kernel, out=out, **problem.inputs, **problem.sizes)
+        return peers.Bound(run, lambda: out, kernel)
     # A listing without a signature has its inputs in the first buffers, and its output next.
-    backend = atlasasm.Backend(engine="native")
+    backend = atlasasm.Backend(engine="native", tune=tune)
     for array in problem.inputs.values():
         backend.copy_to_buffer(backend.allocate_buffer(array.nbytes), array)
     handle = backend.allocate_buffer(problem.out.nbytes)
     config = atlasasm.LaunchConfig(problem.out.size // CRATE_BLOCK, CRATE_BLOCK)
-    return (
+    return peers.Bound(
         functools.partial(backend.execute_program, program, config),
         lambda: np.frombuffer(backend.copy_from_buffer(handle), problem.out.dtype),
+        atlasasm.compile(program, backend=backend),
     )
 
 
@@ -44,7 +44,7 @@ def compare(name):
     """Print one kernel's times and return its ratio."""
     problem = PROBLEMS[name]()
     theirs = functools.partial(problem.peer, problem.out, *problem.inputs.values())
-    ours, result = bound(name, problem)
+    ours, result, _ = bound(name, problem)
     theirs(), ours()
     if problem.tolerance:
         np.testing.assert_allclose(result(), problem.out, problem.tolerance, err_msg=name)
@@ -59,10 +59,7 @@ def compare(name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kernels", nargs="*", default=list(PROBLEMS))
-    ratios = {name: compare(name) for name in parser.parse_args().kernels}
-    worst = min(ratios, key=ratios.get)
-    mean = statistics.geometric_mean(ratios.values())
-    print(f"geomean {mean:.3g} worst {ratios[worst]:.3g} ({worst})")
+    peers.summarise({name: compare(name) for name in parser.parse_args().kernels})
 
 
 if __name__ == "__main__":

@@ -1,21 +1,27 @@
-"""Prints speed.svg: the ratios in the first two tables of performance.md, on a log scale."""
+"""Prints speed.svg: the ratios in the tables of competitors in performance.md, on a log scale."""
 
 import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-TITLES = ("Against the fastest of NumPy, Numba and OpenCL", "Against parallel Numba")
+# A table has the title of the first of these that heads one of its columns.
+TITLES = {
+    "ispc": "Against the faster of hand-written ispc and Numba",
+    "PoCL": "Against the fastest of NumPy, Numba and OpenCL",
+    "Numba": "Against parallel Numba",
+}
 TICKS = (0.5, 1, 2, 4, 8, 16)
 WIDTH, ROW, EVEN_X, DOUBLING = 640, 18, 230, 85
 AHEAD, BEHIND = "#1c7ed6", "#e8590c"
 
 
-def tables() -> list[list[tuple[str, float]]]:
+def tables() -> Iterator[tuple[str, list[tuple[str, float]]]]:
     page = Path(__file__).with_name("performance.md").read_text()
-    found = re.findall(r"^\| Kernel .*\n((?:\|.*\n)+)", page, re.MULTILINE)[: len(TITLES)]
-    rows = (re.findall(r"^\| (\w+) .* ([\d.]+) \|$", table, re.MULTILINE) for table in found)
-    return [[(name, float(ratio)) for name, ratio in table] for table in rows]
+    for head, table in re.findall(r"^\| Kernel (.*)\n((?:\|.*\n)+)", page, re.MULTILINE):
+        if title := next((TITLES[x] for x in TITLES if f"| {x} |" in head), None):
+            rows = re.findall(r"^\| (\w+) .* ([\d.]+) \|$", table, re.MULTILINE)
+            yield title, [(name, float(ratio)) for name, ratio in rows]
 
 
 def x_of(ratio: float) -> int:
@@ -39,7 +45,7 @@ def panel(title: str, rows: list[tuple[str, float]], top: int) -> Iterator[str]:
 
 def main() -> None:
     parts, top = [], 24
-    for title, rows in zip(TITLES, tables(), strict=True):
+    for title, rows in tables():
         parts += panel(title, rows, top)
         top += ROW * (len(rows) + 3)
     size = f'width="{WIDTH}" height="{top - ROW}"'
