@@ -9,6 +9,7 @@ from atlasasm.api.fusion import Runner
 from atlasasm.frontends.fusion import drivers
 from atlasasm.frontends.fusion.tracing import summed_type
 from atlasasm.ops import kernels
+from atlasasm.ops.extremes import first_extreme
 from atlasasm.ops.operation import ArrayOp, array_of, axis_of, launch
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.errors import ArgumentError
@@ -52,12 +53,10 @@ def argmax(runner: Runner, x: Any, axis: int | None = None) -> Any:
 
 def _first_index(runner: Runner, extreme: ArrayOp, x: Array, axis: int | None) -> Any:
     axis = None if axis is None or (not x.ndim and axis in (0, -1)) else axis_of(axis, x)
-    best = np.asarray(extreme.on(runner, x, axis, keepdims=True))
-
-    def first(x: Any, best: Any) -> Any:
-        return np.where((x == best) | (x != x), x.indices(axis), x.size).min(axis)
-
-    return runner.fused(first, x, best)
+    if not x.size:  # this refuses an empty axis
+        return np.zeros(extreme.on(runner, x, axis).shape, np.int64)
+    terms = x.reshape(-1) if axis is None else x
+    return first_extreme(runner, terms, axis or 0, is_max=extreme is max)[()]
 
 
 @ArrayOp

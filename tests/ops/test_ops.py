@@ -152,3 +152,29 @@ def test_every_op_gives_the_same_bits_on_both_engines_from_ordinary_programs():
 def test_refusals(call, message):
     with pytest.raises(atlasasm.AtlasError, match=message):
         call()
+
+
+def with_ties(shape, dtype):
+    """Few distinct values, with zeros of both signs, and in some rows infinities and NaNs."""
+    rng = np.random.default_rng(0)
+    x = (rng.integers(-40, 41, shape) * (rng.random(shape) < 0.01)).astype(dtype)
+    if x.dtype.kind == "f":
+        x = np.where(rng.random(shape) < 0.5, x, -x)
+        x.flat[rng.integers(x.size, size=6)] = [np.nan, np.nan, np.inf, np.inf, -np.inf, -np.inf]
+    return x
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "engine"),
+    [
+        ("argmax", "f4", "native"),
+        ("argmin", "u1", "native"),
+        *(("argmin", x, "vector") for x in ("f2", "f8", "i8")),
+        ("argmax", "?", "vector"),
+    ],
+)
+def test_the_first_of_equal_extremes_or_the_first_nan_wins(name, dtype, engine):
+    for shape in ((9, 16384 + 3), (65, 35), (3, 70, 2)):
+        x = with_ties(shape, dtype)
+        for given, axis in ((x, None), (x, 1), (x.T, -1), (x.T, -2)):
+            close(getattr(ops, name)(given, axis, engine=engine), getattr(np, name)(given, axis))
