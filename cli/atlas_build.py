@@ -61,6 +61,11 @@ def _list_targets(context: click.Context, _: click.Parameter, is_wanted: bool) -
     "--syntax", type=click.Choice(["att", "intel"]), help="Of x86 assembly; att is the default."
 )
 @click.option(
+    "--sve-bits",
+    type=click.Choice(["256", "512"]),
+    help="Use SVE registers of this length in full. The code then runs at no other.",
+)
+@click.option(
     "--block",
     metavar="X[,Y[,Z]]",
     callback=_parse_block,
@@ -98,6 +103,7 @@ def command(
     output: str,
     cpu: str | None,
     syntax: str | None,
+    sve_bits: str | None,
     block: tuple[int, int, int] | None,
     kernel: str | None,
     opt: int,
@@ -119,7 +125,7 @@ def command(
     if output in ("", "-"):
         raise click.UsageError("a package is a folder, so -o needs the name of one")
     target = _target(target_name)
-    processor = _processor(target, cpu, syntax)
+    processor = _processor(target, cpu, syntax, sve_bits)
     files, assignments = split_words(words)
     if budget:
         from .run.package_tuning import check_tunable
@@ -176,7 +182,9 @@ def _target(name: str) -> Target:
     return target
 
 
-def _processor(target: Target, cpu: str | None, syntax: str | None) -> "Processor":
+def _processor(
+    target: Target, cpu: str | None, syntax: str | None, sve_bits: str | None
+) -> "Processor":
     from atlasasm.targets.builtin import BuiltInTarget, Processor
 
     if cpu is not None and not (isinstance(target, BuiltInTarget) and target.takes_cpu):
@@ -188,6 +196,10 @@ def _processor(target: Target, cpu: str | None, syntax: str | None) -> "Processo
             processor = target.processor(cpu)
         except ValueError as error:
             raise click.BadParameter(str(error), param_hint="--cpu") from None
+    if sve_bits:
+        if target.name not in ("aarch64-sve", "aarch64-sve2"):
+            raise click.UsageError("--sve-bits is for the targets aarch64-sve and aarch64-sve2")
+        processor = processor._replace(level=f"{processor.level}-{sve_bits}")
     if syntax and not processor.level.startswith("x86"):
         raise click.UsageError(f"--syntax is for x86 assembly, which {target.name} does not write")
     return processor._replace(syntax=syntax) if syntax else processor

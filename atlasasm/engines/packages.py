@@ -22,7 +22,7 @@ def obstacle_to_running(target: BuiltInTarget, level: str | None = None) -> str 
     """Why this machine cannot run the target's code, or None. `level` is a package's."""
     match target.family:
         case "object":
-            if needed := processors.LEVELS.get(level or target.name):
+            if needed := processors.ALL_LEVELS.get(level or target.name):
                 return processors.obstacle(needed)
             return target.obstacle_to_building()  # what `native` builds here also runs here
         case "c":
@@ -115,7 +115,8 @@ def _packaged_code(
     if not contents.keys() >= {entry.code, *entry.cubins}:
         raise ValueError("its code is not among the files")
     target, level = BUILT_IN[manifest.target.name], manifest.target.level
-    is_level = level in processors.LEVELS and target.name in ("native", level)
+    known = processors.ALL_LEVELS.get(level)
+    is_level = known and target.name in ("native", known.target)
     if target.family == "object" and not is_level:
         raise ValueError(f"{target.name} has no level {level!r}")
     descriptor: KernelDescriptor | DeviceDescriptor

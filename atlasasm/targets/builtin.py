@@ -16,7 +16,7 @@ from atlasasm.support.errors import AtlasError
 from atlasasm.targets.c.escaping import kernel_stems
 from atlasasm.targets.gpu import nvrtc
 from atlasasm.targets.llvm import processors
-from atlasasm.targets.llvm.processors import LEVELS, Level
+from atlasasm.targets.llvm.processors import ALL_LEVELS, LEVELS, Level
 from atlasasm.targets.target import Target, TargetKernel
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _DEFAULT_GPU = "sm_75"
 
 
 class Processor(NamedTuple):
-    """What code is built for. `level` is a key of `LEVELS`, or a GPU architecture like "sm_75"."""
+    """What code is built for. `level` is in `ALL_LEVELS`, or a GPU architecture like "sm_75"."""
 
     level: str = ""
     tuned_for: str = ""
@@ -109,7 +109,7 @@ class _ObjectTarget(_CpuTarget):
     def generate(self, unit: "Compilation", stem: str, processor: Processor) -> GeneratedKernel:
         from atlasasm.targets.llvm import toolchain
 
-        level = LEVELS[processor.level]
+        level = ALL_LEVELS[processor.level]
         text, descriptor = llvm_module(unit, code_symbol(stem), level, processor.tuned_for)
         assembly, object_file = toolchain.compile_for(
             level.llvm_machine, text, optimise=unit.options.optimise, syntax=processor.syntax
@@ -134,6 +134,7 @@ def llvm_module(
         symbol,
         converts_f16=level.converts_f16,
         permuted_lanes=level.permuted_lanes,
+        sve_bits=level.sve_bits,
         tuned_for=tuned_for,
     )
 

@@ -48,6 +48,8 @@ LONG = (
     "a_warm_load_needs",
     "test_vscode_client.py",
     # They build a whole program, or start several Pythons.
+    "at_a_fixed_length_of_sve",
+    "a_package_runs_only_at_its_length",
     "test_building.py::test_nvcc_builds",
     "test_building.py::test_objects_are_cached",
     "test_python_programs.py::test_the_status_after",

@@ -39,12 +39,12 @@ from atlasasm.runtime.packing import ArgumentPacker, accumulator_bytes, fault_va
 from atlasasm.targets.aot.interface.header import runtime_headers
 from atlasasm.targets.builtin import llvm_module
 from atlasasm.targets.llvm import toolchain
-from atlasasm.targets.llvm.processors import LEVELS
+from atlasasm.targets.llvm.processors import ALL_LEVELS, with_registers
 from helpers.tools import system_tool
 
 
 class Emulation(NamedTuple):
-    target: str
+    level: str
     cpu: str  # as qemu takes it
     vector_bytes: int  # of SVE
 
@@ -54,6 +54,10 @@ EMULATIONS = {
     "sve-256": Emulation("aarch64-sve", "a64fx,sve256=on,sve512=off", 32),
     "sve-512": Emulation("aarch64-sve", "a64fx", 64),
     "sve2": Emulation("aarch64-sve2", "max,sve128=on,pauth=off", 16),
+    "sve-only-256": Emulation("aarch64-sve-256", "a64fx,sve256=on,sve512=off", 32),
+    "sve-only-512": Emulation("aarch64-sve-512", "a64fx", 64),
+    "sve2-only-256": Emulation("aarch64-sve2-256", "max,sve256=on,pauth=off", 32),
+    "sve2-only-512": Emulation("aarch64-sve2-512", "max,sve512=on,pauth=off", 64),
 }
 
 _ALLOCATE, _FREE, _WRITE, _READ, _OPEN, _FIND, _CALL, _EXECUTE, _VECTOR_BYTES = range(9)
@@ -219,11 +223,12 @@ class EmulatedEngine:
     def _load(self, driver, block):
         """As `atlas-build` compiles it."""
         if (driver, block) not in self._loaded:
-            level, optimise = LEVELS[EMULATIONS[self.name].target], self._optimise
-            launch = Specialisation(block, ragged=True, has_small_buffers=False)
-            unit = compile_kernel(
-                self._kernel, launch, {"gangs"}, CompileOptions(optimise=optimise)
+            level, optimise = ALL_LEVELS[EMULATIONS[self.name].level], self._optimise
+            launch = Specialisation(block, ragged=True, has_small_buffers=False, is_large=True)
+            options = with_registers(
+                CompileOptions(optimise=optimise), level.features, level.sve_bits
             )
+            unit = compile_kernel(self._kernel, launch, {"gangs"}, options)
             text, descriptor = llvm_module(unit, _SYMBOL, level)
             _, code = toolchain.compile_for(
                 level.llvm_machine, text, optimise=optimise, syntax=None

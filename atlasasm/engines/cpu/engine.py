@@ -248,7 +248,8 @@ class NativeEngine(CpuEngine):
         from atlasasm.targets.llvm import processors
 
         # The key need not have the registers: an entry has the toolchain's fingerprint.
-        options = processors.with_registers(self._options, processors.host().features)
+        here = processors.host()
+        options = processors.with_registers(self._options, here.features, here.sve_bits)
         return compile_kernel(self._kernel, launch, {"gangs"}, settings.applied_to(options))
 
     def remarks(self, launch: Launch) -> Remarks:
@@ -272,6 +273,7 @@ class NativeEngine(CpuEngine):
             self._in_gangs(launch, settings),
             converts_f16=toolchain.converts_f16(),
             permuted_lanes=processors.permuted_lanes(processors.host().features),
+            sve_bits=processors.host().sve_bits,
         )
 
     def build(

@@ -10,7 +10,7 @@ from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.abi import KernelDescriptor
 from atlasasm.targets.builtin import Processor, code_symbol, llvm_module
 from atlasasm.targets.llvm import toolchain
-from atlasasm.targets.llvm.processors import LEVELS
+from atlasasm.targets.llvm.processors import ALL_LEVELS
 
 _SYMBOL = code_symbol("trial")
 
@@ -26,9 +26,11 @@ class PackageCompiler(NamedTuple):
     def render(self, settings: Settings) -> tuple[str, KernelDescriptor]:
         options = settings.applied_to(self.options)
         unit = compile_kernel(self.kernel, self.launch, {"gangs"}, options)
-        return llvm_module(unit, _SYMBOL, LEVELS[self.processor.level], self.processor.tuned_for)
+        return llvm_module(
+            unit, _SYMBOL, ALL_LEVELS[self.processor.level], self.processor.tuned_for
+        )
 
     def load(self, settings: Settings, text: str, descriptor: KernelDescriptor) -> LoadedKernel:
-        machine = LEVELS[self.processor.level].llvm_machine
+        machine = ALL_LEVELS[self.processor.level].llvm_machine
         _, object_file = toolchain.compile_for(machine, text, optimise=True, syntax=None)
         return load_object(object_file, descriptor, _SYMBOL)

@@ -70,7 +70,8 @@ class _Search:
         self._seconds_a_character = (time.perf_counter() - start) / len(text)
         self._texts = {text}
         self._is_complete = True
-        self._expected, self._timeout, self._turn_cost = b"", 0.0, _TURN_SECONDS
+        self._expected = b""
+        self._timeout = self._default_seconds = self._turn_cost = 0.0
 
     def run(self, result: Tuning, prepared: PreparedLaunch) -> Tuning:
         self._run_default(min(self._budget / _FEWEST_RUNS, prepared.launch.timeout or math.inf))
@@ -78,16 +79,17 @@ class _Search:
             self._try(settings)
         result = result._replace(tried=len(self._texts), is_complete=self._is_complete)
         if self._best is self._default:
-            least = min(self._turn(self._default) for _ in range(_SCREENING_TURNS))
+            least = min(self._default_seconds, self._turn(self._default))
             return result._replace(default_seconds=least, seconds=least)
         return self._confirmed(result)
 
     def _run_default(self, timeout: float) -> None:
-        start = time.perf_counter()
         self._expected, seconds = self._trials.digest(self._default.code, timeout)
-        self._turn_cost += time.perf_counter() - start
         self._timeout = _SLOWEST * seconds + _GRACE_SECONDS
         self._check(self._default)
+        start = time.perf_counter()
+        self._default_seconds = self._turn(self._default)
+        self._turn_cost = max(time.perf_counter() - start, _TURN_SECONDS)
 
     def _has_time(self, seconds: float = 0.0) -> bool:
         """Whether, after so long, the time is enough to time one more version and the winner."""

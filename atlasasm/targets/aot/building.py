@@ -31,7 +31,7 @@ from atlasasm.targets.aot.program import PortablePaths, declared_block, stored_p
 from atlasasm.targets.builtin import BuiltInTarget, PackageFile, Processor, code_symbol
 from atlasasm.targets.c.escaping import kernel_stems
 from atlasasm.targets.errors import check_local_memory, missing_capability
-from atlasasm.targets.llvm.processors import with_registers
+from atlasasm.targets.llvm.processors import ALL_LEVELS, with_registers
 from atlasasm.targets.registry import describe_exception
 from atlasasm.targets.target import Target, TargetKernel
 
@@ -125,8 +125,8 @@ class _PackageBuilder:
             declared_block(kernel), ragged=True, has_small_buffers=False, is_large=True
         )
         options = CompileOptions(optimise=self._request.optimise)
-        if features := self._request.processor.features:
-            options = with_registers(options, features)
+        if level := ALL_LEVELS.get(self._request.processor.level):
+            options = with_registers(options, level.features, level.sve_bits)
         if tuner := self._request.tuners.get(name := kernel.image.kernel.name):
             self._tuned[name] = tuner(kernel, launch, options)
             options = replace(options, **self._tuned[name])

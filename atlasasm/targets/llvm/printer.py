@@ -58,13 +58,17 @@ def render_llvm(
     *,
     converts_f16: bool = False,
     permuted_lanes: int = 0,
+    sve_bits: int = 0,
     tuned_for: str = "",
 ) -> tuple[str, KernelDescriptor]:
-    """`converts_f16` tells whether the processor does. See `Level.permuted_lanes`."""
+    """`converts_f16` tells whether the processor does. See `Level` for the next two."""
     lacks = (Feature.VECTOR_DIVISION, *(() if converts_f16 else [Feature.F16_CONVERSION]))
     kernel = unit.vectorised(lacks if permuted_lanes else (*lacks, Feature.PERMUTATION))
-    text, parts = LlvmText({function.name for function in kernel.functions}, permuted_lanes), []
+    text = LlvmText({function.name for function in kernel.functions}, permuted_lanes, sve_bits)
+    parts = []
     tuning = f' "tune-cpu"="{tuned_for}"' * bool(tuned_for)
+    if sve_bits:  # without it, LLVM splits every vector into NEON's 128 bits
+        tuning += f" vscale_range({sve_bits // 128},{sve_bits // 128})"
     for function in kernel.functions:
         is_exported = function.linkage is Linkage.EXPORTED
         name = symbol_for(function.name, symbol) if is_exported else function.name

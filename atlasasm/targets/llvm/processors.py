@@ -14,15 +14,25 @@ from typing import NamedTuple
 from atlasasm.compiler.options import CompileOptions
 
 X86, ARM = "x86_64", "aarch64"
+SVE_BITS = (256, 512)  # the lengths of processors whose SVE is wider than NEON
 
 
 class Level(NamedTuple):
-    """A set of `features`, by LLVM's names. `atlas-cpu.h` tests for the same ones at run time."""
+    """A set of `features`, by LLVM's names. `atlas-cpu.h` tests for the same ones at run time.
+
+    With `sve_bits`, the code is only for SVE registers of just that length.
+    """
 
     name: str
     architecture: str
     summary: str
     features: tuple[str, ...]
+    sve_bits: int = 0
+
+    @property
+    def target(self) -> str:
+        """The name of the target that builds for it."""
+        return self.name.removesuffix(f"-{self.sve_bits}")
 
     @property
     def triple(self) -> str:
@@ -49,9 +59,11 @@ def permuted_lanes(features: Collection[str]) -> int:
     return 16 if "avx512f" in features else 8 if "avx2" in features else 0
 
 
-def with_registers(options: CompileOptions, features: Collection[str]) -> CompileOptions:
+def with_registers(
+    options: CompileOptions, features: Collection[str], sve_bits: int = 0
+) -> CompileOptions:
     """The options, with the vector registers of a processor that has these features."""
-    size = 64 if "avx512f" in features else 32 if "avx2" in features else 16
+    size = 64 if "avx512f" in features else 32 if "avx2" in features else sve_bits // 8 or 16
     count = 32 if "avx512f" in features or "neon" in features else 16
     return dataclasses.replace(options, vector_bytes=size, vector_registers=count)
 
@@ -72,6 +84,14 @@ LEVELS = {
         Level("aarch64-sve2", ARM, "64-bit ARM with SVE2", ("neon", "sve", "sve2")),
     )
 }
+# Each has a name of its own, so that a release that cannot check the length refuses its packages.
+_FIXED_LENGTH_LEVELS = (
+    level._replace(name=f"{level.name}-{bits}", sve_bits=bits)
+    for level in LEVELS.values()
+    for bits in SVE_BITS
+    if "sve" in level.features
+)
+ALL_LEVELS = LEVELS | {level.name: level for level in _FIXED_LENGTH_LEVELS}
 
 
 # llvmlite cannot list a processor's features, so they are read from the code chosen for this.
@@ -103,6 +123,7 @@ class Host(NamedTuple):
     architecture: str
     name: str
     features: frozenset[str]
+    sve_bits: int = 0  # one of `SVE_BITS`, or else 0
 
 
 def host() -> Host:
@@ -113,7 +134,8 @@ def host() -> Host:
     features = {flag[1:] for flag in flags.split(",") if flag.startswith("+")}
     if architecture == ARM:
         features.add("neon")  # all have it, also where the system lists nothing
-    return Host(architecture, name, frozenset(features))
+    bits = toolchain.sve_bits()
+    return Host(architecture, name, frozenset(features), bits if bits in SVE_BITS else 0)
 
 
 def obstacle(level: Level) -> str | None:
@@ -123,11 +145,13 @@ def obstacle(level: Level) -> str | None:
         return f"this processor is {here.architecture}, not {level.architecture}"
     if missing := [name for name in level.features if name not in here.features]:
         return f"this processor lacks {', '.join(missing)}"
+    if level.sve_bits not in (0, here.sve_bits):
+        return f"this processor's SVE registers do not have {level.sve_bits} bits"
     return None if sys.platform == "linux" else "the code is for Linux"
 
 
 def host_level() -> Level | None:
-    """This machine's highest level, but NEON on any ARM, since gangs gain little from SVE."""
+    """This machine's highest level, but NEON on any ARM: SVE gains only at a fixed length."""
     fitting = [x for x in LEVELS.values() if "sve" not in x.features and not obstacle(x)]
     return fitting[-1] if fitting else None
 

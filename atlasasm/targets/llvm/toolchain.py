@@ -1,8 +1,10 @@
 """Runs LLVM: from its IR, as text, to assembly or an object file for any processor."""
 
 import contextlib
+import ctypes
 import functools
 import re
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +19,8 @@ _MOST_OPTIMISED_BLOCKS = 3400
 # A floating-point < or <=, up to its first operand that is not a constant.
 _ORDERING = re.compile(r"^(%v\d+) = (fcmp ol[te] (<(\d+) x \w+>|\w+) [^%\n]*)(%[\w.]+)", re.M)
 
+_PR_SVE_GET_VL, _PR_SVE_VL_LEN_MASK = 51, 0xFFFF
+
 LLVM_LOCK = threading.Lock()  # LLVM's options and target machines are shared by the whole process
 
 
@@ -30,6 +34,14 @@ def host() -> tuple[str, str, str]:
     return binding.get_process_triple(), binding.get_host_cpu_name(), features
 
 
+def sve_bits() -> int:
+    """The length of this thread's SVE registers, or 0. Linux may set it below the processor's."""
+    if sys.platform != "linux" or "+sve" not in host()[2].split(","):
+        return 0
+    answer = int(ctypes.CDLL(None).prctl(_PR_SVE_GET_VL, 0, 0, 0, 0))
+    return 8 * (answer & _PR_SVE_VL_LEN_MASK) if answer > 0 else 0
+
+
 def converts_f16() -> bool:
     triple, _, features = host()
     return triple.startswith(("aarch64", "arm64")) or "+f16c" in features.split(",")
@@ -37,7 +49,7 @@ def converts_f16() -> bool:
 
 def fingerprint() -> str:
     """Everything outside this package that an object file depends on, for the cache."""
-    return repr((llvmlite.__version__, binding.llvm_version_info, host()))
+    return repr((llvmlite.__version__, binding.llvm_version_info, host(), sve_bits()))
 
 
 def versions() -> dict[str, str]:

@@ -30,6 +30,8 @@ def print_vector_op(text: LlvmText, op: Op, args: list[LlvmValue]) -> LlvmValue 
             return _shuffled(text, a, args[1], op.numbers)
         case ops.PERMUTE:
             return _permuted(text, a, args[1], type_.lanes)
+        case ops.TO_MASK if text.sve_bits and type_.lanes > 1:
+            return _collected(text, a, type_.lanes, spelled(op.type))
         case ops.TO_MASK:
             return text.cast("zext", text.cast("bitcast", a, f"i{type_.lanes}"), spelled(op.type))
         case ops.FROM_MASK:
@@ -98,6 +100,19 @@ def _spread(text: LlvmText, mask: LlvmValue, lanes: int) -> LlvmValue:
     own = constants(tuple(1 << lane % 32 for lane in range(lanes)), 32)
     picked = text.value(own.type, f"and {copies}, {own.name}")
     return text.value(f"<{lanes} x i1>", f"icmp eq {picked}, {own.name}")
+
+
+def _collected(text: LlvmText, booleans: LlvmValue, lanes: int, result: str) -> LlvmValue:
+    """SVE has no instruction for a `bitcast` to a mask, so LLVM would take a lane at a time."""
+    count, mask = min(lanes, 32), LlvmValue(result, "0")
+    own = constants(tuple(1 << lane for lane in range(count)), 32)
+    for first in range(0, lanes, count):
+        part = _shuffled(text, booleans, booleans, range(first, first + count))
+        bits = text.value(own.type, f"select {part}, {own}, {own.type} zeroinitializer")
+        word = text.call("i32", f"llvm.vector.reduce.or.{mangled(own.type)}", bits)
+        word = text.cast("zext" if result == "i64" else "trunc", word, result)
+        mask = text.value(result, f"or {text.value(result, f'shl {word}, {first}')}, {mask.name}")
+    return mask
 
 
 def _lane_addresses(

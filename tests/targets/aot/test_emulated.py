@@ -14,7 +14,8 @@ from helpers.generator import generate
 from helpers.packages import built, output_of
 from helpers.tools import ROOT, system_tool
 
-SETUPS = [*map(Setup, EMULATIONS), Setup("neon", 0)]
+FIXED_LENGTHS = [Setup(name) for name in EMULATIONS if "only" in name]
+SETUPS = [*(Setup(name) for name in EMULATIONS if "only" not in name), Setup("neon", 0)]
 FILES = sorted((ROOT / "tests/engines/cases").glob("*.atl"))
 CASES = [case for path in FILES for case in read_cases(path)]
 SEEDS = 8
@@ -41,6 +42,17 @@ def prepared(seed):
 @pytest.mark.parametrize("setup", SETUPS, ids=str)
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_a_generated_program_agrees_with_the_vector_engine(seed, setup):
+    program, arguments, expected = prepared(seed)
+    assert_same_outcome(outcome(setup, program, arguments), expected, f"seed {seed}")
+
+
+@pytest.mark.parametrize("number", range(0, len(CASES), 11))
+def test_a_case_at_a_fixed_length_of_sve(number):
+    CASES[number].check(FIXED_LENGTHS[number % len(FIXED_LENGTHS)])
+
+
+@pytest.mark.parametrize(("seed", "setup"), list(enumerate(FIXED_LENGTHS)), ids=str)
+def test_a_generated_program_at_a_fixed_length_of_sve(seed, setup):
     program, arguments, expected = prepared(seed)
     assert_same_outcome(outcome(setup, program, arguments), expected, f"seed {seed}")
 

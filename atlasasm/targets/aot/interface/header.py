@@ -19,6 +19,7 @@ from atlasasm.targets.aot.interface.constants import INTERFACE_VERSION, abi_head
 from atlasasm.targets.aot.interface.tables import KernelTables
 from atlasasm.targets.builtin import Family, GeneratedKernel, PackageFile, Processor, code_symbol
 from atlasasm.targets.c.escaping import comment, member_names, string
+from atlasasm.targets.llvm.processors import ALL_LEVELS
 
 _COMMON = tuple(
     f"atlas-{x}.h"
@@ -207,14 +208,29 @@ def _symbols(symbol: str, descriptor: KernelDescriptor) -> str:
 
 def _cpu_code(symbol: str, descriptor: KernelDescriptor, processor: Processor) -> list[str]:
     pools = f"{symbol}_pools_open, {symbol}_pools_close" if descriptor.uses_pools else "NULL, NULL"
-    level = f"ATLAS_{(processor.level or 'any processor').upper()}"
+    needed = ALL_LEVELS.get(processor.level)
+    level = f"ATLAS_{needed.target if needed else 'any-processor'}".upper().replace("-", "_")
     return [
         "static const atlas_cpu_code code = {",
         f"    {symbol}, {pools},",
-        f"    {level.replace('-', '_').replace(' ', '_')},",
+        f"    {level},",
         f"    {descriptor.frame_bytes}, {descriptor.shared_bytes}, {descriptor.saved_bytes},",
         "};",
+        *(_sve_check(needed.sve_bits) if needed and needed.sve_bits else ()),
         "return atlas_cpu_launch(kernel, &code, arguments, options, fault);",
+    ]
+
+
+def _sve_check(bits: int) -> list[str]:
+    """At each launch, since every thread has its own length. The workers inherit the caller's."""
+    return [
+        "if (atlas_check_level(kernel, code.level, fault)) return ATLAS_REFUSED;",
+        "uint64_t sve_bytes;",
+        '__asm__ volatile(".arch_extension sve\\n\\trdvl %0, #1" : "=r"(sve_bytes));',
+        f"if (sve_bytes != {bits // 8})",
+        '    return ATLAS_REFUSE(fault, "UnusableTarget",',
+        f'        "%s was built for SVE registers of {bits} bits, but these have %d",',
+        "        kernel->name, (int)sve_bytes * 8);",
     ]
 
 

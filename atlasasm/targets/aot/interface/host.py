@@ -10,7 +10,7 @@ from atlasasm.runtime.pointer_targets import Unknown, pointer_targets
 from atlasasm.targets.aot.interface.header import c_type, members_of
 from atlasasm.targets.builtin import BuiltInTarget, GeneratedKernel, PackageFile, Processor
 from atlasasm.targets.c.escaping import string
-from atlasasm.targets.llvm.processors import LEVELS
+from atlasasm.targets.llvm.processors import ALL_LEVELS
 
 _EXAMPLE_SIZE = 8
 _NUMBERED_BYTES = 4096
@@ -31,7 +31,7 @@ def _makefile(
 ) -> str:
     settings, rules, objects, libraries, products = "", "", "", "-pthread -lm", "example"
     if target.family == "object":
-        architecture = LEVELS[processor.level].architecture
+        architecture = ALL_LEVELS[processor.level].architecture
         objects = "".join(f" $(CODE)/{kernel.stem}.o" for kernel in kernels)
         settings = f"""
 # On another architecture: a cross compiler, and an emulator.
