@@ -72,6 +72,11 @@ class CompileOptions:
     # The fast version
     fast_version_ops: int = 2500  # a larger kernel has none
 
+    # Coarsening
+    coarsened_ops: int = 2000  # how many operations it may add
+    checked_access_ops: int = 20  # what a check counts as, with its slow path
+    interleaved_ops: int = 4  # of arithmetic, before the next copy has its turn
+
     # The width of a gang
     usual_width: int = 16
     wider_widths: tuple[int, ...] = (64, 32)

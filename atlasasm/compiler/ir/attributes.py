@@ -115,6 +115,7 @@ class FaultInfo(NamedTuple):
     kind: str
     # If the reported values are indices: whether each is signed, and the offset to add to it.
     indices: tuple[tuple[bool, int], ...] = ()
+    lane_offset: int = 0  # after coarsening, what to add to the number of the lane that runs it
 
     def site(self, location: SourceLocation, value_count: int) -> FaultSite:
         return FaultSite(self.kind, location, self.indices or ((False, 0),) * value_count)

@@ -208,10 +208,19 @@ class Op:
         return self.args[before:]
 
     @property
+    def fault_info(self) -> FaultInfo | None:
+        if self.kind.is_access:
+            return self.access.fault
+        return self.fault if self.kind is ops.CHECK else None
+
+    @property
     def fault_site(self) -> FaultSite:
-        fault = self.access.fault if self.kind.is_access else self.fault
-        assert fault
-        return fault.site(self.location, len(self.reported))
+        assert self.fault_info
+        return self.fault_info.site(self.location, len(self.reported))
+
+    @property
+    def lane_offset(self) -> int:
+        return self.fault_info.lane_offset if self.fault_info else 0
 
     @property
     def is_generic(self) -> bool:
@@ -266,6 +275,7 @@ class Block:
     branch_pc: int | None = None
     is_likely: bool = False  # the condition nearly always holds
     ends_short_loop: bool = False  # it is the latch of a loop that is known to end soon
+    lane_offset: int = 0  # as in `FaultInfo`, if it does the work of only one lane
     # `cfg.update_structure` works these out, in the stages LOOPS and SSA.
     predecessors: list["Block"] = field(default_factory=list)  # a phi's operands are in this order
     position: int = 0
@@ -330,6 +340,7 @@ class KernelIR:
     yield_barrier: int = 0  # the number of the barrier at which lanes that spin yield, if any
     merges_regions: bool | None = None  # whether all barriers lead to one region, if that is fixed
     width: int = 0  # the lanes of a gang, once gangs are formed
+    coarsening: int = 1  # how many of the launch's lanes each lane of `block` stands for
     guard: Function | None = None  # of a fast version: see `versioning/guard.py`
     # The vectoriser replaces the regions with functions, and adds these.
     sites: tuple[FaultSite, ...] = ()

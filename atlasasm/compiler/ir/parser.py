@@ -166,9 +166,8 @@ class _Parser:
             is_branch = line.name == "branch"
             block.condition = self._operand(*line.operands[0]) if is_branch else None
             block.successors = [self._blocks[label] for label, _ in line.operands[is_branch:]]
-            block.branch_pc, block.is_likely, block.ends_short_loop = self._decode(
-                BranchInfo, line.items
-            )
+            info = self._decode(BranchInfo, line.items)
+            block.branch_pc, block.is_likely, block.ends_short_loop, block.lane_offset = info
 
     def _operand(self, word: str, inside: Any) -> Op:
         if word.startswith("%"):

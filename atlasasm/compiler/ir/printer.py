@@ -60,6 +60,7 @@ class BranchInfo(NamedTuple):
     pc: int | None = None
     likely: bool = False
     short: bool = False
+    lane_offset: int = 0
 
 
 class FunctionInfo(NamedTuple):
@@ -138,7 +139,8 @@ class _Printer:
         if targets:
             test = [self._value(block.condition)] if block.condition else []
             name = "branch" if test else "jump"
-            detail = self.words(BranchInfo(block.branch_pc, block.is_likely, block.ends_short_loop))
+            hints = block.is_likely, block.ends_short_loop
+            detail = self.words(BranchInfo(block.branch_pc, *hints, block.lane_offset))
             yield Operation(name, (*test, *targets), detail=detail, location=block.location)
         elif not (block.barrier or (block.ops and block.ops[-1].kind is ops.RETURN)):
             yield Operation("end", location=block.location)

@@ -68,7 +68,7 @@ class MaskedEffects:
             return
         with b.unless(holds):
             lane = culprit()
-            number = b.add(self._values.position.first_lane, lane.index)
+            number = b.add(b.add(self._values.position.first_lane, lane.index), op.lane_offset)
             self._frame.fault(op.fault_site, number, [lane[value] for value in op.reported])
 
     def _restart(self, op: Op) -> Block | None:

@@ -117,6 +117,7 @@ class GangEmitter:
         if block.loop and block.is_latch:
             body = self._region.body_of(block.loop)
             waits = any(watches_other_blocks(op) for part in body for op in part.ops)
+            first_lane = b.add(first_lane, max(part.lane_offset for part in body))
             self._frame.poll(b.bits(work_of(body)), block.location, first_lane, mask, waits=waits)
         self._leave(block, mask)
 

@@ -155,7 +155,7 @@ class GangAtomic:
         if op.conditions:
             b.start(failed)
             lane = SingleLane(values, spills, b.get(culprit), {load: b.get(index)})
-            in_block = b.add(values.position.first_lane, lane.index)
+            in_block = b.add(b.add(values.position.first_lane, lane.index), op.lane_offset)
             self._frame.fault(op.fault_site, in_block, [lane[x] for x in op.reported])
         b.start(done)
 

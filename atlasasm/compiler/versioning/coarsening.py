@@ -1,0 +1,222 @@
+"""Thread coarsening: one lane does the work of several, which are its copies.
+
+The block shrinks along z, then y, then x. With n lanes left, lane l stands for l, l + n, l + 2n and
+so on. So neighbouring lanes stay neighbours, and warps stay whole.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from atlasasm.compiler.analysis.dataflow import address_slice
+from atlasasm.compiler.ir import ops
+from atlasasm.compiler.ir.attributes import LANE_AXES, Coordinate, Variable
+from atlasasm.compiler.ir.builder import IRBuilder
+from atlasasm.compiler.ir.cfg import reachable
+from atlasasm.compiler.ir.nodes import Block, KernelIR, Op, leaf
+from atlasasm.compiler.options import CompileOptions
+from atlasasm.compiler.transforms.dead_code import eliminate_dead_code
+from atlasasm.compiler.transforms.loops import canonicalise_loops
+from atlasasm.compiler.transforms.ssa import construct_ssa
+from atlasasm.compiler.transforms.value_numbering import number_values
+from atlasasm.compiler.versioning.variance import Axes, Variance
+
+Shape = tuple[int, int, int]
+
+
+def shrunk(block: Shape, factor: int) -> Shape | None:
+    """The block with `factor` times fewer lanes, if those are its first lanes."""
+    x, y, z = block
+    if z % factor == 0:
+        return x, y, z // factor
+    if factor % z == 0 and y * z % factor == 0:
+        return x, y * z // factor, 1
+    return (x * y * z // factor, 1, 1) if factor % (y * z) == 0 == x * y * z % factor else None
+
+
+def axes_between(block: Shape, smaller: Shape) -> Axes:
+    return frozenset(axis for axis in range(3) if block[axis] != smaller[axis])
+
+
+def can_coarsen(kernel: KernelIR, variance: Variance) -> bool:
+    """Copies that run one after another cannot wait for each other."""
+    meeting = (op for block in variance.serial for op in block.ops)
+    return not (
+        kernel.shared.call_stack_bytes
+        or any(
+            op.is_generic or op.kind.uses_pools or op.kind is ops.COLLECTIVE for op in kernel.ops()
+        )
+        or any(op.kind in (ops.SYNC, ops.EXCHANGE) for op in meeting)
+    )
+
+
+def coarsen(kernel: KernelIR, options: CompileOptions, factor: int) -> None:
+    """The factor must be legal: see `legal_factors`."""
+    (region,), smaller = kernel.regions, shrunk(kernel.block, factor)
+    assert smaller
+    region.blocks = reachable(_Copier(kernel, options, smaller).entry())
+    kernel.block, kernel.local = smaller, kernel.local * factor
+    kernel.coarsening *= factor
+    for each in (canonicalise_loops, construct_ssa, number_values, eliminate_dead_code):
+        each(kernel, options)
+
+
+class _Copier:
+    """Builds new blocks, between which values pass in variables. A copy is given by its number."""
+
+    def __init__(self, kernel: KernelIR, options: CompileOptions, smaller: Shape) -> None:
+        (self._region,) = kernel.regions
+        self._options, self._smaller, self._array_count = options, smaller, len(kernel.local)
+        self._variance = Variance(self._region, axes_between(kernel.block, smaller))
+        starts = (range(0, kernel.block[axis], smaller[axis]) for axis in (2, 1, 0))
+        self._places = [place[::-1] for place in itertools.product(*starts)]
+        self._copies = range(len(self._places))
+        self._firsts: dict[Axes, list[int]] = {}
+        self._addressing = address_slice(kernel)
+        self._variables: dict[tuple[Op, int], Variable] = {}
+        self._passed: set[Op | None] = set()  # the values that another block may use
+        for block in self._region.blocks:
+            self._passed |= {*_used_in(block)}.difference(block.ops) | {block.condition}
+        self._jammed = {x: Block() for x in self._region.blocks if x not in self._variance.serial}
+        self._b = IRBuilder(Block())
+        self._values: dict[tuple[Op, int], Op] = {}  # in the current block
+
+    def entry(self) -> Block:
+        for block, new in self._jammed.items():
+            self._fill(new, block, self._copies)
+            if self._variance.diverges(block):
+                new.successors = [self._in_turn(block, block.successors, block.condition)]
+            else:
+                new.condition = block.condition and self._value(block.condition, 0)
+                ways = block.successors
+                new.successors = [self._jammed.get(x) or self._in_turn(x, [x], None) for x in ways]
+        return self._jammed[self._region.blocks[0]]
+
+    def _in_turn(self, origin: Block, starts: list[Block], condition: Op | None) -> Block:
+        """Each copy goes to one of `starts`, and on to where they meet. Then the next one does."""
+        end = self._variance.meeting(origin)
+        blocks = sorted(self._variance.between(starts, end), key=lambda block: block.position)
+        onward = self._jammed[end] if end else Block(origin.location)
+        for copy in reversed(self._copies):
+            clones = {block: Block() for block in blocks}
+            for block, new in clones.items():
+                self._fill(new, block, [copy])
+                new.lane_offset += self._lane_offset(copy)
+                new.condition = block.condition and self._value(block.condition, copy)
+                new.successors = [clones.get(x, onward) for x in block.successors] or [onward]
+            fork = self._start(Block(), origin)
+            fork.condition = condition and self._value(condition, copy)
+            fork.successors = [clones.get(x, onward) for x in starts]
+            onward = fork
+        return onward
+
+    def _start(self, new: Block, block: Block) -> Block:
+        new.location, new.branch_pc, new.is_likely = (
+            block.location,
+            block.branch_pc,
+            block.is_likely,
+        )
+        new.lane_offset = block.lane_offset
+        self._b.block, self._b.location, self._values = new, block.location, {}
+        return new
+
+    def _fill(self, new: Block, block: Block, copies: Sequence[int]) -> None:
+        """With the block's operations, and with what it sends to the phis that follow."""
+        b, phis = self._b, list(block.phis())
+        self._start(new, block)
+        for phi, copy in itertools.product(phis, copies):
+            if self._first(phi, copy) == copy:
+                self._define(phi, copy, b.get(self._variable(phi, ~copy)))
+        for run in self._runs(block.ops[len(phis) :]):
+            for copy, op in itertools.product(copies, run):
+                if self._first(op, copy) == copy:
+                    self._define(op, copy, self._copied(op, copy))
+        for (phi, value), copy in itertools.product(_sent_by(block), copies):
+            if self._first(phi, copy) == copy:
+                b.set(self._variable(phi, ~copy), self._value(value, copy))
+
+    def _runs(self, code: list[Op]) -> Iterator[list[Op]]:
+        """The copies take turns after each run.
+
+        Short runs interleave their chains of arithmetic. But what a copy loads should not wait in a
+        register for the others, and its accesses to neighbouring items should stay together.
+        """
+        run, arithmetic, has_written = list[Op](), 0, False
+        for op in code:
+            is_arithmetic = op.kind.is_pure and op not in self._addressing
+            if run and (
+                op.kind.is_barrier
+                or run[-1].kind.is_barrier
+                or (op.kind is ops.LOAD and arithmetic)
+                or (is_arithmetic and arithmetic >= self._options.interleaved_ops)
+                # A shared load must follow the earlier stores of every copy.
+                or (
+                    has_written and op.kind is ops.LOAD and self._variance[op] < self._variance.axes
+                )
+            ):
+                yield run
+                run, arithmetic, has_written = [], 0, False
+            run.append(op)
+            arithmetic += is_arithmetic
+            has_written |= op.kind.effect is ops.SideEffect.WRITES
+        if run:
+            yield run
+
+    def _first(self, op: Op, copy: int) -> int:
+        """The first copy that has the same value."""
+        axes = self._variance[op]
+        if axes not in self._firsts:
+            keys = [[place[axis] for axis in axes] for place in self._places]
+            self._firsts[axes] = [keys.index(key) for key in keys]
+        return self._firsts[axes][copy]
+
+    def _variable(self, op: Op, copy: int) -> Variable:
+        """What is sent to a phi has the complement of the copy's number."""
+        if (op, copy) not in self._variables:
+            self._variables[op, copy] = Variable("copy", op.type)
+        return self._variables[op, copy]
+
+    def _define(self, op: Op, copy: int, value: Op) -> None:
+        self._values[op, copy] = value
+        if op in self._passed:
+            self._b.set(self._variable(op, copy), value)
+
+    def _value(self, op: Op, copy: int) -> Op:
+        key = op, self._first(op, copy)
+        if key not in self._values:
+            is_leaf = op.kind.is_leaf
+            self._values[key] = self._leaf(*key) if is_leaf else self._b.get(self._variable(*key))
+        return self._values[key]
+
+    def _leaf(self, op: Op, copy: int) -> Op:
+        if op.kind is ops.LOCAL:
+            return leaf(ops.LOCAL, op.type, op.number + copy * self._array_count)
+        if op.kind is ops.COORDINATE and op.coordinate is Coordinate.LANE:
+            return self._b.add(op, self._lane_offset(copy))
+        if op.kind is ops.COORDINATE and op.coordinate in LANE_AXES:
+            axis = LANE_AXES.index(op.coordinate)
+            start = self._b.bits(self._places[copy][axis])
+            return start if self._smaller[axis] == 1 else self._b.add(op, start)
+        return op
+
+    def _lane_offset(self, copy: int) -> int:
+        return copy * math.prod(self._smaller)
+
+    def _copied(self, op: Op, copy: int) -> Op:
+        self._b.location, attribute = op.location, op.attribute
+        if fault := op.fault_info:
+            fault = fault._replace(lane_offset=fault.lane_offset + self._lane_offset(copy))
+            attribute = op.access._replace(fault=fault) if op.kind.is_access else fault
+        return self._b.op(op.kind, op.type, tuple(self._value(x, copy) for x in op.args), attribute)
+
+
+def _sent_by(block: Block) -> Iterator[tuple[Op, Op]]:
+    """The phis of its successors, each with the operand that comes from it."""
+    for successor in block.successors:
+        edge = successor.predecessors.index(block)
+        yield from ((phi, phi.args[edge]) for phi in successor.phis())
+
+
+def _used_in(block: Block) -> Iterator[Op]:
+    yield from (arg for op in block.ops if op.kind is not ops.PHI for arg in op.args)
+    yield from (value for _, value in _sent_by(block))
