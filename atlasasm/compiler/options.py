@@ -109,6 +109,11 @@ class CompileOptions:
     prefetched_atomic_bytes: int = 1 << 23  # a smaller buffer is taken to be in a cache
     most_tested_atomics: int = 8  # with more, none prefetches or looks for a common address
 
+    # Large kernels
+    inline_access_ops: int = 4000  # the code for accesses, beyond which they become compact
+    batched_accesses: int = 32  # that share one test
+    batched_loads: int = 12  # among those: each takes registers until it is used
+
     # Range analysis
     range_analysis_ops: int = 3000  # a larger kernel keeps all its checks
     short_loop_rounds: int = 1024  # a device's lane polls once in so many rounds

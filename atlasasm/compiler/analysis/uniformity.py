@@ -79,6 +79,10 @@ class Uniformity:
             self._strides |= dict.fromkeys(self._changed, VARYING)
             self._settle()
 
+    def assume(self, op: Op, known: LaneStride) -> None:
+        """Take this for an operation that stands in none of the regions."""
+        self._strides[op] = known
+
     def _settle(self) -> None:
         # The analysis is optimistic: a stride only ever gets less exact, so this ends.
         while True:

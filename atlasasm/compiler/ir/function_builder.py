@@ -34,6 +34,17 @@ class FunctionBuilder(IRBuilder):
         self._function.blocks = [block for block in self._function.blocks if block in live]
         return self._function
 
+    @contextlib.contextmanager
+    def in_function(self, name: str, linkage: Linkage) -> Iterator[Function]:
+        """Build another function meanwhile, at first without parameters."""
+        outer = self._function, self.entry, self.block
+        self.entry = self.block = Block()
+        self._function = Function([self.entry], name, linkage)
+        self.enter(Block())
+        yield self._function
+        self.finish()
+        self._function, self.entry, self.block = outer
+
     def start(self, block: Block) -> None:
         self._function.blocks.append(block)
         self.block = block

@@ -19,6 +19,8 @@ and a header has one other predecessor, which only jumps to it. A loop's blocks 
 the list, and so are the blocks that one block dominates.
 
 In SSA, phis come first in their block, and a value leaves a loop only through a phi.
+
+In VECTOR, a variable belongs to one function.
 """
 
 import functools
@@ -26,7 +28,7 @@ import typing
 from collections.abc import Set
 
 from atlasasm.compiler.ir import ops
-from atlasasm.compiler.ir.attributes import Space
+from atlasasm.compiler.ir.attributes import Space, Variable
 from atlasasm.compiler.ir.cfg import immediate_dominators, predecessors, reachable
 from atlasasm.compiler.ir.nodes import Block, Function, IRError, KernelIR, Op
 from atlasasm.compiler.ir.ops import OpKind, Stage
@@ -66,6 +68,8 @@ def verify(kernel: KernelIR) -> None:
             _verify_function(kernel, function)
         if Stage.SPLIT <= kernel.stage < Stage.VECTOR:
             _verify_regions(kernel)
+        if kernel.stage is Stage.VECTOR:
+            _verify_variables(kernel)
     except _Violation as violation:
         block, op = violation.block, violation.op
         label = f"b{[*kernel.blocks()].index(block)}"
@@ -105,6 +109,15 @@ def _verify_regions(kernel: KernelIR) -> None:
     for block in kernel.blocks():
         for op in (x for x in block.ops if x.kind is ops.RESTORE and x.variable not in saved):
             raise _Violation("nothing saves its variable", block, op)
+
+
+def _verify_variables(kernel: KernelIR) -> None:
+    owners: dict[Variable, Function] = {}
+    for function in kernel.functions:
+        for block in function.blocks:
+            for op in (x for x in block.ops if x.kind in (ops.GET, ops.SET)):
+                if owners.setdefault(op.variable, function) is not function:
+                    raise _Violation("its variable belongs to another function", block, op)
 
 
 def _terminator_problem(block: Block, blocks: list[Block], stage: Stage) -> str | None:

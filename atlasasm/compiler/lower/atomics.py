@@ -1,6 +1,7 @@
 """Lowers atomics, and the fences that their memory orders stand for."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
 from atlasasm.compiler.ir import ops
@@ -30,6 +31,7 @@ def atomic(b: IRBuilder, name: str, type_: Type, args: tuple[Op, ...], access: A
     return b.op(ops.ATOMIC, storage(type_), args, access)
 
 
+@functools.cache
 def update_function(name: str, type_: Type) -> Function:
     """The new value in memory, from the old one and the operands."""
 

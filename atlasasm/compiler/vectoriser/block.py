@@ -1,6 +1,7 @@
 """One version of a kernel's code for a block: it runs each region for each gang."""
 
 from atlasasm.compiler.analysis.atomics import watches_other_blocks
+from atlasasm.compiler.analysis.compaction import compact_accesses
 from atlasasm.compiler.analysis.dataflow import address_slice, work_of
 from atlasasm.compiler.analysis.fast_path import speculate
 from atlasasm.compiler.analysis.gang_layout import uniformity_in_gang
@@ -12,6 +13,7 @@ from atlasasm.compiler.vectoriser.barriers import BlockBarriers, SavedVariables
 from atlasasm.compiler.vectoriser.effects import FastPath
 from atlasasm.compiler.vectoriser.frame import GangPosition, ThreadFrame
 from atlasasm.compiler.vectoriser.gang import GangEmitter, ThreadParts
+from atlasasm.compiler.vectoriser.outlining import OutlinedAccesses
 from atlasasm.compiler.vectoriser.values import GangValues
 from atlasasm.isa.types import Type
 from atlasasm.runtime.abi import CACHE_LINE, SourceLocation
@@ -27,12 +29,16 @@ class BlockEmitter:
         # A mask decides which lanes' addresses are checked, so divergent branches count too.
         conditions = (block.condition for block in kernel.blocks() if block.condition)
         checked = address_slice(kernel, [x for x in conditions if not self._strides[x].is_uniform])
-        self._parts = ThreadParts(saved, barriers, atomics, checked)
+        compact = compact_accesses(kernel, self._strides, frame.options)
+        # Only the thread's own function can reach its private copies.
+        compact -= {op for op in compact if op.base_argument in atomics.copies}
+        outlined = OutlinedAccesses(frame)
+        self._parts = ThreadParts(saved, barriers, atomics, checked, outlined, compact)
         starts = {region: Block() for region in kernel.regions}
         self._starts = {number: starts[region] for region in starts for number in region.after}
         self._releases = {x: Block() for x in kernel.barriers() if x.number != kernel.yield_barrier}
         self._block_done = Block()
-        is_small = work_of(list(kernel.blocks())) <= frame.options.fast_path_work
+        is_small = work_of(list(kernel.blocks())) <= frame.options.fast_path_work and not compact
         # A fast version needs a fast path only for the checks that are left.
         gains = not kernel.guard or any(op.conditions for op in kernel.ops())
         self._may_speculate = frame.options.optimise and is_small and kernel.width > 1 and gains

@@ -4,7 +4,7 @@ An access takes vector instructions where scalar tests show the whole gang to be
 other case goes lane by lane, and that is also where faults are found.
 """
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Container, Mapping, Set
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from atlasasm.compiler.remarks import Remark
 from atlasasm.compiler.vectoriser.atomics import Atomics
 from atlasasm.compiler.vectoriser.gang_atomics import GangAtomic
 from atlasasm.compiler.vectoriser.memory import VectorAccess, as_scaled
+from atlasasm.compiler.vectoriser.outlining import OutlinedAccesses
 from atlasasm.compiler.vectoriser.pointers import access_lane, look_up
 from atlasasm.compiler.vectoriser.values import GangValues, SingleLane, Spills
 from atlasasm.isa.types import Type
@@ -39,6 +40,7 @@ class MaskedEffects:
         values: GangValues,
         atomics: Atomics,
         address_slice: Set[Op],
+        outlined: OutlinedAccesses,
         mask: Op,
         fast_path: FastPath | None,
         *,
@@ -46,7 +48,7 @@ class MaskedEffects:
     ) -> None:
         self._values, self._atomics, self._address_slice = values, atomics, address_slice
         self._frame, self._b = values.frame, values.frame.b
-        self._mask, self._fast_path = mask, fast_path
+        self._outlined, self._mask, self._fast_path = outlined, mask, fast_path
         self._in_loop = in_loop and values.frame.options.optimise
         # Yielding puts most of a kernel into loops, in several copies. Unrolling would bloat them.
         is_looping = self._in_loop and not values.frame.kernel.yield_barrier
@@ -100,13 +102,11 @@ class MaskedEffects:
         if not (restart and loads):
             b.jump(done)
             b.start(slow)
-            for op in group:
-                b.location = op.location
-                if result := self._by_lane(op, partial(self._access_lane, op), keeps=bool(loads)):
-                    b.set(loaded[op], result)
+            for op, result in self._slow_paths(group, loads).items():
+                b.set(loaded[op], result)
         b.enter(done)
         for op in loads:
-            values.assign(op, self._frozen(op, b.get(loaded[op])))
+            values.assign(op, self.frozen(op, b.get(loaded[op])))
         for op in () if self._fast_path else group:
             self._frame.remark(op.location.pc, Remark.SHUFFLED)
 
@@ -117,7 +117,7 @@ class MaskedEffects:
             self._frame.remark(op.location.pc, self._remark(op, whole, is_used))
         if values.strides[op].is_uniform:  # all lanes do the same, so one does it
             if result := self._access_lane(op, self._lowest(self._mask)):
-                values.assign(op, self._frozen(op, result))
+                values.assign(op, self.frozen(op, result))
             return
         yields = whole.kind is ops.LOAD or (whole.kind is ops.ATOMIC and is_used)
         loaded, done = Variable("loaded", self._frame.vector_type(op.type)), Block()
@@ -136,11 +136,38 @@ class MaskedEffects:
         if not restart:
             b.jump(done)
             b.start(slow)
-            if result := self._by_lane(op, lambda lane: self._access_lane(op, lane), keeps=yields):
+            if result := self._slow_paths([op], [op] * yields).get(op):
                 b.set(loaded, result)
         b.enter(done)
         if yields:
-            values.assign(op, self._frozen(op, b.get(loaded)))
+            values.assign(op, self.frozen(op, b.get(loaded)))
+
+    def call_accesses(self, wholes: Mapping[Op, VectorAccess], used: Container[Op]) -> dict[Op, Op]:
+        """Do what `access` does for each, out of line. It gives the results that are `used`."""
+        for op, whole in wholes.items():
+            self._frame.remark(op.location.pc, self._remark(op, whole, op in used))
+
+        def body(values: GangValues, mask: Op, op: Op, keeps: bool) -> Op | None:
+            self._within(values, mask, op).access(op, is_used=keeps)
+            return values.in_form(op, values.natural_type(op)) if keeps else None
+
+        return self._outlined.call(self._values, self._mask, wholes, used, body, is_cold=False)
+
+    def _slow_paths(self, accesses: list[Op], used: Container[Op]) -> dict[Op, Op]:
+        """The same, but lane by lane."""
+
+        def body(values: GangValues, mask: Op, op: Op, keeps: bool) -> Op | None:
+            inner = self._within(values, mask, op)
+            return inner._by_lane(op, partial(inner._access_lane, op), keeps=keeps)
+
+        return self._outlined.call(self._values, self._mask, accesses, used, body, is_cold=True)
+
+    def _within(self, values: GangValues, mask: Op, op: Op) -> "MaskedEffects":
+        """For a function that makes one access. Many share it, so it may as well be unrolled."""
+        parts = self._atomics, {op}, self._outlined
+        inner = MaskedEffects(values, *parts, mask, None, in_loop=False)
+        inner._is_hot = self._frame.options.optimise
+        return inner
 
     def _try_consecutive(self, op: Op, whole: VectorAccess, loaded: Variable, done: Block) -> None:
         """One vector access, if the gang is full. Each lane is known to be in bounds."""
@@ -245,7 +272,7 @@ class MaskedEffects:
     def _lowest(self, mask: Op) -> SingleLane:
         return SingleLane(self._values, Spills(self._values), self._frame.lowest_lane(mask))
 
-    def _frozen(self, op: Op, loaded: Op) -> Op:
+    def frozen(self, op: Op, loaded: Op) -> Op:
         """A compiler may repeat a load that races, and so check one value and use another."""
         return self._b.op(ops.FREEZE, loaded.type, (loaded,), int(op in self._address_slice))
 
@@ -280,7 +307,7 @@ class MaskedEffects:
         b.set(remaining, mask)
         b.branch(b.compare("ne", mask, 0), loop, done)
         b.start(done)
-        return result and self._frozen(op, b.read(frame.vector_type(result.type), results))
+        return result and self.frozen(op, b.read(frame.vector_type(result.type), results))
 
     def _access_lane(self, op: Op, lane: SingleLane) -> Op | None:
         if op.is_generic:

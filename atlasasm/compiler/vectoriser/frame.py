@@ -1,7 +1,9 @@
 """What all parts of a thread's function share: its records, its faults and its polling."""
 
+import contextlib
 import copy
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from atlasasm.compiler.analysis.gang_layout import GangLayout
@@ -9,7 +11,7 @@ from atlasasm.compiler.builtins.polling import MAY_GO_ON
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import BLOCK_AXES, Coordinate, Variable
 from atlasasm.compiler.ir.function_builder import FunctionBuilder
-from atlasasm.compiler.ir.nodes import Block, KernelIR, Linkage, Op
+from atlasasm.compiler.ir.nodes import Block, Function, KernelIR, Linkage, Op
 from atlasasm.compiler.ir.types import BOOL, PTR, ValueType, mask_type, vector_of
 from atlasasm.compiler.options import CompileOptions, Feature
 from atlasasm.compiler.remarks import Remark
@@ -52,6 +54,9 @@ class ThreadFrame:
         self.block_coordinates[Coordinate.BLOCK] = self.block
         self.stopped = Block()
         self.sites: list[FaultSite] = []
+        self._first_site = b.bits(1)
+        self.outlined: list[Function] = []
+        self._function_numbers = itertools.count()
         readers = (op for op in kernel.ops() if op.kind in (ops.LOAD, ops.ATOMIC))
         self._read = {op.base_argument for op in readers}
         self._has_fence = any(op.kind is ops.FENCE for op in kernel.ops())
@@ -92,19 +97,19 @@ class ThreadFrame:
         return self.b.argument("size", base.key)
 
     def slot(self, key: object, size: int) -> Op:
-        """Stack memory for a short while. All uses of one key share it."""
-        if key not in self._slots:
-            self._slots[key] = self.b.slot(size)
-        return self._slots[key]
+        """Stack memory for a short while. All uses of one key in one function share it."""
+        if (own := (self.b.entry, key)) not in self._slots:
+            self._slots[own] = self.b.slot(size)
+        return self._slots[own]
 
     def zeroed_slot(self, key: object, size: int) -> Op:
-        """The same, with zeros when the thread starts. The size is a multiple of 8."""
-        if key not in self._slots:
+        """The same, with zeros when the function starts. The size is a multiple of 8."""
+        if (self.b.entry, key) not in self._slots:
             slot = self.slot(key, size)
             with self.b.inserting(self.b.entry, len(self.b.entry.ops)):
                 for word in range(size // 8):
                     self.b.set_word(slot, word, 0)
-        return self._slots[key]
+        return self.slot(key, size)
 
     def _reserve_locals(self) -> tuple[Op, int]:
         """The address, and how far apart the gangs' arrays lie: 0 if none outlasts a barrier."""
@@ -145,12 +150,30 @@ class ThreadFrame:
     def fault_among(
         self, sites: Sequence[FaultSite], which: Op, lane: Op, reported: Sequence[Op]
     ) -> None:
-        self.b.set_word(self.worker, WorkerWord.SITE, self.b.add(which, len(self.sites) + 1))
-        self.sites += sites
+        self.b.set_word(self.worker, WorkerWord.SITE, self.b.add(which, self.number_sites(sites)))
         self.b.set_word(self.worker, WorkerWord.LANE, lane)
         for index, value in enumerate(reported, WorkerWord.VALUES):
             self.b.set_word(self.worker, index, value)
         self.b.jump(self.stopped)
+
+    def number_sites(self, sites: Sequence[FaultSite]) -> Op:
+        """Add them to the kernel's. It gives the number by which the first is reported."""
+        self.sites += sites
+        return self.b.add(self._first_site, len(self.sites) - len(sites))
+
+    @contextlib.contextmanager
+    def in_function(
+        self, linkage: Linkage, first_site: Op
+    ) -> Iterator[tuple[Function, list[FaultSite]]]:
+        """Build a function that returns no lanes after a fault. Each call has its own sites."""
+        b, outer = self.b, (self.stopped, self.sites, self._first_site)
+        self.stopped, self.sites, self._first_site = Block(), [], first_site
+        with b.in_function(f"access{next(self._function_numbers)}", linkage) as function:
+            yield function, self.sites
+            b.start(self.stopped)
+            b.return_(b.bits(0, self.mask_type))
+        self.outlined.append(function)
+        self.stopped, self.sites, self._first_site = outer
 
     def poll(
         self, work: Op, location: SourceLocation, first_lane: Op, mask: Op, *, waits: bool = False

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from atlasasm.compiler.analysis.access_groups import interleaved_groups
 from atlasasm.compiler.analysis.atomics import watches_other_blocks
+from atlasasm.compiler.analysis.compaction import Batch, in_batches
 from atlasasm.compiler.analysis.dataflow import use_counts, work_of
+from atlasasm.compiler.analysis.merged_checks import merged_checks
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import FenceScope, Variable
 from atlasasm.compiler.ir.nodes import Block, Op, Region
@@ -14,7 +16,9 @@ from atlasasm.compiler.ir.types import BOOL, VOID
 from atlasasm.compiler.remarks import Remark
 from atlasasm.compiler.vectoriser.atomics import Atomics
 from atlasasm.compiler.vectoriser.barriers import BlockBarriers, SavedVariables
+from atlasasm.compiler.vectoriser.batches import BatchEmitter
 from atlasasm.compiler.vectoriser.effects import FastPath, MaskedEffects
+from atlasasm.compiler.vectoriser.outlining import OutlinedAccesses
 from atlasasm.compiler.vectoriser.pointers import record_of
 from atlasasm.compiler.vectoriser.values import GangValues
 from atlasasm.compiler.vectoriser.warps import emit_exchange
@@ -27,6 +31,8 @@ class ThreadParts(NamedTuple):
     barriers: BlockBarriers
     atomics: Atomics
     address_slice: Set[Op]
+    outlined: OutlinedAccesses
+    compact: Set[Op]
 
 
 class GangEmitter:
@@ -35,7 +41,8 @@ class GangEmitter:
     def __init__(
         self, parts: ThreadParts, region: Region, values: GangValues, fast_path: FastPath | None
     ) -> None:
-        self._saved, self._barriers, self._atomics, self._address_slice = parts
+        self._saved, self._barriers, self._atomics, self._address_slice, *_ = parts
+        self._outlined, self._compact = parts.outlined, parts.compact
         self._region, self._values, self._fast_path = region, values, fast_path
         self._frame, self._b, self._gang = values.frame, values.frame.b, values.position.number
         self._route, self._barrier_count = values.strides.routes[region], len(region.barriers)
@@ -89,13 +96,21 @@ class GangEmitter:
             values,
             self._atomics,
             self._address_slice,
+            self._outlined,
             mask,
             self._fast_path,
             in_loop=bool(block.loop),
         )
         most = self._frame.options.most_interleaved_stride * self._frame.options.optimise
         groups = interleaved_groups(block, values.strides, most)
-        for op in block.ops:
+        compact = {op: None for op in block.ops if op in self._compact and op not in groups}
+        merged = merged_checks((x for op in compact for x in op.conditions), values.strides)
+        batches = BatchEmitter(values, effects, mask, merged, self._uses)
+        for op in in_batches(block, compact.keys(), values.strides, self._frame.options):
+            if isinstance(op, Batch):
+                b.location = op.accesses[0].location
+                batches.emit(op)
+                continue
             b.location = op.location
             if op not in groups:
                 self._emit_op(op, mask, effects)

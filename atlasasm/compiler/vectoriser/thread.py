@@ -62,6 +62,7 @@ class _ThreadEmitter:
             *(pools.functions() if self._uses_pools else ()),
             *(printing.functions(record_words) if record_words else ()),
             *self._atomics.functions(),
+            *self._frame.outlined,
             self._b.finish(),
         ]
 

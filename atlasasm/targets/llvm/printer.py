@@ -43,7 +43,7 @@ _INTRINSICS = {ops.POPC: "ctpop", ops.ROUND: "rint"} | {
 _ORDERS = {None: "", MemoryOrder.RELAXED: "monotonic"}
 _ATTRIBUTES = {
     Linkage.INTERNAL: "nounwind",
-    Linkage.OUT_OF_LINE: "noinline nounwind",
+    Linkage.OUT_OF_LINE: 'noinline nounwind "min-legal-vector-width"="512"',
     Linkage.COLD: "noinline cold nounwind",
     Linkage.EXPORTED: 'nounwind "min-legal-vector-width"="512"',
 }

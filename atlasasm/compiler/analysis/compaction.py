@@ -1,0 +1,92 @@
+"""Chooses the accesses of a large kernel that get compact code, and gathers them into batches.
+
+LLVM's time grows faster than the number of branches. So a batch of plain accesses has one test,
+and any other compact access is a call.
+"""
+
+from collections.abc import Iterator, Set
+from typing import NamedTuple
+
+from atlasasm.compiler.analysis.uniformity import Uniformity
+from atlasasm.compiler.ir import ops
+from atlasasm.compiler.ir.nodes import Block, KernelIR, Op
+from atlasasm.compiler.options import CompileOptions
+
+
+class Batch(NamedTuple):
+    """Accesses that follow each other, of which none needs what another loads."""
+
+    accesses: list[Op]
+    is_plain: bool
+
+
+def compact_accesses(kernel: KernelIR, strides: Uniformity, options: CompileOptions) -> set[Op]:
+    """None, if all fit within `inline_access_ops`. Otherwise the innermost loops get that room."""
+    blocks = sorted(kernel.blocks(), key=_depth, reverse=True)
+    sizes = [
+        {op: _inline_size(op, strides, kernel.width) for op in block.ops if op.kind.is_access}
+        for block in blocks
+    ]
+    room, compact = options.inline_access_ops, set[Op]()
+    if sum(sum(each.values()) for each in sizes) <= room:
+        return compact
+    for block, each in zip(blocks, sizes, strict=True):
+        for op, size in each.items():
+            # Yielding puts most of a kernel into loops, few of which go round.
+            is_hot = block.loop and not kernel.yield_barrier
+            if not size or (is_hot and size <= room and not _is_plain(op, strides)):
+                room -= size
+            else:
+                compact.add(op)
+    return compact
+
+
+def in_batches(
+    block: Block, compact: Set[Op], strides: Uniformity, options: CompileOptions
+) -> Iterator[Op | Batch]:
+    """The block's operations in a new order. Only pure ones move, to before or after a batch."""
+    batch, later, waiting, loads = Batch([], False), list[Op](), set[Op](), 0
+    for op in block.ops:
+        must_wait = not waiting.isdisjoint(op.args)
+        if op.kind.is_pure:
+            if must_wait:
+                later.append(op)
+                waiting.add(op)
+            else:
+                yield op
+            continue
+        is_plain = op in compact and _is_plain(op, strides)
+        has_room = loads < options.batched_loads and len(batch.accesses) < options.batched_accesses
+        if must_wait or not (op in compact and has_room and is_plain == batch.is_plain):
+            yield from (batch, *later) if batch.accesses else ()
+            batch, later, waiting, loads = Batch([], is_plain), [], set(), 0
+        if op in compact:
+            batch.accesses.append(op)
+            waiting.add(op)
+            loads += op.kind is not ops.STORE
+        else:
+            yield op
+    yield from (batch, *later) if batch.accesses else ()
+
+
+def _is_plain(op: Op, strides: Uniformity) -> bool:
+    """Whether it is one scalar or one vector, if all goes well."""
+    is_whole = strides[op].is_uniform or strides[op.args[1]].stride == op.type.size
+    return is_whole and op.kind is not ops.ATOMIC and not op.is_generic
+
+
+def _depth(block: Block) -> int:
+    depth, loop = 0, block.loop
+    while loop:
+        depth, loop = depth + 1, loop.parent
+    return depth
+
+
+def _inline_size(op: Op, strides: Uniformity, width: int) -> int:
+    """About how many instructions LLVM gets for it. With 0, compact code would be no shorter."""
+    known = strides[op.args[1]]
+    if strides[op].is_uniform:
+        return 10 * bool(op.conditions)
+    if known.stride != op.type.size or op.kind is ops.ATOMIC:
+        return 20 + 5 * width
+    return (20 if op.kind is ops.LOAD else 40) * bool(op.conditions or not known.exact)
