@@ -1,0 +1,67 @@
+"""The guard lets the fast version run wherever that is safe and usual, and nowhere else."""
+
+import contextlib
+import random
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import atlasasm
+from atlasasm.compiler.vectoriser.block import BlockEmitter
+from helpers.engines import FAST_NATIVE, PLAINEST, ready
+from helpers.guarded import SIDES, Pages
+from helpers.index_programs import PARAMETERS, generate_indices
+
+UNRUN = 1 << 63
+MOST_ITEMS = 1 << 20
+
+
+@pytest.fixture
+def only_fast(monkeypatch):
+    """Blocks for which the guard fails do nothing."""
+    monkeypatch.setenv("ATLAS_CACHE_DIR", "")
+    emit = BlockEmitter.emit
+    with (
+        mock.patch.object(BlockEmitter, "emit", lambda x: x._kernel.guard and emit(x)),
+        ready(FAST_NATIVE),
+    ):
+        yield
+
+
+def run(kernel, shape, x, parameters):
+    """Each lane's total and highest index, and the fault if there is one."""
+    totals, highests = np.zeros(shape, np.uint32), np.full(shape, UNRUN, np.uint64)
+    try:
+        kernel(x=x, totals=totals, highests=highests, **parameters)
+    except atlasasm.Fault as fault:
+        return totals, highests, fault
+    return totals, highests, None
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_no_lane_of_the_fast_version_leaves_its_array(seed, only_fast):
+    program, pick = generate_indices(seed), random.Random(seed)
+    tracing = PLAINEST.compile(atlasasm.assemble(program.tracing))
+    loading = FAST_NATIVE.compile(atlasasm.assemble(program.loading), threads=1, timeout=20)
+    numbers = [0, 1, 2, 3, 4, 5, 8, 16, 17, 64, 100, 128, 300] * 3 + [
+        -1,
+        -3,
+        1 << 31,
+        1 << 32,
+        1 << 62,
+    ]
+    for _ in range(12):
+        parameters = {name: pick.choice(numbers) for name in PARAMETERS}
+        shape = [size * pick.randint(1, 5) + pick.choice((0, 0, 1)) for size in program.block[::-1]]
+        wanted, highests, is_endless = run(tracing, shape, np.zeros(1, np.uint32), parameters)
+        if is_endless:
+            continue
+        limits = [int(x) for x in (highests.max(), pick.choice(highests.flat)) if x < MOST_ITEMS]
+        for count in {1000, *limits, *(limit + 1 for limit in limits)}:
+            x = Pages(pick.choice(SIDES)).copy(np.arange(count, dtype=np.uint32))
+            totals, marks, fault = run(loading, shape, x, parameters)
+            has_run = marks != UNRUN
+            assert np.array_equal(totals[has_run], wanted[has_run]), (parameters, shape, count)
+            assert not count or (highests[has_run] < count).all(), (parameters, shape, count)
+            assert not fault or highests.max() >= count
