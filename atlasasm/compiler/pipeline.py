@@ -53,6 +53,7 @@ from atlasasm.compiler.versioning.assuming import assume_bounds
 from atlasasm.compiler.versioning.barrier_forms import embed_barriers, extract_barriers
 from atlasasm.compiler.versioning.limits import gains_from_version, has_whole_gangs
 from atlasasm.compiler.versioning.tiling import coarsen_lanes
+from atlasasm.compiler.versioning.load_groups import group_loads
 from atlasasm.compiler.warps.scheduling import schedule_warps
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.cuda_traps import refuse_unsupported
@@ -125,6 +126,7 @@ VERSIONING_PASSES = (
     Pass("coarsen", coarsen_lanes),
     Pass("extract-barriers", extract_barriers),
     *_between("remove-unused", PASSES[-1].name),
+    Pass("group-loads", group_loads),
     *_LAYOUT_PASSES,
 )
 

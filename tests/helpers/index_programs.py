@@ -154,6 +154,7 @@ class _Generator:
             f".reg item, total, highest, {', '.join(self.names)}",
             "mov.u32 total, 1\nmov.u64 highest, 0",
         ]
-        tail = "stg.u32 totals[%global.y, %global.x], total\nstg.u64 highests[%global.y, %global.x], highest"
+        own = "[%global.y, %global.x]"
+        tail = f"stg.u32 totals{own}, total\nstg.u64 highests{own}, highest"
         sources = ("\n".join([*head, *lines, tail]) for lines in zip(*self.lines, strict=True))
         return IndexProgram(*sources, block)

@@ -6,6 +6,8 @@ from atlasasm.compiler.analysis.dataflow import address_slice, work_of
 from atlasasm.compiler.analysis.fast_path import speculate
 from atlasasm.compiler.analysis.gang_layout import uniformity_in_gang
 from atlasasm.compiler.analysis.uniformity import Uniformity
+from atlasasm.compiler.ir import ops
+from atlasasm.compiler.ir.attributes import Space
 from atlasasm.compiler.ir.nodes import Block, Op, Region
 from atlasasm.compiler.ir.types import PTR
 from atlasasm.compiler.vectoriser.atomics import Atomics
@@ -45,8 +47,35 @@ class BlockEmitter:
         if kernel.yield_barrier:
             self._b.set(barriers.yielded, 0)
 
-    def emit(self) -> None:
+    @property
+    def separate_rows(self) -> int:
+        """How many rows of a block to take one at a time, each through a whole run of blocks.
+
+        Memory is then swept in order. Only a kernel that cannot fault may change the blocks' order.
+        """
+        kernel, strides = self._kernel, self._strides
+        if kernel.regions[1:] or kernel.shared.static_bytes or kernel.shared.is_dynamic:
+            return 1
+        effects = [op for op in kernel.ops() if op.kind.must_run]
+        is_sweep = not any(block.loop for block in kernel.blocks()) and all(
+            op.kind in (ops.LOAD, ops.STORE)
+            and op.access.space is Space.GLOBAL
+            and not op.conditions
+            and 0 <= (strides[op.args[1]].stride or 0) <= CACHE_LINE // 4
+            and strides[op.args[1]].is_linear
+            for op in effects
+        )
+        return self._frame.layout.row_count if is_sweep else 1
+
+    def emit(self, row: Op | None = None) -> None:
+        """The whole block, or one of its `separate_rows`."""
         b = self._b
+        if row:
+            (region,), count = self._kernel.regions, self._frame.layout.gangs_per_row
+            self._poll(region, SourceLocation(0), b.bits(0))
+            with b.counting(count) as gang:
+                self._emit_gang(region, b.add(b.mul(row, count), gang), b.bits(0, Type.u32))
+            return
         self._clear_shared()
         b.jump(self._starts[0])
         for region in self._kernel.regions:

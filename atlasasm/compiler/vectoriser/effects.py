@@ -274,7 +274,8 @@ class MaskedEffects:
 
     def frozen(self, op: Op, loaded: Op) -> Op:
         """A compiler may repeat a load that races, and so check one value and use another."""
-        return self._b.op(ops.FREEZE, loaded.type, (loaded,), int(op in self._address_slice))
+        is_checked = op in self._address_slice
+        return self._b.op(ops.FREEZE, loaded.type, (loaded,), 1) if is_checked else loaded
 
     def _by_lane(
         self,
@@ -307,7 +308,11 @@ class MaskedEffects:
         b.set(remaining, mask)
         b.branch(b.compare("ne", mask, 0), loop, done)
         b.start(done)
-        return result and self.frozen(op, b.read(frame.vector_type(result.type), results))
+        if not result:
+            return None
+        # The inactive lanes' results were never written.
+        vector = b.read(frame.vector_type(result.type), results)
+        return b.op(ops.FREEZE, vector.type, (vector,), int(op in self._address_slice))
 
     def _access_lane(self, op: Op, lane: SingleLane) -> Op | None:
         if op.is_generic:

@@ -104,12 +104,12 @@ class _ThreadEmitter:
         column = frame.block_coordinates[Coordinate.BLOCK_X]
         in_row = b.sub(b.argument("grid", axis=0), b.get(column))
         most = b.sub(b.min(b.min(b.sub(end, b.get(frame.block)), in_row), _LONGEST_RUN), 1)
-        further = b.variable("further_blocks", self._further_blocks(guard, most, general))
-        with b.loop() as done:
-            emitter.emit()
-            b.leave_unless(b.compare("ne", b.get(further), 0), done)
-            for variable, step in ((further, -1), (frame.block, 1), (column, 1)):
-                b.set(variable, b.add(b.get(variable), step))
+        count, rows = self._further_blocks(guard, most, general), emitter.separate_rows
+        starts = {variable: b.get(variable) for variable in (frame.block, column)}
+        with b.counting(rows) as row, b.counting(b.add(count, 1)) as step:
+            for variable, start in starts.items():
+                b.set(variable, b.add(start, step))
+            emitter.emit(row if rows > 1 else None)
         b.jump(ran)
         b.start(general)
 

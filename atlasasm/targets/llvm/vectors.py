@@ -129,9 +129,10 @@ def _lane_addresses(
 
 def load_run(text: LlvmText, type_: Vector, first: LlvmValue) -> LlvmValue:
     """16-bit items are mostly widened next, which is quickest straight from memory."""
-    if type_.bits != 16 or type_.lanes <= _WIDENED_AT_ONCE:
+    at_once = max(text.permuted_lanes, _WIDENED_AT_ONCE)
+    if type_.bits != 16 or type_.lanes <= at_once:
         return text.load(spelled(type_), first)
-    piece = vector_of(type_, _WIDENED_AT_ONCE)
+    piece = vector_of(type_, at_once)
     starts = range(0, type_.size, piece.size)
     parts = [text.load(spelled(piece), text.address(first, start)) for start in starts]
     # Freezing each keeps them apart.

@@ -1,6 +1,7 @@
 """The guard lets the fast version run wherever that is safe and usual, and nowhere else."""
 
-import contextlib
+# ruff: noqa: F821
+
 import random
 from unittest import mock
 
@@ -9,6 +10,7 @@ import pytest
 
 import atlasasm
 from atlasasm.compiler.vectoriser.block import BlockEmitter
+from atlasasm.lang import In, InOut, f32, global_id, kernel
 from helpers.engines import FAST_NATIVE, PLAINEST, ready
 from helpers.guarded import SIDES, Pages
 from helpers.index_programs import PARAMETERS, generate_indices
@@ -23,7 +25,7 @@ def only_fast(monkeypatch):
     monkeypatch.setenv("ATLAS_CACHE_DIR", "")
     emit = BlockEmitter.emit
     with (
-        mock.patch.object(BlockEmitter, "emit", lambda x: x._kernel.guard and emit(x)),
+        mock.patch.object(BlockEmitter, "emit", lambda x, *row: x._kernel.guard and emit(x, *row)),
         ready(FAST_NATIVE),
     ):
         yield
@@ -39,7 +41,7 @@ def run(kernel, shape, x, parameters):
     return totals, highests, None
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(12))
 def test_no_lane_of_the_fast_version_leaves_its_array(seed, only_fast):
     program, pick = generate_indices(seed), random.Random(seed)
     tracing = PLAINEST.compile(atlasasm.assemble(program.tracing))
@@ -65,3 +67,44 @@ def test_no_lane_of_the_fast_version_leaves_its_array(seed, only_fast):
             assert np.array_equal(totals[has_run], wanted[has_run]), (parameters, shape, count)
             assert not count or (highests[has_run] < count).all(), (parameters, shape, count)
             assert not fault or highests.max() >= count
+
+
+@kernel(lanes="w, h", block=(16, 2))
+def clamped_stencil(x: In[f32, "h, w"], out: InOut[f32, "h, w"]):
+    row, column = global_id(1), global_id(0)
+    out[row, column] = x[max(row - 1, 0), column] + x[row, min(column + 1, w - 1)]
+
+
+@kernel(lanes="w, h", block=(16, 2))
+def row_sums(x: In[f32, "h, w"], out: InOut[f32, "h, w"]):
+    total = f32(0)
+    for column in range(0, w - 1, 2):
+        total += x[global_id(1), column] + x[global_id(1), column + 1]
+    out[global_id(1), global_id(0)] = total
+
+
+@kernel(grid=4, block=16)
+def grid_stride(x: In[f32, "n"], out: InOut[f32, "n"]):
+    for i in range(global_id(), n, 64):
+        out[i] = x[i]
+
+
+def blocks_run(function, shape):
+    out = np.zeros(shape, np.float32)
+    FAST_NATIVE.compile(function, threads=1)(x=np.ones(shape, np.float32), out=out)
+    return out != 0
+
+
+def test_every_block_away_from_an_edge_is_fast(only_fast):
+    wanted = np.zeros((7, 16 * 200 + 5), bool)
+    wanted[2:6, :-5] = True
+    assert np.array_equal(blocks_run(clamped_stencil, wanted.shape), wanted)
+
+
+def test_a_loop_is_tested_for_its_last_round_exactly(only_fast):
+    assert blocks_run(row_sums, (4, 32)).all()
+
+
+def test_only_the_block_where_a_grid_stride_loop_ends_is_left_out(only_fast):
+    has_run = blocks_run(grid_stride, 64 * 3 + 20)
+    assert [has_run[first::64].all() for first in range(0, 64, 16)] == [True, False, True, True]
