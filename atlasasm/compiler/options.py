@@ -71,6 +71,7 @@ class CompileOptions:
 
     # The fast version
     fast_version_ops: int = 2500  # a larger kernel has none
+    split_loop_ops: int = 400  # a larger loop is not split
 
     # Coarsening
     coarsened_ops: int = 2000  # how many operations it may add

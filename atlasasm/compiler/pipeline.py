@@ -54,6 +54,7 @@ from atlasasm.compiler.versioning.barrier_forms import embed_barriers, extract_b
 from atlasasm.compiler.versioning.limits import gains_from_version, has_whole_gangs
 from atlasasm.compiler.versioning.tiling import coarsen_lanes
 from atlasasm.compiler.versioning.load_groups import group_loads
+from atlasasm.compiler.versioning.loop_splitting import split_loops
 from atlasasm.compiler.warps.scheduling import schedule_warps
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.cuda_traps import refuse_unsupported
@@ -124,6 +125,7 @@ VERSIONING_PASSES = (
     *_between("canonicalise-loops", "form-gangs"),
     Pass("assume-bounds", assume_bounds),
     Pass("coarsen", coarsen_lanes),
+    Pass("split-loops", split_loops),
     Pass("extract-barriers", extract_barriers),
     *_between("remove-unused", PASSES[-1].name),
     Pass("group-loads", group_loads),

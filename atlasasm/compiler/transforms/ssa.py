@@ -88,3 +88,36 @@ class _Construction:
                     return True
                 loop = loop.parent
         return False
+
+
+def demote_phis(region: Region) -> None:
+    """With `demote_values` it leaves SSA form, so that a pass can change control flow freely."""
+    for block in region.blocks:
+        for phi in list(block.phis()):
+            variable = Variable("phi", phi.type)
+            for source, value in zip(block.predecessors, phi.args, strict=True):
+                IRBuilder(source).set(variable, value)
+            phi.kind, phi.args, phi.attribute = ops.GET, (), variable
+
+
+def demote_values(region: Region) -> None:
+    """A value that another block uses goes through a variable."""
+    homes = {op: block for block in region.blocks for op in block.ops}
+    variables = {
+        value: Variable("value", value.type)
+        for block in region.blocks
+        for value in (block.condition, *(arg for op in block.ops for arg in op.args))
+        if value and homes.get(value, block) is not block
+    }
+
+    def local(b: IRBuilder, value: Op) -> Op:
+        return value if homes.get(value, b.block) is b.block else b.get(variables[value])
+
+    for block in region.blocks:
+        code, block.ops, b = block.ops, [], IRBuilder(block)
+        for op in code:
+            op.args = tuple(local(b, arg) for arg in op.args)
+            b.append(op)
+            if op in variables:
+                b.set(variables[op], op)
+        block.condition = block.condition and local(b, block.condition)

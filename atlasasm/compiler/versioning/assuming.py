@@ -9,19 +9,17 @@ from atlasasm.compiler.ir.types import BOOL
 from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.transforms.dead_code import eliminate_dead_code
 from atlasasm.compiler.transforms.value_numbering import number_values
-from atlasasm.compiler.versioning.bounds import Symbols
 from atlasasm.compiler.versioning.forms import Forms
 from atlasasm.compiler.versioning.guard import GuardBuilder
-from atlasasm.compiler.versioning.polynomials import Polynomial
 from atlasasm.compiler.versioning.speculation import Speculation
 from atlasasm.isa.types import Type
 
 
 def assume_bounds(kernel: KernelIR, options: CompileOptions) -> None:
     """It may run again, after a pass has made more provable. It then adds to the guard."""
-    guard = GuardBuilder(symbols := Symbols())
-    forms = Forms(kernel, symbols, guard.further_blocks)
+    forms = Forms(kernel)
     found = Speculation(kernel, forms)
+    guard = GuardBuilder(forms.symbols, forms.further_blocks)
     kernel.guard = guard.finish(found.assumptions, kernel.guard)
     _Rewriting(kernel, forms, found).run()
     number_values(kernel, options)
@@ -35,8 +33,9 @@ class _Rewriting:
         self._counters: dict[int, Op] = {}
         self._tests = {
             test.comparison: test
-            for test in (loop.test for loop in found.loops.values())
-            if test and test.agreement is not None and not forms.symbols.is_uniform(test.margin)
+            for loop in found.loops.values()
+            for test in loop.tests
+            if test.agreement is not None and not forms.symbols.is_uniform(test.margin)
         }
 
     def run(self) -> None:
@@ -53,10 +52,13 @@ class _Rewriting:
 
     def _simplify_index(self, b: IRBuilder, op: Op) -> None:
         if offset := self._found.offsets.get(op):
-            op.args = (op.args[0], self._computed(b, offset), *op.args[2:])
+            op.args = (op.args[0], self._forms.computed(b, offset, self._counters), *op.args[2:])
         elif test := self._tests.get(op):  # all lanes do as the first one does
             margin = test.margin - test.margin.part(self._forms.is_lane)
-            value, zero = b.bitcast(self._computed(b, margin), Type.i64), b.bits(0, Type.i64)
+            value, zero = (
+                b.bitcast(self._forms.computed(b, margin, self._counters), Type.i64),
+                b.bits(0, Type.i64),
+            )
             op.kind, op.args = (ops.LE, (zero, value)) if test.truth else (ops.LT, (value, zero))
 
     def _fold(self, b: IRBuilder, op: Op) -> Op | None:
@@ -71,24 +73,6 @@ class _Rewriting:
             op.args = (*op.args[:2], *op.data)
             op.attribute = op.access._replace(conditions=0, fault=None)
         return None
-
-    def _computed(self, b: IRBuilder, polynomial: Polynomial) -> Op:
-        """In 64 bits. What changes least is added first, but the constant last."""
-        table, total = self._forms.symbols.table, b.bits(0)
-
-        def rank(number: int) -> tuple[int, int]:
-            changes = not table[number].is_invariant
-            return changes + self._forms.is_lane(number) + 2 * (number in self._counters), number
-
-        terms = [(sorted(monomial, key=rank), factor) for monomial, factor in polynomial.terms]
-        for numbers, factor in sorted((x for x in terms if x[0]), key=lambda x: rank(x[0][-1])):
-            term = b.bits(factor)
-            for number in numbers:
-                source = self._counters.get(number) or table[number].source
-                assert isinstance(source, Op)
-                term = b.mul(b.convert(source, Type.u64), term)
-            total = b.add(total, term)
-        return b.add(total, polynomial.constant_term)
 
 
 def _add_counter(loop: Loop) -> Op:

@@ -13,7 +13,7 @@ from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.nodes import Op
 from atlasasm.compiler.versioning.polynomials import Polynomial
 
-_MOST_ALTERNATIVES = 4
+_MOST_ALTERNATIVES = 6
 _MOST_TERMS = 12
 HUGE = 1 << 60  # the guard fails unless the other terms of a polynomial are below half of it
 
@@ -47,6 +47,15 @@ class Formula(NamedTuple):
     right: Polynomial
 
 
+class Limit(NamedTuple):
+    """What one of a loop's tests says of its counter."""
+
+    test: Op
+    rounds: Polynomial  # so many pass the test
+    step: int = 0  # if it is not 0: in those, the counter times this is at most `reach`
+    reach: Polynomial = Polynomial()
+
+
 @dataclass
 class Symbol:
     """`source` is the value in the kernel that it stands for, if there is one."""
@@ -58,15 +67,14 @@ class Symbol:
     lows: Sequence[Polynomial] = ()  # each is a bound, so none means that it has none
     highs: Sequence[Polynomial] = ()
     needs: Assumptions = NOTHING  # for its bounds to hold
-    step: int = 0  # a loop's counter, times this, is at most `reach` once it has passed its test
-    reach: Polynomial | None = None
+    limits: Sequence[Limit] = ()  # in place of `highs`, for a loop's counter
 
 
 class Place(NamedTuple):
     """Where in the kernel a bound is wanted."""
 
     path: Path = ()
-    passed: Set[int] = frozenset()  # the counters of the loops whose tests this round has passed
+    passed: Set[Op] = frozenset()  # the tests of loops that this round has passed
 
 
 class Bound(NamedTuple):
@@ -130,6 +138,11 @@ class Symbols:
             return None
         return bound.needs | {assumption}
 
+    def is_certain(self, polynomial: Polynomial, place: Place) -> bool:
+        """Whether it is at least 0 wherever its symbols keep within their bounds."""
+        values = (each.value for each in self.lower(polynomial, place).alternatives)
+        return any(value is not None and value >= 0 for value in values)
+
     def prove_all(self, polynomials: Iterable[Polynomial], place: Place) -> Assumptions | None:
         needs = NOTHING
         for polynomial in polynomials:
@@ -178,11 +191,11 @@ class Symbols:
     def _least_products(self, number: int, factor: Polynomial, place: Place) -> list[Polynomial]:
         """Lower bounds of a symbol times a polynomial in natural numbers."""
         symbol, (positive, negative) = self.table[number], factor.by_sign()
-        has_passed = number in place.passed
         rising = [positive * low for low in symbol.lows] if positive.terms else [positive]
-        falling = [negative * (high - has_passed) for high in symbol.highs]
-        if not negative.terms:
-            falling = [negative]
-        elif has_passed and symbol.reach and (share := negative.divided(symbol.step)):
-            falling.append(share * symbol.reach)
+        falling = [negative * high for high in symbol.highs]
+        for test, rounds, step, reach in symbol.limits:
+            falling.append(negative * (rounds - (test in place.passed)))
+            if step and test in place.passed and (share := negative.divided(step)):
+                falling.append(share * reach)
+        falling = falling if negative.terms else [negative]
         return [low + high for low in rising for high in falling]

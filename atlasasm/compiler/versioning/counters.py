@@ -6,7 +6,7 @@ from typing import NamedTuple
 from atlasasm.compiler.analysis.ranges import implied_conditions
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.nodes import Block, Loop, Op
-from atlasasm.compiler.versioning.bounds import NOTHING, Assumptions, Place, Symbol, Symbols
+from atlasasm.compiler.versioning.bounds import NOTHING, Assumptions, Limit, Place, Symbol, Symbols
 from atlasasm.compiler.versioning.forms import Form, Forms, difference, is_integer
 from atlasasm.compiler.versioning.polynomials import Polynomial
 
@@ -38,7 +38,21 @@ class CountedLoop:
         phis = [phi for phi in loop.header.phis() if is_integer(phi.type)]
         self.phis = {phi: self._induction(phi) for phi in phis}
         self._seen = dict(self.phis)
-        self.test = next(filter(None, (self._bound(*each) for each in self._exits())), None)
+        self.tests = [test for each in self._exits() if (test := self._bound(*each))]
+        self.late_tests: dict[Polynomial, None] = {}  # see `note_test`
+
+    def note_test(self, margin: Polynomial) -> None:
+        """Record it if, for all lanes of a block, it is at least 0 up to some round."""
+        room, slope = margin.split(self.counter)
+        lanes = room.part(self._forms.is_lane)
+        falls = slope.terms and not slope.by_sign()[0].terms and self._symbols.is_invariant(slope)
+        sources = [x.source for x in self._symbols.of(margin) if x is not self._symbol]
+        is_outside = all(source and source not in self._inside for source in sources)
+        if not (falls and is_outside and self._forms.is_regular(room)):
+            return
+        least = self._symbols.least(lanes, self._place).alternatives
+        if least and least[0].value is not None:
+            self.late_tests[margin - lanes + least[0]] = None
 
     def _form(self, op: Op, depth: int = _DEPTH) -> Form:
         if op.kind.is_leaf:
@@ -95,13 +109,14 @@ class CountedLoop:
         room, slope = margin.split(self.counter)
         if not (self._is_fixed(room) and self._symbols.is_invariant(slope)):
             return None
-        if (more := self._limit(room, -slope)) is not None:
-            type_ = comparison.args[0].type
+        symbol, type_ = self._symbol, comparison.args[0].type
+        before = symbol.limits, symbol.needs, symbol.is_loose
+        if self._limit(comparison, room, -slope):
             exact = [self._forms.exact(each, type_, self._place) for each in operands]
             if exact[0] and exact[1] and [x.polynomial for x in exact if x] == [left, right]:
-                self._symbol.needs = needs | more | exact[0].needs | exact[1].needs
+                symbol.needs |= needs | exact[0].needs | exact[1].needs
                 return LoopTest(block, comparison, truth, margin, self._agreement(room, -slope))
-        self._symbol.highs, self._symbol.reach = (), None
+        symbol.limits, symbol.needs, symbol.is_loose = before
         return None
 
     def _margin(
@@ -123,20 +138,24 @@ class CountedLoop:
         needs = self._symbols.prove_all(tests, self._place)
         return None if needs is None else Form(distance - 1, needs)
 
-    def _limit(self, room: Polynomial, step: Polynomial) -> Assumptions | None:
+    def _limit(self, test: Op, room: Polynomial, step: Polynomial) -> bool:
         """Bound the counter by the first round in which `step * counter` exceeds `room`."""
         symbols, symbol, place = self._symbols, self._symbol, self._place
         needs, most = symbols.prove(step - 1, place), symbols.most(room, place)
-        if needs is None or not most.alternatives:
-            return None
-        symbol.is_loose, is_uniform = most.is_loose, symbols.is_uniform(room)
+        if needs is None or not most.alternatives or (most.is_loose and symbol.limits):
+            return False
+        is_uniform = symbols.is_uniform(room)
         if is_uniform and step.value == 1 and (runs := symbols.prove(room + 1, place)) is not None:
-            symbol.highs = [room + 1]
-            return runs
-        symbol.highs = [symbols.quotient(most.alternatives[0] + step, step)]
-        if is_uniform and step.value:
-            symbol.step, symbol.reach = step.value, room
-        return needs | most.needs
+            limit, needs = Limit(test, room + 1), runs
+        else:
+            rounds = symbols.quotient(most.alternatives[0] + step, step)
+            limit, needs = (
+                Limit(test, rounds, (step.value or 0) * is_uniform, room),
+                needs | most.needs,
+            )
+        symbol.limits, symbol.needs = [*symbol.limits, limit], symbol.needs | needs
+        symbol.is_loose |= most.is_loose
+        return True
 
     def _agreement(self, room: Polynomial, step: Polynomial) -> Assumptions | None:
         """In a grid-stride loop all blocks but one agree. Along a row, all or none would."""
@@ -146,7 +165,9 @@ class CountedLoop:
         least = symbols.least(room, self._place)
         if not least.alternatives or least.is_loose or not self._forms.is_regular(room):
             return None
-        slack = symbols.quotient(least.alternatives[0] + step, step) - self._symbol.highs[0]
+        slack = (
+            symbols.quotient(least.alternatives[0] + step, step) - self._symbol.limits[-1].rounds
+        )
         if slack.value is None and not self._forms.position_in(room).terms:
             return None
         needs = symbols.prove(slack, self._place)

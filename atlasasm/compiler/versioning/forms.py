@@ -4,17 +4,19 @@ A value is only congruent to its polynomial, so additions and multiplications ma
 widens, divides or compares it must first prove that the polynomial lies within the type.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from atlasasm.compiler.analysis.intervals import whole
 from atlasasm.compiler.analysis.uniformity import Uniformity
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import LANE_AXES, LANE_COORDINATES, Coordinate
+from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.nodes import KernelIR, Op
 from atlasasm.compiler.ir.types import BOOL, ValueType
 from atlasasm.compiler.versioning.bounds import HUGE, NOTHING, Assumptions, Place, Symbol, Symbols
 from atlasasm.compiler.versioning.polynomials import Polynomial
+from atlasasm.isa.types import Type
 
 _MOST_TERMS, _HIGHEST_DEGREE = 10, 4
 _SPARE_BITS = 6  # a coefficient with fewer to spare is a hash's, which is meant to wrap
@@ -41,8 +43,8 @@ def difference(kind: ops.OpKind, truth: bool, left: Polynomial, right: Polynomia
 class Forms:
     """Derives an operation's form from those of its operands."""
 
-    def __init__(self, kernel: KernelIR, symbols: Symbols, further_blocks: Op) -> None:
-        self.symbols, self._further_blocks = symbols, symbols.invariant(further_blocks)
+    def __init__(self, kernel: KernelIR) -> None:
+        self.symbols, self.further_blocks = Symbols(), Op(ops.PARAMETER, Type.u64)
         # Lanes may load different values from one address, if the kernel has a race.
         self._uniformity = Uniformity.of(kernel, kernel.block_size, {}, divergent={ops.LOAD})
         self._lane_counts = dict(zip(LANE_AXES, kernel.block, strict=True))
@@ -89,6 +91,24 @@ class Forms:
         table = self.symbols.table
         return all(table[x].is_uniform or self.is_lane(x) for x in polynomial.variables())
 
+    def computed(self, b: IRBuilder, polynomial: Polynomial, counters: Mapping[int, Op]) -> Op:
+        """Its value, in 64 bits. What changes least is added first, but the constant last."""
+        table, total = self.symbols.table, b.bits(0)
+
+        def rank(number: int) -> tuple[int, int]:
+            changes = not table[number].is_invariant
+            return changes + self.is_lane(number) + 2 * (number in counters), number
+
+        terms = [(sorted(monomial, key=rank), factor) for monomial, factor in polynomial.terms]
+        for numbers, factor in sorted((x for x in terms if x[0]), key=lambda x: rank(x[0][-1])):
+            term = b.bits(factor)
+            for number in numbers:
+                source = counters.get(number) or table[number].source
+                assert isinstance(source, Op)
+                term = b.mul(b.convert(source, Type.u64), term)
+            total = b.add(total, term)
+        return b.add(total, polynomial.constant_term)
+
     def of_leaf(self, op: Op) -> Form:
         if op not in self._leaves:
             self._leaves[op] = self._leaf(op)
@@ -101,7 +121,7 @@ class Forms:
             return self.opaque(op)
         if op.coordinate in _ALONG_RUN:
             first = self.symbols.invariant(op)
-            return self.bounded(op, [first], [first + self._further_blocks])
+            return self.bounded(op, [first], [first + self.symbols.invariant(self.further_blocks)])
         last = self._lane_counts[op.coordinate] - 1
         return self.bounded(op, [_ZERO], [Polynomial.of(last)]) if last else Form(_ZERO)
 

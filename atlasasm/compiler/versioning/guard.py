@@ -22,10 +22,10 @@ class GuardBuilder:
     In its code a block's coordinates are those of the first.
     """
 
-    def __init__(self, symbols: Symbols) -> None:
+    def __init__(self, symbols: Symbols, further_blocks: Op) -> None:
         self._symbols, self._b = symbols, ValueNumbering(Block())
-        self.further_blocks = self._b.op(ops.PARAMETER, Type.u64)
-        self._copies = {self.further_blocks: self.further_blocks}
+        self._further_blocks = self._b.append(further_blocks)
+        self._copies = {self._further_blocks: self._further_blocks}
         self._products: dict[Monomial, Op] = {}
         self._limits: dict[Op, int] = {}  # how many bits each value may have
 
@@ -46,12 +46,12 @@ class GuardBuilder:
             tests.append(holds)
         tests += (b.compare("lt", b.as_unsigned(x), 1 << bits) for x, bits in self._limits.items())
         if earlier:
-            self._copies[earlier.parameters[0]] = self.further_blocks
+            self._copies[earlier.parameters[0]] = self._further_blocks
             tests.append(self._copy(earlier.blocks[0].ops[-1].args[0]))
         # With the tests that no block changes first, a compiler makes those only once.
         changing = _dependent_on_blocks(b.block.ops)
         result = b.op(ops.RETURN, VOID, (b.all_of(sorted(tests, key=changing.__contains__)),))
-        used = backward_slice(b.block.ops, [result, self.further_blocks])
+        used = backward_slice(b.block.ops, [result, self._further_blocks])
         b.block.ops = [op for op in b.block.ops if op in used]
         return Function([b.block])
 

@@ -4,10 +4,14 @@ A proof holds for every lane of a block, whichever branches that lane takes, sin
 touches the items of inactive lanes too. So it uses no branch at which lanes may diverge.
 """
 
+from collections import Counter
+from collections.abc import Iterable
+
 from atlasasm.compiler.analysis.dataflow import backward_slice
+from atlasasm.compiler.analysis.ranges import implied_conditions
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Space
-from atlasasm.compiler.ir.nodes import Block, KernelIR, Loop, Op
+from atlasasm.compiler.ir.nodes import Block, KernelIR, Loop, Op, Region
 from atlasasm.compiler.ir.types import BOOL
 from atlasasm.compiler.versioning.bounds import NOTHING, Assumption, Assumptions, Place
 from atlasasm.compiler.versioning.counters import CountedLoop
@@ -15,7 +19,10 @@ from atlasasm.compiler.versioning.forms import Form, Forms, difference, is_integ
 from atlasasm.compiler.versioning.polynomials import Polynomial
 
 _EDGE = 64  # a position is taken to lie above a constant up to this, and below any other limit
+_NOTABLE_WORK = 6
 _FALSE = (Polynomial.of(-1),)
+
+_Comparisons = frozenset[frozenset[int]]
 
 
 class Speculation:
@@ -31,15 +38,17 @@ class Speculation:
         self.proved: set[Op] = set()  # accesses and checks
         self.offsets: dict[Op, Polynomial] = {}  # of proved accesses, where that is a better form
         self.loops: dict[Loop, CountedLoop] = {}
+        self._counters: dict[int, CountedLoop] = {}
         self._known: dict[Op, Form] = {}
         self._widened: set[Op] = set()
         self._places: dict[Block, Place] = {}
-        # The symbols that the branches on the way have tested. An access that depends on one is
-        # probably out of bounds without its branch, so the guard would never hold.
-        self._tested: dict[Block, frozenset[int]] = {}
-        self._compared: dict[Op, frozenset[int]] = {}
+        # The symbols of each undecided comparison on the way. An access that varies with one is
+        # probably out of bounds without that branch, so the guard would never hold.
+        self._tested: dict[Block, _Comparisons] = {}
+        self._compared: dict[Op, _Comparisons] = {}
         branches = [block.condition for block in self._region.blocks if block.condition]
         branches += (op.args[0] for op in kernel.ops() if op.kind is ops.SELECT)
+        self._productive = _productive_truths(self._region)
         self._branching = _logic_slice(branches)
         addresses = (op.args[1] for op in kernel.ops() if op.kind.is_access)
         checks = (condition for op in kernel.ops() for condition in op.conditions)
@@ -79,32 +88,34 @@ class Speculation:
         above, sources = block.dominator, self._sources(block)
         if len(sources) == 1 and (not sources[0].loop or block in sources[0].loop):
             above = sources[0]
-        (path, passed), tested = (
-            (self._places[above], self._tested[above]) if above else (Place(), frozenset())
-        )
-        if (
-            above
-            and sources == [above]
-            and above.condition
-            and self._truth(above.condition) is None
-        ):
-            counted = above.loop and self.loops[above.loop]
-            test = counted and counted.test
-            is_counted = bool(test and test.block is above)
-            if counted and is_counted:
-                passed |= {counted.counter}
-            if self._forms.is_invariant(above.condition):
-                path += (self._symbols.step(above.condition, above.successors[0] is block),)
-            elif not (test and is_counted and test.agreement is not None):
-                tested |= self._compared.get(above.condition, frozenset())
-        place = self._places[block] = Place(path, passed)
-        self._tested[block] = tested
+        place, tested = Place(), _Comparisons()
+        if above:
+            place, tested = self._places[above], self._tested[above]
+        if above and sources == [above] and above.condition:
+            place, tested = self._after_branch(above, above.condition, block)
         if block.loop and block.is_header:
             inside = {op for part in self._region.body_of(block.loop) for op in part.ops}
             loop = CountedLoop(block.loop, self._forms, self._known, inside, place)
-            self.loops[block.loop] = loop
-            self.assumptions |= (loop.test and loop.test.agreement) or NOTHING
+            self.loops[block.loop] = self._counters[loop.counter] = loop
+            self.assumptions.update(*(test.agreement or () for test in loop.tests))
+            if all(test.agreement is None for test in loop.tests):
+                tested |= {frozenset([loop.counter])}
+        self._places[block], self._tested[block] = place, tested
         return place
+
+    def _after_branch(self, fork: Block, condition: Op, block: Block) -> tuple[Place, _Comparisons]:
+        (path, passed), tested = self._places[fork], self._tested[fork]
+        tests = [x for x in self.loops[fork.loop].tests if x.block is fork] if fork.loop else []
+        passed |= {test.comparison for test in tests}
+        if self._forms.is_invariant(condition):
+            path += (self._symbols.step(condition, fork.successors[0] is block),)
+        elif tests and None not in (test.agreement for test in tests):
+            # All lanes have passed these tests, which outdo earlier ones against the same sizes.
+            sizes = {number for test in tests for number in test.margin.variables()}
+            tested = frozenset(x for x in tested if not set() < x - self._moving(x) <= sizes)
+        elif self._truth(condition) is None:
+            tested |= self._compared.get(condition, frozenset())
+        return Place(path, passed), tested
 
     def _derive(self, op: Op, block: Block, place: Place) -> Form:
         if op.kind is ops.PHI:
@@ -118,7 +129,7 @@ class Speculation:
         if op.kind is ops.SELECT and (truth := self._truth(op.args[0])) is not None:
             chosen = 2 - truth
         elif op.kind in (ops.MIN, ops.MAX):
-            is_less = self._decide(ops.LE, op.args, place)
+            is_less = self._decide(op, ops.LE, place)
             chosen = None if is_less is None else int(is_less != (op.kind is ops.MIN))
         if chosen is not None:
             self.choices[op] = chosen
@@ -129,8 +140,8 @@ class Speculation:
         truth, given = None, [self._truth(arg) for arg in op.args if arg.type is BOOL]
         if op.kind.is_comparison and is_integer(op.args[0].type):
             if op in self._branching:
-                truth = self._decide(op.kind, op.args, place)
-            self._compared[op] = self._moving(op)
+                truth = self._decide(op, op.kind, place)
+            self._compared[op] = frozenset([self._symbols_in(op.args)])
         elif op.kind in (ops.AND, ops.OR, ops.XOR):
             deciding = {ops.AND: False, ops.OR: True}.get(op.kind)
             if None not in given:
@@ -142,21 +153,25 @@ class Speculation:
         if truth is not None:
             self.truths[op] = truth
 
-    def _moving(self, comparison: Op) -> frozenset[int]:
-        """The symbols in it that differ between lanes, blocks or rounds."""
-        both = [self._form(arg).polynomial for arg in comparison.args]
+    def _symbols_in(self, values: Iterable[Op]) -> frozenset[int]:
+        return frozenset(x for value in values for x in self._form(value).polynomial.variables())
+
+    def _moving(self, numbers: frozenset[int]) -> set[int]:
+        """The symbols that differ between lanes, blocks or rounds."""
         table = self._symbols.table
-        varying = (x for each in both for x in each.variables() if not table[x].is_invariant)
-        placed = (x for each in both for x in each.variables() if self._forms.is_position(x))
-        return frozenset((*varying, *placed))
+        return {x for x in numbers if not table[x].is_invariant or self._forms.is_position(x)}
+
+    def _is_protected(self, values: Iterable[Op], block: Block) -> bool:
+        moving = self._moving(self._symbols_in(values))
+        return not all(map(moving.isdisjoint, self._tested[block]))
 
     def _operands(self, args: tuple[Op, ...], place: Place) -> tuple[Form, Form] | None:
         left, right = (self._forms.exact(self._form(x), x.type, place) for x in args)
         return (left, right) if left and right else None
 
-    def _decide(self, kind: ops.OpKind, args: tuple[Op, ...], place: Place) -> bool | None:
+    def _decide(self, op: Op, kind: ops.OpKind, place: Place) -> bool | None:
         """A comparison's result: the only one that it can have, or that in most blocks."""
-        if not (pair := self._operands(args, place)):
+        if not (pair := self._operands(op.args, place)):
             return None
         (left, left_needs), (right, right_needs) = pair
         if kind in (ops.LT, ops.LE):
@@ -166,47 +181,62 @@ class Speculation:
         else:
             cases = [(kind is ops.NE, x) for x in (right - left - 1, left - right - 1)]
         for truth, margin in cases:
-            is_usual = self._is_usual(margin)
             needs = self._symbols.prove(margin, place)
             if needs is None:
                 continue
             needs |= left_needs | right_needs
-            if is_usual or not needs:
+            is_counted = not self._counters.keys().isdisjoint(margin.variables())
+            is_productive = self._productive[op] == truth if op in self._productive else None
+            if (
+                not needs
+                or self._is_usual(margin, is_productive)
+                or (is_counted and self._symbols.is_certain(margin, place))
+            ):
                 self.assumptions |= needs
                 return truth
+        for _, margin in cases if op.kind in (ops.LT, ops.LE) else ():
+            self._note_test(op, margin)
         return None
 
-    def _is_usual(self, margin: Polynomial) -> bool:
+    def _note_test(self, op: Op, margin: Polynomial) -> None:
+        if counters := self._counters.keys() & margin.variables():
+            loop = self._counters[max(counters)]
+            if not any(x.comparison is op and x.agreement is not None for x in loop.tests):
+                loop.note_test(margin)
+
+    def _is_usual(self, margin: Polynomial, is_productive: bool | None) -> bool:
         """Whether it depends on a lane's place in the grid, and is at least 0 away from edges."""
-        forms, position = self._forms, self._forms.position_in(margin)
+        forms = self._forms
+        margin -= margin.part(self._counters.__contains__).by_sign()[0]  # the first round decides
+        position = forms.position_in(margin)
         rising, falling = position.by_sign()
         if bool(rising.terms) == bool(falling.terms) or not forms.is_positional(margin):
             return False
         sign = 1 if rising.terms else -1
         limit = (position - margin).part(lambda x: not forms.is_lane(x)) * sign
-        is_far = bool(limit.by_sign()[0].terms) or -margin.constant_term * sign > _EDGE * min(
-            abs(factor) for _, factor in margin.terms[bool(margin.constant_term) :]
-        )
-        return is_far != bool(rising.terms)
+        if limit.by_sign()[0].terms:  # a size, unless the work lies beyond it, as for a radius
+            return bool(falling.terms) if is_productive is None else is_productive
+        unit = min(abs(factor) for monomial, factor in margin.terms if monomial)
+        return (-margin.constant_term * sign > _EDGE * unit) == bool(falling.terms)
 
     def _visit_check(self, op: Op, block: Block, place: Place) -> None:
         if op.kind.is_access and op.access.space not in (Space.GLOBAL, Space.SHARED):
             return
-        needs, tested = NOTHING, self._tested[block]
+        needs = NOTHING
         for condition in op.conditions:
-            if (more := self._needs_of(condition, place, tested)) is None:
+            if (more := self._needs_of(condition, place, block)) is None:
                 return
             needs |= more
         if op.kind.is_access and op.args[1] in self._widened:
             offset = self._form(op.args[1])
             if self._forms.is_regular(offset.polynomial) and (
-                offset.needs <= needs or tested.isdisjoint(offset.polynomial.variables())
+                offset.needs <= needs or not self._is_protected(op.args[1:2], block)
             ):
                 self.offsets[op], needs = offset.polynomial, needs | offset.needs
         self.proved.add(op)
         self.assumptions |= needs
 
-    def _needs_of(self, condition: Op, place: Place, tested: frozenset[int]) -> Assumptions | None:
+    def _needs_of(self, condition: Op, place: Place, block: Block) -> Assumptions | None:
         """What makes a check pass."""
         if (truth := self._truth(condition)) is not None:
             return NOTHING if truth else None
@@ -214,7 +244,7 @@ class Speculation:
             failing = (*place.path, self._symbols.step(condition, False))
             return frozenset([Assumption(_FALSE, failing)])
         if condition.kind is ops.AND:
-            left, right = (self._needs_of(arg, place, tested) for arg in condition.args)
+            left, right = (self._needs_of(arg, place, block) for arg in condition.args)
             return None if left is None or right is None else left | right
         is_order = condition.kind in (ops.LT, ops.LE) and is_integer(condition.args[0].type)
         if not (is_order and (pair := self._operands(condition.args, place))):
@@ -223,7 +253,7 @@ class Speculation:
         if (needs := self._symbols.prove(margin, place)) is None:
             return None
         needs |= pair[0].needs | pair[1].needs
-        is_protected = not tested.isdisjoint(self._moving(condition))
+        is_protected = self._is_protected(condition.args, block)
         return None if is_protected and not all(x.is_evident for x in needs) else needs
 
 
@@ -235,4 +265,17 @@ def _logic_slice(conditions: list[Op]) -> set[Op]:
         fresh = [arg for arg in op.args if arg.type is BOOL and arg not in found]
         found.update(fresh)
         pending += fresh
+    return found
+
+
+def _productive_truths(region: Region) -> dict[Op, bool]:
+    """The values of conditions that lead to much more of the work than their opposites do."""
+    work, found = Counter[Block | None](), dict[Op, bool]()
+    for block in reversed(region.blocks):
+        work[block] += sum(op.kind.cost for op in block.ops)
+        work[block.dominator] += work[block]
+        if block.condition:
+            taken, other = (work[x] * (x.predecessors == [block]) for x in block.successors)
+            if max(taken, other) >= 2 * min(taken, other) + _NOTABLE_WORK:
+                found |= implied_conditions(block.condition, taken > other)
     return found
