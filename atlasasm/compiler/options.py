@@ -72,6 +72,7 @@ class CompileOptions:
     # The fast version
     fast_version_ops: int = 2500  # a larger kernel has none
     split_loop_ops: int = 400  # a larger loop is not split
+    unpolled_work: int = 1 << 26  # of a counted loop, which then polls only before it starts
 
     # Coarsening
     coarsened_ops: int = 2000  # how many operations it may add

@@ -52,9 +52,9 @@ from atlasasm.compiler.vectoriser.thread import vectorise
 from atlasasm.compiler.versioning.assuming import assume_bounds
 from atlasasm.compiler.versioning.barrier_forms import embed_barriers, extract_barriers
 from atlasasm.compiler.versioning.limits import gains_from_version, has_whole_gangs
-from atlasasm.compiler.versioning.tiling import coarsen_lanes
 from atlasasm.compiler.versioning.load_groups import group_loads
 from atlasasm.compiler.versioning.loop_splitting import split_loops
+from atlasasm.compiler.versioning.tiling import coarsen_lanes
 from atlasasm.compiler.warps.scheduling import schedule_warps
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.cuda_traps import refuse_unsupported
@@ -124,8 +124,8 @@ VERSIONING_PASSES = (
     Pass("embed-barriers", embed_barriers),
     *_between("canonicalise-loops", "form-gangs"),
     Pass("assume-bounds", assume_bounds),
-    Pass("coarsen", coarsen_lanes),
     Pass("split-loops", split_loops),
+    Pass("coarsen", coarsen_lanes),
     Pass("extract-barriers", extract_barriers),
     *_between("remove-unused", PASSES[-1].name),
     Pass("group-loads", group_loads),

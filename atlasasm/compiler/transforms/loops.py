@@ -57,6 +57,10 @@ def _find_loops(outer: Loop | None, members: list[Block]) -> dict[Loop, list[Blo
         location = entries[0].location
         preheader, header, latch = Block(location), Block(location), Block(location)
         preheader.successors, latch.successors = [header], [header]
+        ends = [x for target in entries for x in sources[target] if x in inside]
+        latch.ends_short_loop = all(x.ends_short_loop for x in ends)
+        for end in ends:
+            end.ends_short_loop = False
         added = [header, latch]
         builder = IRBuilder(header)
         choice = Variable("loop_entry", Type.u32)

@@ -175,14 +175,17 @@ class ThreadFrame:
         self.outlined.append(function)
         self.stopped, self.sites, self._first_site = outer
 
+    def count(self, work: Op) -> None:
+        b = self.b
+        b.set(self._credit, b.sub(b.get(self._credit), b.bitcast(work, Type.i64)))
+
     def poll(
         self, work: Op, location: SourceLocation, first_lane: Op, mask: Op, *, waits: bool = False
     ) -> None:
-        """Count work, and now and then ask whether to go on. Every cycle of the code has a poll."""
+        """Count work, and now and then ask whether to go on. Every long cycle has a poll."""
         b = self.b
-        credit = b.sub(b.get(self._credit), b.bitcast(work, Type.i64))
-        b.set(self._credit, credit)
-        with b.unless(b.compare("ge", credit, 0)):
+        self.count(work)
+        with b.unless(b.compare("ge", b.get(self._credit), 0)):
             b.set(self._credit, self.options.poll_interval)
             if waits:  # the thread that it waits for may have no core
                 b.call("sched_yield", Type.i32)

@@ -11,7 +11,7 @@ from atlasasm.compiler.analysis.dataflow import use_counts, work_of
 from atlasasm.compiler.analysis.merged_checks import merged_checks
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import FenceScope, Variable
-from atlasasm.compiler.ir.nodes import Block, Op, Region
+from atlasasm.compiler.ir.nodes import Block, Loop, Op, Region
 from atlasasm.compiler.ir.types import BOOL, VOID
 from atlasasm.compiler.remarks import Remark
 from atlasasm.compiler.vectoriser.atomics import Atomics
@@ -129,12 +129,23 @@ class GangEmitter:
         elif not block.successors and self._barrier_count:
             running = self._barriers.running_lanes(self._gang)
             self._barriers.set_running_lanes(self._gang, b.xor(running, mask))
-        if block.loop and block.is_latch:
-            body = self._region.body_of(block.loop)
-            waits = any(watches_other_blocks(op) for part in body for op in part.ops)
-            first_lane = b.add(first_lane, max(part.lane_offset for part in body))
-            self._frame.poll(b.bits(work_of(body)), block.location, first_lane, mask, waits=waits)
+        if len(block.successors) == 1 and (loop := block.successors[0].loop):
+            self._poll(loop, block, first_lane, mask)
         self._leave(block, mask)
+
+    def _poll(self, loop: Loop, block: Block, first_lane: Op, mask: Op) -> None:
+        """A loop polls in its latch. A short one only counts there, and polls before it starts."""
+        b, latch = self._b, loop.latch
+        if block.successors[0] is not loop.header or not (block is latch or latch.ends_short_loop):
+            return
+        body = self._region.body_of(loop)
+        work = b.bits(work_of(body))
+        if block is latch and latch.ends_short_loop:
+            self._frame.count(work)
+            return
+        waits = any(watches_other_blocks(op) for part in body for op in part.ops)
+        first_lane = b.add(first_lane, max(part.lane_offset for part in body))
+        self._frame.poll(work, latch.location, first_lane, mask, waits=waits)
 
     def _emit_op(self, op: Op, mask: Op, effects: MaskedEffects) -> None:
         values = self._values

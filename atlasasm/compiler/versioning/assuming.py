@@ -1,10 +1,11 @@
 """Makes the guard, and removes the checks and branches that it decides."""
 
+from atlasasm.compiler.analysis.dataflow import work_of
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.cfg import prune
 from atlasasm.compiler.ir.editing import DELETE, rewrite
-from atlasasm.compiler.ir.nodes import KernelIR, Loop, Op
+from atlasasm.compiler.ir.nodes import KernelIR, Loop, Op, Region
 from atlasasm.compiler.ir.types import BOOL
 from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.transforms.dead_code import eliminate_dead_code
@@ -19,11 +20,22 @@ def assume_bounds(kernel: KernelIR, options: CompileOptions) -> None:
     """It may run again, after a pass has made more provable. It then adds to the guard."""
     forms = Forms(kernel)
     found = Speculation(kernel, forms)
+    _shorten_loops(kernel.regions[0], found, options)
     guard = GuardBuilder(forms.symbols, forms.further_blocks)
     kernel.guard = guard.finish(found.assumptions, kernel.guard)
     _Rewriting(kernel, forms, found).run()
     number_values(kernel, options)
     eliminate_dead_code(kernel, options)
+
+
+def _shorten_loops(region: Region, found: Speculation, options: CompileOptions) -> None:
+    """A poll's call, however rare, costs an innermost loop its registers."""
+    for loop, counted in found.loops.items():
+        body = region.body_of(loop)
+        if all(x.loop is loop and not any(op.kind.is_barrier for op in x.ops) for x in body):
+            needs = counted.at_most(options.unpolled_work // work_of(body))
+            loop.latch.ends_short_loop |= needs is not None
+            found.assumptions.update(needs or ())
 
 
 class _Rewriting:

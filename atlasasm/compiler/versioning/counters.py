@@ -54,6 +54,10 @@ class CountedLoop:
         if least and least[0].value is not None:
             self.late_tests[margin - lanes + least[0]] = None
 
+    def at_most(self, rounds: int) -> Assumptions | None:
+        """What makes it end within so many rounds."""
+        return self._symbols.prove(-self._counter + rounds, self._place)
+
     def _form(self, op: Op, depth: int = _DEPTH) -> Form:
         if op.kind.is_leaf:
             return self._forms.of_leaf(op)

@@ -108,3 +108,18 @@ def test_a_loop_is_tested_for_its_last_round_exactly(only_fast):
 def test_only_the_block_where_a_grid_stride_loop_ends_is_left_out(only_fast):
     has_run = blocks_run(grid_stride, 64 * 3 + 20)
     assert [has_run[first::64].all() for first in range(0, 64, 16)] == [True, False, True, True]
+
+
+@pytest.mark.parametrize(("rounds", "inner"), [(1 << 60, 1), (1 << 20, 1 << 60)])
+def test_a_timeout_stops_counted_loops(rounds, inner):
+    @kernel(lanes="n")
+    def spin(out: InOut[f32, "n"], rounds: int, inner: int):
+        total = out[global_id()]
+        for _ in range(rounds):
+            for _ in range(inner):
+                total = total * total + 0.25
+        out[global_id()] = total
+
+    with ready(FAST_NATIVE), pytest.raises(atlasasm.Fault) as caught:
+        FAST_NATIVE.compile(spin, timeout=0.05)(np.zeros(256, np.float32), rounds, inner)
+    assert caught.value.kind == "Timeout"
