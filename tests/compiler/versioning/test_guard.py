@@ -121,5 +121,7 @@ def test_a_timeout_stops_counted_loops(rounds, inner):
         out[global_id()] = total
 
     with ready(FAST_NATIVE), pytest.raises(atlasasm.Fault) as caught:
-        FAST_NATIVE.compile(spin, timeout=0.05)(np.zeros(256, np.float32), rounds, inner)
+        FAST_NATIVE.compile(spin, timeout=0.05)(
+            out=np.zeros(256, np.float32), rounds=rounds, inner=inner
+        )
     assert caught.value.kind == "Timeout"
