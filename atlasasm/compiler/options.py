@@ -79,6 +79,13 @@ class CompileOptions:
     checked_access_ops: int = 20  # what a check counts as, with its slow path
     interleaved_ops: int = 4  # of arithmetic, before the next copy has its turn
 
+    # Barriers in a fast version. This work is in vectors of the usual width, over all the gangs.
+    most_unrolled_gangs: int = 64  # of a block
+    unrolled_gang_work: int = 6000  # in all the regions whose gangs have code of their own
+    unrolled_region_work: int = 1200  # in one of them
+    speculated_ops: int = 40  # in such a region, under branches that are not static
+    shuffled_vectors: int = 8  # a shared access that spans more goes through memory
+
     # The width of a gang
     usual_width: int = 16
     wider_widths: tuple[int, ...] = (64, 32)

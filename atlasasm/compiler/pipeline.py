@@ -51,9 +51,12 @@ from atlasasm.compiler.transforms.value_numbering import number_values
 from atlasasm.compiler.vectoriser.thread import vectorise
 from atlasasm.compiler.versioning.assuming import assume_bounds
 from atlasasm.compiler.versioning.barrier_forms import embed_barriers, extract_barriers
-from atlasasm.compiler.versioning.limits import gains_from_version, has_whole_gangs
+from atlasasm.compiler.versioning.barrier_loops import unroll_barrier_loops
+from atlasasm.compiler.versioning.idle_barriers import remove_idle_barriers
+from atlasasm.compiler.versioning.limits import gains_from_version, is_usable
 from atlasasm.compiler.versioning.load_groups import group_loads
 from atlasasm.compiler.versioning.loop_splitting import split_loops
+from atlasasm.compiler.versioning.shared_memory import assume_shared_size, skip_clearing
 from atlasasm.compiler.versioning.tiling import coarsen_lanes
 from atlasasm.compiler.warps.scheduling import schedule_warps
 from atlasasm.isa.checked import CheckedKernel
@@ -125,7 +128,11 @@ VERSIONING_PASSES = (
     *_between("canonicalise-loops", "form-gangs"),
     Pass("assume-bounds", assume_bounds),
     Pass("split-loops", split_loops),
+    Pass("unroll-barrier-loops", unroll_barrier_loops),
+    Pass("assume-shared-size", assume_shared_size),
+    Pass("skip-clearing", skip_clearing),
     Pass("coarsen", coarsen_lanes),
+    Pass("remove-idle-barriers", remove_idle_barriers),
     Pass("extract-barriers", extract_barriers),
     *_between("remove-unused", PASSES[-1].name),
     Pass("group-loads", group_loads),
@@ -162,7 +169,7 @@ class Compilation(NamedTuple):
     def fast_version(self, options: CompileOptions) -> KernelIR | None:
         kernel = lower(self.kernel, self.launch, options)
         run_passes(kernel, (*_BEFORE_VERSIONING, *VERSIONING_PASSES), options)
-        return kernel if has_whole_gangs(kernel, options) else None
+        return kernel if is_usable(kernel, self.ir, options) else None
 
     def legalised(self, lacks: tuple[Feature, ...], redundant: Set[RedundantCheck]) -> KernelIR:
         """One lane's code, for a printer, without the checks that are `redundant`."""

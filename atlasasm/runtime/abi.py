@@ -17,9 +17,9 @@ CACHE_LINE = 64
 SMALL_BUFFER_BYTES = (1 << 31) - 1
 MAX_THREADS = 1024
 CLAIMS_PER_THREAD = 64  # a thread takes its share of the blocks in about this many pieces
-# Spare bytes after a worker's memory. A gang reads and rewrites whole vectors of the call stacks,
-# which may extend past the last lane's entry.
-OVERHANG_BYTES = 256
+# Spare bytes after a worker's memory. A gang reads and rewrites whole vectors of shared memory,
+# which may extend past its end.
+OVERHANG_BYTES = 512
 
 # Generated C needs these. The last two only let loops over `sqrtf` and `floorf` be vectorised.
 C_FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")

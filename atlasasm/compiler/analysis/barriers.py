@@ -19,6 +19,17 @@ def are_barriers_uniform(kernel: KernelIR) -> bool:
     )
 
 
+def has_uniform_barriers(kernel: KernelIR) -> bool:
+    """The same for a fast version that is not split: all lanes come to each barrier, or none."""
+    (region,) = kernel.regions
+    waits = [block for block in region.blocks if any(op.kind.is_barrier for op in block.ops)]
+    if not waits:
+        return True
+    route = Uniformity.of(kernel, kernel.block_size, {}, divergent={ops.LOAD}).routes[region]
+    ends = (x for x in region.blocks[: waits[-1].position] if not x.successors)
+    return not any(route.waiting[block] for block in (*waits, *ends))
+
+
 def _deciding_blocks(region: Region) -> list[Block]:
     """The blocks that can reach a barrier and have no post-dominator."""
     # A set of blocks is an integer with a bit for each position.

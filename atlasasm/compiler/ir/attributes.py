@@ -138,6 +138,7 @@ class SharedLayout(NamedTuple):
     static_bytes: int = 0  # all but `shared`, whose size the launch gives
     is_dynamic: bool = False  # whether the kernel uses `shared`
     called_barriers: tuple[int, ...] = ()  # the positions of those where the stacks are not empty
+    cleared: tuple[tuple[int, int], ...] = ()  # if any are given, a block clears only these ranges
 
 
 class LocalLayout(NamedTuple):

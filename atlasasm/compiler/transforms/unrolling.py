@@ -35,13 +35,13 @@ def unroll_loops(kernel: KernelIR, options: CompileOptions) -> None:
         if kernel.local[number].nbytes <= options.unrolled_array_bytes
     }
     while wanted:
-        trial = _unrolled(region, partial(_index, wanted), options.unrolled_rounds, options)
+        trial = unrolled(region, partial(_index, wanted), options.unrolled_rounds, options)
         if wanted.isdisjoint(indexed := indexed_locals(trial)):
             region = trial
             break
         wanted -= indexed
     if shuffles := _variable_shuffles(region):
-        trial = _unrolled(region, _selector, options.unrolled_shuffle_rounds, options)
+        trial = unrolled(region, _selector, options.unrolled_shuffle_rounds, options)
         region = trial if _variable_shuffles(trial) < shuffles else region
     kernel.regions = [region]
 
@@ -59,9 +59,17 @@ def _variable_shuffles(region: Region) -> set[SourceLocation]:
     return {op.location for op in region.ops() if _selector(op)}
 
 
-def _unrolled(region: Region, goal: _Goal, most_rounds: int, options: CompileOptions) -> Region:
+def unrolled(
+    region: Region,
+    goal: _Goal,
+    most_rounds: int,
+    options: CompileOptions,
+    *,
+    at_barriers: bool = False,
+) -> Region:
+    """A copy. With `at_barriers` it unrolls only loops that hold a `sync` or a `collective`."""
     copy, room = clone_function(region), options.unrolled_ops
-    while added := _Step(copy, most_rounds).unroll(goal, room):
+    while added := _Step(copy, most_rounds, at_barriers).unroll(goal, room):
         room -= added
         fold_constants(copy)
     return copy
@@ -70,13 +78,15 @@ def _unrolled(region: Region, goal: _Goal, most_rounds: int, options: CompileOpt
 class _Step:
     """Unrolls, for each operand, the innermost loop of constant length on which it depends."""
 
-    def __init__(self, region: Region, most_rounds: int) -> None:
+    def __init__(self, region: Region, most_rounds: int, at_barriers: bool) -> None:
         self._region, self._most_rounds = region, most_rounds
         self._constants, self._sources = ConstantPropagation(region), predecessors(region.blocks)
         self._uses = use_counts(region.blocks)
         loops = natural_loops(region.blocks)
         self._loops = {
-            header: loops[header] for header in sorted(loops, key=lambda x: len(loops[x]))
+            header: loops[header]
+            for header in sorted(loops, key=lambda x: len(loops[x]))
+            if not at_barriers or any(op.kind.is_barrier for x in loops[header] for op in x.ops)
         }
 
     def unroll(self, goal: _Goal, room: int) -> int:

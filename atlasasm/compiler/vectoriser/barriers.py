@@ -2,21 +2,34 @@
 combines their values for a collective.
 """
 
+from collections.abc import Container
+
 from atlasasm.compiler.analysis.uniformity import VARYING, Uniformity
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Variable
 from atlasasm.compiler.ir.nodes import Barrier, Block, Collective, Op, Region
 from atlasasm.compiler.ir.types import BOOL, ValueType, Vector, vector_of
+from atlasasm.compiler.vectoriser.collectives import Scan, reduction
 from atlasasm.compiler.vectoriser.frame import GangPosition, ThreadFrame
 from atlasasm.compiler.vectoriser.values import GangValues, natural_type
 from atlasasm.isa.types import Type
 from atlasasm.runtime.abi import FaultSite
 
 
-class SavedVariables:
-    """A variable is kept once for the block, as a scalar for each gang, or as a vector for each."""
+def has_few_gangs(frame: ThreadFrame) -> bool:
+    """Whether it is a fast version in which each gang may have code of its own."""
+    return bool(frame.kernel.guard) and frame.layout.gang_count <= frame.options.most_unrolled_gangs
 
-    def __init__(self, frame: ThreadFrame, in_gang: Uniformity) -> None:
+
+class SavedVariables:
+    """A variable is kept once for the block, as a scalar for each gang, or as a vector for each.
+
+    Those of gangs are in memory, unless only `unrolled` regions use them.
+    """
+
+    def __init__(
+        self, frame: ThreadFrame, in_gang: Uniformity, unrolled: Container[Region]
+    ) -> None:
         self._frame, self._b, self._strides = frame, frame.b, in_gang.variables
         kernel = frame.kernel
         in_block = Uniformity.of(kernel, kernel.block_size, {}).variables if self._strides else {}
@@ -25,6 +38,16 @@ class SavedVariables:
             self._once &= {collective.result for collective in kernel.collectives()}
         self._arrays: dict[Variable, Op] = {}
         self._at_region_start: dict[Variable, Op] = {}
+        looped = (op for region in kernel.regions if region not in unrolled for op in region.ops())
+        indexed = {op.variable for op in looped if op.kind in (ops.SAVE, ops.RESTORE)}
+        if kernel.guard and frame.layout.gang_count == 1:
+            indexed = set()
+        gangs = range(frame.layout.gang_count if has_few_gangs(frame) else 0)
+        self._registers = {
+            x: [Variable(x.name, self.type_of(x)) for _ in gangs]
+            for x in self._strides
+            if gangs and x not in indexed
+        }
 
     def start_region(self, region: Region) -> None:
         """Read the block's own values before the first gang saves the next ones over them."""
@@ -43,12 +66,17 @@ class SavedVariables:
     def save(self, variable: Variable, gang: Op, value: Op) -> None:
         if variable in self._once:
             self._b.set(variable, value)
+        elif variable in self._registers:
+            self._b.set(self._registers[variable][gang.number], value)
         else:
             self._b.write(self.address(variable, gang), value)
 
     def restore(self, variable: Variable, gang: Op) -> Op:
-        held = self._at_region_start.get(variable)
-        return held or self._b.read(self.type_of(variable), self.address(variable, gang))
+        if held := self._at_region_start.get(variable):
+            return held
+        if variable in self._registers:
+            return self._b.get(self._registers[variable][gang.number])
+        return self._b.read(self.type_of(variable), self.address(variable, gang))
 
     def find_saved_in_place(
         self, region: Region, values: GangValues, uses: dict[Op, int]
@@ -68,6 +96,7 @@ class SavedVariables:
                 if (
                     phi in phis
                     and uses[phi] == 1
+                    and save.variable not in self._registers
                     and any(x.restores(save.variable) for x in phi.args)
                 ):
                     found[phi] = save.variable
@@ -75,9 +104,13 @@ class SavedVariables:
 
 
 class BlockBarriers:
-    """`awaited` holds the number of the barrier at which lanes wait, or 0 if none do."""
+    """`awaited` holds the number of the barrier at which lanes wait, or 0 if none do.
 
-    def __init__(self, frame: ThreadFrame, saved: SavedVariables) -> None:
+    If barriers `are_uniform`, every lane comes to each, so there is nothing to note or compare.
+    """
+
+    def __init__(self, frame: ThreadFrame, saved: SavedVariables, *, are_uniform: bool) -> None:
+        self.are_uniform = are_uniform
         self._frame, self._b, self._saved = frame, frame.b, saved
         self._block_size = frame.kernel.block_size
         self.awaited = frame.b.variable("awaited", frame.b.bits(0, Type.u32))
@@ -86,16 +119,19 @@ class BlockBarriers:
         self._waiting = [Variable(f"waiting_{name}", Type.u64) for name in ("lane", "pc")]
         self._running = frame.b.slot(frame.layout.gang_count * frame.mask_type.size)
         self._tree_size = 1 << (self._block_size - 1).bit_length()
-        has_tree = bool(frame.kernel.collectives())
+        has_tree = bool(frame.kernel.collectives()) and not has_few_gangs(frame)
         self._tree = frame.reserve(8 * (self._tree_size + frame.width) * has_tree)
 
     def running_lanes(self, gang: Op) -> Op:
         """The mask of the gang's lanes that have not ended."""
+        if self.are_uniform:
+            return self._frame.all_lanes
         type_ = self._frame.mask_type
         return self._b.read(type_, self._b.index(self._running, gang, type_.size))
 
     def set_running_lanes(self, gang: Op, mask: Op) -> None:
-        self._b.write(self._b.index(self._running, gang, mask.type.size), mask)
+        if not self.are_uniform:
+            self._b.write(self._b.index(self._running, gang, mask.type.size), mask)
 
     def yield_(self, gang: Op) -> None:
         b = self._b
@@ -103,7 +139,7 @@ class BlockBarriers:
 
     def arrive(self, barrier: Barrier, first_lane: Op, mask: Op, *, may_diverge: bool) -> None:
         b = self._b
-        if may_diverge:
+        if may_diverge and not self.are_uniform:
             awaited, lane = b.get(self.awaited), b.add(first_lane, self._frame.lowest_lane(mask))
             is_first = b.compare("eq", awaited, 0)
             with b.unless(b.or_(is_first, b.compare("eq", awaited, barrier.number))):
@@ -146,13 +182,19 @@ class BlockBarriers:
 
     def _contribution(self, collective: Collective, gang: Op) -> Op:
         b, booleans = self._b, self._frame.vector_type(BOOL)
+        given = self._saved.restore(collective.operand, gang)
+        if self.are_uniform:
+            return given
         running = b.op(ops.FROM_MASK, booleans, (self.running_lanes(gang),))
-        type_ = self._saved.type_of(collective.operand)
-        given = b.read(type_, self._saved.address(collective.operand, gang))
-        return b.select(running, given, b.bits(collective.identity, type_))
+        return b.select(running, given, b.bits(collective.identity, given.type))
 
     def _reduce(self, collective: Collective) -> None:
         b, frame, type_ = self._b, self._frame, collective.operand.type
+        if has_few_gangs(frame):
+            gangs = map(b.bits, range(frame.layout.gang_count))
+            vectors = [self._contribution(collective, gang) for gang in gangs]
+            self._saved.save(collective.result, b.bits(0), reduction(frame, collective, vectors))
+            return
 
         def node(index: Op | int) -> Op:
             return b.index(self._tree, index, type_.size)
@@ -175,15 +217,16 @@ class BlockBarriers:
         self._saved.save(collective.result, b.bits(0), b.read(type_, node(0)))
 
     def _scan(self, collective: Collective) -> None:
-        """Integer sums may be taken in any order: by doubling within a gang, then across gangs."""
-        b, width = self._b, self._frame.width
-        identities = b.bits(collective.identity, self._frame.vector_type(collective.operand.type))
-        carry = b.variable("carry", identities)
-        with b.counting(self._frame.layout.gang_count) as gang:
-            sums = self._contribution(collective, gang)
-            for reach in (1 << power for power in range(width.bit_length() - 1)):
-                lower = b.shuffle(sums, identities, [*[width] * reach, *range(width - reach)])
-                sums = b.inline(collective.combine, lower, sums)
-            sums = b.inline(collective.combine, b.get(carry), sums)
-            self._saved.save(collective.result, gang, sums)
-            b.set(carry, b.shuffle(sums, identities, [width - 1] * width))
+        b, scan, count = self._b, Scan(self._frame, collective), self._frame.layout.gang_count
+
+        def advance(gang: Op) -> None:
+            self._saved.save(
+                collective.result, gang, scan.next(self._contribution(collective, gang))
+            )
+
+        if has_few_gangs(self._frame):
+            for number in range(count):
+                advance(b.bits(number))
+        else:
+            with b.counting(count) as gang:
+                advance(gang)

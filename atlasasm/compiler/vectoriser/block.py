@@ -1,6 +1,7 @@
 """One version of a kernel's code for a block: it runs each region for each gang."""
 
 from atlasasm.compiler.analysis.atomics import watches_other_blocks
+from atlasasm.compiler.analysis.barriers import are_barriers_uniform
 from atlasasm.compiler.analysis.compaction import compact_accesses
 from atlasasm.compiler.analysis.dataflow import address_slice, work_of
 from atlasasm.compiler.analysis.fast_path import speculate
@@ -16,6 +17,7 @@ from atlasasm.compiler.vectoriser.effects import FastPath
 from atlasasm.compiler.vectoriser.frame import GangPosition, ThreadFrame
 from atlasasm.compiler.vectoriser.gang import GangEmitter, ThreadParts
 from atlasasm.compiler.vectoriser.outlining import OutlinedAccesses
+from atlasasm.compiler.vectoriser.unrolled import UnrolledRegions
 from atlasasm.compiler.vectoriser.values import GangValues
 from atlasasm.isa.types import Type
 from atlasasm.runtime.abi import CACHE_LINE, SourceLocation
@@ -26,8 +28,10 @@ class BlockEmitter:
         self._frame, self._b = frame, frame.b
         self._kernel = kernel = frame.kernel
         self._strides = uniformity_in_gang(kernel, frame.options)
-        saved = SavedVariables(frame, self._strides)
-        barriers = BlockBarriers(frame, saved)
+        are_uniform = bool(kernel.guard and kernel.regions[1:]) and are_barriers_uniform(kernel)
+        self._unrolled = UnrolledRegions(frame, self._strides) if are_uniform else None
+        saved = SavedVariables(frame, self._strides, self._unrolled or ())
+        barriers = BlockBarriers(frame, saved, are_uniform=are_uniform)
         # A mask decides which lanes' addresses are checked, so divergent branches count too.
         conditions = (block.condition for block in kernel.blocks() if block.condition)
         checked = address_slice(kernel, [x for x in conditions if not self._strides[x].is_uniform])
@@ -87,20 +91,34 @@ class BlockEmitter:
         b.start(self._block_done)
 
     def _clear_shared(self) -> None:
-        b, frame, shared = self._b, self._frame, self._kernel.shared
+        b, shared = self._b, self._kernel.shared
         size = b.bits(shared.static_bytes - shared.call_stack_bytes)
         if shared.is_dynamic:
             size = b.add(size, b.argument("shared_bytes"))
-        if size.constant != 0:
-            start = b.index(frame.shared, shared.call_stack_bytes)
-            b.call("memset", PTR, start, b.bits(0, Type.i32), size)
+        for start, end in shared.cleared:  # a kernel with call stacks has none
+            last = b.min(size, end)
+            self._zero(start, b.saturating_sub(last, start))
+        if not shared.cleared:
+            self._zero(shared.call_stack_bytes, size)
         if shared.call_stack_bytes:
-            depths = b.bits(4 * self._kernel.block_size)
-            b.call("memset", PTR, b.bitcast(frame.shared, PTR), b.bits(0, Type.i32), depths)
+            self._zero(0, b.bits(4 * self._kernel.block_size))  # the depths
         self._poll(self._kernel.regions[0], SourceLocation(0), b.div(size, CACHE_LINE))
 
+    def _zero(self, start: int, size: Op) -> None:
+        b = self._b
+        if size.constant != 0:
+            b.call("memset", PTR, b.index(self._frame.shared, start), b.bits(0, Type.i32), size)
+
+    def _needs_poll(self, region: Region) -> bool:
+        """Every cycle of regions has one that a later one, or itself, leads back to."""
+        if not self._parts.barriers.are_uniform:
+            return not region.starts_kernel
+        later = self._kernel.regions[self._kernel.regions.index(region) :]
+        return any(barrier.number in region.after for x in later for barrier in x.barriers)
+
     def _poll(self, region: Region, location: SourceLocation, more_work: Op) -> None:
-        b, work = self._b, work_of(region.blocks) * self._frame.layout.gang_count
+        blocks = [*self._kernel.blocks()] if self._parts.barriers.are_uniform else region.blocks
+        b, work = self._b, work_of(blocks) * self._frame.layout.gang_count
         waits = self._resumes_yield(region) and any(map(watches_other_blocks, region.ops()))
         lanes = b.bits(0), self._frame.all_lanes
         self._frame.poll(b.add(more_work, work), location, *lanes, waits=waits)
@@ -108,8 +126,12 @@ class BlockEmitter:
     def _emit_region(self, region: Region) -> None:
         b, awaited = self._b, self._parts.barriers.awaited
         b.start(self._starts[region.after[0]])
-        if not region.starts_kernel:
+        if self._needs_poll(region):
             self._poll(region, region.blocks[0].location, b.bits(0))
+        if self._unrolled and region in self._unrolled:
+            self._unrolled.emit(region, self._parts)
+            b.jump(self._releases[region.barriers[0]] if region.barriers else self._block_done)
+            return
         resumed = b.get(awaited)
         if self._resumes_yield(region):
             self._emit_gangs_after_yield(region, resumed)

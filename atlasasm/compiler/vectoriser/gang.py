@@ -92,15 +92,7 @@ class GangEmitter:
             b.leave_unless(b.compare("ne", mask, 0), self._starts[self._route.skipping[block]])
         for later in self._dominated[block]:
             self._clear(later)
-        effects = MaskedEffects(
-            values,
-            self._atomics,
-            self._address_slice,
-            self._outlined,
-            mask,
-            self._fast_path,
-            in_loop=bool(block.loop),
-        )
+        effects = self._effects(block, mask)
         most = self._frame.options.most_interleaved_stride * self._frame.options.optimise
         groups = interleaved_groups(block, values.strides, most)
         compact = {op: None for op in block.ops if op in self._compact and op not in groups}
@@ -146,6 +138,17 @@ class GangEmitter:
         waits = any(watches_other_blocks(op) for part in body for op in part.ops)
         first_lane = b.add(first_lane, max(part.lane_offset for part in body))
         self._frame.poll(work, latch.location, first_lane, mask, waits=waits)
+
+    def _effects(self, block: Block, mask: Op) -> MaskedEffects:
+        return MaskedEffects(
+            self._values,
+            self._atomics,
+            self._address_slice,
+            self._outlined,
+            mask,
+            self._fast_path,
+            in_loop=bool(block.loop),
+        )
 
     def _emit_op(self, op: Op, mask: Op, effects: MaskedEffects) -> None:
         values = self._values

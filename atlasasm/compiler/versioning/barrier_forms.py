@@ -4,12 +4,12 @@ from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Variable
 from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.cfg import reachable
-from atlasasm.compiler.ir.nodes import Barrier, Collective, Combination, KernelIR, Op, Region
+from atlasasm.compiler.ir.nodes import Barrier, Collective, Combination, KernelIR, Region
 from atlasasm.compiler.ir.types import VOID
 from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.transforms.loops import canonicalise_loops
 from atlasasm.compiler.transforms.split import split_at_barriers
-from atlasasm.compiler.transforms.ssa import construct_ssa
+from atlasasm.compiler.transforms.ssa import construct_ssa, demote_phis, demote_values
 from atlasasm.compiler.transforms.value_numbering import number_values
 
 
@@ -33,21 +33,16 @@ def extract_barriers(kernel: KernelIR, options: CompileOptions) -> None:
     if not any(op.kind.is_barrier for op in kernel.ops()):
         return
     (region,) = kernel.regions
-    _demote_phis(region)
+    demote_phis(region)
     _cut_at_barriers(region)
-    _demote_values(region)
-    kernel.stage = ops.Stage.LOWERED
+    demote_values(region)
+    kernel.stage, kernel.merges_regions = ops.Stage.LOWERED, None
     for each in (split_at_barriers, canonicalise_loops, construct_ssa, number_values):
         each(kernel, options)
-
-
-def _demote_phis(region: Region) -> None:
-    for block in region.blocks:
-        for phi in list(block.phis()):
-            variable = Variable("phi", phi.type)
-            for source, value in zip(block.predecessors, phi.args, strict=True):
-                IRBuilder(source).set(variable, value)
-            phi.kind, phi.args, phi.attribute = ops.GET, (), variable
+    for block in kernel.blocks():  # what was only restored is still saved
+        block.ops = [
+            x for x in block.ops if not (x.kind is ops.SAVE and x.args[0].restores(x.variable))
+        ]
 
 
 def _cut_at_barriers(region: Region) -> None:
@@ -75,26 +70,3 @@ def _cut_at_barriers(region: Region) -> None:
                 b.append(op)
         b.block.successors, b.block.condition = successors, condition
     region.blocks = reachable(region.blocks[0])
-
-
-def _demote_values(region: Region) -> None:
-    """A value that another block uses goes through a variable."""
-    homes = {op: block for block in region.blocks for op in block.ops}
-    variables = {
-        value: Variable("value", value.type)
-        for block in region.blocks
-        for value in (block.condition, *(arg for op in block.ops for arg in op.args))
-        if value and homes.get(value, block) is not block
-    }
-
-    def local(b: IRBuilder, value: Op) -> Op:
-        return value if homes.get(value, b.block) is b.block else b.get(variables[value])
-
-    for block in region.blocks:
-        code, block.ops, b = block.ops, [], IRBuilder(block)
-        for op in code:
-            op.args = tuple(local(b, arg) for arg in op.args)
-            b.append(op)
-            if op in variables:
-                b.set(variables[op], op)
-        block.condition = block.condition and local(b, block.condition)

@@ -28,15 +28,19 @@ class Convergence:
     A merged region may enter a loop at several blocks, and lanes then reconverge elsewhere.
     """
 
-    def __init__(self, kernel: KernelIR, options: CompileOptions, *, merges_regions: bool) -> None:
-        self._trial = trial = clone_kernel(kernel)
-        trial.merges_regions = merges_regions
-        for op in trial.ops():
-            if op.kind is ops.WARP:
-                op.kind = ops.EXCHANGE
-        for run in (split_at_barriers, canonicalise_loops, construct_ssa, number_values):
-            run(trial, options)
-        trial.width, trial.has_warps = WARP_SIZE, True
+    def __init__(
+        self, kernel: KernelIR, options: CompileOptions, *, merges_regions: bool = False
+    ) -> None:
+        self._trial = trial = kernel
+        if kernel.stage is ops.Stage.LOWERED:
+            self._trial = trial = clone_kernel(kernel)
+            trial.merges_regions = merges_regions
+            for op in trial.ops():
+                if op.kind is ops.WARP:
+                    op.kind = ops.EXCHANGE
+            for run in (split_at_barriers, canonicalise_loops, construct_ssa, number_values):
+                run(trial, options)
+            trial.width, trial.has_warps = WARP_SIZE, True
         self._strides = uniformity_in_gang(trial, options)
         self._observing = {x: [op for op in x.ops if observes(op)] for x in trial.blocks()}
 
@@ -77,6 +81,11 @@ class Convergence:
                 # The lanes that are elsewhere would miss these at whatever they come to.
                 found.update([block, *elsewhere])
         return found
+
+
+def stays_in_step(kernel: KernelIR, options: CompileOptions) -> bool:
+    """Whether a finished kernel's warps provably do all their exchanges together."""
+    return not Convergence(kernel, options).apart(set())
 
 
 def observes(op: Op) -> bool:

@@ -1,0 +1,76 @@
+"""Chooses the regions whose loop over the gangs is unrolled, so that static masks are constants."""
+
+from atlasasm.compiler.analysis.lane_values import LaneValues, plain_shared_kind
+from atlasasm.compiler.ir import ops
+from atlasasm.compiler.ir.nodes import Block, KernelIR, Op, Region
+from atlasasm.compiler.options import CompileOptions
+
+_UNCHECKED_WORK, _CHECKED_WORK = 4, 32  # of an access that may go through memory
+
+
+def unrolled_regions(kernel: KernelIR, lanes: LaneValues, options: CompileOptions) -> list[Region]:
+    """The barriers must be uniform. Such a region has no loop, and only one way to end."""
+    if kernel.block_size > kernel.width * options.most_unrolled_gangs:
+        return []
+    found, room = [], options.unrolled_gang_work
+    for region in kernel.regions:
+        if _is_straight(region, lanes, options):
+            work = unrolled_work(region, lanes, kernel.width)
+            work *= max(kernel.width // options.usual_width, 1)
+            if work <= min(room, options.unrolled_region_work):
+                found.append(region)
+                room -= work
+    return found
+
+
+def unrolled_work(region: Region, lanes: LaneValues, width: int) -> int:
+    """Roughly how many vector operations it takes, for all the gangs."""
+    total, gang = 0, (1 << width) - 1
+    for block, reaching in lanes.reaching(region).items():
+        gangs = sum(bool(reaching >> first & gang) for first in range(0, lanes.count, width))
+        total += gangs * sum(_work(op, lanes) for op in block.ops)
+    return total
+
+
+def _work(op: Op, lanes: LaneValues) -> int:
+    if lanes.get(op) or op.kind in (ops.PHI, ops.SAVE, ops.RESTORE, ops.BITCAST, ops.SYNC):
+        return 0
+    if op.kind.is_access:
+        if plain_shared_kind(op) and lanes.get(op.args[1]):
+            return 1
+        return _CHECKED_WORK if op.conditions or op.kind is ops.ATOMIC else _UNCHECKED_WORK
+    return op.kind.cost
+
+
+def _is_straight(region: Region, lanes: LaneValues, options: CompileOptions) -> bool:
+    """Both arms of a branch that is not static will run, so they must be short and harmless."""
+    ends = {block.barrier for block in region.blocks if not block.successors}
+    if len(ends) > 1 or len(region.after) > 1 or any(block.loop for block in region.blocks):
+        return False
+    if region.barriers[1:] or any(op.kind.uses_pools or op.is_generic for op in region.ops()):
+        return False
+    exact = exact_masks(region, lanes)
+    code = [op for x in region.blocks if x not in exact for op in x.ops if not lanes.get(op)]
+    return len(code) <= options.speculated_ops and all(map(_may_run_anyway, code))
+
+
+def _may_run_anyway(op: Op) -> bool:
+    if op.kind.is_pure:
+        return (
+            op.kind.is_cheap
+            or op.kind is ops.CONVERT
+            or op.kind.ignores_nan_bits & op.type.is_float
+        )
+    return op.kind.is_access or op.kind in (ops.PHI, ops.CHECK, ops.EXCHANGE)
+
+
+def exact_masks(region: Region, lanes: LaneValues) -> dict[Block, int]:
+    """The lanes that come to each block, for the blocks where that is static."""
+    reaching, found = lanes.reaching(region), dict[Block, int]()
+    for block in region.blocks:
+        sources = [x for x in block.predecessors if reaching[x]]
+        if all(
+            x in found and not (x.condition and not lanes.get(x.condition)) for x in sources
+        ) or reaching[block] in (0, lanes.passing(region, block)):
+            found[block] = reaching[block]
+    return found

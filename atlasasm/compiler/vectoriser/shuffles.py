@@ -1,0 +1,43 @@
+"""Builds vectors from the lanes of others."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from atlasasm.compiler.ir.nodes import Op
+from atlasasm.compiler.ir.types import ValueType, element_of
+from atlasasm.compiler.vectoriser.frame import ThreadFrame
+
+
+class Element(NamedTuple):
+    vector: Op
+    lane: int
+
+
+def sources(elements: Iterable[Element]) -> list[Op]:
+    return list(dict.fromkeys(element.vector for element in elements))
+
+
+def assembled(frame: ThreadFrame, elements: Mapping[int, Element], type_: ValueType) -> Op:
+    """A vector with these elements in these lanes, and anything in the others."""
+    b, width = frame.b, frame.width
+    first, *others = sources(elements.values())
+    result = b.bitcast(first, type_)
+    order = [elements[x].lane if x in elements else x for x in range(width)]
+    if not others:
+        return result if order == [*range(width)] else b.shuffle(result, result, order)
+    placed: set[int] = set()
+    for other in others:
+        taken = {lane for lane, element in elements.items() if element.vector is other}
+        kept = range(width) if placed else order
+        lanes = [width + order[x] if x in taken else kept[x] for x in range(width)]
+        result = b.shuffle(result, b.bitcast(other, type_), lanes)
+        placed |= taken
+    return result
+
+
+def extracted(frame: ThreadFrame, element: Element) -> Op:
+    """Through a slot of its own, which a compiler then does without."""
+    b, (vector, lane) = frame.b, element
+    slot, type_ = frame.slot((Element, vector.type), vector.type.size), element_of(vector.type)
+    b.write(slot, vector)
+    return b.read(type_, b.index(slot, lane, type_.size))
