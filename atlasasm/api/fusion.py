@@ -7,27 +7,50 @@ import operator
 import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
 from atlasasm.api.backend import compile
-from atlasasm.api.fusion_arrays import Inputs, arrange, new_result
+from atlasasm.api.configuring import MISSED
+from atlasasm.api.fusion_arrays import (
+    Inputs,
+    Operand,
+    arrange,
+    as_array,
+    flattened,
+    is_whole,
+    new_result,
+)
 from atlasasm.api.kernel import CompiledKernel
 from atlasasm.api.options import Options
 from atlasasm.api.program import Program, program_of
-from atlasasm.frontends.fusion import drivers
-from atlasasm.frontends.fusion.graph import CallSite, Dtype, FusionGraph
-from atlasasm.frontends.fusion.kernels import KernelSpec, Reduction, subgraph, write_module
-from atlasasm.frontends.fusion.tracing import Reduced, Traced, caller, refuse, trace
+from atlasasm.frontends.fusion.graph import (
+    CallSite,
+    Dtype,
+    FusionGraph,
+    Node,
+    forget_traces,
+    new_root,
+    shared_root,
+)
+from atlasasm.frontends.fusion.kernels import KernelSpec, subgraph, write_module
+from atlasasm.frontends.fusion.stages import Stage, stages_of
+from atlasasm.frontends.fusion.tracing import Reduced, Traced, caller, refuse, trace, trace_input
 from atlasasm.runtime.arrays import Array, Shape, address_of
+from atlasasm.runtime.budget import over_limit
+from atlasasm.runtime.conversion import NUMBER_TYPES
 from atlasasm.runtime.errors import ArgumentError
-from atlasasm.runtime.machine import empty_machine
 from atlasasm.runtime.overlaps import overlap
+from atlasasm.support.errors import AtlasError
 
 _MOST_KERNELS = 512
 _PLAIN = (np.ndarray, np.memmap)  # other subclasses take a result by their own assignment
 _SEQUENCES = (list, range, memoryview)
+_NO_KEYWORDS: dict[str, Any] = {}
 
 _kernels: dict[object, CompiledKernel] = {}
 
@@ -45,20 +68,25 @@ class Runner(NamedTuple):
         self, key: object, make: Callable[[], Program], arguments: Mapping[str, Any]
     ) -> None:
         """Launch the program that `key` identifies. It is made and compiled only the first time."""
-        if self.programs is not None:
+        if self.programs is None:
+            self._kernel(key, make)(**arguments)
+        else:
             self.programs.append(make())
-            return
+
+    def _kernel(self, key: object, make: Callable[[], Program]) -> CompiledKernel:
         kernel = _kernels.get((key, self.options))
         if kernel is None:
             if len(_kernels) >= _MOST_KERNELS:
                 _kernels.clear()
+                forget_traces()  # their plans hold kernels too
             options = {name: getattr(self.options, name) for name in Options.__slots__}
             kernel = _kernels[key, self.options] = compile(make(), **options)
-        kernel._call(arguments)
+        return kernel
 
     def empty(self, shape: Shape, dtype: Dtype) -> Array:
-        size = math.prod(shape) * dtype.itemsize
-        empty_machine(self.options.limit).check_room("the result", size)
+        size, limit = math.prod(shape) * dtype.itemsize, self.options.limit
+        if size > limit:
+            raise over_limit("the result", size, 0, limit)
         return new_result(shape, dtype)
 
     def fused(self, function: Callable[..., Any], *values: Any, **named: Any) -> Any:
@@ -71,120 +99,186 @@ class Runner(NamedTuple):
         named: Mapping[str, Any],
         out: Any,
     ) -> Any:
-        code = getattr(function, "__code__", None)
-        names = code.co_varnames[: code.co_argcount] if code else ()
-        inputs = Inputs()
-        graph = FusionGraph(getattr(function, "__name__", ""), _origin_of(function), inputs.capture)
-
-        def stand_in(name: str, value: Any) -> Any:
-            return Traced.of(graph, inputs.take(name, value), name) if _is_array(value) else value
-
-        stand_ins = [*map(stand_in, names + ("x",) * len(values), values)]
-        result = trace(function, stand_ins, {x: stand_in(x, value) for x, value in named.items()})
+        code, inputs = getattr(function, "__code__", None), Inputs()
+        root = self._root(code, 0, function.__globals__) if code else self._root(*caller())
+        graph, take = (
+            FusionGraph(getattr(function, "__name__", ""), root, inputs.capture),
+            inputs.take,
+        )
+        stand_ins, keywords = [], {}
+        for place, value in enumerate(values):
+            if type(value) is ndarray or _is_array(value):
+                name = code.co_varnames[place] if code and place < code.co_argcount else "x"
+                value = trace_input(graph, value, name, take)
+            stand_ins.append(value)
+        for name, value in named.items():
+            is_array = type(value) is ndarray or _is_array(value)
+            keywords[name] = trace_input(graph, value, name, take) if is_array else value
+        result = trace(function, stand_ins, keywords)
+        if type(result) is Traced and result.graph is graph:
+            array = (
+                out
+                if out is not None and _is_direct(out, result.node, graph.arrays)
+                else self.empty(result.node.shape, result.node.step.dtype)
+            )
+            self._run(graph, (result.node,), [array], None)
+            return _delivered(array, out)
         if isinstance(result, Reduced):
             return _delivered(self._reduce(result), out)
-        if not isinstance(result, tuple):
-            return _delivered(self._map(graph, [result], out)[0], out)
-        if out is not None:
+        if isinstance(result, tuple) and out is not None:
             raise ArgumentError("out takes the one result, but this function has several")
-        return tuple(_delivered(array, None) for array in self._map(graph, result, None))
+        nodes = _several_results(graph, result)
+        arrays = [self.empty(node.shape, node.step.dtype) for node in nodes]
+        self._run(graph, nodes, arrays, None)
+        return tuple([_delivered(array, None) for array in arrays])
 
-    def _map(self, graph: FusionGraph, results: Sequence[Any], out: Any) -> list[Array]:
-        if not results or not all(isinstance(x, Traced) and x.graph is graph for x in results):
-            hint = "it takes at least one array; a sum, min or max must be its only result"
-            refuse("a fused function must return arrays that it computes", hint)
-        if len({result.shape for result in results}) > 1:
-            refuse("the results of a fused function must have one shape")
-        outputs = [
-            out if _is_direct(out, x, graph.arrays) else self.empty(x.shape, x.dtype)
-            for x in results
-        ]
-        self._run(results, outputs, None, None, {})
-        return outputs
+    def _root(self, code: CodeType, offset: int, namespace: dict[str, Any]) -> Node:
+        if self.programs is None:
+            return shared_root(code, offset, namespace)
+        return new_root(CallSite(code, offset, namespace))
 
     def _reduce(self, reduced: Reduced) -> Array:
         """One launch reduces parts of the terms. More follow until each result has one part."""
-        terms, axes, shape = reduced.terms, reduced.axes, reduced.terms.shape
-        kept = [axis for axis in range(len(shape)) if axis not in axes]
-        after = [axis for axis in kept if axes and axis > axes[-1]]
-        order = [*(axis for axis in kept if axis not in after), *axes, *after]
-        count, inner, total = (math.prod(shape[x] for x in part) for part in (axes, after, kept))
-        name: Any = reduced.fold
-        length = count
-        while True:
-            by_blocks = inner == 1 and length >= drivers.LANES
-            parts = max(-(-length // (drivers.BLOCK_TERMS if by_blocks else drivers.LANE_TERMS)), 1)
-            divides = parts == 1 and reduced.name == "mean" and name == "sum"
-            driver: Any = "wide" if inner >= drivers.LEAST_WIDE else "lanes"
-            reduction = Reduction(name, "blocks" if by_blocks else driver, total == 1, divides)
-            out = self.empty((total * parts,), reduced.dtype if parts == 1 else terms.dtype)
-            sizes = {"length": length, "inner": inner, **({"count": count} if divides else {})}
-            self._run([terms], [out], order, reduction, sizes)
-            if parts == 1:
-                break
-            graph = FusionGraph(f"{reduced.name}_of_parts", terms.graph.origin, terms.graph.capture)
-            terms, order, length = Traced.of(graph, out, "parts"), [0], parts
-            graph.origins[0] = reduced.origin
-        lengths = (1 if axis in axes else x for axis, x in enumerate(shape))
-        return out.reshape(tuple(lengths) if reduced.keeps_axes else [shape[x] for x in kept])
+        graph, node = reduced.terms.graph, reduced.terms.node
+        is_mean, keeps_axes = reduced.name == "mean", bool(reduced.keeps_axes)
+        stages, last, shape = stages_of(node.shape, reduced.axes, keeps_axes, reduced.fold, is_mean)
+        for stage in stages:
+            parts = self.empty((stage.results,), node.step.dtype)
+            self._run(graph, (node,), [parts], stage)
+            graph = FusionGraph(
+                f"{reduced.name}_of_parts", self._root(*reduced.origin), graph.capture
+            )
+            node = trace_input(graph, parts, "parts", as_array).node
+        out = self.empty((last.results,), reduced.dtype)
+        self._run(graph, (node,), [out], last)
+        return out.reshape(shape)
 
     def _run(
         self,
-        results: Sequence[Traced],
-        outputs: Sequence[Array],
-        order: Sequence[int] | None,
-        reduction: Reduction | None,
-        sizes: Mapping[str, int],
+        graph: FusionGraph,
+        results: tuple[Node, ...],
+        outputs: list[Array],
+        stage: Stage | None,
     ) -> None:
-        graph, numbers = results[0].graph, tuple([result.number for result in results])
-        used = subgraph(tuple(graph.steps), numbers, tuple(graph.array_names))
-        lengths, operands = arrange([graph.arrays[x] for x in used.arrays], results[0].shape, order)
+        key = results, stage, outputs[0].dtype
+        plan: _Plan | None = graph.last.memo.get(key)
+        if plan is None or not (plan.options is self.options or plan.options == self.options):
+            graph.last.memo[key] = self._launch_anew(graph, results, outputs, stage)
+            return
+        values = plan.pick(outputs + graph.arrays + graph.scalars + plan.constants)
+        if count := plan.arrays_to_flatten:
+            values = (*map(flattened, values[:count]), *values[count:])
+        if plan.kernel._fast_call(values, _NO_KEYWORDS) is MISSED:
+            plan.kernel._call(dict(zip(plan.names, values, strict=True)), values)
+
+    def _launch_anew(
+        self,
+        graph: FusionGraph,
+        results: tuple[Node, ...],
+        outputs: list[Array],
+        stage: Stage | None,
+    ) -> "_Plan | None":
+        """Returns a plan for the calls with this trace, if they need no look at their strides."""
+        used = subgraph(tuple([x.step for x in graph.nodes]), tuple([x.number for x in results]))
+        inputs = [graph.arrays[number] for number in used.arrays]
+        lengths, operands = arrange(inputs, results[0].shape, stage and stage.order)
         dtypes, patterns = tuple([x.dtype for x in outputs]), tuple([x.pattern for x in operands])
-        spec = KernelSpec(used, dtypes, patterns, len(lengths), reduction)
+        spec = KernelSpec(used, dtypes, patterns, len(lengths), stage and stage.reduction)
 
-        arguments: dict[str, Any] = {}
-        for axis in range(1, len(lengths)):
-            arguments[f"axis{axis}"] = lengths[axis]
-        for name, (memory, pattern, start, strides) in zip(used.names, operands, strict=True):
-            arguments[name] = memory
-            if pattern:
-                arguments[f"{name}_start"] = start
-                unknown = (axis for axis, stride in enumerate(pattern) if stride is None)
-                arguments |= {f"{name}_stride{axis}": strides[axis] for axis in unknown}
-        for number in used.scalars:
-            value = graph.scalars[number].item()
-            arguments[f"scalar{number}"] = int(value) if isinstance(value, bool) else value
-        if reduction:
-            is_streamed = spec.is_flat and reduction.driver == "blocks"
-            arguments |= {x: size for x, size in sizes.items() if x == "count" or not is_streamed}
-        for name, output in zip(spec.output_names, outputs, strict=True):
-            flat = output.ravel()
-            arguments[name] = flat.view(np.uint8) if flat.dtype.kind == "b" else flat
-        key = spec, graph.origin.code
-        self.launch(key, lambda: program_of(write_module(graph, spec)), arguments)
+        arguments: dict[str, Any] = dict(
+            zip(spec.output_names, map(flattened, outputs), strict=True)
+        )
+        arguments |= {name: x.memory for name, x in zip(used.names, operands, strict=True)}
+        arguments |= {f"scalar{number}": graph.scalars[number] for number in used.scalars}
+        constants = _layout_arguments(spec, lengths, operands, stage)
+        key, arguments = (spec, graph.root.origin.code), arguments | constants
+
+        def make() -> Program:
+            try:
+                return program_of(write_module(graph, spec))
+            except AtlasError:
+                forget_traces()  # or the same mistake on another line would be reported at this one
+                raise
+
+        self.launch(key, make, arguments)
+        if self.programs is not None or not all(map(is_whole, inputs, operands)):
+            return None
+        first_scalar = len(outputs) + len(graph.arrays)
+        first_constant = first_scalar + len(graph.scalars)
+        pick = operator.itemgetter(
+            *range(len(outputs)),
+            *(len(outputs) + number for number in used.arrays),
+            *(first_scalar + number for number in used.scalars),
+            *range(first_constant, first_constant + len(constants)),
+        )
+        arrays = outputs + inputs
+        are_flat = all(x.ndim == 1 and x.dtype.kind != "b" for x in arrays)
+        kernel, count = self._kernel(key, make)._copy(), 0 if are_flat else len(arrays)
+        return _Plan(self.options, kernel, tuple(arguments), pick, [*constants.values()], count)
 
 
-def _origin_of(function: Callable[..., Any]) -> CallSite:
-    code = getattr(function, "__code__", None)
-    return CallSite(code, 0, function.__globals__) if code else caller()
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    """How to launch the kernel of one trace. Its arrays are the first of its arguments."""
+
+    options: Options
+    kernel: CompiledKernel
+    names: tuple[str, ...]
+    # It takes the arguments from a list of the outputs, the inputs, the scalars and `constants`.
+    pick: Callable[[list[Any]], tuple[Any, ...]]
+    constants: list[int]
+    arrays_to_flatten: int
+
+
+def _layout_arguments(
+    spec: KernelSpec, lengths: Shape, operands: Sequence[Operand], stage: Stage | None
+) -> dict[str, int]:
+    arguments = {f"axis{axis}": lengths[axis] for axis in range(1, len(lengths))}
+    for name, (_, pattern, start, strides) in zip(spec.graph.names, operands, strict=True):
+        if pattern:
+            arguments[f"{name}_start"] = start
+            unknown = (axis for axis, stride in enumerate(pattern) if stride is None)
+            arguments |= {f"{name}_stride{axis}": strides[axis] for axis in unknown}
+    if stage and not (spec.is_flat and stage.reduction.driver == "blocks"):
+        arguments |= {"length": stage.length, "inner": stage.inner}
+    if stage and stage.reduction.divides:
+        arguments["count"] = stage.terms
+    return arguments
+
+
+def _several_results(graph: FusionGraph, results: object) -> tuple[Node, ...]:
+    if not (
+        isinstance(results, tuple)
+        and results
+        and all(type(x) is Traced and x.graph is graph for x in results)
+    ):
+        hint = "it takes at least one array; a sum, min or max must be its only result"
+        refuse("a fused function must return arrays that it computes", hint)
+    if len({result.shape for result in results}) > 1:
+        refuse("the results of a fused function must have one shape")
+    return tuple([result.node for result in results])
 
 
 def _is_array(value: object) -> bool:
-    if isinstance(value, np.generic):
+    if type(value) in NUMBER_TYPES or isinstance(value, np.generic):
         return False
     return (
         hasattr(value, "__array__") or hasattr(value, "__dlpack__") or isinstance(value, _SEQUENCES)
     )
 
 
-def _is_direct(out: Any, result: Traced, inputs: Sequence[Array]) -> bool:
+def _is_direct(out: Any, result: Node, inputs: Sequence[Array]) -> bool:
     """Whether the kernel can write `out` in place. An input may be `out`, but not part of it."""
-    if type(out) not in _PLAIN or (out.shape, out.dtype) != (result.shape, result.dtype):
+    if type(out) not in _PLAIN or out.shape != result.shape or out.dtype != result.step.dtype:
         return False
-    if not (out.flags.c_contiguous and out.flags.writeable and out.flags.aligned):
+    if not out.flags.carray:
         return False
-    place = address_of(out), out.shape, out.strides
-    return all(not overlap(x, out) or (address_of(x), x.shape, x.strides) == place for x in inputs)
+    for x in inputs:
+        if x is not out and np.may_share_memory(x, out) and overlap(x, out):
+            place = address_of(out), out.shape, out.strides
+            if (address_of(x), x.shape, x.strides) != place:
+                return False
+    return True
 
 
 def _delivered(result: Array, out: Any) -> Any:
@@ -208,8 +302,10 @@ class Fused:
         self._function, self._runner = function, runner
 
     def __call__(self, /, *values: Any, out: Any = None, **named: Any) -> Any:
-        if out is None and any(isinstance(x, Traced) for x in (*values, *named.values())):
-            return self._function(*values, **named)  # it becomes a part of its caller's kernel
+        if out is None:
+            for value in (*values, *named.values()) if named else values:
+                if type(value) is Traced:  # it becomes a part of its caller's kernel
+                    return self._function(*values, **named)
         return self._runner.traced(self._function, values, named, out)
 
     def programs(self, /, *values: Any, **named: Any) -> tuple[Program, ...]:

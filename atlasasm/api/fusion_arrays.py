@@ -16,7 +16,15 @@ from atlasasm.frontends.fusion.graph import Dtype
 from atlasasm.frontends.fusion.kernels import Pattern
 from atlasasm.frontends.fusion.tracing import refuse
 from atlasasm.runtime.arguments import view_of
-from atlasasm.runtime.arrays import ALIGNMENT, BYTE, Array, Shape, address_of
+from atlasasm.runtime.arrays import (
+    ALIGNMENT,
+    BYTE,
+    DATA_POINTERS,
+    POINTER_BYTES,
+    Array,
+    Shape,
+    address_of,
+)
 from atlasasm.runtime.errors import ArgumentError
 
 _OPERATORS = tuple(
@@ -33,20 +41,19 @@ _idle: deque[mmap.mmap] = deque(maxlen=2)
 class Inputs:
     """Takes the arrays of one call. A kernel sees only elements, so labels must agree."""
 
-    def __init__(self) -> None:
-        self._converted: list[tuple[str, object]] = []  # as the caller gave them
+    _converted: tuple[tuple[str, object], ...] = ()  # as the caller gave them
 
     def take(self, name: str, value: object) -> Array:
         array = as_array(name, value)
         if array is not value:
-            self._converted.append((name, value))
+            self._converted += ((name, value),)
             check_labels(self._converted)
         return array
 
-    def capture(self, value: object) -> Array:
+    def capture(self, name: str, value: object) -> Array:
         """Take an array from an outer scope. An error points at the line that uses it."""
         try:
-            return self.take("array", value)
+            return self.take(name, value)
         except ArgumentError as error:
             refuse(error.message, error.diagnostic.hint, error.kind)
 
@@ -119,6 +126,17 @@ def arrange(
     return tuple(lengths), [_operand(view, lengths, strides) for view, strides in rows]
 
 
+def flattened(array: Array) -> Array:
+    """A contiguous array as a kernel takes it."""
+    return array.ravel().view(np.uint8) if array.dtype.kind == "b" else array.ravel()
+
+
+def is_whole(array: Array, operand: Operand) -> bool:
+    """Whether the operand's memory is just the array, `flattened`."""
+    is_there = address_of(operand.memory) == address_of(array)
+    return array.flags.c_contiguous and is_there and operand.memory.size == array.size
+
+
 def _usable(array: Array) -> Array:
     """Bools become bytes. An array is copied only if it is byte-swapped or unaligned."""
     is_even = array.flags.c_contiguous or not any(
@@ -149,7 +167,7 @@ def new_result(shape: Shape, dtype: Dtype) -> Array:
         weakref.finalize(block, _recycle, pages).atexit = False
     else:
         block = np.empty(size + ALIGNMENT, BYTE)
-    return np.ndarray(shape, dtype, block, -address_of(block) % ALIGNMENT)
+    return np.ndarray(shape, dtype, block, -DATA_POINTERS[id(block) // POINTER_BYTES] % ALIGNMENT)
 
 
 def _pages(size: int) -> mmap.mmap:

@@ -52,17 +52,15 @@ class Subgraph(NamedTuple):
 
 
 @functools.lru_cache(maxsize=512)
-def subgraph(
-    steps: tuple[TraceStep, ...], results: tuple[int, ...], array_names: tuple[str, ...]
-) -> Subgraph:
+def subgraph(steps: tuple[TraceStep, ...], results: tuple[int, ...]) -> Subgraph:
     needed = set(results)
     for number in range(max(results), -1, -1):
         if number in needed:
             needed.update(steps[number].arguments)
     used = tuple((number, steps[number]) for number in sorted(needed))
-    arrays = tuple(step.detail for _, step in used if step.name == "array")
+    arrays = dict(step.detail for _, step in used if step.name == "array")
     scalars = tuple(step.detail for _, step in used if step.name == "scalar")
-    return Subgraph(used, results, arrays, scalars, _buffer_names([array_names[x] for x in arrays]))
+    return Subgraph(used, results, tuple(arrays), scalars, _buffer_names([*arrays.values()]))
 
 
 class KernelSpec(NamedTuple):
@@ -98,7 +96,7 @@ def _buffer_names(wanted: Sequence[str]) -> tuple[str, ...]:
 
 def write_module(graph: FusionGraph, spec: KernelSpec) -> Module:
     """The graph supplies only source locations and the scalars' defaults."""
-    signature, at = _signature(graph, spec), located(graph.origins[spec.graph.results[-1]])
+    signature, at = _signature(graph, spec), located(graph.nodes[spec.graph.results[-1]].origin)
 
     def write(translation: Translation) -> None:
         _KernelWriter(translation.code, graph, spec).write()
@@ -146,7 +144,7 @@ def _signature(graph: FusionGraph, spec: KernelSpec) -> Signature:
 
 def _scalar(graph: FusionGraph, step: TraceStep) -> Parameter:
     kind = _kind(step.dtype)
-    default = operand_of(constant(graph.scalars[step.detail].item(), kind))
+    default = operand_of(constant(graph.scalars[step.detail], kind))
     assert isinstance(default, Bits)
     return Parameter(f"scalar{step.detail}", kind.type, default.bits)
 
@@ -157,7 +155,7 @@ def _given(name: str) -> Scalar:
 
 class _KernelWriter:
     def __init__(self, code: CodeBuilder, graph: FusionGraph, spec: KernelSpec) -> None:
-        self._code, self._graph, self._spec = code, graph, spec
+        self._code, self._nodes, self._spec = code, graph.nodes, spec
         self._arrays = {buffer.name: buffer_array(buffer) for buffer in code.signature.buffers}
 
     def write(self) -> None:
@@ -207,7 +205,7 @@ class _KernelWriter:
         operands = iter(zip(spec.graph.names, spec.patterns, strict=True))
         values: dict[int, Scalar] = {}
         for number, step in spec.graph.steps:
-            with code.located(located(self._graph.origins[number]) if step.arguments else code.at):
+            with code.located(located(self._nodes[number].origin) if step.arguments else code.at):
                 if step.name == "array":
                     name, pattern = next(operands)
                     index = self._index(name, pattern, coordinates) if pattern else position

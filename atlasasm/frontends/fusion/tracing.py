@@ -13,7 +13,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
-from atlasasm.frontends.fusion.graph import CallSite, Dtype, FusionGraph, TraceStep
+from atlasasm.frontends.fusion.graph import CallSite, Dtype, FusionGraph, Node, TraceStep
+from atlasasm.frontends.fusion.shortcuts import Shortcut, scalar_of
 from atlasasm.frontends.python.maths import MATHS
 from atlasasm.frontends.python.sources import location_of, source_of
 from atlasasm.frontends.python.types import dtype_named
@@ -93,24 +94,84 @@ def _check_options(name: str, options: dict[str, Any]) -> None:
         refuse(f"{name} cannot be fused with {', '.join(given)}=", hint)
 
 
+def _tracer(graph: FusionGraph, node: Node) -> "Traced":
+    traced = Traced()
+    traced.graph, traced.node = graph, node
+    return traced
+
+
+def trace_input(
+    graph: FusionGraph, value: Any, name: str, take: Callable[[str, Any], NDArray[Any]]
+) -> "Traced":
+    """Add an input to the graph. `take` checks it and gives its array, unless it is a known one."""
+    array = value if type(value) is np.ndarray else take(name, value)
+    # With the flags, the node also tells whether the array can be used as it lies.
+    key = name, array.dtype, array.shape, array.flags.num
+    node = graph.last.memo.get(key)
+    if node is None:
+        array = take(name, value) if array is value else array
+        step = TraceStep("array", _checked(array.dtype), (), (len(graph.arrays), name))
+        node = graph.last.memo[key] = Node(graph.last, step, array.shape, graph.root.origin)
+    graph.arrays.append(array)
+    traced = Traced()
+    traced.graph, traced.is_input = graph, True
+    traced.node = graph.last = node
+    return traced
+
+
+def _operator(name: str, ufunc: Any, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
+    """NumPy's dispatch takes longer than a shortcut, so this looks for one of `_recorded` first."""
+    dispatch = getattr(NDArrayOperatorsMixin, f"__{name}__")
+
+    def apply(self: "Traced", other: Any) -> Any:
+        graph, operand = self.graph, type(other)
+        is_traced = operand is Traced and other.graph is graph
+        if is_traced:
+            operand = other.node
+        key = (ufunc, operand, self.node) if is_reflected else (ufunc, self.node, operand)
+        shortcut = graph.last.memo.get(key)
+        if shortcut is None:
+            return dispatch(self, other)
+        if is_traced or other is shortcut.numbers[0]:
+            graph.scalars += shortcut.scalars
+        elif not shortcut.add_scalars(graph, [other]):
+            return dispatch(self, other)
+        traced = Traced()
+        traced.graph = graph
+        traced.node = graph.last = shortcut.node
+        return traced
+
+    return apply
+
+
+def _operators(name: str, ufunc: Any) -> tuple[Callable[[Any, Any], Any], ...]:
+    return _operator(name, ufunc), _operator(f"r{name}", ufunc, is_reflected=True)
+
+
 class Traced(NDArrayOperatorsMixin):
     """A stand-in for an array, whose elements are the values of one step."""
 
+    graph: FusionGraph
+    node: Node
     is_input = False  # whether it is the caller's own array, which must not be changed
 
-    def __init__(self, graph: FusionGraph, step: TraceStep, shape: tuple[int, ...]) -> None:
-        self.graph, self.dtype, self.shape = graph, step.dtype, shape
-        self.number = graph.add(step, caller() if step.arguments else graph.origin)
+    __add__, __radd__ = _operators("add", np.add)
+    __sub__, __rsub__ = _operators("sub", np.subtract)
+    __mul__, __rmul__ = _operators("mul", np.multiply)
+    __truediv__, __rtruediv__ = _operators("truediv", np.true_divide)
+    __lt__, __le__ = _operator("lt", np.less), _operator("le", np.less_equal)
+    __gt__, __ge__ = _operator("gt", np.greater), _operator("ge", np.greater_equal)
 
-    @classmethod
-    def of(cls, graph: FusionGraph, array: NDArray[Any], name: str) -> "Traced":
-        """Add an input array to the graph."""
-        step = TraceStep("array", _checked(array.dtype), (), len(graph.arrays))
-        graph.arrays.append(array)
-        graph.array_names.append(name)
-        traced = cls(graph, step, array.shape)
-        traced.is_input = True
-        return traced
+    def _step(self, step: TraceStep, shape: tuple[int, ...]) -> "Traced":
+        return _tracer(self.graph, self.graph.add(step, shape, caller))
+
+    @property
+    def dtype(self) -> Dtype:
+        return self.node.step.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.node.shape
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -131,32 +192,52 @@ class Traced(NDArrayOperatorsMixin):
 
     def indices(self, axis: int | None) -> Any:
         """Each element's index along an axis, or in C order. Valid only in a reduction over it."""
-        positions = Traced(self.graph, TraceStep("position", np.dtype(np.int64)), self.shape)
+        positions = self._step(TraceStep("position", np.dtype(np.int64)), self.shape)
         if axis is None:
             return positions
         return positions // math.prod(self.shape[axis + 1 :]) % self.shape[axis]
 
     def _operand(self, value: Any) -> Any:
         """Python's numbers stay as they are, since they take the other operand's type."""
-        if isinstance(value, Traced):
+        if type(value) is Traced:
             if value.graph is not self.graph:
                 refuse("this array belongs to another call of a fused function")
             return value
-        if isinstance(value, Reduced):
-            value.refuse_use()
         if isinstance(value, _NUMBERS):
             return np.bool_(value) if isinstance(value, bool) else value
-        return Traced.of(self.graph, self.graph.capture(value), "array")
+        if isinstance(value, Reduced):
+            value.refuse_use()
+        return trace_input(self.graph, value, "array", self.graph.capture)
+
+    def _recorded(
+        self, operation: object, values: Sequence[Any], apply: Callable[[Any, list[Any]], "Traced"]
+    ) -> "Traced":
+        """The result of `apply(operation, operands)`, by a shortcut if a call has done the same."""
+        graph, operands, numbers, parts = self.graph, [], [], [operation]
+        for value in values:
+            operands.append(operand := self._operand(value))
+            if type(operand) is Traced:
+                parts.append(operand.node)
+            else:
+                parts.append(type(operand))
+                numbers.append(operand)
+        before, count = graph.last, len(graph.scalars)
+        shortcut = before.memo.get(key := tuple(parts))
+        if shortcut and shortcut.add_scalars(graph, numbers):
+            graph.last = shortcut.node
+            return _tracer(graph, shortcut.node)
+        result = apply(operation, operands)
+        before.memo[key] = Shortcut(operation, numbers, graph.scalars[count:], before, result.node)
+        return result
 
     def _in_type(self, value: Any, dtype: Dtype) -> "Traced":
         if isinstance(value, Traced):
             return value if value.dtype is dtype else value.astype(dtype, copy=False)
         try:
-            with np.errstate(over="ignore"):
-                self.graph.scalars.append(_checked(dtype).type(value))
+            self.graph.scalars.append(scalar_of(value, _checked(dtype)))
         except OverflowError:
             refuse(f"{value} does not fit {dtype}", "cast the array with astype", "InvalidLiteral")
-        return Traced(self.graph, TraceStep("scalar", dtype, (), len(self.graph.scalars) - 1), ())
+        return self._step(TraceStep("scalar", dtype, (), len(self.graph.scalars) - 1), ())
 
     def _applied(self, name: str, operands: Sequence[Any], types: Sequence[Dtype]) -> "Traced":
         """Add a step. `types` lists the operands' types, then the result's."""
@@ -167,8 +248,8 @@ class Traced(NDArrayOperatorsMixin):
         except ValueError:
             shapes = " and ".join(str(part.shape) for part in parts if part.shape)
             refuse(f"the shapes {shapes} cannot be broadcast together", kind="InvalidArgument")
-        step = TraceStep(name, _checked(types[-1]), tuple(part.number for part in parts))
-        return Traced(self.graph, step, shape)
+        step = TraceStep(name, _checked(types[-1]), tuple(part.node.number for part in parts))
+        return self._step(step, shape)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         name = ufunc.__name__
@@ -180,10 +261,14 @@ class Traced(NDArrayOperatorsMixin):
             hint = "a fused function takes element-wise ufuncs, where, clip and a final reduction"
             hint = _HINTS.get(name if method == "__call__" else method, hint)
             refuse(f"{name}{'' if method == '__call__' else f'.{method}'} cannot be fused", hint)
+        if not options:
+            return self._recorded(ufunc, inputs, self._ufunc)
         (out,), casting = options.pop("out", (None,)), options.pop("casting", "same_kind")
         dtype = options.pop("dtype", None)
         if options:
             _check_options(name, options)
+        if dtype is None and casting == "same_kind":
+            return self._recorded(ufunc, inputs, self._ufunc)._stored(out)
         result = self._ufunc(ufunc, [self._operand(value) for value in inputs], dtype, casting)
         return result._stored(out, casting)
 
@@ -200,7 +285,7 @@ class Traced(NDArrayOperatorsMixin):
             refuse(f"the shape {stored.shape} does not fit {out.shape}", kind="InvalidArgument")
         if not out.shape:  # NumPy has a scalar here, which `+=` replaces
             return self
-        out.number = stored.number
+        out.node = stored.node
         return out
 
     def _ufunc(
@@ -234,7 +319,7 @@ class Traced(NDArrayOperatorsMixin):
         if exponent < 0 and types[1].kind in "iu":
             refuse("an integer cannot be raised to a negative power", kind="InvalidLiteral")
         if exponent in _MULTIPLIED_POWERS:
-            exponent = Traced(self.graph, TraceStep("literal", types[1], (), int(exponent)), ())
+            exponent = self._step(TraceStep("literal", types[1], (), int(exponent)), ())
         return self._applied("power", [base, exponent], types)
 
     def _compared(self, ufunc: Any, operands: list[Any], types: list[Dtype]) -> "Traced":
@@ -262,15 +347,19 @@ class Traced(NDArrayOperatorsMixin):
             return self._where(*arguments)
         if name not in MATHS:
             refuse(f"{name} cannot be fused", "write a kernel with atlasasm.lang")
-        operands = [self._operand(value) for value in arguments]
+        return self._recorded(name, arguments, self._intrinsic)
+
+    def _intrinsic(self, name: str, operands: list[Any]) -> "Traced":
         dtype = np.result_type(*map(_promoted, operands))
         dtype = dtype if dtype.kind not in "biu" else np.result_type(dtype, np.float16)
         return self._applied(name, operands, [dtype] * (len(operands) + 1))
 
     def _where(self, condition: Any, a: Any, b: Any, /) -> "Traced":
-        operands = [self._operand(value) for value in (condition, a, b)]
+        return self._recorded("where", (condition, a, b), self._selected)
+
+    def _selected(self, name: str, operands: list[Any]) -> "Traced":
         dtype = np.result_type(*map(_promoted, operands[1:]))
-        return self._applied("where", operands, [np.dtype(bool), dtype, dtype, dtype])
+        return self._applied(name, operands, [np.dtype(bool), dtype, dtype, dtype])
 
     def __array_function__(self, function: Any, _: Any, values: Any, named: Any) -> Any:
         name = {"amin": "min", "amax": "max"}.get(function.__name__, function.__name__)
@@ -298,17 +387,15 @@ class Traced(NDArrayOperatorsMixin):
         device: None = None,
     ) -> "Traced":
         wanted = _checked(np.dtype(dtype))
-        if not np.can_cast(self.dtype, wanted, casting):
+        if casting != "unsafe" and not np.can_cast(self.dtype, wanted, casting):
             message = f"{self.dtype} cannot be cast to {wanted} by the rule {casting!r}"
             refuse(message, kind="TypeMismatch")
         if wanted == self.dtype:
             return self.copy() if copy else self
-        return Traced(self.graph, TraceStep("cast", wanted, (self.number,)), self.shape)
+        return self._step(TraceStep("cast", wanted, (self.node.number,)), self.shape)
 
     def copy(self, order: str = "K", subok: bool = False) -> "Traced":
-        made = object.__new__(Traced)
-        vars(made).update(vars(self), is_input=False)
-        return made
+        return _tracer(self.graph, self.node)
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> "Traced":
         """As in NumPy, a Python integer outside the array's type is ignored as a bound."""
@@ -401,26 +488,22 @@ class Reduced(NDArrayOperatorsMixin):
         keepdims: bool = False,
         **others: object,
     ) -> None:
-        _check_options(name, {"out": out, **others})
-        axis = None if not terms.ndim and axis in (0, -1) and name != "mean" else axis
+        if out is not None or others:
+            _check_options(name, {"out": out, **others})
+        shape = terms.shape
+        axis = None if not shape and axis in (0, -1) and name != "mean" else axis
         try:
-            axes = range(terms.ndim) if axis is None else normalize_axis_tuple(axis, terms.ndim)
+            axes = range(len(shape)) if axis is None else normalize_axis_tuple(axis, len(shape))
         except (ValueError, TypeError) as error:
             refuse(str(error), kind="InvalidArgument")
         self.origin = caller()
         self.name, self.axes, self.keeps_axes = name, tuple(sorted(axes)), keepdims
-        self.dtype = _checked(
-            _reduced_type(name, terms.dtype) if dtype is None else np.dtype(dtype)
-        )
-        is_half = self.dtype.itemsize == 2 and self.dtype.kind not in "iu"
-        adding = np.float32 if is_half else np.uint8 if self.dtype == np.bool_ else self.dtype
-        self.terms = terms.astype(self.dtype).astype(adding)
-        if name in ("min", "max") and not all(terms.shape[axis] for axis in self.axes):
+        given, wanted = terms.dtype, None if dtype is None else np.dtype(dtype)
+        self.dtype, adding, self.fold = _reduction_types(name, given, wanted)
+        is_cast = given is not self.dtype or given is not adding
+        self.terms = terms.astype(self.dtype).astype(adding) if is_cast else terms.copy()
+        if name in ("min", "max") and 0 in shape and not all(shape[axis] for axis in self.axes):
             refuse(f"an empty array has no {name}", kind="InvalidArgument")
-        # Bools add by `or`: a count of them could wrap to zero.
-        self.fold = (
-            "max" if self.dtype == np.bool_ and name != "min" else name.replace("mean", "sum")
-        )
 
     def to(self, dtype: Dtype) -> "Reduced":
         """Cast the result, once it is added up."""
@@ -442,6 +525,16 @@ def summed_type(dtype: Dtype) -> Dtype:
     if dtype.kind not in "biu":
         return dtype.newbyteorder("=")
     return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
+
+
+@functools.lru_cache(maxsize=256)
+def _reduction_types(name: str, given: Dtype, wanted: Dtype | None) -> tuple[Dtype, Dtype, str]:
+    """The types of the result and of the accumulator, and how terms are combined."""
+    dtype = _checked(_reduced_type(name, given) if wanted is None else wanted)
+    if dtype == np.bool_:  # they add by `or`: a count of them could wrap to zero
+        return dtype, np.dtype(np.uint8), "min" if name == "min" else "max"
+    is_half = dtype.itemsize == 2 and dtype.kind not in "iu"
+    return dtype, np.dtype(np.float32) if is_half else dtype, name.replace("mean", "sum")
 
 
 def _reduced_type(name: str, dtype: Dtype) -> Dtype:
