@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """What it costs to assemble, compile, start and call, each as a ratio to a peer in the same run.
 
-Needs numba and GNU as.
+Needs numba and GNU as, and for one row the extra `cuda`.
 """
 
 import os
@@ -17,6 +17,8 @@ import numpy as np
 import peers
 
 import atlasasm
+from atlasasm import lang
+from atlasasm.lang import In, Out, f32, global_id
 
 HERE = Path(__file__).resolve().parent
 SCRIPTS = Path(sysconfig.get_path("scripts"))
@@ -50,6 +52,12 @@ data = work.inputs(256)
 start = time.perf_counter()
 work.peers["numba"](*data)
 print(time.perf_counter() - start)
+"""
+CUDA_SAXPY = """
+__global__ void saxpy(int n, float a, const float *x, const float *y, float *out) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) out[i] = a * x[i] + y[i];
+}
 """
 
 
@@ -113,38 +121,46 @@ def long_listing():
         report(f"auto on 12,000 instructions and {lanes:,} lanes, against vector", *seconds)
 
 
-def calling(n=1024):
+@lang.kernel(lanes="n", engine="native")
+def python_saxpy(x: In[f32, "n"], y: In[f32, "n"], out: Out[f32, "n"]):  # noqa: F821
+    i = global_id()
+    out[i] = 2.5 * x[i] + y[i]
+
+
+def calling(folder, n=1024):
+    """Each runs saxpy, after many calls like it. A subscript is part of the call that is timed."""
     work = peers.WORKLOADS["saxpy"]
     (x, y), out = work.inputs(n), peers.empty(n)
-    kernel = atlasasm.compile(atlasasm.load(HERE / "kernels" / "saxpy.atl"), engine="native")
-    times = peers.race(
-        {"atlas": lambda: kernel(x=x, y=y, out=out), "numba": work.peers["numba"](x, y)}
-    )
-    report(
-        f"a call at n = {n:,}, against Numba's",
-        times["atlas"][0] * 1e3,
-        times["numba"][0] * 1e3,
-        "us",
-    )
-
-
-def ways_to_launch(n=1024):
-    """Each runs saxpy through a cached bound launch. `fuse` also traces its function."""
-    program = atlasasm.load(HERE / "kernels" / "saxpy.atl")
-    arrays = {name: peers.aligned(np.ones(n, np.float32)) for name in ("x", "y", "out")}
+    program, grid = atlasasm.load(HERE / "kernels" / "saxpy.atl"), n // 256
     kernel, backend = atlasasm.compile(program, engine="native"), atlasasm.Backend("native")
-    config = atlasasm.LaunchConfig(grid=n // 256, block=256)
     fused = atlasasm.fuse(lambda x, y: 2.5 * x + y, engine="native")
+    arrays = {"x": x, "y": y, "out": out}
     runs = {
-        "plain": lambda: kernel(**arrays),
-        "kernel[config]": lambda: kernel[config](**arrays),
-        "backend": lambda: backend.execute_program(program, arguments=arrays),
-        "fuse": lambda: fused(**arrays),
+        "a call": lambda: kernel(x=x, y=y, out=out),
+        "a call that allocates its output": lambda: kernel(x=x, y=y),
+        "a call by [grid, block]": lambda: kernel[grid, 256](x=x, y=y, out=out),
+        "the same, of a Python kernel": lambda: python_saxpy[grid, 256](x, y, out),
     }
-    for run in runs.values():
-        run()
-    times = (f"{name} {1e3 * least:.1f}" for name, (least, _) in peers.race(runs).items())
-    print(f"a call at n = {n:,}, in us: {', '.join(times)}", flush=True)
+    (folder / "saxpy.cu").write_text(CUDA_SAXPY)
+    try:
+        cuda = atlasasm.compile(atlasasm.load(folder / "saxpy.cu"), engine="native")
+        runs["the same, of CUDA C++"] = lambda: cuda[grid, 256](n, 2.5, x, y, out)
+    except atlasasm.AtlasError as error:
+        print(f"no call of CUDA C++ is timed: {error}")
+    runs |= {
+        "a call on a backend": lambda: backend.execute_program(program, arguments=arrays),
+        "a fused call": lambda: fused(x, y, out=out),
+        "a fused call that allocates its result": lambda: fused(x, y),
+    }
+    numba = work.peers["numba"](x, y)
+    for title, run in runs.items():
+        out[:] = 0
+        result = run()
+        work.check(out if result is None else result, numba(), title)
+    times = peers.race(runs | {"numba": numba})
+    for title in runs:
+        ours, theirs = (1e3 * times[name][0] for name in (title, "numba"))
+        report(f"{title}, at n = {n:,}, against Numba's", ours, theirs, "us")
 
 
 def main():
@@ -153,8 +169,7 @@ def main():
         # An installed package has its bytecode, also where Python is told to write none.
         os.environ["PYTHONPYCACHEPREFIX"] = name
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        calling()
-        ways_to_launch()
+        calling(Path(name))
         starting(Path(name))
         assembling(Path(name))
         compiling()

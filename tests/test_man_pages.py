@@ -26,7 +26,7 @@ def test_every_command_has_a_page_and_every_page_a_command():
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_page_lists_exactly_its_commands_options(name):
-    command = importlib.import_module(COMMANDS[name].partition(":")[0]).command
+    command = importlib.import_module(f"atlasasm.cli.{COMMANDS[name].partition(':')[2]}").command
     parameters = command.get_params(click.Context(command, help_option_names=HELP_OPTIONS))
     options = (p for p in parameters if isinstance(p, click.Option))
     assert documented_options(name) == {s for p in options for s in (*p.opts, *p.secondary_opts)}

@@ -42,7 +42,7 @@ def surface():
                 found[f"{title}()"] = parameters(thing)
     scripts = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
     for name, entry in scripts.items():
-        command = importlib.import_module(entry.partition(":")[0]).command
+        command = importlib.import_module(f"atlasasm.cli.{entry.partition(':')[2]}").command
         found[name] = [flag for each in command.params for flag in each.opts if flag[0] == "-"]
     return {name: set(words) for name, words in found.items() if words}
 

@@ -8,11 +8,14 @@ from .outcomes import Outcome, Outcomes
 
 
 class OutcomeMonitor(Monitor):
-    """It records the outcome at each launch, since a forked process may end without clean-up."""
+    """The first launch records the outcome, since a forked process may end without clean-up."""
 
     def __init__(self, outcomes: Outcomes, outcome: Outcome) -> None:
         self._outcomes, self._outcome = outcomes, outcome
+        self._is_recorded = False
 
     def watch(self, launch: MonitoredLaunch) -> contextlib.AbstractContextManager[object]:
-        self._outcomes.add(self._outcome)
+        if not self._is_recorded:
+            self._outcomes.add(self._outcome)
+            self._is_recorded = True
         return contextlib.nullcontext()

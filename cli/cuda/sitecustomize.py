@@ -22,13 +22,11 @@ def _start() -> None:
 
 
 def _join_run(folder: str) -> None:
-    hook = sys.excepthook  # importing the commands replaces it
     try:
         python_process = importlib.import_module("atlasasm.cli.cuda.python_process")
     except ImportError:
         open(os.path.join(folder, "foreign"), "w").close()
     else:
-        sys.excepthook = hook
         python_process.start(folder)
 
 

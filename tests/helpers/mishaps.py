@@ -27,7 +27,7 @@ def printed_by(*parts):
 def run_after(prelude, line, **options):
     """A command line, once `prelude` has run. Underscores stand for spaces within a word."""
     name, *words = (word.replace("_", " ") for word in line.split())
-    main = f"from atlasasm.cli.{name.replace('-', '_')} import main; main()"
+    main = f"from atlasasm.cli.scripts import {name.replace('-', '_')} as main; main()"
     return run_script(
         prelude, f"import sys; sys.argv[0] = {name!r}", main, arguments=words, **options
     )
