@@ -163,7 +163,9 @@ class FastPath:
         """The record has the first call's. Returns whether the new ones fit this launch."""
         scalars = self._bits.copy() if self._key_of else None
         for place, first, name, convert in self._scalars:
-            if (value := values[place]) is first:
+            value = values[place]
+            # Zeros are equal although their signs may differ.
+            if value is first or (type(value) is type(first) and value == first and value):
                 continue
             if type(value) not in NUMBER_TYPES:
                 return False

@@ -18,6 +18,8 @@ from atlasasm.frontends.python.types import dtype_named
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.errors import ArgumentError
 
+_type_of = functools.lru_cache(maxsize=64)(dtype_named)
+
 
 class ArrayOp:
     """A fixed sequence of launches. It also takes the options of `compile`, such as `engine`."""
@@ -37,14 +39,26 @@ class ArrayOp:
         return tuple(programs)
 
     def _run(self, programs: list[Program] | None, values: Any, named: dict[str, Any]) -> Any:
-        options = {name: named.pop(name) for name in Options.__slots__ if name in named}
-        return self.on(Runner(Options(**options), programs), *values, **named)
+        options = {name: named.pop(name) for name in [*named] if name in Options.__slots__}
+        try:
+            runner = _runner(**options)
+        except TypeError:  # a value without a hash, which `Options` refuses more clearly
+            runner = Runner(Options(**options))
+        if programs is not None:
+            runner = runner._replace(programs=programs)
+        return self.on(runner, *values, **named)
 
     def __reduce__(self) -> str:
         return self.on.__name__
 
     def __repr__(self) -> str:
         return f"<atlasasm.ops.{self.on.__name__}>"
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def _runner(**options: Any) -> Runner:
+    """Checking the options takes longer than a small launch."""
+    return Runner(Options(**options))
 
 
 def elementwise(function: Callable[..., Any]) -> ArrayOp:
@@ -74,7 +88,7 @@ def array_of(name: str, value: Any) -> Array:
     """Ops use no operators on their arguments, so they can take an `np.matrix` as an array."""
     is_plain = isinstance(value, int | float | np.matrix)
     array = as_array(name, np.asarray(value) if is_plain else value)
-    if dtype_named(array.dtype) is None:
+    if _type_of(array.dtype) is None:
         raise ArgumentError(f"the machine has no type for {name}, which is {array.dtype}")
     return array
 

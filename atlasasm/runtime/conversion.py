@@ -90,7 +90,8 @@ def scalar_converter(type_: Type) -> Callable[[object], int]:
             if (kind := type(value)) in _PYTHON_TYPES:
                 value = (kind := _PYTHON_TYPES[kind])(value)
             if kind is int and lowest <= value <= highest:
-                return value & mask
+                bits: int = value & mask
+                return bits
             return _exact_bits(value, type_)
 
     return convert

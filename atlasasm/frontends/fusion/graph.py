@@ -22,8 +22,7 @@ class TraceStep(NamedTuple):
     """A function of `frontends/python/maths.py` applied to earlier steps, or a special step.
 
     "scalar" reads the graph's scalar number `detail`, and "array" has the number and the name of an
-    input. "literal" is `detail` itself.
-    "position" is the element's index in the launch's order. "cast" converts its first argument.
+    input. "literal" is `detail` itself. "cast" converts its first argument.
     """
 
     name: str

@@ -211,7 +211,7 @@ class _KernelWriter:
                     index = self._index(name, pattern, coordinates) if pattern else position
                     value = arrays.subscript(code, self._arrays[name], index)
                 else:
-                    value = self._step(step, position, [values[x] for x in step.arguments])
+                    value = self._step(step, [values[x] for x in step.arguments])
                 values[number] = cast(code, value, _kind(step.dtype))
         return tuple(values[number] for number in spec.graph.results)
 
@@ -224,15 +224,13 @@ class _KernelWriter:
                 index = binary(self._code, "+", index, term)
         return index
 
-    def _step(self, step: TraceStep, position: Scalar, arguments: list[Scalar]) -> Any:
+    def _step(self, step: TraceStep, arguments: list[Scalar]) -> Any:
         kind = _kind(step.dtype)
         match step.name:
             case "scalar":
                 return Scalar(ValueType(kind.type), ScalarName(f"scalar{step.detail}"))
             case "literal":
                 return constant(step.detail, kind)
-            case "position":
-                return position
             case "cast":
                 return arguments[0]
         if step.name in _DIVISIONS and not kind.is_float and kind != BOOL:

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
@@ -189,13 +189,6 @@ class Traced(NDArrayOperatorsMixin):
     @property
     def itemsize(self) -> int:
         return self.dtype.itemsize
-
-    def indices(self, axis: int | None) -> Any:
-        """Each element's index along an axis, or in C order. Valid only in a reduction over it."""
-        positions = self._step(TraceStep("position", np.dtype(np.int64)), self.shape)
-        if axis is None:
-            return positions
-        return positions // math.prod(self.shape[axis + 1 :]) % self.shape[axis]
 
     def _operand(self, value: Any) -> Any:
         """Python's numbers stay as they are, since they take the other operand's type."""
@@ -493,11 +486,11 @@ class Reduced(NDArrayOperatorsMixin):
         shape = terms.shape
         axis = None if not shape and axis in (0, -1) and name != "mean" else axis
         try:
-            axes = range(len(shape)) if axis is None else normalize_axis_tuple(axis, len(shape))
+            axes = _axes_of(axis, len(shape))
         except (ValueError, TypeError) as error:
             refuse(str(error), kind="InvalidArgument")
         self.origin = caller()
-        self.name, self.axes, self.keeps_axes = name, tuple(sorted(axes)), keepdims
+        self.name, self.axes, self.keeps_axes = name, axes, keepdims
         given, wanted = terms.dtype, None if dtype is None else np.dtype(dtype)
         self.dtype, adding, self.fold = _reduction_types(name, given, wanted)
         is_cast = given is not self.dtype or given is not adding
@@ -519,6 +512,12 @@ class Reduced(NDArrayOperatorsMixin):
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
         self.refuse_use()
+
+
+def _axes_of(axis: Any, rank: int) -> tuple[int, ...]:
+    if type(axis) is int:
+        return (int(normalize_axis_index(axis, rank)),)
+    return tuple(range(rank) if axis is None else sorted(normalize_axis_tuple(axis, rank)))
 
 
 def summed_type(dtype: Dtype) -> Dtype:
