@@ -32,6 +32,7 @@ class Feature(Enum):
     PERMUTATION = auto()  # of a vector's lanes, in an order that is known only at run time
     ATOMIC_MIN_MAX = auto()
     NONTEMPORAL_STORE = auto()
+    VECTOR_MASK = auto()  # good code for a mask that is kept as a vector
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ class CompileOptions:
     recomputed_depth: int = 8  # of the expression that gives one lane's value
     most_interleaved_stride: int = 4  # in elements: up to this, a load takes those between too
     tile_prefetch_bytes: int = 512
+    stream_prefetch_bytes: int = 0
     loop_prefetch_bytes: int = 4096
 
     # Atomics
@@ -126,3 +128,7 @@ class CompileOptions:
     # Range analysis
     range_analysis_ops: int = 3000  # a larger kernel keeps all its checks
     short_loop_rounds: int = 1024  # a device's lane polls once in so many rounds
+
+    @property
+    def has_mask_registers(self) -> bool:
+        return self.vector_bytes == 64

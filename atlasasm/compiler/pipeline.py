@@ -40,6 +40,7 @@ from atlasasm.compiler.transforms.local_arrays import (
     interleave_locals,
     promote_locals,
 )
+from atlasasm.compiler.transforms.loop_exits import merge_exits
 from atlasasm.compiler.transforms.loops import canonicalise_loops
 from atlasasm.compiler.transforms.pointers import cancel_bases, resolve_pointers
 from atlasasm.compiler.transforms.simplify_cfg import simplify_cfg
@@ -57,6 +58,7 @@ from atlasasm.compiler.versioning.limits import gains_from_version, is_usable
 from atlasasm.compiler.versioning.load_groups import group_loads
 from atlasasm.compiler.versioning.loop_splitting import split_loops
 from atlasasm.compiler.versioning.shared_memory import assume_shared_size, skip_clearing
+from atlasasm.compiler.versioning.store_merging import merge_stores
 from atlasasm.compiler.versioning.tiling import coarsen_lanes
 from atlasasm.compiler.warps.scheduling import schedule_warps
 from atlasasm.isa.checked import CheckedKernel
@@ -102,6 +104,7 @@ PASSES = (
     Pass("simplify-addresses", simplify_addresses, ("gangs",)),
     Pass("flatten-choices", convert_ifs, ("gangs",)),
     Pass("fuse-swap-loops", fuse_swap_loops, ("gangs",)),
+    Pass("merge-exits", merge_exits, ("gangs",)),
     Pass("choose-width", choose_width, ("gangs",)),
 )
 # These depend on what a target lacks, so its printer runs them, on a copy.
@@ -131,6 +134,7 @@ VERSIONING_PASSES = (
     Pass("unroll-barrier-loops", unroll_barrier_loops),
     Pass("assume-shared-size", assume_shared_size),
     Pass("skip-clearing", skip_clearing),
+    Pass("merge-stores", merge_stores),
     Pass("coarsen", coarsen_lanes),
     Pass("remove-idle-barriers", remove_idle_barriers),
     Pass("extract-barriers", extract_barriers),

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 from atlasasm.compiler.ir import ops
+from atlasasm.compiler.ir.attributes import LANE_COORDINATES
 from atlasasm.compiler.ir.nodes import Op
 from atlasasm.compiler.ir.types import ValueType
+from atlasasm.isa.limits import MAX_BLOCK_LANES, MAX_BLOCKS
 
 
 class Interval(NamedTuple):
@@ -70,6 +72,19 @@ def derived(op: Op, *given: Interval) -> Interval:
             most = min(x.most for x in (a, b) if x.least >= 0)
             return Interval(a.least & b.least if type_.bits == 1 else 0, most)
     return _of_naturals(op, a, b) if min(a.least, b.least) >= 0 else whole(type_)
+
+
+def range_of(op: Op, depth: int = 5) -> Interval:
+    """What the form of an integer shows, in any launch."""
+    if op.integer is not None:
+        return Interval(op.integer, op.integer)
+    if op.kind is ops.COORDINATE:
+        return Interval(
+            0, (MAX_BLOCK_LANES if op.coordinate in LANE_COORDINATES else MAX_BLOCKS) - 1
+        )
+    if not (depth and op.kind.is_lanewise):
+        return whole(op.type)
+    return derived(op, *(range_of(arg, depth - 1) for arg in op.args))
 
 
 def _of_naturals(op: Op, a: Interval, b: Interval) -> Interval:

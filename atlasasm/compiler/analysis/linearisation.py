@@ -74,3 +74,22 @@ def _linearise_once(
             targets = sum(1 << successor.position for successor in block.successors)
             route.following[block] = [go_on(others | targets)]
     return route
+
+
+def rejoining_blocks(blocks: list[Block]) -> set[Block]:
+    """The blocks that exactly the lanes of their dominator come to, in the same round of a loop.
+
+    Such a block post-dominates its dominator: no block between the two ends or jumps past it.
+    """
+    furthest = {x: max((y.position for y in x.successors), default=len(blocks)) for x in blocks}
+    beneath = dict(furthest)  # the same, from any block that it dominates
+    for block in reversed(blocks):
+        if above := block.dominator:
+            beneath[above] = max(beneath[above], beneath[block])
+    found = set()
+    for block in blocks:
+        if above := block.dominator:
+            if furthest[above] <= block.position and above.loop is block.loop:
+                found.add(block)
+            furthest[above] = max(furthest[above], beneath[block])
+    return found

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.nodes import Op
+from atlasasm.compiler.ir.types import number_type
 from atlasasm.compiler.lower import halves
 from atlasasm.isa.maths import FUNCTIONS
 from atlasasm.isa.opcode import Condition
@@ -37,6 +38,9 @@ def calculate(b: IRBuilder, name: str, type_: Type, operands: list[Op]) -> Op:
         one = convert(b, b.bits(1, Type.u8), Type.u8, type_)
         return calculate(b, "div", type_, [one, calculate(b, "sqrt", type_, operands)])
     if type_ not in HALF_TYPES:
+        for value, bound in (operands, operands[::-1]) if name in ("min", "max") else ():
+            if _is_number(bound, type_):
+                return _clamped(b, name, _any_nan(b, value), bound)
         return b.unary(ops.CANONICAL, _calculate_float(b, name, type_, operands))
     if name == "fma":
         return halves.fused_multiply_add(b, operands, type_)
@@ -82,11 +86,11 @@ def _calculate_float(b: IRBuilder, name: str, type_: Type, operands: list[Op]) -
         return b.unary(ops.FLUSH, a)
     type_ = Type.f32 if type_ in HALF_TYPES else type_
     if name in FUNCTIONS:
-        result: Op = FUNCTIONS[name](b, operands[0], type_)
+        result: Op = FUNCTIONS[name](b, _any_nan(b, operands[0]), type_)
         return result
     if name not in ("min", "max"):
         return b.op(ops.KINDS[name], type_, tuple(operands))
-    left, right = operands
+    left, right = (_any_nan(b, operand) for operand in operands)
     beats = b.or_(b.compare("lt" if name == "min" else "gt", left, right), b.is_nan(right))
     # Equal operands differ at most in the sign of zero.
     merged = b.binary(
@@ -95,6 +99,25 @@ def _calculate_float(b: IRBuilder, name: str, type_: Type, operands: list[Op]) -
     return b.select(
         b.compare("eq", left, right), b.bitcast(merged, type_), b.select(beats, left, right)
     )
+
+
+def _any_nan(b: IRBuilder, value: Op) -> Op:
+    """For code that reads a float's bits, but treats all NaNs alike.
+
+    `defer-nans` lets a product take any NaN, and every back end drops a product with 1.
+    """
+    return value if value.kind is ops.CONST else b.mul(value, 1)
+
+
+def _clamped(b: IRBuilder, name: str, value: Op, bound: Op) -> Op:
+    """`min` or `max` with a constant that is not a NaN. Of two zeros, -0 is the lower."""
+    yields_tie = bound.constant == (0 if name == "min" else number_type(bound.type).sign_bit)
+    condition = ("l" if name == "min" else "g") + ("e" if yields_tie else "t")
+    return b.select(b.compare(condition, value, bound), value, bound)
+
+
+def _is_number(op: Op, type_: Type) -> bool:
+    return op.constant is not None and op.constant & ~type_.sign_bit <= type_.infinity_bits
 
 
 def _magnitude(b: IRBuilder, _name: str, value: Op) -> Op:

@@ -2,7 +2,7 @@
 
 from atlasasm.compiler.analysis.dataflow import without_constant
 from atlasasm.compiler.analysis.gang_layout import uniformity_in_gang
-from atlasasm.compiler.analysis.intervals import Interval, derived, whole
+from atlasasm.compiler.analysis.intervals import range_of
 from atlasasm.compiler.analysis.uniformity import Uniformity
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Space
@@ -14,8 +14,6 @@ from atlasasm.compiler.transforms.dead_code import eliminate_dead_code
 from atlasasm.compiler.transforms.value_numbering import number_values
 from atlasasm.isa.limits import MAX_SHARED_BYTES
 from atlasasm.isa.types import Type
-
-_RANGE_DEPTH = 5
 
 
 def simplify_addresses(kernel: KernelIR, options: CompileOptions) -> None:
@@ -95,15 +93,7 @@ def _narrow(b: IRBuilder, offset: Op) -> Op | None:
     index, added = without_constant(wide.args[0])
     rest = (added - below) & Type.u32.mask
     if not rest and index.kind in (ops.MUL, ops.SHL) and (factor := index.args[1].constant):
-        scale, bounds = 1 << factor if index.kind is ops.SHL else factor, _range(index.args[0])
+        scale, bounds = 1 << factor if index.kind is ops.SHL else factor, range_of(index.args[0])
         if bounds.least >= 0 and bounds.most * scale <= Type.u32.highest:
             return b.mul(b.convert(index.args[0], Type.u64), scale)
     return b.convert(b.add(b.as_unsigned(index), rest), Type.u64)
-
-
-def _range(op: Op, depth: int = _RANGE_DEPTH) -> Interval:
-    if op.integer is not None:
-        return Interval(op.integer, op.integer)
-    if not (depth and op.kind.is_lanewise):
-        return whole(op.type)
-    return derived(op, *(_range(arg, depth - 1) for arg in op.args))

@@ -78,7 +78,7 @@ def _defer(region: Region) -> None:
 
     def rule(b: IRBuilder, op: Op) -> None:
         if op in deferring or op.kind.ignores_nan_bits or (_is_choice(op) and op not in seen):
-            op.args = tuple(arg.args[0] if arg.kind is ops.CANONICAL else arg for arg in op.args)
+            op.args = tuple(_with_any_nan(b, op, arg) for arg in op.args)
         elif op.kind is not ops.PHI:
             op.args = tuple(canonical(b, arg) for arg in op.args)
 
@@ -87,6 +87,19 @@ def _defer(region: Region) -> None:
         for phi in block.phis():
             if phi in seen and phi not in deferring:
                 phi.args = tuple(map(canonical, map(IRBuilder, block.predecessors), phi.args))
+
+
+def _with_any_nan(b: IRBuilder, user: Op, op: Op) -> Op:
+    """The value without a canonicalisation, which may lie beneath an `abs` or a `neg`."""
+    if op.kind is ops.BITCAST and op.type.is_float and user.kind is not ops.PHI:
+        logic, sign = op.args[0], number_type(op.type).sign_bit
+        keeps_nan = logic.kind in (ops.AND, ops.XOR) and logic.args[0].kind is ops.BITCAST
+        if keeps_nan and logic.args[1].constant == (sign - 1 if logic.kind is ops.AND else sign):
+            (source,) = logic.args[0].args
+            if source.kind is ops.CANONICAL:
+                bits = b.bitcast(source.args[0], logic.type)
+                return b.bitcast(b.binary(logic.kind, bits, logic.args[1]), op.type)
+    return _uncanonical(op)
 
 
 def _is_choice(op: Op) -> bool:

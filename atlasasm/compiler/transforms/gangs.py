@@ -10,7 +10,8 @@ from atlasasm.isa.limits import WARP_SIZE
 
 def form_gangs(kernel: KernelIR, options: CompileOptions) -> dict[str, int]:
     row_length = GangLayout.of(kernel, options).row_length
-    kernel.width = min(options.usual_width, 1 << (row_length - 1).bit_length())
+    if kernel.coarsening == 1:  # else the width is part of a tile
+        kernel.width = min(options.usual_width, 1 << (row_length - 1).bit_length())
     if kernel.has_warps:
         kernel.width = WARP_SIZE
     return {"width": kernel.width}
@@ -18,7 +19,7 @@ def form_gangs(kernel: KernelIR, options: CompileOptions) -> dict[str, int]:
 
 def choose_width(kernel: KernelIR, options: CompileOptions) -> dict[str, int]:
     """Wider gangs share the scalar work on masks and bounds, and hide long chains' latency."""
-    if not kernel.has_warps:
+    if not kernel.has_warps and kernel.coarsening == 1:
         chosen = _legal_width(kernel, options) if options.width else _better_width(kernel, options)
         kernel.width = chosen or kernel.width
     return {"width": kernel.width}

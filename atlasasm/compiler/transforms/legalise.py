@@ -7,7 +7,7 @@ from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.editing import rewrite
 from atlasasm.compiler.ir.nodes import Function, KernelIR, Op
 from atlasasm.compiler.ir.ops import OpKind
-from atlasasm.compiler.ir.types import SIGNED, UNSIGNED, Vector, number_type
+from atlasasm.compiler.ir.types import SIGNED, UNSIGNED, Vector, number_type, vector_of
 from atlasasm.compiler.options import CompileOptions, Feature
 from atlasasm.isa.types import Type
 
@@ -100,7 +100,16 @@ def _vector_division(b: IRBuilder, op: Op) -> Op | None:
     if not isinstance(type_, Vector) or type_.is_float or type_.bits > 32 or y.kind is ops.CONST:
         return None
     real = Type.f64 if type_.bits == 32 else Type.f32
-    quotient = b.convert(b.div(b.convert(x, real), b.convert(y, real)), type_)
+    if y.kind is ops.SPLAT:
+        # The reciprocal is a little high, so that rounding leaves no whole quotient short.
+        above_one = b.constant(1 + 2.0 ** (3 - real.fraction_bits), real)
+        reciprocal = b.div(above_one, b.convert(y.args[0], real))
+        exact = b.mul(
+            b.convert(x, real), b.op(ops.SPLAT, vector_of(real, type_.lanes), (reciprocal,))
+        )
+    else:
+        exact = b.div(b.convert(x, real), b.convert(y, real))
+    quotient = b.convert(exact, type_)
     return quotient if op.kind is ops.DIV else b.sub(x, b.mul(quotient, y))
 
 

@@ -60,7 +60,7 @@ class MaskedEffects:
             failing, passes = self._mask, values.first(holds)
         else:
             failing = b.and_(self._mask, b.not_(values.mask(holds)))
-            passes = b.compare("eq", failing, 0)
+            passes = values.covers(values.mask(holds), self._mask)
         self._require(op, passes, lambda: self._lowest(failing))
 
     def _require(self, op: Op, holds: Op, culprit: Callable[[], SingleLane]) -> None:

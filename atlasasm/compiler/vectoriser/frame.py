@@ -10,7 +10,7 @@ from atlasasm.compiler.analysis.gang_layout import GangLayout
 from atlasasm.compiler.builtins.polling import MAY_GO_ON
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import BLOCK_AXES, Coordinate, Variable
-from atlasasm.compiler.ir.function_builder import FunctionBuilder
+from atlasasm.compiler.ir.function_builder import VOLATILE, FunctionBuilder
 from atlasasm.compiler.ir.nodes import Block, Function, KernelIR, Linkage, Op
 from atlasasm.compiler.ir.types import BOOL, PTR, ValueType, mask_type, vector_of
 from atlasasm.compiler.options import CompileOptions, Feature
@@ -180,18 +180,34 @@ class ThreadFrame:
         b.set(self._credit, b.sub(b.get(self._credit), b.bitcast(work, Type.i64)))
 
     def poll(
-        self, work: Op, location: SourceLocation, first_lane: Op, mask: Op, *, waits: bool = False
+        self,
+        work: Op,
+        location: SourceLocation,
+        first_lane: Op,
+        mask: Op,
+        *,
+        waits: bool = False,
+        spilled: Sequence[Variable] = (),
     ) -> None:
-        """Count work, and now and then ask whether to go on. Every long cycle has a poll."""
+        """Count work, and now and then ask whether to go on. Every long cycle has a poll.
+
+        The `spilled` variables wait out the call in memory. Left to itself, LLVM may keep them
+        there in every round of the loop.
+        """
         b = self.b
         self.count(work)
         with b.unless(b.compare("ge", b.get(self._credit), 0)):
             b.set(self._credit, self.options.poll_interval)
+            slots = {x: self.slot((x.type, n), x.type.size) for n, x in enumerate(spilled)}
+            for variable, slot in slots.items():
+                b.write(slot, b.get(variable), VOLATILE)
             if waits:  # the thread that it waits for may have no core
                 b.call("sched_yield", Type.i32)
             with b.unless(b.call(MAY_GO_ON, BOOL, self.launch, self.worker, b.get(self.block))):
                 lane = b.add(first_lane, self.lowest_lane(mask))
                 self.fault(FaultSite(ABANDONED, location), lane)
+            for variable, slot in slots.items():
+                b.set(variable, b.read(variable.type, slot, VOLATILE))
 
 
 class GangPosition:

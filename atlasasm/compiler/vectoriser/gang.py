@@ -12,12 +12,13 @@ from atlasasm.compiler.analysis.merged_checks import merged_checks
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import FenceScope, Variable
 from atlasasm.compiler.ir.nodes import Block, Loop, Op, Region
-from atlasasm.compiler.ir.types import BOOL, VOID
+from atlasasm.compiler.ir.types import BOOL, VOID, Vector
 from atlasasm.compiler.remarks import Remark
 from atlasasm.compiler.vectoriser.atomics import Atomics
 from atlasasm.compiler.vectoriser.barriers import BlockBarriers, SavedVariables
 from atlasasm.compiler.vectoriser.batches import BatchEmitter
 from atlasasm.compiler.vectoriser.effects import FastPath, MaskedEffects
+from atlasasm.compiler.vectoriser.masks import BlockMasks
 from atlasasm.compiler.vectoriser.outlining import OutlinedAccesses
 from atlasasm.compiler.vectoriser.pointers import record_of
 from atlasasm.compiler.vectoriser.values import GangValues
@@ -36,7 +37,7 @@ class ThreadParts(NamedTuple):
 
 
 class GangEmitter:
-    """A block has a variable for the mask of the lanes that wait at it, and one for each phi."""
+    """A block has a mask of the lanes that wait at it, and a variable for each phi."""
 
     def __init__(
         self, parts: ThreadParts, region: Region, values: GangValues, fast_path: FastPath | None
@@ -47,9 +48,7 @@ class GangEmitter:
         self._frame, self._b, self._gang = values.frame, values.frame.b, values.position.number
         self._route, self._barrier_count = values.strides.routes[region], len(region.barriers)
         self._starts = {block: Block() for block in (*region.blocks, None)}
-        varying = (block for block in region.blocks[1:] if not self._is_sent_once(block))
-        self._masks = {block: Variable("mask", self._frame.mask_type) for block in varying}
-        self._sent: dict[Block, Op] = {}  # the masks of the other blocks
+        self._masks = BlockMasks(region, values)
         phis = (phi for block in region.blocks for phi in block.phis())
         self._phis = {phi: Variable("phi", values.natural_type(phi)) for phi in phis}
         self._uses = use_counts(region.blocks)
@@ -59,13 +58,6 @@ class GangEmitter:
         self._dominated = defaultdict(list)
         for block in region.blocks:
             self._dominated[block.dominator].append(block)
-
-    def _is_sent_once(self, block: Block) -> bool:
-        """Whether its mask needs no variable, since one edge is always the last to have set it."""
-        source = block.dominator
-        if source is None or block.predecessors != [source] or self._route.mixes(block):
-            return False
-        return len(self._route.following[source]) == 1 or block not in self._route.skipping
 
     def emit(self) -> None:
         b, entry = self._b, self._region.blocks[0]
@@ -78,7 +70,7 @@ class GangEmitter:
         if self._fast_path:
             b.leave_unless(self._frame.is_full(mask), self._fast_path.general, rarely=True)
             mask = self._frame.all_lanes
-        self._sent[entry] = mask
+        self._masks.send(entry, mask)
         b.branch(b.compare("ne", mask, 0), self._starts[entry], self._starts[None])
         for block in self._region.blocks:
             self._emit_block(block)
@@ -87,8 +79,9 @@ class GangEmitter:
     def _emit_block(self, block: Block) -> None:
         b, values, outside = self._b, self._values, self._b.location
         b.start(self._starts[block])
-        mask = self._sent.get(block) or b.get(self._masks[block])
-        if block in self._route.skipping:
+        lanes = self._masks.receive(block)
+        mask = self._masks.bits(lanes)
+        if self._masks.may_be_empty(block):
             b.leave_unless(b.compare("ne", mask, 0), self._starts[self._route.skipping[block]])
         for later in self._dominated[block]:
             self._clear(later)
@@ -121,11 +114,9 @@ class GangEmitter:
         elif not block.successors and self._barrier_count:
             running = self._barriers.running_lanes(self._gang)
             self._barriers.set_running_lanes(self._gang, b.xor(running, mask))
-        if len(block.successors) == 1 and (loop := block.successors[0].loop):
-            self._poll(loop, block, first_lane, mask)
-        self._leave(block, mask)
+        self._leave(block, lanes)
 
-    def _poll(self, loop: Loop, block: Block, first_lane: Op, mask: Op) -> None:
+    def _poll(self, loop: Loop, block: Block, mask: Op) -> None:
         """A loop polls in its latch. A short one only counts there, and polls before it starts."""
         b, latch = self._b, loop.latch
         if block.successors[0] is not loop.header or not (block is latch or latch.ends_short_loop):
@@ -136,8 +127,15 @@ class GangEmitter:
             self._frame.count(work)
             return
         waits = any(watches_other_blocks(op) for part in body for op in part.ops)
-        first_lane = b.add(first_lane, max(part.lane_offset for part in body))
-        self._frame.poll(work, latch.location, first_lane, mask, waits=waits)
+        first_lane = b.add(self._values.position.first_lane, max(x.lane_offset for x in body))
+        carried: list[Variable | None] = []
+        if block is latch and isinstance(mask.type, Vector):
+            exits = (to for part in body for to in part.successors if to not in loop)
+            for part in dict.fromkeys((loop.header, *exits)):
+                carried += (*map(self._phis.get, part.phis()), self._masks.variables.get(part))
+        spilled = [x for x in carried if x and isinstance(x.type, Vector)]
+        bits = self._masks.bits(mask)
+        self._frame.poll(work, latch.location, first_lane, bits, waits=waits, spilled=spilled)
 
     def _effects(self, block: Block, mask: Op) -> MaskedEffects:
         return MaskedEffects(
@@ -187,8 +185,7 @@ class GangEmitter:
     def _clear(self, block: Block) -> None:
         """Nothing waits at the block yet. Saying so ends the life of an earlier round's values."""
         b = self._b
-        if block in self._masks:
-            b.set(self._masks[block], 0)
+        self._masks.clear(block)
         for variable in map(self._phis.__getitem__, block.phis()):
             b.set(variable, 0 if self._route.mixes(block) else b.op(ops.UNDEFINED, variable.type))
 
@@ -200,15 +197,17 @@ class GangEmitter:
         if block.condition is None:
             for successor in block.successors:
                 self._send(block, successor, mask)
+                if successor.loop:
+                    self._poll(successor.loop, block, mask)
         elif len(following) == 2:
-            with b.if_(self._agreement(block.condition, mask)):
+            with b.if_(self._agreement(block.condition, self._masks.bits(mask))):
                 self._send(block, block.successors[0], mask)
                 b.jump(following[0])
             self._send(block, block.successors[1], mask)
         else:
-            taken = b.and_(mask, self._values.mask(block.condition))
-            self._send(block, block.successors[0], taken)
-            self._send(block, block.successors[1], b.xor(mask, taken))
+            parts = self._masks.split(mask, block.condition)
+            for successor, lanes in zip(block.successors, parts, strict=True):
+                self._send(block, successor, lanes, mask)
         b.jump(following[-1])
 
     def _agreement(self, condition: Op, mask: Op) -> Op:
@@ -221,25 +220,25 @@ class GangEmitter:
         b.leave_unless(b.or_(by_all, by_none), self._fast_path.general, rarely=True)
         return by_all
 
-    def _send(self, source: Block, target: Block, mask: Op) -> None:
-        """Let the lanes of `mask` wait at `target`, with the values that they bring."""
+    def _send(self, source: Block, target: Block, mask: Op, active: Op | None = None) -> None:
+        """Let the lanes of `mask` wait at `target`, with the values that they bring.
+
+        No `active` lane waits there yet, so they may all write a phi, before the branch is decided.
+        """
         b, values = self._b, self._values
         joins, edge = (source, target) in self._route.joining, target.predecessors.index(source)
         for phi in target.phis():
             incoming, saved = phi.args[edge], self._saved_in_place.get(phi)
             if saved is None:
                 value = values.in_form(incoming, values.natural_type(phi))
-                b.set(self._phis[phi], self._blend(phi, mask, value) if joins else value)
+                b.set(self._phis[phi], self._blend(phi, active or mask, value) if joins else value)
             elif not incoming.restores(saved):
                 address = self._saved.address(saved, self._gang)
-                values.write_own(address, values.vector(incoming), mask)
-        if variable := self._masks.get(target):
-            b.set(variable, b.or_(mask, b.get(variable)) if joins else mask)
-        else:
-            self._sent[target] = mask
+                values.write_own(address, values.vector(incoming), self._masks.bits(mask))
+        self._masks.send(target, mask, joins=joins)
 
     def _blend(self, phi: Op, mask: Op, new: Op) -> Op:
-        b, old = self._b, self._b.get(self._phis[phi])
+        b, old, mask = self._b, self._b.get(self._phis[phi]), self._masks.bits(mask)
         if phi.type is BOOL:
             return b.xor(old, b.and_(mask, b.xor(old, new)))
         return b.select(self._values.spread(mask), new, old)

@@ -147,7 +147,7 @@ class VectorAccess:
             return b.all_of(tests)
         if self.stride is not None:
             return b.all_of(self.regular_tests({}))
-        return b.compare("eq", b.all_of([self._mask, *map(self._mask_of, conditions)]), self._mask)
+        return b.all_of([values.covers(self._mask_of(x), self._mask) for x in conditions])
 
     def regular_tests(self, merged: Mapping[Op, MergedCheck]) -> list[Op]:
         """What makes an access with a stride safe. It may share tests with others."""
@@ -266,6 +266,9 @@ class VectorAccess:
             distances = range(lead, lead + size, CACHE_LINE)
         elif in_loop and size <= CACHE_LINE:  # each round may skip the lines of the next gangs
             distances = (CACHE_LINE, options.loop_prefetch_bytes)
+        elif not in_loop and options.stream_prefetch_bytes:
+            lead = options.stream_prefetch_bytes
+            distances = range(lead, lead + size, CACHE_LINE)
         for distance in distances:
             self._b.op(ops.PREFETCH, VOID, (self._b.index(first, distance),))
 

@@ -4,6 +4,7 @@ A value with a stride is computed as a scalar, for the gang's first lane, and be
 on demand. A boolean also has a form as a mask. Forms that nothing uses are removed as dead code.
 """
 
+from atlasasm.compiler.analysis.intervals import range_of
 from atlasasm.compiler.analysis.merged_checks import MergedCheck
 from atlasasm.compiler.analysis.uniformity import LaneStride, Uniformity, is_counter_or_zero
 from atlasasm.compiler.ir import ops
@@ -94,16 +95,33 @@ class GangValues:
             self._guards[op] = b.all_of([*self.guards(*op.args), *self._own_guard(op)])
         if self._compares_strides(op):
             return  # its users each want a different form
-        if op.kind in _LOGIC and all(map(self._has_mask, op.args)):
+        if op.kind in _LOGIC and all(map(self.has_mask, op.args)):
             self._masks[op] = b.binary(op.kind, *map(self.mask, op.args))
         else:
             self._vectors[op] = self._widened(op)
 
     def _widened(self, op: Op) -> Op:
+        if op.kind is ops.CONVERT and op.type.is_float and self._is_exact_in_f64(op.args[0]):
+            return self._converted_ramp(op)
         chooses_once = op.kind is ops.SELECT and self.strides[op.args[0]].is_uniform
         args = [self.first(op.args[0])] if chooses_once else []
         args += map(self.vector, op.args[len(args) :])
         return self._b.op(op.kind, self.frame.vector_type(op.type), tuple(args), op.attribute)
+
+    def _is_exact_in_f64(self, op: Op) -> bool:
+        """Whether it is a 64-bit integer with a stride, which is small in every lane."""
+        known = self.strides[op]
+        if op.type.bits < 64 or not (known.is_linear and known.stride):
+            return False
+        return max(map(abs, (*range_of(op), known.stride * self._width))) < 1 << 52
+
+    def _converted_ramp(self, op: Op) -> Op:
+        """Few processors convert a vector of 64-bit integers, so this converts only the first."""
+        b, (source,) = self._b, op.args
+        first = b.convert(b.bitcast(self.first(source), Type.i64), Type.f64)
+        steps = [lane * (self.strides[source].stride or 0) for lane in range(self._width)]
+        distances = b.convert(b.constants(steps, Type.i64), Type.f64)
+        return b.convert(b.add(b.splat(first, self._width), distances), op.type)
 
     def first(self, op: Op) -> Op:
         """The first lane's value. The operation must have a stride."""
@@ -132,7 +150,7 @@ class GangValues:
             return self.position.coordinate(op.coordinate, as_vector=True)
         if op in self._vectors:
             return self._vectors[op]
-        return self.spread(self.mask(op)) if self._has_mask(op) else self._widened(op)
+        return self.spread(self.mask(op)) if self.has_mask(op) else self._widened(op)
 
     def _stepped(self, op: Op, stride: int) -> Op:
         b = self._b
@@ -146,15 +164,26 @@ class GangValues:
             return self._b.select(self.first(op), self.frame.all_lanes, 0)
         if op in self._masks:
             return self._masks[op]
-        if self._has_mask(op):
+        if self.has_mask(op):
             return self.frame.as_mask(self._counted_mask(op))
         return self.packed(self.vector(op))
 
     def spread(self, mask: Op) -> Op:
+        if mask.kind is ops.TO_MASK:
+            return mask.args[0]
         return self._b.op(ops.FROM_MASK, self.frame.vector_type(BOOL), (mask,))
 
     def packed(self, booleans: Op) -> Op:
         return self._b.op(ops.TO_MASK, self.frame.mask_type, (booleans,))
+
+    def covers(self, holding: Op, mask: Op) -> Op:
+        """Whether the first mask has every lane of the second."""
+        b, is_full = self._b, mask is self.frame.all_lanes
+        if holding.kind is ops.TO_MASK and (is_full or mask.kind is ops.TO_MASK):
+            failing = b.not_(self.spread(holding))
+            failing = failing if is_full else b.and_(failing, self.spread(mask))
+            return b.compare("eq", self.packed(failing), 0)
+        return b.compare("eq", b.and_(mask, holding), mask)
 
     def write_own(self, address: Op, vector: Op, mask: Op) -> None:
         """Write some lanes to memory that only this thread uses, by writing the rest back."""
@@ -248,7 +277,7 @@ class GangValues:
             and all(self.strides[arg].stride is not None for arg in op.args)
         )
 
-    def _has_mask(self, op: Op) -> bool:
+    def has_mask(self, op: Op) -> bool:
         """Whether it is a boolean whose mask needs no vector."""
         if op.type is not BOOL:
             return False

@@ -23,6 +23,7 @@ _LACKS = (
     Feature.PERMUTATION,
     Feature.ATOMIC_MIN_MAX,
     Feature.NONTEMPORAL_STORE,
+    Feature.VECTOR_MASK,
 )
 _ATTRIBUTES = {
     Linkage.INTERNAL: "UNUSED static ",

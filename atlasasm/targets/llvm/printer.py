@@ -101,10 +101,17 @@ class _LlvmPrinter:
                 text.do(f"{self._labels[block]}:")
             for op in block.ops:
                 printer = _arithmetic if op.kind.is_lanewise else _other
-                if value := printer(text, op, [*map(self._value, op.args)]):
+                if _tests_emptiness(op):
+                    self._values[op] = self._emptiness(op)
+                elif value := printer(text, op, [*map(self._value, op.args)]):
                     self._values[op] = value
             self._leave(block)
         return ", ".join(map(str, parameters)), text.take_body()
+
+    def _emptiness(self, op: Op) -> LlvmValue:
+        (booleans,) = op.args[0].args
+        mask = vectors.folded_mask(self._text, self._value(booleans), booleans)
+        return self._text.value("i1", f"icmp {op.kind.name} {mask}, 0")
 
     def _leave(self, block: Block) -> None:
         targets = ", ".join(f"label %{self._labels[each]}" for each in block.successors)
@@ -124,6 +131,11 @@ class _LlvmPrinter:
             else:
                 self._values[op] = constant(op.constant, op.type)
         return self._values[op]
+
+
+def _tests_emptiness(op: Op) -> bool:
+    is_test = op.kind in (ops.EQ, ops.NE) and op.args[1].constant == 0
+    return is_test and op.args[0].kind is ops.TO_MASK
 
 
 def _arithmetic(text: LlvmText, op: Op, args: list[LlvmValue]) -> LlvmValue:

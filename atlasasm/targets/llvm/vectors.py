@@ -1,11 +1,11 @@
 """The operations that cross lanes, in the forms from which LLVM makes its best code."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.nodes import Op
-from atlasasm.compiler.ir.types import Vector, vector_of
+from atlasasm.compiler.ir.types import ValueType, Vector, lanes_of, vector_of
 from atlasasm.targets.llvm.text import LlvmText, LlvmValue, integer, mangled, spelled
 
 _WIDENED_AT_ONCE = 8
@@ -42,8 +42,7 @@ def print_vector_op(text: LlvmText, op: Op, args: list[LlvmValue]) -> LlvmValue 
             addresses = (text.address(a, lane * op.number) for lane in lanes)
             return _inserted(text, type_, (text.load(element, x) for x in addresses))
         case ops.GATHER:
-            gathered = [*_lane_addresses(text, a, args[1], op.args[1].type.bits, type_.lanes)]
-            return _inserted(text, type_, (text.load(element, x) for x in gathered))
+            return _gathered(text, type_, _lane_addresses(text, a, args[1], op.args[1].type))
         case ops.WRITE_STRIDED:
             for lane in lanes:
                 value = text.value(element, f"extractelement {args[1]}, i32 {lane}")
@@ -115,16 +114,59 @@ def _collected(text: LlvmText, booleans: LlvmValue, lanes: int, result: str) -> 
     return mask
 
 
+def folded_mask(text: LlvmText, booleans: LlvmValue, op: Op) -> LlvmValue:
+    """An integer that is 0 unless some lane is true. It is cheaper than the whole mask.
+
+    Without mask registers, the booleans are combined in the width in which they were compared.
+    """
+    lanes, bits = lanes_of(op.type) or 1, 1
+    if text.permuted_lanes < 16:
+        while op.args and op.args[0].type.bits == 1:
+            op = op.args[0]
+        bits = op.args[0].type.bits if op.kind.is_comparison else 32
+    folded = text.cast("sext", booleans, f"<{lanes} x i{bits}>")
+    while lanes > (16 if bits == 1 else max(32 * text.permuted_lanes, 128) // bits):
+        lanes //= 2
+        low, high = (_shuffled(text, folded, folded, range(x, x + lanes)) for x in (0, lanes))
+        folded = text.value(low.type, f"or {low}, {high.name}")
+    signs = text.value(f"<{lanes} x i1>", f"icmp slt {folded}, zeroinitializer")
+    return text.cast("bitcast", signs, f"i{lanes}")
+
+
+def _gathered(text: LlvmText, type_: Vector, addresses: Iterator[LlvmValue]) -> LlvmValue:
+    """From scalar loads, which are as fast as the gather instructions or faster.
+
+    Each piece is frozen, or LLVM would fetch every address first, and run out of registers.
+    """
+    lanes = min(type_.lanes, _SHUFFLED_BYTES // type_.element.size)
+    piece, pieces = vector_of(type_, lanes), []
+    assert isinstance(piece, Vector)
+    for _ in range(type_.lanes // lanes):
+        items = (text.load(spelled(type_.element), next(addresses)) for _ in range(lanes))
+        pieces.append(text.value(spelled(piece), f"freeze {_inserted(text, piece, items)}"))
+    return _joined(text, pieces, type_.lanes)
+
+
 def _lane_addresses(
-    text: LlvmText, base: LlvmValue, offsets: LlvmValue, bits: int, lanes: int
-) -> Iterable[LlvmValue]:
-    """Through the stack. Without `volatile` LLVM would take each out of the vector, more slowly."""
-    slot = text.slot(offsets.type, offsets.type)
-    text.do(f"store volatile {offsets}, {slot}, align 1")
-    for lane in range(lanes):
-        at = text.address(slot, lane * bits // 8)
-        offset = text.value(f"i{bits}", f"load volatile i{bits}, {at}, align 1")
-        yield text.address(base, text.cast("zext", offset, "i64"))
+    text: LlvmText, base: LlvmValue, offsets: LlvmValue, type_: ValueType
+) -> Iterator[LlvmValue]:
+    """Through the stack, a word at a time, which is quicker than taking each out of the vector.
+
+    LLVM would undo that if it knew where they are read from. Volatile reads would not move with
+    the loads that use them.
+    """
+    slot, hidden = text.slot(offsets.type, offsets.type), text.slot(ops.GATHER, "ptr")
+    text.do(f"store {offsets}, {slot}, align 1")
+    text.do(f"store volatile {slot}, {hidden}")
+    slot, step = text.value("ptr", f"load volatile ptr, {hidden}"), min(type_.size, 8)
+    for start in range(0, type_.size, step):
+        word = text.cast("zext", text.load(f"i{8 * step}", text.address(slot, start)), "i64")
+        for shift in range(0, 8 * step, type_.bits):
+            rest = text.value("i64", f"lshr {word}, {shift}") if shift else word
+            is_last = shift + type_.bits == 8 * step
+            yield text.address(
+                base, rest if is_last else text.value("i64", f"and {rest}, {type_.mask}")
+            )
 
 
 def load_run(text: LlvmText, type_: Vector, first: LlvmValue) -> LlvmValue:
