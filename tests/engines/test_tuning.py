@@ -119,6 +119,13 @@ def test_a_search_that_ran_out_of_time_is_repeated_with_more(monkeypatch):
     assert called(compiled(tune=2 * AMPLE)).outcome == "faster"
 
 
+def test_such_a_search_leaves_an_earlier_winner(monkeypatch, widths):
+    winner = called(compiled(tune=AMPLE))
+    monkeypatch.setattr(search, "_TURN_SECONDS", AMPLE)
+    assert not called(compiled(tune=AMPLE), 3000).is_kept
+    assert (list(tuned.kept_results()), widths[-1]) == ([winner], 8)
+
+
 def test_without_a_cache_this_process_uses_the_winner(monkeypatch, widths):
     monkeypatch.setenv("ATLAS_CACHE_DIR", "")
     assert (called(compiled(tune=AMPLE)).is_kept, widths[-1]) == (False, 8)

@@ -15,7 +15,6 @@ from atlasasm.runtime.launch import Stop
 from atlasasm.runtime.launcher import BoundLaunch, PreparedLaunch
 from atlasasm.support.forks import delaying_forks
 
-_CONCLUSIVE = ("faster", "no-gain", "different-bits")
 _SIMILAR_SIZE = 4  # launches that differ by no more than this factor
 
 
@@ -28,6 +27,13 @@ class _NativeCompiler(NamedTuple):
 
     def load(self, settings: Settings, text: str, descriptor: KernelDescriptor) -> LoadedKernel:
         return self.engine.build(self.launch, settings, (text, descriptor))
+
+
+def _replaces(found: Tuning, kept: Tuning | None) -> bool:
+    """A search that was cut short may not have come to the earlier winner."""
+    if found.outcome == "no-gain" and kept and kept.outcome == "faster":
+        return found.is_complete
+    return found.outcome in ("faster", "no-gain", "different-bits")
 
 
 class TuningEngine(NativeEngine):
@@ -68,7 +74,7 @@ class TuningEngine(NativeEngine):
         found = kept = tuned.read(key)
         if found is None or not self._is_enough(found, prepared):
             found = tune(_NativeCompiler(self, launch), prepared, self.threads, self._budget)
-            if found.outcome in _CONCLUSIVE:
+            if _replaces(found, kept):
                 found = kept = tuned.keep(key, found)
         self.tuning = found
         if found.outcome != "fault":

@@ -60,15 +60,11 @@ def tune(compiler: Compiler, prepared: PreparedLaunch, threads: int, budget: flo
 class _Search:
     def __init__(self, compiler: Compiler, trials: Trials, budget: float) -> None:
         self._compiler, self._trials, self._budget = compiler, trials, budget
-        start = time.perf_counter()
-        text, descriptor = compiler.render(Settings())
-        self._default = self._best = _Version(
-            Settings(), compiler.load(Settings(), text, descriptor)
-        )
+        self._texts: set[str] = set()
+        self._seconds_a_character = 0.0  # that LLVM takes
+        self._default = self._best = self._load(Settings(), *compiler.render(Settings()))
         # The default must be compiled anyway, so the budget starts here.
         self._deadline = time.perf_counter() + budget
-        self._seconds_a_character = (time.perf_counter() - start) / len(text)
-        self._texts = {text}
         self._is_complete = True
         self._expected = b""
         self._timeout = self._default_seconds = self._turn_cost = 0.0
@@ -112,15 +108,20 @@ class _Search:
                         seen.add(settings)
                         yield settings
 
-    def _try(self, settings: Settings) -> None:
+    def _load(self, settings: Settings, text: str, descriptor: KernelDescriptor) -> _Version:
         start = time.perf_counter()
+        code = self._compiler.load(settings, text, descriptor)
+        rate = (time.perf_counter() - start) / len(text)
+        self._seconds_a_character = max(self._seconds_a_character, rate)
+        self._texts.add(text)
+        return _Version(settings, code)
+
+    def _try(self, settings: Settings) -> None:
         text, descriptor = self._compiler.render(settings)
         # LLVM is not stopped halfway, so code that would take it too long is left out.
         if text in self._texts or not self._has_time(self._seconds_a_character * len(text)):
             return
-        version = _Version(settings, self._compiler.load(settings, text, descriptor))
-        self._seconds_a_character = (time.perf_counter() - start) / len(text)
-        self._texts.add(text)
+        version = self._load(settings, text, descriptor)
         try:
             self._check(version)
             if self._is_promising(version):
