@@ -52,7 +52,8 @@ def assume_shared_size(kernel: KernelIR, _options: CompileOptions) -> None:
         return
     symbols, tight = Symbols(), LaneValues(kernel, {_SIZE: size})
     is_enough = Assumption((symbols.invariant(_SIZE) - size,))
-    kernel.guard = GuardBuilder(symbols).finish([is_enough], kernel.guard)
+    guard = GuardBuilder(symbols, Op(ops.PARAMETER, Type.u64))
+    kernel.guard = guard.finish([is_enough], kernel.guard)
 
     def rule(b: IRBuilder, op: Op) -> None:
         if op in homes and tight.offsets(op, reaching[homes[op]]):
