@@ -21,7 +21,6 @@ from atlasasm.support.diagnostics import Diagnostic, Note, printable
 from atlasasm.support.errors import AtlasError, AtlasWarning
 from atlasasm.tools.observe.check.findings import Finding
 from atlasasm.tools.observe.check.written_memory import WrittenMemory
-from atlasasm.tools.observe.observation import Observation
 
 
 class CheckError(AtlasError):
@@ -40,13 +39,12 @@ class CheckError(AtlasError):
 class _LaunchCheck(Check):
     """One launch's check, which follows the emulated GPU's memory, and notes what is accessed."""
 
-    def __init__(self, on: Iterable[str], off: Iterable[str], written: WrittenMemory) -> None:
-        super().__init__(on=on, off=off)
+    def __init__(
+        self, on: Iterable[str], off: Iterable[str], written: WrittenMemory, *, every_block: bool
+    ) -> None:
+        super().__init__(on=on, off=off, every_block=every_block)
         self._written, self.footprint = written, Footprint()
-
-    def _attach(self, observation: Observation, files: contextlib.ExitStack) -> None:
-        super()._attach(observation, files)
-        observation.observers.append(self.footprint)
+        self._companions = (self.footprint,)
 
 
 class CheckMonitor(Monitor):
@@ -75,6 +73,7 @@ class CheckMonitor(Monitor):
         self._history: LaunchHistory = outer[0]._history if outer else LaunchHistory()
         self._found: dict[Hashable, Finding] = {}
         self.checked = self.repeated = self.skipped = self.interrupted = 0  # launches
+        self.proved = 0  # those of the checked launches in which a proof covered most blocks
         self.assumed_written = 0  # allocations, because of the launches that were skipped
 
     @property
@@ -129,7 +128,9 @@ class CheckMonitor(Monitor):
         on, off = frozenset(options._on), frozenset(options._off)
         if launch.stream_part == "chunk":  # an access outside a window is the stream's to report
             off |= {"stray-access"}
-        comparison = Comparison(self._history, launch.prepared, (on, off, launch.optimise))
+        comparison = Comparison(
+            self._history, launch.prepared, (on, off, launch.optimise, options._every_block)
+        )
         if (known := comparison.repeated()) is not None:
             self.repeated += launch.stream_part != "start"
             launch.is_checked = bool(known) or "race" in off
@@ -140,7 +141,8 @@ class CheckMonitor(Monitor):
             yield
             return
         self.checked += launch.stream_part != "start"
-        launch.observers.append(check := _LaunchCheck(on, off, self._history.written))
+        check = _LaunchCheck(on, off, self._history.written, every_block=options._every_block)
+        launch.observers.append(check)
         if not launch.prepared.image.is_cuda:
             self._pass_over(launch)
         start = time.perf_counter()
@@ -152,6 +154,7 @@ class CheckMonitor(Monitor):
             self._pass_over(launch)
             raise
         else:
+            self.proved += check.proof is not None
             comparison.remember(check.footprint, check.findings, time.perf_counter() - start)
         finally:
             self._add(check.findings if check._findings else (), launch)
@@ -211,12 +214,13 @@ def checking(
     on: Iterable[str] = (),
     off: Iterable[str] = (),
     gpu: bool = False,
+    every_block: bool = False,
     kernels: Iterable[str] = (),
     skip: int = 0,
     count: int | None = None,
     raises: bool = True,
 ) -> Iterator[CheckMonitor]:
-    """Check every launch inside the block, in any thread. `on`, `off` and `gpu` are as for `Check`.
+    """Check every launch inside the block, in any thread. The first options are as for `Check`.
 
     The block's end raises a `CheckError` if there are findings, unless `raises` is false. To check
     less, name some `kernels`, and take only `count` of their launches after the first `skip`.
@@ -226,7 +230,8 @@ def checking(
         raise ArgumentError(f"kernels takes names, not {kernels!r}")
     most = None if count is None else check_count("count", count, least=0)
     selected = LaunchFilter(names, check_count("skip", skip, least=0), most)
-    monitor = CheckMonitor(Check(on=on, off=off, gpu=gpu), selected, companion=SavingMonitor())
+    options = Check(on=on, off=off, gpu=gpu, every_block=every_block)
+    monitor = CheckMonitor(options, selected, companion=SavingMonitor())
     try:
         with monitors.monitoring(monitor):
             yield monitor

@@ -130,6 +130,10 @@ class EngineSelector:
                 self._bound[key] = bound
         return bound
 
+    def for_kernel(self, kernel: CheckedKernel) -> "EngineSelector":
+        """A selector with the same options."""
+        return EngineSelector(kernel, self._name, threads=self._threads, optimise=self._optimise)
+
     def choose(self, launch: Launch, count: int = 1, is_checked: bool = False) -> Engine:
         """The engine for `count` launches like this one.
 

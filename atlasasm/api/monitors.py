@@ -220,7 +220,8 @@ def _watch(
                 prepared, launch.engine_name = launch.prepared, "vector"
                 kernel, optimise = prepared.launcher.kernel, launch.optimise
                 options = {"optimise": optimise, "is_checked": launch.is_checked}
-                observe(launch.observers, kernel, prepared, {}, run=run, **options)
+                engines = None if launch.stream_part else launch.engines
+                observe(launch.observers, kernel, prepared, {}, engines, run=run, **options)
             else:
                 run(timed_bind)
         finally:

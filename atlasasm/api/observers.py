@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TextIO, TypeVar
 
+from atlasasm.api.engines import EngineSelector
+from atlasasm.api.proved_checks import Proof, ProvedCheck
 from atlasasm.api.race_guard import RaceGuard
 from atlasasm.engines.vector import VectorEngine
 from atlasasm.engines.vector.values import Array
@@ -21,12 +23,13 @@ from atlasasm.tools.observe.check.checker import attach_checks
 from atlasasm.tools.observe.check.findings import Finding, Findings
 from atlasasm.tools.observe.check.strays import StrayChecker
 from atlasasm.tools.observe.check.written_memory import WrittenMemory
-from atlasasm.tools.observe.observation import Observation, run_observed
+from atlasasm.tools.observe.observation import LaunchObserver, Observation, run_observed
 from atlasasm.tools.observe.profile.counters import Counters
 from atlasasm.tools.observe.profile.hot_tier import ClassProfile
 from atlasasm.tools.observe.profile.html_report import profile_frame, profile_page
 from atlasasm.tools.observe.profile.summary import ArrayProfile, LineProfile, ProfileSummary
 from atlasasm.tools.observe.profile.text_report import profile_text
+from atlasasm.tools.observe.proof.prover import is_worth_proving
 from atlasasm.tools.observe.trace.filters import Numbers, TraceFilter, read_spans
 from atlasasm.tools.observe.trace.perfetto import PerfettoTracer
 from atlasasm.tools.observe.trace.source_steps import SourceJsonTracer, SourceTextTracer
@@ -96,26 +99,48 @@ class Check(Observer):
 
     All are on by default but "nan", "stray-access", and those that `gpu` adds: what CUDA leaves
     undefined. For a CUDA kernel, only "nan" is off.
+
+    In a large launch it skips the blocks that are proved to repeat others, unless `every_block`.
     """
 
     _shows_races = True
     _written: WrittenMemory | None = None
+    _companions: tuple[LaunchObserver, ...] = ()  # they need to see only one block of each class
 
     def __init__(
-        self, *, on: Iterable[str] = (), off: Iterable[str] = (), gpu: bool = False
+        self,
+        *,
+        on: Iterable[str] = (),
+        off: Iterable[str] = (),
+        gpu: bool = False,
+        every_block: bool = False,
     ) -> None:
         self._on, self._off = _names(on) | (GPU_FINDINGS if gpu else set()), _names(off)
+        self._every_block = every_block
         self._findings: Findings | None = None
+        self._proved: ProvedCheck | None = None
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The findings of the latest launch, even if it faulted."""
         return tuple(_after_launch(self._findings).all())
 
+    @property
+    def proof(self) -> Proof | None:
+        """What the latest launch skipped, or None if every block was checked."""
+        return self._proved.proof if self._proved else None
+
     def _attach(self, observation: Observation, files: contextlib.ExitStack) -> None:
         optional = {"nan"} if observation.image.is_cuda else {"nan", *OFF_BY_DEFAULT}
         self._findings = attach_checks(observation, optional - self._on | self._off, self._written)
-        observation.observers.append(StrayChecker(self._findings))
+        observation.observers += [StrayChecker(self._findings), *self._companions]
+        self._proved = None
+
+    def _shortcut(self, engines: EngineSelector) -> ProvedCheck | None:
+        findings = _after_launch(self._findings)
+        if not self._every_block and is_worth_proving(findings.observation.launch.geometry):
+            self._proved = ProvedCheck(findings, self._written, engines, self._companions)
+        return self._proved
 
 
 class Profile(Observer):
@@ -177,12 +202,16 @@ def observe(
     kernel: CheckedKernel,
     prepared: PreparedLaunch,
     numbered: Mapping[str, Array],
+    engines: EngineSelector | None = None,
     *,
     optimise: bool,
     is_checked: bool = False,
     run: Callable[[Bind], object] | None = None,
 ) -> None:
-    """Run the launch. A trace's file is kept after a fault or Ctrl-C, which it may explain."""
+    """Run the launch. A trace's file is kept after a fault or Ctrl-C, which it may explain.
+
+    With `engines`, a `Check` that is the only observer may leave blocks to them.
+    """
     observation = Observation(kernel, prepared.launch, numbered, optimise=optimise)
     stop: Fault | KeyboardInterrupt | None = None
     with contextlib.ExitStack() as files:
@@ -193,7 +222,10 @@ def observe(
         try:
             is_checked |= any(observer._shows_races for observer in observers)
             guard = None if is_checked else RaceGuard(kernel, lambda: VectorEngine(kernel)).check
-            run_observed(prepared, observation, guard, run)
+            shortcut = None
+            if engines and optimise and len(observers) == 1 and isinstance(observers[0], Check):
+                shortcut = observers[0]._shortcut(engines)
+            run_observed(prepared, observation, guard, run, shortcut.run if shortcut else None)
         except (Fault, KeyboardInterrupt) as error:
             stop = error
     if stop:

@@ -27,7 +27,8 @@ def checked(given: GpuOptions, outcomes: Outcomes) -> Iterator[None]:
         reporting.print_report(str(finding))
 
     on = FINDINGS.keys() - {*given.nowarn} - (set() if given.check_nan else {"nan"})
-    options = Check(on=on, off=FINDINGS.keys() & given.refused, gpu=given.check_gpu)
+    off = FINDINGS.keys() & given.refused
+    options = Check(on=on, off=off, gpu=given.check_gpu, every_block=given.check_every_block)
     selected = LaunchFilter(given.kernels, given.launch_skip, given.launch_count)
     monitor = CheckMonitor(options, selected, show, OutcomeMonitor(outcomes, "checked"))
     try:
@@ -49,6 +50,11 @@ def checked(given: GpuOptions, outcomes: Outcomes) -> Iterator[None]:
 
 def _summary(monitor: CheckMonitor, selected: LaunchFilter) -> Iterator[str]:
     findings, covered = monitor.findings, monitor.checked + monitor.repeated
+    if monitor.proved:
+        yield (
+            f"note: in {launches(monitor.proved)}, a few blocks were checked, and the others are "
+            "proved to repeat them"
+        )
     line = f"--check: {counted(len(findings), 'finding') if findings else 'no findings'} in "
     line += f"{covered:,} of " * bool(monitor.skipped) + launches(covered + monitor.skipped)
     if monitor.repeated:

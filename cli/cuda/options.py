@@ -20,6 +20,7 @@ class GpuOptions(NamedTuple):
     profile: bool
     check_nan: bool
     check_gpu: bool
+    check_every_block: bool
     nowarn: Sequence[str]  # as in a `WarningPolicy`
     refused: Sequence[str]
     profile_html: str | None
@@ -51,7 +52,7 @@ class GpuOptions(NamedTuple):
 
 def _gpu_options(warning_policy: WarningPolicy, **values: Any) -> GpuOptions:
     """An option that refines a monitor also turns it on."""
-    values["check"] |= values["check_nan"] or values["check_gpu"]
+    values["check"] |= values["check_nan"] or values["check_gpu"] or values["check_every_block"]
     values["breaks"] = [*map(LaunchName.parse, values["breaks"])]
     values["script"] = script_lines(values.pop("scripts"), values.pop("commands"))
     values["debug"] |= any(values[x] for x in ("breaks", "script", "batch"))
@@ -88,6 +89,7 @@ gpu_options = combine(
     click.option("--profile", is_flag=True, help="Show each kernel's time, and the copies."),
     click.option("--check-nan", is_flag=True, help="Also find what makes a NaN or infinity."),
     click.option("--check-gpu", is_flag=True, help="Also check Atlas kernels as CUDA's are."),
+    click.option("--check-every-block", is_flag=True, help="Check repeated blocks too."),
     repeatable(
         "-W", "warning_policy", "no-NAME", "Turn off the finding NAME.", callback=parse_warnings
     ),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from atlasasm.api.engines import EngineSelector
 from atlasasm.api.observers import Check, Observer, Profile, Trace, observe
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.arrays import Array
@@ -49,9 +50,10 @@ class RunObservers:
                 trace = Trace(file, lanes=options.trace_lanes, lines=options.trace_lines)
             except ArgumentError as error:
                 raise click.UsageError(f"{error.message}: {error.diagnostic.hint}") from None
-        if options.check or options.check_nan or options.check_gpu:
+        if options.checks:
             on = FINDINGS.keys() - policy.nowarn - (set() if options.check_nan else {"nan"})
-            self._check = Check(on=on, off=FINDINGS.keys() & policy.refused, gpu=options.check_gpu)
+            off, every_block = FINDINGS.keys() & policy.refused, options.check_every_block
+            self._check = Check(on=on, off=off, gpu=options.check_gpu, every_block=every_block)
         if options.profile or options.profile_html:
             self._profile = Profile()
         self._observers: list[Observer] = [x for x in (trace, self._check, self._profile) if x]
@@ -74,10 +76,14 @@ class RunObservers:
             fields |= self._json_fields()
 
     def run(
-        self, kernel: CheckedKernel, prepared: PreparedLaunch, numbered: Mapping[str, Array]
+        self,
+        kernel: CheckedKernel,
+        prepared: PreparedLaunch,
+        numbered: Mapping[str, Array],
+        engines: EngineSelector | None = None,
     ) -> None:
         self._has_run = True
-        observe(self._observers, kernel, prepared, numbered, optimise=self._optimise)
+        observe(self._observers, kernel, prepared, numbered, engines, optimise=self._optimise)
 
     def run_stream_start(self, job: "StreamJob") -> None:
         """Observe only the start of a stream, which may be far too long to observe whole."""
@@ -98,6 +104,8 @@ class RunObservers:
                 | {"count": finding.count, "accesses": [x._asdict() for x in finding.accesses]}
                 for finding in self._check.findings
             ]
+            if proof := self._check.proof:
+                fields["proof"] = proof._asdict()
         if self._profile:
             classes = self._profile.classes
             fields["profile"] = {
@@ -118,6 +126,8 @@ class RunObservers:
         sys.stdout.flush()
         findings = self._check.findings if self._check else ()
         reporting.print_diagnostics(finding.diagnostic for finding in findings)
+        if self._check and self._check.proof:
+            click.echo(f"note: {self._check.proof}", err=True)
         if findings or (self._check and is_complete):
             found = counted(len(findings), "finding") if findings else "no findings"
             click.echo(f"--check: {found}{self._scope}", err=True)

@@ -176,12 +176,17 @@ class ObserverOptions(NamedTuple):
     check: bool
     check_nan: bool
     check_gpu: bool
+    check_every_block: bool
     profile: bool
     profile_html: str | None
 
     @property
     def is_enabled(self) -> bool:
         return any(value not in (None, False) for value in self)
+
+    @property
+    def checks(self) -> bool:
+        return self.check or self.check_nan or self.check_gpu or self.check_every_block
 
 
 _JOINED: dict[str, Any] = {  # a repeated option counts as one list
@@ -201,6 +206,7 @@ observer_options = combine(
     click.option("--check", is_flag=True, help="Find races and other silent bugs."),
     click.option("--check-nan", is_flag=True, help="Also find what makes a NaN or infinity."),
     click.option("--check-gpu", is_flag=True, help="Also find what would go wrong on a GPU."),
+    click.option("--check-every-block", is_flag=True, help="Check repeated blocks too."),
     click.option("--profile", is_flag=True, help="Annotate the source with counts and times."),
     click.option("--profile-html", metavar="FILE", help="Write the profile as a page."),
     bundle("observe", ObserverOptions),

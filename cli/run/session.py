@@ -78,14 +78,14 @@ class RunSession:
         )
         prepared.launch.timeout = self._options.seconds
         reporting.print_diagnostics(given.warning_policy.apply(prepared.binding.warnings))
-        if given.observe.check or given.observe.check_nan or given.observe.check_gpu:
+        if given.observe.checks:
             for note in self._variables.unset_notes():
                 click.echo(f"note: {printable(note)}", err=True)
         results |= numbered | self._variables.results(self._destinations.names)
         self._destinations.check_pictures(results, self._machine)
         if self._observers:
             with self._observers.reporting_failure(self._json_fields):
-                self._observers.run(self._kernel, prepared, numbered)
+                self._observers.run(self._kernel, prepared, numbered, self._engines)
         else:
             announce_tuning(self._budget)
             ran = prepared.run(self._engines.bind)

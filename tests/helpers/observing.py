@@ -18,8 +18,8 @@ def observed(observer, source, config=None, **arguments):
     return observer
 
 
-def findings(source, *, on=(), faults=False, **arguments):
-    check = atlasasm.Check(on=on)
+def findings(source, *, on=(), faults=False, every_block=False, **arguments):
+    check = atlasasm.Check(on=on, every_block=every_block)
     with contextlib.suppress(*[atlasasm.Fault][:faults]):
         observed(check, source, **arguments)
     return check.findings

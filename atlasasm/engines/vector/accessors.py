@@ -57,10 +57,9 @@ class StridedView(NamedTuple):
 
     def offsets(self) -> Array:
         """Each lane's byte offset from the start of the memory."""
-        offsets = np.array(self.start)
-        for count, stride in zip(self.view.shape, self.view.strides, strict=True):
-            offsets = offsets[..., None] + np.arange(count) * stride
-        return self._by_lane(offsets)
+        shape, strides = self.view.shape, self.view.strides
+        blocks = _distances(shape[:3], strides[:3]) + self.start
+        return self._by_lane(blocks[:, None] + _distances(shape[3:], strides[3:]))
 
     def _by_lane(self, values: Array) -> Array:
         values = values.reshape(math.prod(self.view.shape[:3]), -1)
@@ -90,6 +89,14 @@ def view_layout(steps: PerAxis, box: BoundingBox, item_bytes: int) -> ViewLayout
 
 
 Accessor = Gather | StridedView
+
+
+@functools.lru_cache(maxsize=64)
+def _distances(counts: PerAxis, strides: PerAxis) -> Array:
+    """From the first point of three axes to each one."""
+    z, y, x = (np.arange(count) * stride for count, stride in zip(counts, strides, strict=True))
+    distances: Array = z[:, None, None] + y[:, None] + x
+    return distances.reshape(-1)
 
 
 def _collapsed(counts: PerAxis, varies: bool) -> PerAxis:

@@ -7,7 +7,7 @@ operands are affine within it.
 import copy
 import functools
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -110,6 +110,14 @@ def _batch_at(geometry: Geometry, first_block: int, max_blocks: int) -> tuple[Tr
     return (x, y, z), counts
 
 
+def batch_start(geometry: Geometry, block: int, max_blocks: int) -> int:
+    """The first block of the batch that has this one."""
+    _, counts = _batch_at(geometry, 0, max_blocks)
+    position = zip(coordinates(block, geometry.grid), counts, strict=True)
+    x, y, z = (at - at % count for at, count in position)
+    return x + geometry.grid[0] * (y + geometry.grid[1] * z)
+
+
 class SpecialOperands(NamedTuple):
     """`%gid`, `%lane.x` and the others, as affine values over the lanes of one batch."""
 
@@ -117,15 +125,26 @@ class SpecialOperands(NamedTuple):
     origin: int
     corner: Triple  # the coordinates of the batch's first block
     axes: PerAxis
+    chosen: Sequence[int] = ()  # see `Batch`
 
     def value(self, name: str, type_: Type) -> Value:
         if name == "origin":
             return constant(self.origin, type_)
         affine = _in_grid(name, self.geometry)
+        if self.chosen and any(affine.steps[:3]):
+            return self._in_chosen_blocks(affine).astype(DTYPES[type_])
         base = affine.base + sum(map(operator.mul, affine.steps, self.corner[::-1]))
         return as_value(
             AffineValue(type_, base, _without_unit_axes(affine.steps, self.axes)), type_
         )
+
+    def _in_chosen_blocks(self, affine: AffineValue) -> Array:
+        blocks = np.array(
+            [coordinates(x, self.geometry.grid)[::-1] for x in self.chosen], np.uint64
+        )
+        starts: Array = blocks @ np.array(affine.steps[:3], np.uint64)[:, None]
+        within = affine._replace(steps=(0, 0, 0, *affine.steps[3:]))
+        return starts + within.array(layout_of(self.axes, True).whole)
 
     def preset(self, key: int) -> TaggedValue:
         """What a register holds when its lane starts."""
@@ -149,11 +168,19 @@ def _without_unit_axes(steps: PerAxis, axes: PerAxis) -> PerAxis:
     return tuple(step if count > 1 else 0 for step, count in zip(steps, axes, strict=True))
 
 
+def _within(value: Value, lanes: Lanes) -> Value:
+    """A value for the whole batch, in some of its lanes."""
+    return value if isinstance(value, AffineValue) else lanes.take(value)
+
+
 class Batch:
     """The registers and control state of up to `max_blocks` blocks, from `first_block` on.
 
     It uses the first rows of the `shared` tables, which must be zero, as must the kernel's own
     `local` tables. `sums` has the launch's accumulators, by buffer handle and element type.
+
+    With `chosen`, it runs those blocks instead, from anywhere in the grid. Observers then see them
+    as the blocks from 0 up.
     """
 
     def __init__(
@@ -165,13 +192,17 @@ class Batch:
         shared: Mapping[str, Array],
         local: Mapping[str, LocalTable],
         sums: Mapping[tuple[int | str, Type], Array],
+        chosen: Sequence[int] = (),
     ) -> None:
         self.code = code
         self.launch = launch
         self.first_block = first_block
         corner, counts = _batch_at(launch.geometry, first_block, max_blocks)
+        counts = (len(chosen), 1, 1) if chosen else counts
         self.layout = layout_of(counts[::-1] + launch.geometry.block[::-1], code.optimise)
-        self.specials = SpecialOperands(launch.geometry, launch.origin, corner, self.layout.axes)
+        self.specials = SpecialOperands(
+            launch.geometry, launch.origin, corner, self.layout.axes, chosen
+        )
         self.shared_sizes = shared_sizes(code, launch)
         self.shared = {name: table[: self.layout.height] for name, table in shared.items()}
         self.local = local
@@ -182,7 +213,7 @@ class Batch:
             if code.slots
             else Registers(self.layout, self.specials.preset)
         )
-        self.scheduler = Scheduler(code.priorities, self.launched_lanes())
+        self.scheduler = Scheduler(code.priorities, self.launched_lanes(), is_fair=not chosen)
         self.compaction: Compaction | None = None  # from the latest branch
         self.prints = NO_PRINTS  # of the launch so far
         self.meeting: Meeting | None = None  # if the next step is at a warp instruction
@@ -204,12 +235,12 @@ class Batch:
 
     def launched_lanes(self) -> Lanes:
         """The lanes that lie within the launch's extent."""
-        _, block, extent = self.launch.geometry
+        grid, block, extent = self.launch.geometry
         lanes: Lanes = self.layout.whole
         for axis, name in enumerate(("global.x", "global.y", "global.z")):
             end = (self.specials.corner[axis] + self.layout.axes[2 - axis]) * block[axis]
-            if end > extent[axis]:
-                coordinates = as_array(self.specials.value(name, Type.u64), lanes)
+            if (grid[axis] * block[axis] if self.specials.chosen else end) > extent[axis]:
+                coordinates = as_array(_within(self.specials.value(name, Type.u64), lanes), lanes)
                 inside = lanes.split(coordinates < extent[axis]).chosen
                 assert inside, "the grid is the extent rounded up"
                 lanes = inside
@@ -223,6 +254,8 @@ class Batch:
                 value = self._constants.get(input_)
                 if value is None:
                     value = self._constants[input_] = self._constant(input_)
+                if self.specials.chosen:
+                    value = _within(value, lanes)
             else:
                 tagged = self.registers.read(input_.key)
                 if input_.checked:

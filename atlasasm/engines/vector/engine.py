@@ -26,7 +26,7 @@ class VectorEngine:
         self._code = DecodedKernel(kernel, optimise=optimise)
 
     @functools.cached_property
-    def _allocated_code(self) -> DecodedKernel:
+    def allocated_code(self) -> DecodedKernel:
         """For `run`. A debugger, which calls `start`, can show dead registers too."""
         return self._code.with_register_allocation()
 
@@ -46,7 +46,7 @@ class VectorEngine:
 
     def run(self, launch: Launch, observers: Sequence[StepObserver] = ()) -> Stop | None:
         _keep_freed_memory()
-        interpreter = Interpreter(self._allocated_code, launch)
+        interpreter = Interpreter(self.allocated_code, launch)
         deadline = math.inf if launch.timeout is None else time.monotonic() + launch.timeout
         try:
             interpreter.run(lambda: time.monotonic() < deadline, observers)

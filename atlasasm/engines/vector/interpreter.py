@@ -94,7 +94,7 @@ class Interpreter:
 
     `allocate` returns a zeroed table of bytes, for a shared or local array or for a sum's
     accumulators. The debugger supplies its own, so that it can journal them. With `only_block`, the
-    other blocks do not run.
+    other blocks do not run. With `chosen`, just those run, as one batch: see `Batch`.
     """
 
     def __init__(
@@ -104,10 +104,13 @@ class Interpreter:
         allocate: Allocate | None = None,
         max_blocks: int | None = None,
         only_block: int | None = None,
+        chosen: Sequence[int] = (),
     ) -> None:
         first, self._end = 0, launch.geometry.block_count
         if only_block is not None:
             first, self._end, max_blocks = only_block, only_block + 1, 1
+        if chosen:
+            self._end = max_blocks = len(chosen)
         self._max_blocks = max_blocks or blocks_per_batch(code, launch)
         allocate = allocate or _zeros
         self._shared = {
@@ -120,7 +123,9 @@ class Interpreter:
             handle, shape = launch.arrays[buffer.name]
             table = allocate(Area("sums", handle), (math.prod(shape), ACCUMULATOR.itemsize))
             sums[handle, buffer.type] = table.reshape(-1).view(ACCUMULATOR)
-        self.batch = Batch(code, launch, first, self._max_blocks, self._shared, self._local, sums)
+        self.batch = Batch(
+            code, launch, first, self._max_blocks, self._shared, self._local, sums, chosen
+        )
         self.fault: Stop | None = None  # the fault of the lowest block so far
         self._settle()
 
@@ -300,4 +305,5 @@ class Interpreter:
     def _stop(self, kind: str, group: Group, lane: int, values: tuple[int, ...] = ()) -> Stop:
         row, column = divmod(lane, self.batch.layout.width)
         calls = self.batch.calls(group.depth, lane)
-        return Stop(kind, group.pc, self.batch.first_block + row, column, calls, values)
+        block = (self.batch.specials.chosen or self.batch.blocks)[row]
+        return Stop(kind, group.pc, block, column, calls, values)

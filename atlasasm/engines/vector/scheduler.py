@@ -71,10 +71,11 @@ class Scheduler:
 
     The other groups are parked. A group at a barrier becomes current only when no other lane of its
     blocks can run. A group at a warp instruction may become current too early, and is then handed
-    back through `release`.
+    back through `release`. Unless it `is_fair`, the lowest block gets no steps of its own.
     """
 
-    def __init__(self, priorities: Priorities, started: Lanes) -> None:
+    def __init__(self, priorities: Priorities, started: Lanes, *, is_fair: bool = True) -> None:
+        self._lowest_block_from = _LOWEST_BLOCK_FROM if is_fair else _PERIOD
         self._priority = priorities
         self._layout = started.layout
         self._steps = 0
@@ -89,6 +90,11 @@ class Scheduler:
         clone = copy.copy(self)
         clone._parked = self._parked.copy()
         return clone
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the current group has all the running lanes."""
+        return not (self._parked or self._following)
 
     def parked(self) -> Iterator[Group]:
         """All the running lanes but the current ones."""
@@ -134,7 +140,7 @@ class Scheduler:
         if len(successors) == 1 and not self._following:
             (group,) = successors
             if not self._parked or (
-                self._steps % _PERIOD < _LOWEST_BLOCK_FROM
+                self._steps % _PERIOD < self._lowest_block_from
                 and not spins
                 and (priority := self._priority(group.pc, group.depth)) < min(self._parked)
                 and priority[0] == _RUNNABLE
@@ -210,7 +216,7 @@ class Scheduler:
             self.current = None
             return
         priority, busy = min(self._parked), self._layout.height
-        favours_lowest = self._steps % _PERIOD >= _LOWEST_BLOCK_FROM
+        favours_lowest = self._steps % _PERIOD >= self._lowest_block_from
         if favours_lowest or (priority[0] != _RUNNABLE and len(self._parked) > 1):
             rows = {key: parked.first // self._layout.width for key, parked in self._parked.items()}
             # Blocks pass a barrier only if they lie below every block that has a lane elsewhere.

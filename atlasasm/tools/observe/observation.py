@@ -52,6 +52,9 @@ class Observation(StepObserver):
         self.seconds = 0.0  # the engine's time for that step, without the observers'
         self._since: float | None = None
 
+    def run_blocks(self, prepared: PreparedLaunch) -> Stop | None:
+        return VectorEngine(self.kernel, optimise=self.optimise).run(prepared.launch, [self])
+
     def before_step(self, batch: Batch, operation: DecodedOp, group: Group) -> None:
         self.lines.note(batch, group)
         if self._since is None:
@@ -106,13 +109,16 @@ def run_observed(
     observation: Observation,
     guard: Callable[[Launch], None] | None = None,
     run: Callable[[Bind], object] | None = None,
+    run_blocks: Callable[[PreparedLaunch], Stop | None] | None = None,
 ) -> None:
-    """Like `prepared.run`, or `run`. The observers are finished even after Ctrl-C or a fault."""
+    """Like `prepared.run`, or `run`. The observers are finished even after Ctrl-C or a fault.
+
+    `run_blocks` takes the place of the vector engine.
+    """
     try:
         if guard and not prepared.binding.empty:
             guard(prepared.launch)
-        engine = VectorEngine(observation.kernel, optimise=observation.optimise)
-        bound = BoundLaunch(engine.name, lambda call: engine.run(call.launch, [observation]))
+        bound = BoundLaunch(VectorEngine.name, run_blocks or observation.run_blocks)
         (run or prepared.run)(lambda _: bound)
     except (Fault, KeyboardInterrupt):
         observation.finish(is_complete=False)

@@ -195,8 +195,8 @@ def test_a_race_is_found_after_more_barriers_than_a_stamp_can_count():
         @end:
     """
     x = np.zeros(1 << 20, np.uint32)
-    assert not findings(source.replace("BARRIER", "bar.sync 1"), x=x)
-    (race,) = findings(source.replace("BARRIER", ""), x=x)
+    assert not findings(source.replace("BARRIER", "bar.sync 1"), x=x, every_block=True)
+    (race,) = findings(source.replace("BARRIER", ""), x=x, every_block=True)
     assert (race.count, [access.line for access in race.accesses]) == (1024, [12, 9])
 
 
@@ -212,7 +212,7 @@ def test_shadow_memory_keeps_within_its_bound_when_everything_races(type_, most)
     x = np.zeros(1 << 21, {"u8": np.uint8, "f32": np.float32}[type_])
     observed(atlasasm.Check(), source, x=x[:64])
     tracemalloc.start()
-    check = observed(atlasasm.Check(), source, x=x)
+    check = observed(atlasasm.Check(every_block=True), source, x=x)
     shadows = tracemalloc.take_snapshot().filter_traces(
         [tracemalloc.Filter(True, "*/shadow_memory.py")]
     )

@@ -9,7 +9,7 @@ from atlasasm.tools.observe.observation import LaunchObserver
 from atlasasm.tools.observe.records import lane_record
 
 _KIND = "division-by-zero"
-_DIVISIONS = ("div.nofault", "rem.nofault")
+DIVISIONS = ("div.nofault", "rem.nofault")
 
 
 class DivisionChecker(LaunchObserver):
@@ -17,7 +17,7 @@ class DivisionChecker(LaunchObserver):
         self._findings = findings
 
     def after_step(self, step: StepEvent) -> None:
-        if step.operation.instruction.opcode.name not in _DIVISIONS:
+        if step.operation.instruction.opcode.name not in DIVISIONS:
             return
         findings, (pc, _, lanes) = self._findings, step.group
         is_zero = as_array(step.values[1], lanes) == 0

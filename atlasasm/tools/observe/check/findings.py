@@ -62,14 +62,14 @@ class Findings:
     def __init__(self, observation: Observation, off: Collection[str]) -> None:
         self.observation = observation
         self.on_first: Callable[[int, Finding], None] = lambda time, finding: None
-        self._off = off
+        self.off = off
         self._first: dict[Hashable, Finding] = {}
         self._counts: dict[Hashable, int] = {}
 
     def is_enabled(self, kind: str, *pcs: int) -> bool:
         """False if the kind is off, or `.nowarn` names it in the body of any of the `pcs`."""
         bodies = (self.observation.image.placement_at(pc).body for pc in pcs)
-        return kind not in self._off and not any(kind in body.nowarn for body in bodies)
+        return kind not in self.off and not any(kind in body.nowarn for body in bodies)
 
     def line_key(self, pc: int) -> tuple[tuple[str, int], ...]:
         """The instruction's file and line, then those of the macro uses around it."""

@@ -17,7 +17,7 @@ from atlasasm.tools.observe.check.findings import Finding, Findings
 from atlasasm.tools.observe.check.ordering import WRITE, WRITES, action_of
 from atlasasm.tools.observe.check.shadow_memory import ShadowMemory
 from atlasasm.tools.observe.check.undefined import UndefinedValues
-from atlasasm.tools.observe.observation import LaunchObserver
+from atlasasm.tools.observe.observation import LaunchObserver, Observation
 from atlasasm.tools.observe.records import lane_record
 
 _CHUNK = 1 << 18
@@ -28,6 +28,14 @@ _HINTS = {
 }
 
 
+def checked_outputs(observation: Observation) -> dict[Area, Buffer]:
+    return {
+        observation.catalog.arrays[buffer.name].area: buffer
+        for buffer in observation.image.signature.buffers
+        if buffer.direction == "out" and not buffer.merge
+    }
+
+
 class InitChecker(LaunchObserver):
     """Outputs accessed only by atomics are exempt, since they start from zero on purpose."""
 
@@ -36,11 +44,7 @@ class InitChecker(LaunchObserver):
     ) -> None:
         self._findings, self._shadow, self._undefined = findings, shadow, undefined
         self._catalog = findings.observation.catalog
-        self._outputs = {
-            self._catalog.arrays[buffer.name].area: buffer
-            for buffer in findings.observation.image.signature.buffers
-            if buffer.direction == "out" and not buffer.merge
-        }
+        self._outputs = checked_outputs(findings.observation)
         self._accessed_by_atomics: set[Area] = set()
 
     def after_step(self, step: StepEvent) -> None:
@@ -81,8 +85,11 @@ class InitChecker(LaunchObserver):
         count = 0
         ends: list[int] = []
         for low in range(0, total, _CHUNK):
-            elements, numbers = np.divmod(np.arange(low, min(low + _CHUNK, total)), len(starts))
-            offsets = elements * step + starts[numbers]
+            numbers = np.arange(low, min(low + _CHUNK, total))
+            if len(starts) == 1:
+                offsets = numbers * step + starts[0]
+            else:
+                offsets = numbers // len(starts) * step + starts[numbers % len(starts)]
             found = offsets[
                 mapped.region.unwritten(offsets + mapped.start, 1 if is_record else step)
             ]

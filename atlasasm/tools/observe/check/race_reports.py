@@ -36,8 +36,11 @@ class RaceReporter:
         self._findings, self._stamps, self._shadow = findings, stamps, shadow
         self._observation = findings.observation
 
-    def add(self, hazards: Hazards) -> None:
-        """Group by pair of lines, and by whether the race is within a block or between two."""
+    def add(self, hazards: Hazards, weight: int = 1) -> None:
+        """Group by pair of lines, and by whether the race is within a block or between two.
+
+        Each hazard counts as `weight` cases.
+        """
         findings, layout = self._findings, self._stamps
         pc = layout.pc_of(hazards.stamps.item(0))
         is_foreign = layout.are_foreign(hazards.others, hazards.stamps)
@@ -50,7 +53,7 @@ class RaceReporter:
                 lines = frozenset(map(findings.line_key, (pc, other_pc)))
                 key = "race", lines, self._shadow.identity(hazards.area), category % 2
                 describe = functools.partial(self._describe, hazards, index)
-                findings.add(key, int(counts[category]), describe)
+                findings.add(key, weight * int(counts[category]), describe)
 
     def _describe(self, hazards: Hazards, index: int) -> Finding:
         findings, catalog, layout = self._findings, self._observation.catalog, self._stamps

@@ -8,6 +8,7 @@ With `bar.warp` or a release, no fixed number is enough. `ClockedShadowTable` ke
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,8 @@ class TouchedGranules(NamedTuple):
 
 
 def touched_granules(offsets: Array, size: int, shift: int) -> TouchedGranules:
+    if size <= 1 << shift and not np.bitwise_or.reduce(offsets) & size - 1:
+        return TouchedGranules(offsets >> shift, None)
     first, last = offsets >> shift, (offsets + (size - 1)) >> shift
     count = int((last - first).max()) + 1
     if count == 1:
@@ -113,6 +116,17 @@ class ShadowTable:
         self._others = [*map(change, self._others)]
 
 
+class SharedShadowTable(ShadowTable):
+    """Of shared memory, where no stamp can be from another block."""
+
+    def _keep_others(self, granules: Array, winners: Array, candidates: list[Array]) -> None:
+        for stamps in candidates:
+            indices = self._stamps.are_unordered(stamps, winners).nonzero()[0]
+            if len(indices):
+                self._others = self._others or [np.zeros(len(self.latest), self.latest.dtype)]
+                self._others[0][granules[indices]] = stamps[indices]
+
+
 class ClockedShadowTable(ShadowTable):
     """Of the accesses that are unordered with the latest, it keeps three.
 
@@ -176,6 +190,8 @@ class ShadowRegion:
         shift = min(table.shift for table in tables)
         granules = touched_granules(offsets, size, shift).granules
         untouched = [table.latest[granules >> table.shift - shift] == 0 for table in tables]
+        if len(tables) == 1 and len(granules) == len(offsets):
+            return np.asarray(untouched[0])
         return np.asarray(np.logical_and.reduce(untouched).reshape(len(offsets), -1).any(axis=1))
 
 
@@ -202,7 +218,8 @@ class ShadowMemory:
     def of(self, area: Area, batch: Batch | None = None) -> RegionOffset | None:
         if batch and area.kind == "shared" and area not in self._regions:
             size = batch.shared[str(area.key)].size
-            self._regions[area] = RegionOffset(ShadowRegion(self._new_table, size), 0)
+            new_table = partial(self._new_table, plain=SharedShadowTable)
+            self._regions[area] = RegionOffset(ShadowRegion(new_table, size), 0)
         return self._regions.get(area)
 
     def identity(self, area: Area) -> Area:
@@ -217,10 +234,10 @@ class ShadowMemory:
         regions = dict.fromkeys(mapped.region for mapped in self._regions.values())
         return [array for x in regions for table in x.tables.values() for array in table.arrays]
 
-    def _new_table(self, size: int) -> ShadowTable:
+    def _new_table(self, size: int, plain: type[ShadowTable] = ShadowTable) -> ShadowTable:
         if self.order:
             return ClockedShadowTable(self._stamps, size, self.order)
-        return ShadowTable(self._stamps, size)
+        return plain(self._stamps, size)
 
 
 def _overlapping(launch: Launch) -> Iterator[list[tuple[int, int, int]]]:

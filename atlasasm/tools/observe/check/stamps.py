@@ -55,6 +55,10 @@ class Stamps:
         result: Array = (blocks + 1).astype(self.dtype) << self._block_shift
         return result | rest.astype(self.dtype)
 
+    def moved(self, stamps: Array, blocks: int) -> Array:
+        """The same accesses, so many blocks later."""
+        return stamps + (blocks << self._block_shift)
+
     def pass_barrier(self, batch: Batch, lanes: Lanes) -> bool:
         """Advance the epoch of these lanes' blocks. Returns whether `renumber` must follow."""
         table, has_passed = self._table_of(batch), np.zeros(batch.layout.height, self.dtype)

@@ -6,6 +6,7 @@ import numpy as np
 
 from atlasasm.engines.vector.batch import Batch
 from atlasasm.engines.vector.events import StepEvent
+from atlasasm.engines.vector.lanes import Lanes
 from atlasasm.engines.vector.values import Array
 from atlasasm.isa.cuda_terms import in_cuda_terms
 from atlasasm.isa.opcode import Effect
@@ -78,7 +79,8 @@ class BarrierChecker(LaunchObserver):
         self._findings, code = findings, findings.observation.image.code
         self._flow = Flow(findings.observation.image)
         waits = {pc for pc, x in enumerate(code) if Effect.BARRIER in x.opcode.effects}
-        self._has_barriers = bool(waits)
+        self._barriers = frozenset(waits)
+        self._working = {pc for pc, x in enumerate(code) if waits and x.opcode.effects & _WORK}
         waits |= {pc for pc, x in enumerate(code) if waits and x.opcode.name == "call"}
         self._loops = {x.header: x for x in (self._flow.loops if waits else ()) if x.pcs & waits}
         # By lane id: for each loop's header, its turns; for each call depth, a pc or -1.
@@ -89,13 +91,13 @@ class BarrierChecker(LaunchObserver):
         self._turns, self._work = {}, {}
 
     def after_step(self, step: StepEvent) -> None:
-        if not self._has_barriers:
+        if not self._barriers:
             return
         (pc, depth, lanes), opcode = step.group, step.operation.instruction.opcode
-        if Effect.BARRIER in opcode.effects:
+        if pc in self._barriers:
             self._pass_barrier(step)
-        elif opcode.effects & _WORK or opcode.name == "call":
-            self._work_at(step.batch, depth)[lanes.ids] = pc
+        elif pc in self._working or opcode.name == "call":
+            self._work_at(step.batch, depth)[_index(lanes)] = pc
             if opcode.name == "call":
                 self._work_at(step.batch, depth + 1)[lanes.ids] = -1
         for group in step.successors:
@@ -105,8 +107,8 @@ class BarrierChecker(LaunchObserver):
             if loop and group.depth <= depth and origin in loop.pcs:
                 if loop.header not in self._turns:
                     self._turns[loop.header] = np.zeros(step.batch.layout.size, np.int64)
-                self._turns[loop.header][group.lanes.ids] += 1
-                self._work_at(step.batch, group.depth)[group.lanes.ids] = -1
+                self._turns[loop.header][_index(group.lanes)] += 1
+                self._work_at(step.batch, group.depth)[_index(group.lanes)] = -1
 
     def _work_at(self, batch: Batch, depth: int) -> Array:
         if depth not in self._work:
@@ -114,7 +116,13 @@ class BarrierChecker(LaunchObserver):
         return self._work[depth]
 
     def _pass_barrier(self, step: StepEvent) -> None:
-        batch, (pc, _, lanes) = step.batch, step.group
+        batch, (pc, depth, lanes) = step.batch, step.group
+        is_everyone = lanes.count == batch.layout.size and not depth
+        if is_everyone and all(x.min() == x.max() for x in self._turns.values()):
+            for turns in self._turns.values():
+                turns.fill(0)
+            self._work.clear()
+            return
         rows, firsts = np.unique(lanes.block_indices, return_index=True)
         ids = rows[:, None] * batch.layout.width + np.arange(batch.layout.width)
         is_waiting = lanes.table(np.ones((1, 1), np.bool_))[rows]
@@ -175,3 +183,7 @@ class BarrierChecker(LaunchObserver):
         hint = "let every lane come to the barrier, and put only the work under the condition"
         warning = findings.warning(_SKIPPED, pc, message, hint, *notes)
         return Finding(warning, (findings.access("skip", pc, first + skipping),))
+
+
+def _index(lanes: Lanes) -> Array | slice:
+    return slice(None) if lanes.count == lanes.layout.size else lanes.ids
