@@ -1,11 +1,15 @@
 """Exact floating point where NumPy lacks it: NaNs, 16-bit types, conversions and `fma`."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from atlasasm.engines.vector.values import DTYPES, SIGNED, Array, unsigned
 from atlasasm.isa.types import HALF_TYPES, Type
 
 _BELOW_TIE = (1 << Type.f64.fraction_bits - Type.f32.fraction_bits - 1) - 1
+_BELOW_THREE_BITS = (1 << Type.f64.fraction_bits - 2) - 1
+_LEAST_EXACT_PRODUCT = 2.0**-900  # whose error cannot underflow
 
 
 def nan_lanes(a: Array, type_: Type) -> Array | None:
@@ -103,9 +107,25 @@ def fused_multiply_add(type_: Type, a: Array, b: Array, c: Array) -> Array:
     total = product + c
     # Rounding twice goes wrong only where the first rounding made a tie, whose low bits are 0.
     may_tie = unsigned(total) & _BELOW_TIE == 0
-    if may_tie.any() and (may_tie & ((total - product != c) | (total - c != product))).any():
-        total = _make_odd(*_two_sum(product, c))
-    return round_to(total, type_)
+    return round_to(_mended(total, may_tie, _sum_to_odd, product, c), type_)
+
+
+def _mended(result: Array, doubtful: Array, exact: Callable[..., Array], *operands: Array) -> Array:
+    """The result, with `exact` of the operands where it is doubtful. Those lanes are few."""
+    if not doubtful.any():
+        return result
+    places = np.flatnonzero(doubtful)
+    if 4 * len(places) > doubtful.size:
+        return exact(*operands)
+    at = np.unravel_index(places, result.shape)
+    result[at] = exact(*(np.broadcast_to(x, result.shape)[at] for x in operands))
+    return result
+
+
+def _sum_to_odd(a: Array, b: Array) -> Array:
+    total = a + b
+    is_exact = ((total - a == b) & (total - b == a)).all()
+    return total if is_exact else _make_odd(*_two_sum(a, b))
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
@@ -116,7 +136,7 @@ def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
 
 
 def _two_product(a: Array, b: Array) -> tuple[Array, Array]:
-    """The rounded product and its exact error (Dekker), for f64 values near 1."""
+    """The rounded product and its exact error (Dekker), unless a step leaves the range of f64."""
     (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
     product = a * b
     return product, (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low
@@ -129,6 +149,26 @@ def _split(a: Array) -> tuple[Array, Array]:
 
 
 def _fused_double(a: Array, b: Array, c: Array) -> Array:
+    """The sum of the two rounding errors corrects the plain result.
+
+    Rounding that sum misleads only if it leaves so few bits that they could make a tie.
+    """
+    product, product_error = _two_product(a, b)
+    head, tail = _two_sum(product, c)
+    correction = tail + product_error
+    result = head + correction
+    doubtful = unsigned(correction) & _BELOW_THREE_BITS == 0
+    if doubtful.any():
+        doubtful &= (correction - tail != product_error) | (correction - product_error != tail)
+    sizes = np.abs(product)
+    if not (sizes.min() >= _LEAST_EXACT_PRODUCT and np.isfinite(result).all()):
+        is_zero = (a == 0) | (b == 0)
+        result = np.where(is_zero, head, result)
+        doubtful = ~is_zero & (doubtful | (sizes < _LEAST_EXACT_PRODUCT) | ~np.isfinite(result))
+    return _mended(result, doubtful, _fused_in_any_range, a, b, c)
+
+
+def _fused_in_any_range(a: Array, b: Array, c: Array) -> Array:
     """Boldo and Melquiond's emulation, on significands so that no step overflows or underflows."""
     (a_part, a_power), (b_part, b_power), (c_part, c_power) = map(np.frexp, (a, b, c))
     power = a_power + b_power

@@ -52,6 +52,18 @@ def test_fma_rounds_once(type_, count):
     assert bits_of(results, type_) == [reference.compute("fma", type_, *row) for row in rows]
 
 
+@pytest.mark.parametrize("type_", [Type.f32, Type.f64], ids=str)
+def test_fma_finds_the_few_lanes_that_would_round_twice(type_):
+    """Their products are a hair below half a unit of an odd addend."""
+    digits, rng = type_.fraction_bits, random.Random(0)
+    hairs = [2.0**-power for power in range(digits // 2, digits + 1)]
+    rows = [(1 + x, (1 - x) * 2.0 ** -(digits + 1), 1 + 2.0**-digits) for x in hairs]
+    rows += [(rng.random(), rng.random(), rng.random()) for _ in range(200)]
+    rows = [[float_bits(x, type_) for x in row] for row in rows]
+    results = floats.fused_multiply_add(type_, *array(rows, type_).T)
+    assert bits_of(results, type_) == [reference.compute("fma", type_, *row) for row in rows]
+
+
 @pytest.mark.parametrize("count", SIZES)
 @pytest.mark.parametrize("source", [Type.i64, Type.u64, Type.i32, Type.f32, Type.f64], ids=str)
 def test_a_conversion_to_float_rounds_once(source, count):
