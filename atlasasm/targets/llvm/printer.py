@@ -241,7 +241,9 @@ def _other(text: LlvmText, op: Op, args: list[LlvmValue]) -> LlvmValue | None:
         case ops.CTZ:
             return text.intrinsic("cttz", args[0], integer(1, 1))
         case ops.FREEZE:
-            return text.value(result, f"freeze {args[0]}")
+            # A splat of a frozen scalar could not be one broadcast from memory.
+            is_needed = op.number or lanes_of(op.type) or not op.type.is_float
+            return text.value(result, f"freeze {args[0]}") if is_needed else args[0]
         case ops.FENCE:
             text.do(f"fence {op.fence.order or 'seq_cst'}")
         case ops.PREFETCH:  # to read, to keep, of data
