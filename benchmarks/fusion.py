@@ -51,7 +51,7 @@ def softmax(x):
 
 def operations():
     x, y = np.random.default_rng(0).random((2, N), np.float32)
-    table, small = x.reshape(4096, 4096), x[: 1 << 18].reshape(512, 512)
+    table = x.reshape(4096, 4096)
     whole = (x * 9).astype(np.int64)
     cases = {
         "sum": (ops.sum, np.sum, x),
@@ -59,12 +59,14 @@ def operations():
         "sum of rows of 16": (ops.sum, np.sum, x.reshape(-1, 16), 1),
         "max": (ops.max, np.max, x),
         "argmax": (ops.argmax, np.argmax, x),
+        "argmax of columns": (ops.argmax, np.argmax, table, 0),
+        "argmax of rows": (ops.argmax, np.argmax, table, 1),
+        "argmax of rows of 16": (ops.argmax, np.argmax, x.reshape(-1, 16), 1),
         "dot": (ops.dot, np.dot, x, y),
         "cumsum, i64": (ops.cumsum, np.cumsum, whole),
         "softmax": (ops.softmax, softmax, table),
         "mse_loss": (ops.mse_loss, lambda x, y: np.square(x - y).mean(), x, y),
         "transpose": (ops.transpose, lambda x: x.T.copy(), table),
-        "matmul, 512": (ops.matmul, np.matmul, small, small),
         "fused, with a broadcast row": (atlasasm.fuse(np.add), np.add, table, y[:4096]),
         "fused, every second element": (atlasasm.fuse(np.add), np.add, x[::2], y[::2]),
         "fused, 1,024 elements": (atlasasm.fuse(np.add), np.add, x[:1024], y[:1024]),
@@ -73,7 +75,16 @@ def operations():
         race(title, {x: functools.partial(f, *given) for x, f in (("ops", ours), ("numpy", numpy))})
 
 
+def products(dtype):
+    for side in (256, 512, 1000, 1001, 1024):
+        a, b = np.random.default_rng(0).random((2, side, side), dtype)
+        runs = {"ops": ops.matmul, "BLAS": np.matmul}
+        race(f"{a.dtype} matmul, {side}", {x: functools.partial(f, a, b) for x, f in runs.items()})
+
+
 if __name__ == "__main__":
     chains(np.float32)
     chains(np.float64)
     operations()
+    products(np.float32)
+    products(np.float64)

@@ -8,9 +8,12 @@ from atlasasm.api.fusion import Runner
 from atlasasm.ops import kernels
 from atlasasm.ops.operation import ArrayOp, array_of, launch
 from atlasasm.ops.reductions import adding_type, sum_as, sum_of_products
+from atlasasm.ops.tiled_products import multiply_in_tiles
+from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.errors import ArgumentError
 
 _LEAST_SPAN = 1024
+_LEAST_TILED_SIDE = 300  # a thinner product would not pay for packing and padding
 
 
 @ArrayOp
@@ -37,13 +40,26 @@ def matmul(runner: Runner, a: Any, b: Any) -> Any:
     adding = np.dtype(np.int32) if dtype == np.bool_ else adding_type(dtype)
     # One long sum would drift, so its parts are added as a tree. They take less room than a and b.
     span = max(_LEAST_SPAN, 4 * min(len(rows), b.shape[1]))
+    is_large = min(len(rows), *b.shape) >= _LEAST_TILED_SIDE
+    rows, b = (x.view(np.uint8) if x.dtype == np.bool_ else x for x in (rows, b))
+    multiply = _large_product if is_large and adding.kind == "f" else _product
+    out = multiply(runner, rows, b, span, adding, dtype)
+    return out if a.ndim == 2 else out[0]
+
+
+def _product(runner: Runner, a: Array, b: Array, span: int, adding: Any, dtype: Any) -> Any:
     parts = max(-(-len(b) // span), 1)
     is_final = parts == 1 and dtype != np.bool_
-    out = runner.empty((parts * len(rows), b.shape[1]), dtype if is_final else adding)
-    rows, b = (x.view(np.uint8) if x.dtype == np.bool_ else x for x in (rows, b))
-    kernel = kernels.matmul(*(x.dtype.newbyteorder("=") for x in (rows, b)), adding, out.dtype)
-    launch(runner, kernel, a=rows, b=b, span=span, out=out)
-    if not is_final:
-        by_part = out.reshape(parts, len(rows), b.shape[1])
-        out = runner.fused(lambda x: sum_as(x, 0, dtype), by_part)
-    return out if a.ndim == 2 else out[0]
+    out = runner.empty((parts * len(a), b.shape[1]), dtype if is_final else adding)
+    kernel = kernels.matmul(*(x.dtype.newbyteorder("=") for x in (a, b)), adding, out.dtype)
+    launch(runner, kernel, a=a, b=b, span=span, out=out)
+    by_part = out.reshape(parts, len(a), b.shape[1])
+    return out if is_final else runner.fused(lambda x: sum_as(x, 0, dtype), by_part)
+
+
+def _large_product(runner: Runner, a: Array, b: Array, span: int, adding: Any, dtype: Any) -> Any:
+    a, b = (transpose.on(runner, x.T) if np.isfortran(x) else x for x in (a, b))
+    parts = multiply_in_tiles(runner, a, b, span, adding)
+    if len(parts) == 1:
+        return runner.fused(lambda x: x.astype(dtype), parts[0])
+    return runner.fused(lambda x: sum_as(x, 0, dtype), parts)
