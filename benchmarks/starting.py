@@ -156,7 +156,8 @@ def calling(folder, n=1024):
     for title, run in runs.items():
         out[:] = 0
         result = run()
-        work.check(out if result is None else result, numba(), title)
+        # CUDA C++ fuses the multiplication and the addition.
+        np.testing.assert_allclose(out if result is None else result, numba(), 1e-6, err_msg=title)
     times = peers.race(runs | {"numba": numba})
     for title in runs:
         ours, theirs = (1e3 * times[name][0] for name in (title, "numba"))
