@@ -101,11 +101,8 @@ class Runner(NamedTuple):
     ) -> Any:
         code, inputs = getattr(function, "__code__", None), Inputs()
         root = self._root(code, 0, function.__globals__) if code else self._root(*caller())
-        graph, take = (
-            FusionGraph(getattr(function, "__name__", ""), root, inputs.capture),
-            inputs.take,
-        )
-        stand_ins, keywords = [], {}
+        graph = FusionGraph(getattr(function, "__name__", ""), root, inputs.capture)
+        stand_ins, keywords, take = [], {}, inputs.take
         for place, value in enumerate(values):
             if type(value) is ndarray or _is_array(value):
                 name = code.co_varnames[place] if code and place < code.co_argcount else "x"
@@ -116,12 +113,10 @@ class Runner(NamedTuple):
             keywords[name] = trace_input(graph, value, name, take) if is_array else value
         result = trace(function, stand_ins, keywords)
         if type(result) is Traced and result.graph is graph:
-            array = (
-                out
-                if out is not None and _is_direct(out, result.node, graph.arrays)
-                else self.empty(result.node.shape, result.node.step.dtype)
-            )
-            self._run(graph, (result.node,), [array], None)
+            node = result.node
+            is_direct = out is not None and _is_direct(out, node, graph.arrays)
+            array = out if is_direct else self.empty(node.shape, node.step.dtype)
+            self._run(graph, (node,), [array], None)
             return _delivered(array, out)
         if isinstance(result, Reduced):
             return _delivered(self._reduce(result), out)
@@ -133,6 +128,7 @@ class Runner(NamedTuple):
         return tuple([_delivered(array, None) for array in arrays])
 
     def _root(self, code: CodeType, offset: int, namespace: dict[str, Any]) -> Node:
+        """A program that is only collected gets its own call's lines, so it shares no steps."""
         if self.programs is None:
             return shared_root(code, offset, namespace)
         return new_root(CallSite(code, offset, namespace))
@@ -185,9 +181,8 @@ class Runner(NamedTuple):
         dtypes, patterns = tuple([x.dtype for x in outputs]), tuple([x.pattern for x in operands])
         spec = KernelSpec(used, dtypes, patterns, len(lengths), stage and stage.reduction)
 
-        arguments: dict[str, Any] = dict(
-            zip(spec.output_names, map(flattened, outputs), strict=True)
-        )
+        flat = map(flattened, outputs)
+        arguments: dict[str, Any] = dict(zip(spec.output_names, flat, strict=True))
         arguments |= {name: x.memory for name, x in zip(used.names, operands, strict=True)}
         arguments |= {f"scalar{number}": graph.scalars[number] for number in used.scalars}
         constants = _layout_arguments(spec, lengths, operands, stage)
