@@ -38,6 +38,8 @@ LONG = (
     "test_plugin.py",
     "what_it_shows[testing.md]",
     "test_ci_job.py",
+    "test_fast_paths.py::test_a_cuda_call",
+    "test_fast_paths.py::test_a_fault_opens",
     # They start commands that each load NVRTC.
     "cuda/test_commands.py::test_objects_link",
     "cuda/test_commands.py::test_a_template",
