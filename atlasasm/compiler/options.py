@@ -111,6 +111,7 @@ class CompileOptions:
     most_interleaved_stride: int = 4  # in elements: up to this, a load takes those between too
     tile_prefetch_bytes: int = 512
     stream_prefetch_bytes: int = 0
+    block_prefetch_bytes: int = 4096  # in a fast version with barriers
     loop_prefetch_bytes: int = 4096
 
     # Atomics

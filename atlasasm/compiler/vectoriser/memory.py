@@ -266,6 +266,10 @@ class VectorAccess:
             distances = range(lead, lead + size, CACHE_LINE)
         elif in_loop and size <= CACHE_LINE:  # each round may skip the lines of the next gangs
             distances = (CACHE_LINE, options.loop_prefetch_bytes)
+        elif kernel.regions[1:] and kernel.guard and not in_loop:
+            # A block loads in one burst, and the processor would fetch nothing while it computes.
+            lead = options.block_prefetch_bytes
+            distances = range(lead, lead + size, CACHE_LINE)
         elif not in_loop and options.stream_prefetch_bytes:
             lead = options.stream_prefetch_bytes
             distances = range(lead, lead + size, CACHE_LINE)
