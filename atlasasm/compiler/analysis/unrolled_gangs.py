@@ -5,7 +5,8 @@ from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.nodes import Block, KernelIR, Op, Region
 from atlasasm.compiler.options import CompileOptions
 
-_UNCHECKED_WORK, _CHECKED_WORK = 4, 32  # of an access that may go through memory
+# Of an access that may go through memory. One whose index is data goes lane by lane.
+_UNCHECKED_WORK, _CHECKED_WORK, _SCATTERED_WORK = 4, 24, 96
 
 
 def unrolled_regions(kernel: KernelIR, lanes: LaneValues, options: CompileOptions) -> list[Region]:
@@ -25,20 +26,25 @@ def unrolled_regions(kernel: KernelIR, lanes: LaneValues, options: CompileOption
 
 def unrolled_work(region: Region, lanes: LaneValues, width: int) -> int:
     """Roughly how many vector operations it takes, for all the gangs."""
-    total, gang = 0, (1 << width) - 1
+    total, gang, data = 0, (1 << width) - 1, set[Op]()
+    for op in region.ops():
+        if not (lanes.get(op) or (op.kind.is_pure and data.isdisjoint(op.args))):
+            data.add(op)
     for block, reaching in lanes.reaching(region).items():
         gangs = sum(bool(reaching >> first & gang) for first in range(0, lanes.count, width))
-        total += gangs * sum(_work(op, lanes) for op in block.ops)
+        total += gangs * sum(_work(op, lanes, data) for op in block.ops)
     return total
 
 
-def _work(op: Op, lanes: LaneValues) -> int:
+def _work(op: Op, lanes: LaneValues, data: set[Op]) -> int:
     if lanes.get(op) or op.kind in (ops.PHI, ops.SAVE, ops.RESTORE, ops.BITCAST, ops.SYNC):
         return 0
     if op.kind.is_access:
         if plain_shared_kind(op) and lanes.get(op.args[1]):
             return 1
-        return _CHECKED_WORK if op.conditions or op.kind is ops.ATOMIC else _UNCHECKED_WORK
+        if op.args[1] in data or op.kind is ops.ATOMIC:
+            return _SCATTERED_WORK
+        return _CHECKED_WORK if op.conditions else _UNCHECKED_WORK
     return op.kind.cost
 
 

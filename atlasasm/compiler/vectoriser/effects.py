@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from atlasasm.compiler.analysis.fast_path import Speculation
+from atlasasm.compiler.analysis.lane_values import members
 from atlasasm.compiler.builtins import pools, printing
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Variable
@@ -23,6 +24,8 @@ from atlasasm.compiler.vectoriser.outlining import OutlinedAccesses
 from atlasasm.compiler.vectoriser.pointers import access_lane, look_up
 from atlasasm.compiler.vectoriser.values import GangValues, SingleLane, Spills
 from atlasasm.isa.types import Type
+
+_FEW_LANES = 4  # a constant mask with no more needs no loop
 
 
 class FastPath(NamedTuple):
@@ -198,12 +201,12 @@ class MaskedEffects:
 
     def _write(self, op: Op, whole: VectorAccess, yields: bool) -> Op | None:
         """A store or an atomic that is known to be in bounds."""
+        is_hot = self._is_hot or bool(self._frame.kernel.guard)
         if whole.kind is ops.ATOMIC:
             scatter = partial(self._scatter, op, whole, yields)
-            is_hot = self._is_hot or bool(self._frame.kernel.guard)
             return self._atomic(op, yields).emit(scatter, is_hot=is_hot)
         if whole.stride is None and not whole.butterfly:
-            return self._scatter(op, whole, yields, unrolled=self._is_hot)
+            return self._scatter(op, whole, yields, unrolled=is_hot)
         b, vector, done = self._b, self._values.vector(op.args[2]), Block()
         with b.if_(self._frame.is_full(self._mask), likely=not whole.butterfly):
             whole.store_whole(vector)
@@ -296,6 +299,10 @@ class MaskedEffects:
             return None
 
         remaining, loop, done = b.variable("remaining", self._mask), Block(), Block()
+        if (known := self._mask.constant) and known.bit_count() <= _FEW_LANES and not keeps:
+            for index in members(known):
+                run(b.bits(index))
+            return None
         if unrolled:
             b.leave_unless(frame.is_full(self._mask), loop)
             for index in range(frame.width):

@@ -7,8 +7,9 @@ Items are written back when another kind of access needs them, or a later region
 from collections.abc import Iterable, Mapping
 
 from atlasasm.compiler.ir import ops
+from atlasasm.compiler.ir.attributes import Variable
 from atlasasm.compiler.ir.nodes import Op
-from atlasasm.compiler.ir.types import ValueType, element_of
+from atlasasm.compiler.ir.types import ValueType
 from atlasasm.compiler.vectoriser.frame import ThreadFrame
 from atlasasm.compiler.vectoriser.shuffles import Element, assembled, extracted, sources
 
@@ -35,8 +36,8 @@ class ForwardedArray:
             self._size = size
         return True
 
-    def load(self, offsets: Offsets, type_: ValueType, *, sees_nan_bits: bool = True) -> Op:
-        return assembled(self._frame, self._elements(offsets, type_, sees_nan_bits), type_)
+    def load(self, offsets: Offsets, type_: ValueType) -> Op:
+        return assembled(self._frame, self._elements(offsets, type_), type_)
 
     def load_one(self, offset: int, type_: ValueType) -> Op:
         if offset not in self._items:
@@ -80,7 +81,7 @@ class ForwardedArray:
             held = {lane: held.get(lane, Element(old, lane)) for lane in line}
         return assembled(self._frame, held, type_)
 
-    def _elements(self, offsets: Offsets, type_: ValueType, exact: bool) -> dict[int, Element]:
+    def _elements(self, offsets: Offsets, type_: ValueType) -> dict[int, Element]:
         items = self._items
         for start in self._lines(x for x in offsets.values() if x not in items):
             read = self._read(start, type_)
@@ -88,11 +89,7 @@ class ForwardedArray:
                 items.setdefault(offset, Element(read, lane))
         if len(sources(map(items.__getitem__, offsets.values()))) > 2:
             self._gather_lines(offsets, type_)
-        found = {lane: items[offset] for lane, offset in offsets.items()}
-        for lane, (vector, place) in found.items():
-            if not exact and vector.kind is ops.CANONICAL and element_of(vector.type) is type_:
-                found[lane] = Element(vector.args[0], place)
-        return found
+        return {lane: items[offset] for lane, offset in offsets.items()}
 
     def _gather_lines(self, offsets: Offsets, type_: ValueType) -> None:
         """Make each of their lines one vector, for this load and for later ones."""
@@ -102,12 +99,24 @@ class ForwardedArray:
             self._items |= {offset: Element(whole, lane) for lane, offset in held.items()}
 
 
-class ForwardedMemory(dict[int, ForwardedArray]):
-    """The arrays, by their places in shared memory."""
+class ForwardedValues:
+    """What straight code knows, within a region and from one region to the next."""
 
     def __init__(self, frame: ThreadFrame) -> None:
         self._frame = frame
+        self.arrays: dict[int, ForwardedArray] = {}  # by their places in shared memory
+        self.saved: dict[tuple[Variable, int], Op] = {}  # with a gang's number
+        self._raw: dict[Op, Op] = {}
 
-    def __missing__(self, base: int) -> ForwardedArray:
-        self[base] = ForwardedArray(self._frame, base)
-        return self[base]
+    def array(self, base: int) -> ForwardedArray:
+        return self.arrays.setdefault(base, ForwardedArray(self._frame, base))
+
+    def raw(self, vector: Op) -> Op:
+        """The same floats, but with any bits in their NaNs, which takes less work."""
+        if vector.kind is ops.CANONICAL:
+            return vector.args[0]
+        if vector.kind is ops.SHUFFLE and vector not in self._raw:
+            a, b = map(self.raw, vector.args)
+            is_same = (a, b) == vector.args
+            self._raw[vector] = vector if is_same else self._frame.b.shuffle(a, b, vector.numbers)
+        return self._raw.get(vector, vector)

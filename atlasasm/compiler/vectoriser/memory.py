@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from atlasasm.compiler.analysis.intervals import range_of
 from atlasasm.compiler.analysis.merged_checks import MergedCheck
 from atlasasm.compiler.analysis.uniformity import Uniformity
 from atlasasm.compiler.ir import ops
@@ -10,7 +11,9 @@ from atlasasm.compiler.ir.attributes import AtomicOp, MemoryFlags, Space
 from atlasasm.compiler.ir.function_builder import VOLATILE
 from atlasasm.compiler.ir.nodes import Block, Op
 from atlasasm.compiler.ir.types import PTR, VOID, element_of
+from atlasasm.compiler.options import Feature
 from atlasasm.compiler.vectoriser.values import GangValues
+from atlasasm.isa.limits import WARP_SIZE
 from atlasasm.isa.types import Type
 from atlasasm.runtime.abi import CACHE_LINE, SMALL_BUFFER_BYTES
 from atlasasm.support.graphs import reached
@@ -242,6 +245,8 @@ class VectorAccess:
 
     def load(self, *, in_loop: bool) -> Op:
         b = self._b
+        if self._is_from_small_table:
+            return self._permuted_table()
         if self.stride is None and not self.butterfly:
             # Inactive lanes read where it is safe to, since a masked gather would branch on each.
             return b.op(ops.GATHER, self._type, self.lane_offsets(of_all=True))
@@ -255,6 +260,33 @@ class VectorAccess:
                 ops.READ_INTERLEAVED, self._type, (first,), (self.stride or 0) // self._size
             )
         return b.op(ops.READ_STRIDED, self._type, (first,), self.stride)
+
+    @property
+    def _is_from_small_table(self) -> bool:
+        """Whether it gathers words from so few in shared memory that one vector holds them all."""
+        op, (index, scale) = self._op, as_scaled(self._offset)
+        can_permute = Feature.PERMUTATION not in self._frame.options.lacks
+        is_gather = self.stride is None and not self.butterfly and op.access.space is Space.SHARED
+        if not (can_permute and is_gather and self._size == scale == 4):
+            return False
+        tests = (x.args for x in op.conditions if x.kind is ops.LT)
+        limits = [
+            -(-limit.number // as_scaled(value).scale)
+            for value, limit in tests
+            if as_scaled(value).source is index and limit.kind is ops.CONST
+        ]
+        least, most = range_of(index)
+        count = min([*limits, most + 1 if least >= 0 else 1 << 64])
+        return (
+            count <= min(self._width, WARP_SIZE) and self._width >= self._frame.options.usual_width
+        )
+
+    def _permuted_table(self) -> Op:
+        b, words = self._b, self._frame.vector_type(Type.u32)
+        table = b.read(words, self._values.first(self._base))
+        indices = b.convert(self._values.vector(as_scaled(self._offset).source), Type.u32)
+        sources = b.and_(indices, min(self._width, WARP_SIZE) - 1)
+        return b.bitcast(b.op(ops.PERMUTE, words, (table, sources)), self._op.type)
 
     def _prefetch(self, first: Op, in_loop: bool) -> None:
         kernel, options = self._frame.kernel, self._frame.options

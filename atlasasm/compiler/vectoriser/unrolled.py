@@ -16,7 +16,7 @@ from atlasasm.compiler.ir.attributes import Space
 from atlasasm.compiler.ir.nodes import Block, Op, Region
 from atlasasm.compiler.ir.types import BOOL, Vector
 from atlasasm.compiler.vectoriser.effects import MaskedEffects
-from atlasasm.compiler.vectoriser.forwarding import ForwardedArray, ForwardedMemory, Offsets
+from atlasasm.compiler.vectoriser.forwarding import ForwardedArray, ForwardedValues, Offsets
 from atlasasm.compiler.vectoriser.frame import GangPosition, ThreadFrame
 from atlasasm.compiler.vectoriser.gang import GangEmitter, ThreadParts
 from atlasasm.compiler.vectoriser.values import GangValues
@@ -33,7 +33,7 @@ class UnrolledRegions:
         self._regions = unrolled_regions(kernel, self._lanes, frame.options)
         after = {number: region for region in kernel.regions for number in region.after}
         self._following = {x: [after[y.number] for y in x.barriers] for x in kernel.regions}
-        self._carried: dict[Region, ForwardedMemory] = {}
+        self._carried: dict[Region, ForwardedValues] = {}
 
     def __contains__(self, region: object) -> bool:
         return region in self._regions
@@ -41,11 +41,13 @@ class UnrolledRegions:
     def emit(self, region: Region, parts: ThreadParts) -> None:
         """The regions must be emitted in order."""
         frame, plan = self._frame, _Plan(region, self._lanes)
-        memory = self._carried.pop(region) if region in self._carried else ForwardedMemory(frame)
+        memory = self._carried.pop(region) if region in self._carried else ForwardedValues(frame)
         parts.saved.start_region(region)
         for number in range(frame.layout.gang_count):
-            values = _StaticValues(frame, self._strides, self._lanes, number)
+            values = _StaticValues(frame, self._strides, self._lanes, memory, number)
             _UnrolledGang(plan, parts, values, memory).emit()
+        for collective in (x.collective for x in region.barriers if x.collective):
+            memory.saved = {x: y for x, y in memory.saved.items() if x[0] is not collective.result}
         for target in self._following[region]:
             sources = sum(target in targets for targets in self._following.values())
             if sources == 1 and target in self._regions[self._regions.index(region) + 1 :]:
@@ -60,12 +62,11 @@ class _Plan:
     def __init__(self, region: Region, lanes: LaneValues) -> None:
         self.region, self.lanes = region, lanes
         self.reaching, self.exact = lanes.reaching(region), exact_masks(region, lanes)
-        self.bits_seen = {x for op in region.ops() if not op.kind.ignores_nan_bits for x in op.args}
 
 
-def _write_back(memory: ForwardedMemory, later: Iterable[Region], lanes: LaneValues) -> None:
+def _write_back(memory: ForwardedValues, later: Iterable[Region], lanes: LaneValues) -> None:
     """Put into memory what these regions may read."""
-    live: dict[int, set[int] | None] = {base: set() for base in memory}
+    live: dict[int, set[int] | None] = {base: set() for base in memory.arrays}
     for region in later:
         for block, reaching in lanes.reaching(region).items():
             for op in (x for x in block.ops if x.kind.is_access and x.kind is not ops.STORE):
@@ -77,24 +78,35 @@ def _write_back(memory: ForwardedMemory, later: Iterable[Region], lanes: LaneVal
                         live[op.args[0].number] = None
                     elif known is not None:
                         known.update(x + n for x in offsets.values() for n in range(op.type.size))
-    for base, array in memory.items():
+    for base, array in memory.arrays.items():
         array.flush(live[base])
 
 
 class _StaticValues(GangValues):
     def __init__(
-        self, frame: ThreadFrame, strides: Uniformity, lanes: LaneValues, gang: int
+        self,
+        frame: ThreadFrame,
+        strides: Uniformity,
+        lanes: LaneValues,
+        known: ForwardedValues,
+        gang: int,
     ) -> None:
         b = frame.b
         super().__init__(frame, strides, GangPosition(frame, b.bits(gang)), b.bits(0, Type.u32))
-        self._lanes, self.first_lane = lanes, gang * frame.width
+        self._lanes, self._known, self.first_lane = lanes, known, gang * frame.width
 
     def own(self, lanes: int) -> int:
         """This gang's part of a set of the block's lanes."""
         return lanes >> self.first_lane & self.frame.all_lanes.number
 
     def compute(self, op: Op, mask: Op) -> None:
-        if not self._lanes.get(op) or not self.strides[op].exact:
+        is_arithmetic = op.kind.ignores_nan_bits and all(x.type.is_float for x in op.args)
+        if is_arithmetic and self.strides[op].stride is None:
+            args = tuple(self._known.raw(self.vector(x)) for x in op.args)
+            self.assign(
+                op, self._b.op(op.kind, self.frame.vector_type(op.type), args, op.attribute)
+            )
+        elif not self._lanes.get(op) or not self.strides[op].exact:
             super().compute(op, mask)
 
     def first(self, op: Op) -> Op:
@@ -128,7 +140,7 @@ class _UnrolledGang(GangEmitter):
         plan: _Plan,
         parts: ThreadParts,
         values: _StaticValues,
-        memory: ForwardedMemory,
+        memory: ForwardedValues,
     ) -> None:
         super().__init__(parts, plan.region, values, None)
         self._plan, self._memory, self._saved_in_place = plan, memory, {}
@@ -162,7 +174,7 @@ class _UnrolledGang(GangEmitter):
 
     def _emit_straight(self, block: Block, mask: Op) -> None:
         values, most = self._values, self._frame.options.most_interleaved_stride
-        effects = self._effects(block, mask)
+        effects, gang = self._effects(block, mask), self._gang.number
         groups = interleaved_groups(block, values.strides, most) if mask.constant else {}
         for op in block.ops:
             self._b.location = op.location
@@ -170,9 +182,15 @@ class _UnrolledGang(GangEmitter):
                 values.assign(op, self._chosen(op, block))
                 is_tested = mask.constant and op in self._address_slice
                 values.test_prediction(op, mask if is_tested else None)
+            elif op.kind is ops.RESTORE and (held := self._memory.saved.get((op.variable, gang))):
+                self._receive(op, held, mask)
+            elif op.kind is ops.SAVE:
+                value = values.in_form(op.args[0], self._saved.type_of(op.variable))
+                self._saved.save(op.variable, self._gang, value)
+                self._memory.saved[op.variable, gang] = value
             elif op.kind.is_access and op.access.space is Space.SHARED:
                 if not self._forward(op, block, mask):
-                    array = self._memory[op.args[0].number]
+                    array = self._memory.array(op.args[0].number)
                     (array.flush if plain_shared_kind(op) is ops.LOAD else array.evict)()
                     self._emit_masked(op, mask, effects)
             elif op not in groups:
@@ -225,7 +243,7 @@ class _UnrolledGang(GangEmitter):
         if not found or not (kind := plain_shared_kind(op)):
             return False
         offsets = {lane - first: offset for lane, offset in found.items()}
-        array = self._memory[op.args[0].number]
+        array = self._memory.array(op.args[0].number)
         # Which of several lanes stores an item must be static too.
         is_contested = mask.constant is None and len({*offsets.values()}) < len(offsets)
         if (kind is ops.STORE and is_contested) or not array.admits(offsets, op.type.size):
@@ -242,4 +260,4 @@ class _UnrolledGang(GangEmitter):
     def _loaded(self, op: Op, array: ForwardedArray, offsets: Offsets) -> Op:
         if self._values.strides[op].is_uniform:
             return array.load_one(next(iter(offsets.values())), op.type)
-        return array.load(offsets, op.type, sees_nan_bits=op in self._plan.bits_seen)
+        return array.load(offsets, op.type)
