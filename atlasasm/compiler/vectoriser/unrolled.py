@@ -128,8 +128,8 @@ class _StaticValues(GangValues):
     def as_mask(self, lanes: int) -> Op:
         return self._b.bits(lanes, self.frame.mask_type)
 
-    def _has_mask(self, op: Op) -> bool:
-        return (op.type is BOOL and bool(self._lanes.get(op))) or super()._has_mask(op)
+    def has_mask(self, op: Op) -> bool:
+        return (op.type is BOOL and bool(self._lanes.get(op))) or super().has_mask(op)
 
 
 class _UnrolledGang(GangEmitter):
