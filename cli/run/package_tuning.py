@@ -1,7 +1,7 @@
 """`atlas-build --tune`: times a package's code on an input that is given as for `atlas-run`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import click
 
@@ -38,7 +38,8 @@ def check_tunable(target: Target, processor: Processor, opt: int) -> None:
         raise AtlasError("UnusableTarget", message)
 
 
-class PackageTuner(NamedTuple):
+@dataclass(frozen=True)
+class PackageTuner:
     """A `Tuner`. An input on which the kernel faults is an error, as it is for `atlas-run`."""
 
     processor: Processor
