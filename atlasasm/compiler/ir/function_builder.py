@@ -1,7 +1,7 @@
 """Builds a function of the stage VECTOR, with structured control flow and unchecked memory."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import AtomicOp, MemoryFlags, MemoryOrder, Variable
@@ -17,6 +17,8 @@ RELAXED = MemoryFlags(MemoryOrder.RELAXED)
 ACQUIRE = MemoryFlags(MemoryOrder.ACQUIRE)
 RELEASE = MemoryFlags(MemoryOrder.RELEASE)
 
+_MADE_ON_DEMAND = frozenset({ops.SPLAT, ops.FROM_MASK, ops.BITCAST})
+
 
 class FunctionBuilder(IRBuilder):
     """Blocks are listed in the order in which they are started. An address is a ptr or a u64."""
@@ -27,7 +29,15 @@ class FunctionBuilder(IRBuilder):
         self.entry = Block()
         super().__init__(self.entry)
         self._function = Function([self.entry], name, linkage)
+        self._made: dict[Hashable, Op] = {}
         self.parameters = [self.op(ops.PARAMETER, type_) for type_ in parameters]
+
+    def append(self, op: Op) -> Op:
+        """A block needs only one of each of these, which are made wherever they are used."""
+        if op.kind not in _MADE_ON_DEMAND:
+            return super().append(op)
+        key = self.block, op.kind, op.type, op.args
+        return self._made.get(key) or self._made.setdefault(key, super().append(op))
 
     def finish(self) -> Function:
         live = set(reachable(self.entry))

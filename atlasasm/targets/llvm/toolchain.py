@@ -3,21 +3,20 @@
 import contextlib
 import ctypes
 import functools
-import re
+import marshal
+import os
 import sys
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 import llvmlite
 from llvmlite import binding
-from llvmlite.binding.newpassmanagers import NewPassManager
 
-# Optimising takes more than linear time in the number of basic blocks, so larger modules skip it.
-_MOST_OPTIMISED_BLOCKS = 3400
+from atlasasm.targets.llvm import emission
 
-# A floating-point < or <=, up to its first operand that is not a constant.
-_ORDERING = re.compile(r"^(%v\d+) = (fcmp ol[te] (<(\d+) x \w+>|\w+) [^%\n]*)(%[\w.]+)", re.M)
+# LLVM cannot be interrupted, so a module that takes more than a moment goes to a child process.
+_MOST_LINES_IN_PROCESS = 5000
+_MOST_FULLY_OPTIMISED_LINES = 6000
 
 _PR_SVE_GET_VL, _PR_SVE_VL_LEN_MASK = 51, 0xFFFF
 
@@ -57,26 +56,12 @@ def versions() -> dict[str, str]:
 
 
 def host_machine(level: int) -> Any:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    triple, cpu, features = host()
-    return binding.Target.from_triple(triple).create_target_machine(
-        cpu, features, opt=level, reloc="pic", codemodel="small", jit=True
-    )
-
-
-_compiling_machine = functools.cache(host_machine)
-
-
-def _is_worth_optimising(text: str) -> bool:
-    return text.count(":\n") <= _MOST_OPTIMISED_BLOCKS
+    return emission.target_machine(host(), level, None, True)
 
 
 def compile_object(text: str, *, optimise: bool) -> bytes:
     """An object file for this processor."""
-    optimise = optimise and _is_worth_optimising(text)
-    with LLVM_LOCK:
-        return _object_file(text, _compiling_machine(2 if optimise else 0), optimise)
+    return _emit(emission.Job(host(), text, _pipeline(text, optimise), is_jit=True))[1]
 
 
 def compile_for(
@@ -86,77 +71,52 @@ def compile_for(
 
     Without a `syntax`, the assembly is left empty.
     """
-    triple, cpu, features = processor
-    optimise = optimise and _is_worth_optimising(text)
+    return _emit(emission.Job(processor, text, _pipeline(text, optimise), syntax))
+
+
+def _pipeline(text: str, optimise: bool) -> emission.Pipeline:
+    if not optimise:
+        return "none"
+    return "full" if text.count("\n") <= _MOST_FULLY_OPTIMISED_LINES else "short"
+
+
+def _emit(job: emission.Job) -> tuple[str, bytes]:
+    if job.text.count("\n") > _MOST_LINES_IN_PROCESS and (emitted := _emit_in_child(job)):
+        return emitted
     with LLVM_LOCK:
-        binding.initialize_all_targets()
-        binding.initialize_all_asmprinters()
-        # The option is global, and a target machine reads it when it is created.
-        if syntax == "intel":
-            binding.set_option("atlas", "-x86-asm-syntax=intel")
-        try:
-            machine = binding.Target.from_triple(triple).create_target_machine(
-                cpu, features, opt=2 if optimise else 0, reloc="pic", codemodel="small"
-            )
-        finally:
-            if syntax == "intel":
-                binding.set_option("atlas", "-x86-asm-syntax=att")
-        assembly = ""
-        if syntax:  # emitting changes a module, so each output starts from the text
-            with _prepared_module(text, machine, optimise) as module:
-                assembly = str(machine.emit_assembly(module))
-        return assembly, _object_file(text, machine, optimise)
+        return emission.emit(job)
 
 
-def _object_file(text: str, machine: Any, optimise: bool) -> bytes:
-    with _prepared_module(text, machine, optimise) as module:
-        return bytes(machine.emit_object(module))
+def _emit_in_child(job: emission.Job) -> tuple[str, bytes] | None:
+    """None if no child can do it. An exception, such as Ctrl-C's, ends the child at once.
 
-
-def _with_fenced_orderings(text: str) -> str:
-    """On ARM, LLVM makes `x < c ? x : c` an `fminnm`, which is wrong for a signalling NaN.
-
-    Behind a fence, the value that is compared no longer looks like the one that is chosen.
+    A thread would not do: until it had finished, llvmlite's lock would hold up all other kernels.
     """
-    declarations = set()
+    import subprocess
 
-    def fenced(found: re.Match[str]) -> str:
-        result, start, type_, width, operand = found.groups()
-        suffix = (f"v{width}" if width else "") + ("f64" if "double" in type_ else "f32")
-        fence = f"{type_} @llvm.arithmetic.fence.{suffix}"
-        declarations.add(f"declare {fence}({type_})")
-        return f"{result}.in = call {fence}({type_} {operand})\n{result} = {start}{result}.in"
-
-    text = _ORDERING.sub(fenced, text)
-    return "\n".join([text, *sorted(line for line in declarations if line not in text)])
-
-
-@contextlib.contextmanager
-def _prepared_module(text: str, machine: Any, optimise: bool) -> Iterator[Any]:
-    if machine.triple.startswith(("aarch64", "arm64")):
-        text = _with_fenced_orderings(text)
-    # A private context frees the module's types and constants. Both are closed explicitly, since
-    # the garbage collector might take the context first, and then free the module twice.
-    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
-        _run_passes(module, machine, optimise)
-        yield module
-
-
-def _run_passes(module: Any, machine: Any, optimise: bool) -> None:
-    options = binding.create_pipeline_tuning_options(speed_level=1)
-    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-    builder = binding.create_pass_builder(machine, options)
-    if optimise:
-        passes = builder.getModulePassManager()
-    else:
-        passes = binding.create_new_module_pass_manager()
-        passes.add_dead_code_elimination_pass()
+    # A program that embeds Python may give its own name.
+    if not os.path.basename(sys.executable or "").lower().startswith("python"):
+        return None
+    request = marshal.dumps(tuple(job))
     try:
-        passes.run(module, builder)
-    finally:
-        # In llvmlite an empty method hides this one from `close`, which leaks 70 KB each time.
-        if dispose := getattr(NewPassManager, "_dispose", None):
-            dispose(passes)
-            passes.detach()
+        child = subprocess.Popen(
+            [sys.executable, "-S", "-P", emission.__file__, str(len(request))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": os.path.dirname(llvmlite.__path__[0])},
+            start_new_session=True,  # a program that handles the terminal's Ctrl-C may want it still
+        )
+    except OSError:
+        return None
+    with contextlib.suppress(BrokenPipeError, EOFError), child:
+        try:
+            assert child.stdin
+            assert child.stdout
+            child.stdin.write(request)
+            child.stdin.flush()
+            assembly, object_file = marshal.loads(child.stdout.read())
+            return assembly, object_file
+        finally:
+            child.kill()
+    return None
