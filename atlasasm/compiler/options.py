@@ -124,6 +124,7 @@ class CompileOptions:
     # Large kernels
     inline_access_ops: int = 4000  # the code for accesses, beyond which they become compact
     batched_accesses: int = 32  # that share one test
+    shortest_outlined_row: int = 5  # of calls for accesses, to be left unoptimised
     batched_loads: int = 12  # among those: each takes registers until it is used
 
     # Range analysis

@@ -89,4 +89,5 @@ def _inline_size(op: Op, strides: Uniformity, width: int) -> int:
         return 10 * bool(op.conditions)
     if known.stride != op.type.size or op.kind is ops.ATOMIC:
         return 20 + 5 * width
-    return (20 if op.kind is ops.LOAD else 40) * bool(op.conditions or not known.exact)
+    is_tested = bool(op.conditions or not known.exact)
+    return 20 * (is_tested + (op.kind is ops.STORE))

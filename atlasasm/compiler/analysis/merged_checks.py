@@ -1,8 +1,7 @@
-"""Finds the bounds checks of a block that differ only by constants, so one test covers them all."""
+"""Finds the offsets and indices that differ only by constants, so that one test covers them all."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from atlasasm.compiler.analysis.uniformity import Uniformity
@@ -11,6 +10,8 @@ from atlasasm.compiler.ir.nodes import Op
 from atlasasm.isa.types import Type
 
 _FURTHEST = 1 << 24  # a larger constant or stride is not merged, so that no span can overflow
+
+Span = tuple[int, int]  # the least and the greatest
 
 
 class _Split(NamedTuple):
@@ -26,45 +27,58 @@ class _Split(NamedTuple):
     step: int = 0
 
 
-@dataclass(frozen=True, eq=False)
-class MergedCheck:
-    """Each of its checks holds if `value + x < limit` does, for each x in `reach`.
+@dataclass(eq=False)
+class Family:
+    """Values that lie at constant distances from the first of them, its `anchor`.
 
-    That also needs `narrow + x` not to wrap, for each x in `narrow_reach`.
+    If the anchor was widened from `narrow`, that needs `narrow + x` not to wrap for x in `steps`.
     """
 
-    value: Op
-    limit: Op
-    reach: tuple[int, int]
+    anchor: Op
     narrow: Op | None
-    narrow_reach: tuple[int, int]
+    steps: Span = (0, 0)
+    checked: dict[Op, Span] = field(default_factory=dict)  # the distances, for each limit
 
 
-def merged_checks(conditions: Iterable[Op], strides: Uniformity) -> dict[Op, MergedCheck]:
-    """The merged check of each condition that has one. Its values are those of the first."""
-    groups: dict[Hashable, dict[Op, _Split]] = defaultdict(dict)
-    for condition in conditions:
-        if condition.kind is not ops.LT or condition.args[0].type is not Type.u64:
-            continue
-        value, limit = condition.args
+class Member(NamedTuple):
+    family: Family
+    distance: int
+
+
+def find_families(accesses: Iterable[Op], strides: Uniformity) -> dict[Op, Member]:
+    """The member that each offset is, and each condition's tested value, where they have strides."""
+    members: dict[Op, Member] = {}
+    anchors: dict[Hashable, tuple[Family, _Split]] = {}
+
+    def enter(value: Op) -> Member | None:
+        if value in members or value.type is not Type.u64:
+            return members.get(value)
         split = _split(value)
         known = [strides[x].stride for x in (value, split.narrow or value)]
         is_near = max(abs(split.distance), abs(split.step)) < _FURTHEST
-        has_strides = all(x is not None and 0 <= x < _FURTHEST for x in known)
-        if is_near and has_strides and strides[limit].is_uniform:
-            key = split.root, split.scale, split.narrow and split.narrow.type, limit
-            groups[key][condition] = split
-    merged: dict[Op, MergedCheck] = {}
-    for group in groups.values():
-        (condition, first), *others = group.items()
-        if others:
-            distances = [x.distance - first.distance for x in group.values()]
-            steps = [x.step - first.step for x in group.values()]
-            reach, narrow_reach = ((min(x), max(x)) for x in (distances, steps))
+        if not (is_near and all(x is not None and 0 <= x < _FURTHEST for x in known)):
+            return None
+        key = split.root, split.scale, split.narrow and split.narrow.type
+        family, first = anchors.get(key) or anchors.setdefault(
+            key, (Family(value, split.narrow), split)
+        )
+        family.steps = _including(family.steps, split.step - first.step)
+        members[value] = Member(family, split.distance - first.distance)
+        return members[value]
+
+    for op in accesses:
+        enter(op.args[1])
+        for condition in (x for x in op.conditions if x.kind is ops.LT):
             value, limit = condition.args
-            check = MergedCheck(value, limit, reach, first.narrow, narrow_reach)
-            merged |= dict.fromkeys(group, check)
-    return merged
+            if strides[limit].is_uniform and (member := enter(value)):
+                family, distance = members[condition] = member
+                span = family.checked.get(limit, (distance, distance))
+                family.checked[limit] = _including(span, distance)
+    return members
+
+
+def _including(span: Span, number: int) -> Span:
+    return min(span[0], number), max(span[1], number)
 
 
 def _split(op: Op) -> _Split:

@@ -40,6 +40,7 @@ class Linkage(Enum):
     INTERNAL = auto()
     OUT_OF_LINE = auto()  # internal, and never inlined
     COLD = auto()  # likewise, and seldom called
+    UNOPTIMISED = auto()  # likewise, or at least not worth the time to optimise
     EXPORTED = auto()
 
 

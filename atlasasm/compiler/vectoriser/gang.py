@@ -8,7 +8,6 @@ from atlasasm.compiler.analysis.access_groups import interleaved_groups
 from atlasasm.compiler.analysis.atomics import watches_other_blocks
 from atlasasm.compiler.analysis.compaction import Batch, in_batches
 from atlasasm.compiler.analysis.dataflow import use_counts, work_of
-from atlasasm.compiler.analysis.merged_checks import merged_checks
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import FenceScope, Variable
 from atlasasm.compiler.ir.nodes import Block, Loop, Op, Region
@@ -89,8 +88,7 @@ class GangEmitter:
         most = self._frame.options.most_interleaved_stride * self._frame.options.optimise
         groups = interleaved_groups(block, values.strides, most)
         compact = {op: None for op in block.ops if op in self._compact and op not in groups}
-        merged = merged_checks((x for op in compact for x in op.conditions), values.strides)
-        batches = BatchEmitter(values, effects, mask, merged, self._uses)
+        batches = BatchEmitter(values, effects, mask, compact, self._uses)
         for op in in_batches(block, compact.keys(), values.strides, self._frame.options):
             if isinstance(op, Batch):
                 b.location = op.accesses[0].location

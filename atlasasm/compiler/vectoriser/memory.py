@@ -1,10 +1,9 @@
 """Loads and stores for a whole gang at once, and the tests that make them safe."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from atlasasm.compiler.analysis.intervals import range_of
-from atlasasm.compiler.analysis.merged_checks import MergedCheck
 from atlasasm.compiler.analysis.uniformity import Uniformity
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import AtomicOp, MemoryFlags, Space
@@ -149,23 +148,17 @@ class VectorAccess:
             ]
             return b.all_of(tests)
         if self.stride is not None:
-            return b.all_of(self.regular_tests({}))
+            tests = [*map(values.holds_throughout, conditions), *values.guards(self._offset)]
+            if self.needs_full_gang:
+                tests.append(self._frame.is_full(self._mask))
+            return b.all_of(tests)
         return b.all_of([values.covers(self._mask_of(x), self._mask) for x in conditions])
 
-    def regular_tests(self, merged: Mapping[Op, MergedCheck]) -> list[Op]:
-        """What makes an access with a stride safe. It may share tests with others."""
-        op, values = self._op, self._values
-        tests = [
-            values.holds_for_all(merged[x]) if x in merged else values.holds_throughout(x)
-            for x in op.conditions
-        ]
-        tests += values.guards(self._offset)
-        if not (
-            op.conditions or op.access.space is Space.LOCAL or values.strides[self._offset].exact
-        ):
-            # A prediction is tested in the active lanes only, and may lead the others astray.
-            tests.append(self._frame.is_full(self._mask))
-        return tests
+    @property
+    def needs_full_gang(self) -> bool:
+        """A prediction is tested in the active lanes only, and with no check may mislead others."""
+        is_checked = self._op.conditions or self._op.access.space is Space.LOCAL
+        return not (is_checked or self._values.strides[self._offset].exact)
 
     @property
     def may_overhang(self) -> bool:

@@ -12,7 +12,7 @@ from atlasasm.compiler.analysis.access_shapes import AccessShape, shape_of
 from atlasasm.compiler.analysis.dataflow import backward_slice
 from atlasasm.compiler.analysis.uniformity import LaneStride, Uniformity
 from atlasasm.compiler.ir import ops
-from atlasasm.compiler.ir.nodes import Block, Function, Linkage, Op
+from atlasasm.compiler.ir.nodes import Function, Linkage, Op
 from atlasasm.compiler.ir.types import BOOL, PTR, ValueType
 from atlasasm.compiler.vectoriser.frame import GangPosition, ThreadFrame
 from atlasasm.compiler.vectoriser.values import GangValues
@@ -76,13 +76,15 @@ class OutlinedAccesses:
         for _, callee, inputs, start in calls:
             for place, each in enumerate(callee.vectors, start + 1):
                 b.write(self._part(slot, place), values.vector(inputs[each.number]))
+        row = []
         for op, callee, inputs, start in calls:
             scalars = (_in_form(values, inputs[number], form) for number, form in callee.scalars)
             indices = op.access.fault.indices if op.access.fault else ()
             sites = [FaultSite(x.kind, op.location, indices or x.values) for x in callee.sites]
             first_lane = b.add(values.position.first_lane, op.lane_offset)
             fixed = self._part(slot, start), first_lane, frame.number_sites(sites)
-            mask = b.call(callee.name, mask.type, mask, *fixed, *scalars, *callee.captured)
+            row.append((callee.name, (*fixed, *scalars, *callee.captured)))
+        mask = self._call_row(row, mask)
         if any(callee.sites for _, callee, _, _ in calls):
             b.leave_unless(b.compare("ne", mask, 0), frame.stopped, rarely=True)
         return {
@@ -90,6 +92,22 @@ class OutlinedAccesses:
             for op, callee, _, start in calls
             if callee.result_type
         }
+
+    def _call_row(self, row: list[tuple[str, tuple[Op, ...]]], mask: Op) -> Op:
+        """A long row stands in a function of its own, on which a compiler need spend little time."""
+        b, frame = self._b, self._frame
+
+        def call_each(mask: Op) -> Op:
+            for name, args in row:
+                mask = b.call(name, mask.type, mask, *args)
+            return mask
+
+        if len(row) < frame.options.shortest_outlined_row:
+            return call_each(mask)
+        with b.in_function(f"row{len(frame.outlined)}", Linkage.UNOPTIMISED) as function:
+            b.return_(call_each(mask))
+        frame.outlined.append(function)
+        return b.call(function.name, mask.type, *_close(function, []))
 
     def _part(self, slot: Op, place: int) -> Op:
         return self._b.index(slot, place * 8 * self._frame.width)
@@ -124,13 +142,8 @@ class OutlinedAccesses:
             block.ops = [op for op in block.ops if op in used]
         with b.inserting(start, 0):
             new = {x: b.read(x.type, self._part(slot, n)) for n, x in enumerate(vectors, 1)}
-        own = {*function.ops(), *fixed, *given}
-        outside = (x for op in function.ops() for x in op.args if x not in own)
-        captured = [*{x: None for x in outside if x.kind is ops.ARGUMENT or not x.kind.is_leaf}]
-        new |= {x: Op(ops.PARAMETER, x.type) for x in captured}
-        for block in function.blocks:
-            _substitute(block, new)
-        function.blocks[0].ops[:0] = [*fixed, *scalars, *map(new.__getitem__, captured)]
+        _substitute(function, new)
+        captured = _close(function, [*fixed, *scalars])
         self._callees[key] = _Callee(
             function.name,
             [given[x] for x in scalars],
@@ -167,7 +180,33 @@ def _used_values(function: Function) -> set[Op]:
     return backward_slice(function.ops(), roots)
 
 
-def _substitute(block: Block, new: dict[Op, Op]) -> None:
-    for op in block.ops:
-        op.args = tuple(new.get(x, x) for x in op.args)
-    block.condition = block.condition and new.get(block.condition, block.condition)
+def _close(function: Function, parameters: list[Op]) -> list[Op]:
+    """Give it these parameters, and one for each value from outside. It returns those values.
+
+    A value that is another plus a constant is computed again, since that saves parameters.
+    """
+    own, new, captured, sums = {*function.ops(), *parameters}, dict[Op, Op](), [], []
+
+    def capture(op: Op) -> Op:
+        if op not in new:
+            new[op] = Op(ops.PARAMETER, op.type)
+            captured.append(op)
+        return new[op]
+
+    for op in (x for user in function.ops() for x in user.args if x not in own and x not in new):
+        if op.kind in (ops.ADD, ops.INDEX) and op.args[1].integer is not None:
+            start = op.args[0] if op.args[0].kind is ops.CONST else capture(op.args[0])
+            new[op] = Op(op.kind, op.type, (start, op.args[1]), op.attribute)
+            sums.append(op)
+        elif op.kind is ops.ARGUMENT or not op.kind.is_leaf:
+            capture(op)
+    _substitute(function, new)
+    function.blocks[0].ops[:0] = [*parameters, *map(new.__getitem__, captured + sums)]
+    return captured
+
+
+def _substitute(function: Function, new: dict[Op, Op]) -> None:
+    for block in function.blocks:
+        for op in block.ops:
+            op.args = tuple(map(new.get, op.args, op.args))
+        block.condition = block.condition and new.get(block.condition, block.condition)

@@ -5,7 +5,6 @@ on demand. A boolean also has a form as a mask. Forms that nothing uses are remo
 """
 
 from atlasasm.compiler.analysis.intervals import range_of
-from atlasasm.compiler.analysis.merged_checks import MergedCheck
 from atlasasm.compiler.analysis.uniformity import LaneStride, Uniformity, is_counter_or_zero
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import LANE_COORDINATES
@@ -38,7 +37,6 @@ class GangValues:
         self._vectors: dict[Op, Op] = {}
         self._masks: dict[Op, Op] = {}
         self._guards: dict[Op, Op] = {}
-        self._merged: dict[MergedCheck, Op] = {}
 
     def natural_type(self, op: Op) -> ValueType:
         return natural_type(self.frame, op.type, self.strides[op])
@@ -215,23 +213,6 @@ class GangValues:
         least = b.add(self.first(value), min(span, 0))
         room = b.saturating_sub(self.first(limit), abs(span))
         return b.all_of([b.compare("lt", least, room), *self.guards(value)])
-
-    def holds_for_all(self, check: MergedCheck) -> Op:
-        """The same for several conditions. It is emitted once, where the first is tested."""
-        if check not in self._merged:
-            b, tests = self._b, self.guards(check.value)
-            least, span = self._reach(check.value, *check.reach)
-            tests.append(b.compare("lt", least, b.saturating_sub(self.first(check.limit), span)))
-            if check.narrow:
-                least, span = self._reach(check.narrow, *check.narrow_reach)
-                tests.append(b.compare("le", least, b.add(least, span)))
-            self._merged[check] = b.all_of(tests)
-        return self._merged[check]
-
-    def _reach(self, op: Op, low: int, high: int) -> tuple[Op, int]:
-        """The least of `op + x` over the gang and this range of x, and how far the rest extend."""
-        span = (self.strides[op].stride or 0) * (self._width - 1)
-        return self._b.add(self.first(op), low), high - low + span
 
     def holds_between(self, condition: Op, lowest: Op, highest: Op) -> Op:
         """The same for the lanes from `lowest` to `highest`, if the value does not fall."""

@@ -29,6 +29,7 @@ _ATTRIBUTES = {
     Linkage.INTERNAL: "UNUSED static ",
     Linkage.OUT_OF_LINE: "__attribute__((noinline)) UNUSED static ",
     Linkage.COLD: "__attribute__((noinline, cold)) static ",
+    Linkage.UNOPTIMISED: "__attribute__((noinline)) static ",
     Linkage.EXPORTED: "",
 }
 # A loop over the parts holds so many operations, so that the processor overlaps the parts' chains.

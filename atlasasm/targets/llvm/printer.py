@@ -45,6 +45,7 @@ _ATTRIBUTES = {
     Linkage.INTERNAL: "nounwind",
     Linkage.OUT_OF_LINE: 'noinline nounwind "min-legal-vector-width"="512"',
     Linkage.COLD: "noinline cold nounwind",
+    Linkage.UNOPTIMISED: "noinline optnone nounwind",
     Linkage.EXPORTED: 'nounwind "min-legal-vector-width"="512"',
 }
 _LIKELY = ', !prof !{!"branch_weights", i32 2000, i32 1}'
