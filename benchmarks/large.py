@@ -32,7 +32,7 @@ def assembly(count, access):
     rng = random.Random(0)
     lines = [f".in x f32[n + {ROOM}]", f".out y f32[n + {ROOM}]", ".lanes n"]
     lines += ["cvt.u32.u64 r0, %gid", "mov.u32 r1, r0"]
-    lines += [f"mov.f32 r{n}, 0.5" for n in range(4, 9)]
+    lines += [f"ldg.f32 r{n}, x[%gid + {n}]" for n in range(4, 9)]
     for number in range(count // ROUND):
         lines += [line.format(offset=rng.randrange(ROOM), odd=2 * number + 1) for line in access]
         for step in range(ROUND - len(access)):

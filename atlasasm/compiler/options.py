@@ -122,7 +122,8 @@ class CompileOptions:
     most_tested_atomics: int = 8  # with more, none prefetches or looks for a common address
 
     # Large kernels
-    inline_access_ops: int = 4000  # the code for accesses, beyond which they become compact
+    inline_plain_ops: int = 1500  # with more code than this for plain accesses, they are batched
+    inline_access_ops: int = 4000  # with more for the other accesses, those become calls
     batched_accesses: int = 32  # that share one test
     shortest_outlined_row: int = 5  # of calls for accesses, to be left unoptimised
     batched_loads: int = 12  # among those: each takes registers until it is used

@@ -21,23 +21,23 @@ class Batch(NamedTuple):
 
 
 def compact_accesses(kernel: KernelIR, strides: Uniformity, options: CompileOptions) -> set[Op]:
-    """None, if all fit within `inline_access_ops`. Otherwise the innermost loops get that room."""
-    blocks = sorted(kernel.blocks(), key=_depth, reverse=True)
-    sizes = [
-        {op: _inline_size(op, strides, kernel.width) for op in block.ops if op.kind.is_access}
-        for block in blocks
-    ]
-    room, compact = options.inline_access_ops, set[Op]()
-    if sum(sum(each.values()) for each in sizes) <= room:
-        return compact
-    for block, each in zip(blocks, sizes, strict=True):
-        for op, size in each.items():
-            # Yielding puts most of a kernel into loops, few of which go round.
-            is_hot = block.loop and not kernel.yield_barrier
-            if not size or (is_hot and size <= room and not _is_plain(op, strides)):
-                room -= size
-            else:
-                compact.add(op)
+    """Plain accesses and the others each have a limit on their code, below which none is compact.
+
+    A call is slower than code in line, so the innermost loops still get the room for the others.
+    """
+    plain, others, looping = dict[Op, int](), dict[Op, int](), list[Op]()
+    for block in sorted(kernel.blocks(), key=_depth, reverse=True):
+        for op in (op for op in block.ops if op.kind.is_access):
+            if size := _inline_size(op, strides, kernel.width):
+                (plain if _is_plain(op, strides) else others)[op] = size
+                # Yielding puts most of a kernel into loops, few of which go round.
+                looping += [op] if block.loop and not kernel.yield_barrier else ()
+    compact = {*plain} if sum(plain.values()) > options.inline_plain_ops else set()
+    if sum(others.values()) > (room := options.inline_access_ops):
+        compact.update(others)
+        for op in filter(others.__contains__, looping):
+            if (room := room - others[op]) >= 0:
+                compact.remove(op)
     return compact
 
 

@@ -20,8 +20,15 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 _ORDERING = re.compile(r"^(%v\d+) = (fcmp ol[te] (<(\d+) x \w+>|\w+) [^%\n]*)(%[\w.]+)", re.M)
 
 # These would affect every user of LLVM in a process, so only a child sets them. Without the budget,
-# the register allocator's time grows with the number of values times the number of blocks.
-_SHORT_OPTIONS = ("-grow-region-complexity-budget=20",)
+# the register allocator's time grows with the number of values times the number of blocks. What
+# the loop passes hoist out of so long a loop would only be spilled.
+_SHORT_OPTIONS = (
+    "-grow-region-complexity-budget=20",
+    "-disable-lsr",
+    "-disable-machine-licm",
+    "-disable-postra-machine-licm",
+    "-disable-post-ra",
+)
 
 # The short pipeline leaves out the passes that take more than linear time.
 Pipeline = Literal["none", "short", "full"]
