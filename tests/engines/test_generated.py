@@ -20,6 +20,7 @@ from helpers.engines import (
     SETUPS,
     Setup,
     assert_same_outcome,
+    compacted,
     outcome,
     ready,
     without_inlining,
@@ -59,6 +60,13 @@ def test_engines_agree_where_functions_are_too_large_to_inline(seed):
     with without_inlining():
         got = outcome(Setup("native"), program, arguments)
     assert_same_outcome(got, outcome(PLAINEST, program, arguments), source)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_engines_agree_where_accesses_are_compact(seed):
+    program, arguments, expected = prepared(seed, False)
+    with compacted():
+        assert_same_outcome(outcome(Setup("native"), program, arguments), expected, f"seed {seed}")
 
 
 def code_of(program):

@@ -86,6 +86,13 @@ def without_inlining():
     return mock.patch.object(cpu_engine, "CompileOptions", options)
 
 
+def compacted(**tuning):
+    """On a CPU, every kernel gets the code for accesses that a large one would."""
+    limits = {"inline_plain_ops": 0, "inline_access_ops": 0, "shortest_outlined_row": 3}
+    options = functools.partial(CompileOptions, **limits, **tuning)
+    return mock.patch.object(cpu_engine, "CompileOptions", options)
+
+
 def named_outputs(program, kernel, result):
     """What a call returned, by the names of the outputs."""
     buffers = atlasasm.compile(program, kernel).signature.buffers

@@ -115,3 +115,20 @@ def work_of(blocks: list[Block]) -> int:
         if op.kind is ops.POOL_ALLOC:  # each lane's new pool is cleared
             work += min(op.number // CACHE_LINE, _MOST_CLEARING_WORK)
     return work
+
+
+def usual_operands(blocks: list[Block], joins: Iterable[Block]) -> dict[Op, Op]:
+    """For the phis of the joins, the commonest of the operands that the dominator has, if any.
+
+    After a loop, it must be on several edges to count.
+    """
+    positions, usual = {op: block.position for block in blocks for op in block.ops}, {}
+    for join in joins:
+        assert join.dominator
+        least = 1 + any(source.loop is not join.loop for source in join.predecessors)
+        for phi in join.phis():
+            known = (x for x in phi.args if positions.get(x, 0) <= join.dominator.position)
+            counts = Counter(x for x in known if x.kind is not ops.UNDEFINED)
+            if max(counts.values(), default=0) >= least:
+                usual[phi] = counts.most_common(1)[0][0]
+    return usual

@@ -46,7 +46,7 @@ class Member(NamedTuple):
 
 
 def find_families(accesses: Iterable[Op], strides: Uniformity) -> dict[Op, Member]:
-    """The member that each offset is, and each condition's tested value, where they have strides."""
+    """The member for each offset and for what each condition tests, if that has a stride."""
     members: dict[Op, Member] = {}
     anchors: dict[Hashable, tuple[Family, _Split]] = {}
 

@@ -67,7 +67,7 @@ class BatchEmitter:
         return self._b.all_of([*dict.fromkeys(tests)])
 
     def _test(self, family: Family, limit: Op | None = None) -> Op:
-        """Whether the members are below the limit, or with none, whether they keep their distances."""
+        """Whether the members are below the limit, or with none, keep their distances."""
         if (family, limit) not in self._tests:
             b, values = self._b, self._values
             if limit:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from atlasasm.compiler.analysis.access_groups import interleaved_groups
 from atlasasm.compiler.analysis.atomics import watches_other_blocks
 from atlasasm.compiler.analysis.compaction import Batch, in_batches
-from atlasasm.compiler.analysis.dataflow import use_counts, work_of
+from atlasasm.compiler.analysis.dataflow import use_counts, usual_operands, work_of
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import FenceScope, Variable
 from atlasasm.compiler.ir.nodes import Block, Loop, Op, Region
@@ -54,6 +54,8 @@ class GangEmitter:
         self._saved_in_place: dict[Op, Variable] = {}
         if self._frame.options.optimise:
             self._saved_in_place = self._saved.find_saved_in_place(region, values, self._uses)
+        # A phi starts as its usual operand, so only the edges that bring another need to blend.
+        self._usual = usual_operands(region.blocks, filter(self._route.mixes, region.blocks))
         self._dominated = defaultdict(list)
         for block in region.blocks:
             self._dominated[block.dominator].append(block)
@@ -80,10 +82,8 @@ class GangEmitter:
         b.start(self._starts[block])
         lanes = self._masks.receive(block)
         mask = self._masks.bits(lanes)
-        if self._masks.may_be_empty(block):
+        if self._masks.may_be_empty(block) and not self._is_empty_arm(block):
             b.leave_unless(b.compare("ne", mask, 0), self._starts[self._route.skipping[block]])
-        for later in self._dominated[block]:
-            self._clear(later)
         effects = self._effects(block, mask)
         most = self._frame.options.most_interleaved_stride * self._frame.options.optimise
         groups = interleaved_groups(block, values.strides, most)
@@ -100,6 +100,8 @@ class GangEmitter:
             elif op is groups[op][-1]:
                 effects.access_group(groups[op])
         b.location, first_lane = outside, values.position.first_lane
+        for later in self._dominated[block]:
+            self._clear(later)
         if block.barrier and block.barrier.number == self._frame.kernel.yield_barrier:
             self._barriers.yield_(self._gang)
         elif block.barrier:
@@ -113,6 +115,13 @@ class GangEmitter:
             running = self._barriers.running_lanes(self._gang)
             self._barriers.set_running_lanes(self._gang, b.xor(running, mask))
         self._leave(block, lanes)
+
+    def _is_empty_arm(self, block: Block) -> bool:
+        """Whether it only hands its lanes on to a join, and so does no harm without any."""
+        if block.ops or len(block.successors) != 1 or self._dominated[block]:
+            return False
+        is_on_way = self._route.following[block] == [self._route.skipping[block]]
+        return is_on_way and self._route.mixes(block.successors[0])
 
     def _poll(self, loop: Loop, block: Block, mask: Op) -> None:
         """A loop polls in its latch. A short one only counts there, and polls before it starts."""
@@ -184,8 +193,11 @@ class GangEmitter:
         """Nothing waits at the block yet. Saying so ends the life of an earlier round's values."""
         b = self._b
         self._masks.clear(block)
-        for variable in map(self._phis.__getitem__, block.phis()):
-            b.set(variable, 0 if self._route.mixes(block) else b.op(ops.UNDEFINED, variable.type))
+        for phi in block.phis():
+            type_ = self._phis[phi].type
+            blank = b.bits(0, type_) if self._route.mixes(block) else b.op(ops.UNDEFINED, type_)
+            usual = self._usual.get(phi)
+            b.set(self._phis[phi], self._values.in_form(usual, type_) if usual else blank)
 
     def _leave(self, block: Block, mask: Op) -> None:
         b, following = self._b, [self._starts[x] for x in self._route.following[block]]
@@ -227,12 +239,15 @@ class GangEmitter:
         joins, edge = (source, target) in self._route.joining, target.predecessors.index(source)
         for phi in target.phis():
             incoming, saved = phi.args[edge], self._saved_in_place.get(phi)
-            if saved is None:
+            if saved:
+                if not incoming.restores(saved):
+                    address = self._saved.address(saved, self._gang)
+                    values.write_own(address, values.vector(incoming), self._masks.bits(mask))
+            elif incoming is not (usual := self._usual.get(phi)):
                 value = values.in_form(incoming, values.natural_type(phi))
-                b.set(self._phis[phi], self._blend(phi, active or mask, value) if joins else value)
-            elif not incoming.restores(saved):
-                address = self._saved.address(saved, self._gang)
-                values.write_own(address, values.vector(incoming), self._masks.bits(mask))
+                if usual or joins:
+                    value = self._blend(phi, mask if usual else active or mask, value)
+                b.set(self._phis[phi], value)
         self._masks.send(target, mask, joins=joins)
 
     def _blend(self, phi: Op, mask: Op, new: Op) -> Op:

@@ -94,7 +94,7 @@ class OutlinedAccesses:
         }
 
     def _call_row(self, row: list[tuple[str, tuple[Op, ...]]], mask: Op) -> Op:
-        """A long row stands in a function of its own, on which a compiler need spend little time."""
+        """A long row gets a function of its own, on which a compiler need spend little time."""
         b, frame = self._b, self._frame
 
         def call_each(mask: Op) -> Op:

@@ -105,11 +105,11 @@ def _emit_in_child(job: emission.Job) -> tuple[str, bytes] | None:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | {"PYTHONPATH": os.path.dirname(llvmlite.__path__[0])},
-            start_new_session=True,  # a program that handles the terminal's Ctrl-C may want it still
+            start_new_session=True,  # a program may handle the terminal's Ctrl-C and go on
         )
     except OSError:
         return None
-    with contextlib.suppress(BrokenPipeError, EOFError), child:
+    with contextlib.suppress(BrokenPipeError, EOFError, ValueError), child:
         try:
             assert child.stdin
             assert child.stdout
