@@ -68,6 +68,7 @@ bench: $(VENV)/.with-bench | $(POCL) $(ISPC)
 	$(BIN)/python benchmarks/machine.py
 	$(BIN)/python benchmarks/starting.py
 	$(BIN)/python benchmarks/growth.py
+	$(BIN)/python benchmarks/large.py
 	$(BIN)/python benchmarks/python_kernels.py
 	$(BIN)/python benchmarks/cuda_kernels.py
 	$(BIN)/python benchmarks/programs.py

@@ -42,7 +42,7 @@ def children(monkeypatch, tmp_path):
 
 
 def test_a_child_compiles_by_the_short_pipeline(children, monkeypatch):
-    monkeypatch.setattr(toolchain, "_MOST_FULLY_OPTIMISED_LINES", 0)
+    monkeypatch.setattr(toolchain, "_MOST_FULLY_OPTIMISED_LINES", (0, 0))
     monkeypatch.setattr(emission, "emit", None)  # so this process cannot
     assert np.array_equal(scaling(3)(x=X), 3 * X)
     assert [child.returncode is None for child in children] == [False]

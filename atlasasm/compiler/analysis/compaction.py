@@ -58,7 +58,9 @@ def in_batches(
         is_plain = op in compact and _is_plain(op, strides)
         has_room = loads < options.batched_loads and len(batch.accesses) < options.batched_accesses
         if must_wait or not (op in compact and has_room and is_plain == batch.is_plain):
-            yield from (batch, *later) if batch.accesses else ()
+            if batch.accesses:
+                yield batch
+                yield from later
             batch, later, waiting, loads = Batch([], is_plain), [], set(), 0
         if op in compact:
             batch.accesses.append(op)
@@ -66,7 +68,9 @@ def in_batches(
             loads += op.kind is not ops.STORE
         else:
             yield op
-    yield from (batch, *later) if batch.accesses else ()
+    if batch.accesses:
+        yield batch
+        yield from later
 
 
 def _is_plain(op: Op, strides: Uniformity) -> bool:

@@ -12,8 +12,6 @@ from atlasasm.compiler.vectoriser.effects import MaskedEffects
 from atlasasm.compiler.vectoriser.memory import VectorAccess
 from atlasasm.compiler.vectoriser.values import GangValues
 
-_MASKING_VECTOR_BYTES = 64  # with AVX-512, a masked store costs no more than a plain one
-
 
 class BatchEmitter:
     """For the batches of one block."""
@@ -30,7 +28,7 @@ class BatchEmitter:
         self._members = find_families(accesses, values.strides)
         self._tests: dict[tuple[Family, Op | None], Op] = {}
         self._frame, self._b = values.frame, values.frame.b
-        self._masks_stores = values.frame.options.vector_bytes >= _MASKING_VECTOR_BYTES
+        self._masks_stores = values.frame.options.has_mask_registers  # then that costs nothing
 
     def emit(self, batch: Batch) -> None:
         b, values, done = self._b, self._values, Block()

@@ -137,6 +137,10 @@ def _serve() -> None:
         os.read(0, 1)
         os._exit(1)
 
+    with contextlib.suppress(ImportError):
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the parent deals with a crash
     job = Job(*marshal.loads(sys.stdin.buffer.read(int(sys.argv[1]))))
     threading.Thread(target=leave_with_parent, daemon=True).start()
     for option in _SHORT_OPTIONS if job.pipeline == "short" else ():

@@ -19,6 +19,7 @@ from atlasasm.runtime.abi import (
 from atlasasm.support.collector import collector_paused
 from atlasasm.targets.llvm import vectors
 from atlasasm.targets.llvm.text import LlvmText, LlvmValue, constant, integer, mangled, spelled
+from atlasasm.targets.llvm.toolchain import HAS_LOOPS
 
 # For unsigned, signed and float operands.
 _INSTRUCTIONS = {
@@ -79,7 +80,8 @@ def render_llvm(
             f"define {'' if is_exported else 'internal '}{spelled(function.result_type)} "
             f"@{name}({parameters}) {_ATTRIBUTES[function.linkage]}{tuning} {{\n{body}\n}}"
         )
-    module = "\n".join([f'source_filename = "{symbol}"', *text.declarations.values(), *parts])
+    head = [f'source_filename = "{symbol}"', *[HAS_LOOPS] * unit.kernel.has_loops]
+    module = "\n".join([*head, *text.declarations.values(), *parts])
     return module, describe(kernel, text.value_count * 2 * _WIDEST_LANE_BYTES * kernel.width)
 
 

@@ -14,9 +14,12 @@ from llvmlite import binding
 
 from atlasasm.targets.llvm import emission
 
+HAS_LOOPS = "; The kernel has loops."  # a line that the printer puts in its module
+
 # LLVM cannot be interrupted, so a module that takes more than a moment goes to a child process.
 _MOST_LINES_IN_PROCESS = 5000
-_MOST_FULLY_OPTIMISED_LINES = 6000
+# Above these sizes, for a kernel without loops and for one with, it gets the short pipeline.
+_MOST_FULLY_OPTIMISED_LINES = 5000, 15_000
 
 _PR_SVE_GET_VL, _PR_SVE_VL_LEN_MASK = 51, 0xFFFF
 
@@ -77,7 +80,8 @@ def compile_for(
 def _pipeline(text: str, optimise: bool) -> emission.Pipeline:
     if not optimise:
         return "none"
-    return "full" if text.count("\n") <= _MOST_FULLY_OPTIMISED_LINES else "short"
+    most = _MOST_FULLY_OPTIMISED_LINES[HAS_LOOPS in text]
+    return "full" if text.count("\n") <= most else "short"
 
 
 def _emit(job: emission.Job) -> tuple[str, bytes]:

@@ -111,7 +111,6 @@ def processor(monkeypatch):
         binding.initialize_all_targets()
         binding.initialize_all_asmprinters()
         monkeypatch.setattr(toolchain, "host", lambda: (triple, cpu, ""))
-        monkeypatch.setattr(toolchain, "_compiling_machine", toolchain.host_machine)
 
     return choose
 

@@ -1,8 +1,10 @@
 """The code for accesses in a large kernel: its results, its faults, and how it grows."""
 
+import dataclasses
 import functools
 import random
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import pytest
 import atlasasm
 from atlasasm.compiler.options import CompileOptions, Specialisation
 from atlasasm.compiler.pipeline import compile_kernel
+from atlasasm.targets.llvm import processors
 from atlasasm.targets.llvm.printer import render_llvm
 from helpers.engines import PLAINEST, C, Setup, assert_same_outcome, compacted, outcome, ready
 
@@ -74,15 +77,22 @@ def launches(seed):
     return program, [(each, outcome(PLAINEST, program, each)) for each in found]
 
 
-@pytest.mark.parametrize("setup", [Setup("native"), C], ids=str)
-@pytest.mark.parametrize("seed", range(4))
-def test_batches_give_the_results_and_the_faults_of_single_accesses(
-    seed, setup, monkeypatch, tmp_path
-):
+def registers_of(size):
+    def changed(options, *_):
+        return dataclasses.replace(options, vector_bytes=size)
+
+    return mock.patch.object(processors, "with_registers", changed)
+
+
+@pytest.mark.parametrize(
+    ("seed", "setup"), [(0, C), *((x, Setup("native")) for x in range(4))], ids=str
+)
+def test_batches_give_the_results_and_faults_of_each_access(seed, setup, monkeypatch, tmp_path):
     monkeypatch.setenv("ATLAS_CACHE_DIR", str(tmp_path))
     program, cases = launches(seed)
     assert {type(expected) for _, expected in cases} == {str, dict}
-    with ready(setup), compacted():
+    # Vectors of 64 bytes come with masked stores.
+    with ready(setup), compacted(), registers_of(64 if seed % 2 else 32):
         for arguments, expected in cases:
             assert_same_outcome(outcome(setup, program, arguments), expected, f"seed {seed}")
 
