@@ -5,6 +5,7 @@ import ctypes
 import functools
 import marshal
 import os
+import re
 import sys
 import threading
 from typing import Any
@@ -21,6 +22,7 @@ _MOST_LINES_IN_PROCESS = 5000
 # Above these sizes, for a kernel without loops and for one with, it gets the short pipeline.
 _MOST_FULLY_OPTIMISED_LINES = 5000, 15_000
 
+_SVE_LENGTH = " vscale_range"
 _PR_SVE_GET_VL, _PR_SVE_VL_LEN_MASK = 51, 0xFFFF
 
 LLVM_LOCK = threading.Lock()  # LLVM's options and target machines are shared by the whole process
@@ -85,6 +87,11 @@ def _pipeline(text: str, optimise: bool) -> emission.Pipeline:
 
 
 def _emit(job: emission.Job) -> tuple[str, bytes]:
+    if _SVE_LENGTH in job.text:
+        # For a fixed length, LLVM 22 aborts on some vectors of bytes. Code for any length is safe.
+        if emitted := _emit_in_child(job):
+            return emitted
+        job = job._replace(text=re.sub(rf"{_SVE_LENGTH}\(.*?\)", "", job.text))
     if job.text.count("\n") > _MOST_LINES_IN_PROCESS and (emitted := _emit_in_child(job)):
         return emitted
     with LLVM_LOCK:

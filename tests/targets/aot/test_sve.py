@@ -36,6 +36,18 @@ def test_the_native_engine_compiles_for_the_hosts_length(monkeypatch, bits, regi
     assert max(blocks, key=len) == [register] * (32 * 32 // bits)
 
 
+def test_where_llvm_aborts_the_code_is_for_any_length(monkeypatch):
+    text = """define void @square(ptr %p) vscale_range(2,2) {
+        %x = load <8 x float>, ptr %p
+        %y = fmul <8 x float> %x, %x
+        store <8 x float> %y, ptr %p
+        ret void
+    }"""
+    monkeypatch.setattr(toolchain, "_emit_in_child", lambda _: None)
+    assembly, _ = toolchain.compile_for(GRAVITON_3, text, optimise=True)
+    assert re.findall(r"fmul\t(\w)", assembly) == ["v", "v"]
+
+
 def test_the_cache_tells_the_lengths_apart(monkeypatch):
     fingerprints = set()
     for bits in (128, 256, 512):
