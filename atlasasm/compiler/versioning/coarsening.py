@@ -123,7 +123,7 @@ class _Copier:
     def _fill(self, new: Block, block: Block, copies: Sequence[int]) -> None:
         """With the block's operations, and with what it sends to the phis that follow."""
         b, phis = self._b, list(block.phis())
-        self._start(new, block)
+        self._start(new, block).ends_short_loop = block.ends_short_loop
         for phi, copy in itertools.product(phis, copies):
             if self._first(phi, copy) == copy:
                 self._define(phi, copy, b.get(self._variable(phi, ~copy)))
