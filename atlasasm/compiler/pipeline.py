@@ -57,6 +57,7 @@ from atlasasm.compiler.versioning.idle_barriers import remove_idle_barriers
 from atlasasm.compiler.versioning.limits import gains_from_version, is_usable
 from atlasasm.compiler.versioning.load_groups import group_loads
 from atlasasm.compiler.versioning.loop_splitting import split_loops
+from atlasasm.compiler.versioning.offsets import chain_offsets
 from atlasasm.compiler.versioning.shared_memory import assume_shared_size, skip_clearing
 from atlasasm.compiler.versioning.store_merging import merge_stores
 from atlasasm.compiler.versioning.tiling import coarsen_lanes
@@ -137,6 +138,7 @@ VERSIONING_PASSES = (
     Pass("merge-stores", merge_stores),
     Pass("coarsen", coarsen_lanes),
     Pass("remove-idle-barriers", remove_idle_barriers),
+    Pass("chain-offsets", chain_offsets),
     Pass("extract-barriers", extract_barriers),
     *_between("remove-unused", PASSES[-1].name),
     Pass("group-loads", group_loads),

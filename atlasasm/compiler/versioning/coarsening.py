@@ -13,7 +13,7 @@ from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import LANE_AXES, Coordinate, Variable
 from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.cfg import reachable
-from atlasasm.compiler.ir.nodes import Block, KernelIR, Op, leaf
+from atlasasm.compiler.ir.nodes import Block, KernelIR, Op, Region, leaf
 from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.transforms.dead_code import eliminate_dead_code
 from atlasasm.compiler.transforms.loops import canonicalise_loops
@@ -54,11 +54,26 @@ def coarsen(kernel: KernelIR, options: CompileOptions, factor: int) -> None:
     """The factor must be legal: see `legal_factors`."""
     (region,), smaller = kernel.regions, shrunk(kernel.block, factor)
     assert smaller
+    _merge_blocks(region)
     region.blocks = reachable(_Copier(kernel, options, smaller).entry())
     kernel.block, kernel.local = smaller, kernel.local * factor
     kernel.coarsening *= factor
     for each in (canonicalise_loops, construct_ssa, number_values, eliminate_dead_code):
         each(kernel, options)
+
+
+def _merge_blocks(region: Region) -> None:
+    """Copies take turns at the end of each block, so fewer blocks keep fewer values waiting."""
+    for block in reversed(region.blocks):
+        after = block.successors[0] if len(block.successors) == 1 else block
+        if after.predecessors == [block] and not any(after.phis()):
+            block.ops += after.ops
+            block.successors, block.condition = after.successors, after.condition
+            block.branch_pc, block.is_likely = after.branch_pc, after.is_likely
+            block.ends_short_loop = after.ends_short_loop
+            for each in after.successors:
+                each.predecessors[each.predecessors.index(after)] = block
+    region.blocks = sorted(reachable(region.blocks[0]), key=lambda block: block.position)
 
 
 class _Copier:
