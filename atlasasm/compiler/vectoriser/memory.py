@@ -285,6 +285,8 @@ class VectorAccess:
         kernel, options = self._frame.kernel, self._frame.options
         size = (self.stride or self._size) * self._width
         distances: Sequence[int] = ()
+        if kernel.coarsening > 1 and (in_loop or kernel.regions[1:]):
+            return  # its copies' loads overlap, and it has no time to spare
         if kernel.regions[1:] and kernel.block[1] > 1:
             # Tiles touch more rows than the processor can follow.
             lead = options.tile_prefetch_bytes
