@@ -76,9 +76,11 @@ class CompileOptions:
     unpolled_work: int = 1 << 26  # of a counted loop, which then polls only before it starts
 
     # Coarsening
-    coarsened_ops: int = 2000  # how many operations it may add
+    coarsened_ops: int = 4000  # how many operations it may add
     checked_access_ops: int = 20  # what a check counts as, with its slow path
     interleaved_ops: int = 4  # of arithmetic, before the next copy has its turn
+    vectors_in_flight: int = 8  # so many independent chains keep the processor's units busy
+    long_chain_ops: int = 16  # the processor overlaps shorter chains of its own accord
 
     # Barriers in a fast version. This work is in vectors of the usual width, over all the gangs.
     most_unrolled_gangs: int = 64  # of a block

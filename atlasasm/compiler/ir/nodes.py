@@ -342,6 +342,7 @@ class KernelIR:
     merges_regions: bool | None = None  # whether all barriers lead to one region, if that is fixed
     width: int = 0  # the lanes of a gang, once gangs are formed
     coarsening: int = 1  # how many of the launch's lanes each lane of `block` stands for
+    gang_spacing: int = 1  # in the launch's block, gangs start so many times further apart
     guard: Function | None = None  # of a fast version: see `versioning/guard.py`
     # The vectoriser replaces the regions with functions, and adds these.
     sites: tuple[FaultSite, ...] = ()

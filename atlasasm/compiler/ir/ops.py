@@ -166,6 +166,7 @@ CLEAR = OpKind("clear", "u64 u64 -> void", "", (Stage.LOWERED,), _WRITES)  # a l
 # The array that a provenance and a pointer name in a gang's lowest active lane, and an `ArrayWord`.
 LOWEST_ARRAY = OpKind("lowest_array", "u64 u64 -> u64", "", (Stage.SSA,), _READS)
 ARRAY_WORD = OpKind("array_word", "u64 -> u64", "number", (Stage.SSA,), _READS)
+PIN = OpKind("pin", "N -> void", "", _LANE, _FAULTS)  # the value is computed by here, and no later
 FENCE = OpKind("fence", "-> void", "fence", effect=_WRITES)
 # The log's address, then the first words of a record. The attribute is how many words one has.
 PRINT = OpKind("print", "u64 u64 u64 * -> void", "number", _LANE, _WRITES, cost=20)

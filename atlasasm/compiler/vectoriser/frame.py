@@ -218,7 +218,8 @@ class GangPosition:
         b, layout = frame.b, frame.layout
         row = b.div(number, layout.gangs_per_row)
         self._column = b.mul(b.rem(number, layout.gangs_per_row), layout.width)
-        self.first_lane = b.add(b.mul(row, layout.row_length), self._column)
+        self._start = b.add(b.mul(row, layout.row_length), self._column)
+        self.first_lane = b.mul(self._start, frame.kernel.gang_spacing)  # as a fault names it
 
     def existing_lanes(self) -> Op:
         """The mask of the lanes that lie within the row."""
@@ -231,7 +232,7 @@ class GangPosition:
 
     def coordinate(self, coordinate: Coordinate, *, as_vector: bool) -> Op:
         """A lane's coordinate: of each lane, or else of the first."""
-        b, layout, lanes = self._frame.b, self._frame.layout, self.first_lane
+        b, layout, lanes = self._frame.b, self._frame.layout, self._start
         if as_vector:
             steps = b.constants(range(layout.width), Type.u16)
             lanes = b.add(b.splat(b.convert(lanes, Type.u16), layout.width), steps)

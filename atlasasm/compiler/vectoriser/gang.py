@@ -10,6 +10,7 @@ from atlasasm.compiler.analysis.compaction import Batch, in_batches
 from atlasasm.compiler.analysis.dataflow import use_counts, usual_operands, work_of
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import FenceScope, Variable
+from atlasasm.compiler.ir.function_builder import VOLATILE
 from atlasasm.compiler.ir.nodes import Block, Loop, Op, Region
 from atlasasm.compiler.ir.types import BOOL, VOID, Vector
 from atlasasm.compiler.remarks import Remark
@@ -171,6 +172,9 @@ class GangEmitter:
             values.assign(op, self._b.word(record_of(self._frame, op.args[0]), op.number))
         elif op.kind is ops.CHECK:
             effects.check(op)
+        elif op.kind is ops.PIN:
+            vector = values.vector(op.args[0])
+            self._b.write(self._frame.slot(vector.type, vector.type.size), vector, VOLATILE)
         elif op.kind is ops.FENCE:
             if op.fence.scope is not FenceScope.BLOCK:  # one thread runs the whole block
                 self._b.op(ops.FENCE, VOID, (), op.fence)

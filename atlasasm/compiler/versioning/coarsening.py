@@ -2,6 +2,9 @@
 
 The block shrinks along z, then y, then x. With n lanes left, lane l stands for l, l + n, l + 2n and
 so on. So neighbouring lanes stay neighbours, and warps stay whole.
+
+In a block with one axis and no barrier, the copies of a gang are the gangs that follow it instead,
+because a processor prefetches well only what is accessed in order.
 """
 
 import itertools
@@ -10,10 +13,11 @@ from collections.abc import Iterator, Sequence
 
 from atlasasm.compiler.analysis.dataflow import address_slice
 from atlasasm.compiler.ir import ops
-from atlasasm.compiler.ir.attributes import LANE_AXES, Coordinate, Variable
+from atlasasm.compiler.ir.attributes import LANE_AXES, Coordinate, Space, Variable
 from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.cfg import reachable
 from atlasasm.compiler.ir.nodes import Block, KernelIR, Op, Region, leaf
+from atlasasm.compiler.ir.types import BOOL, VOID
 from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.transforms.dead_code import eliminate_dead_code
 from atlasasm.compiler.transforms.loops import canonicalise_loops
@@ -51,13 +55,16 @@ def can_coarsen(kernel: KernelIR, variance: Variance) -> bool:
 
 
 def coarsen(kernel: KernelIR, options: CompileOptions, factor: int) -> None:
-    """The factor must be legal: see `legal_factors`."""
+    """The factor must leave whole gangs of the kernel's width, and `can_coarsen` must hold."""
     (region,), smaller = kernel.regions, shrunk(kernel.block, factor)
     assert smaller
     _merge_blocks(region)
+    is_line = kernel.block[0] == kernel.block_size and smaller[0] > kernel.width
+    if is_line and not any(op.kind.is_barrier for op in region.ops()):
+        kernel.gang_spacing = factor
     region.blocks = reachable(_Copier(kernel, options, smaller).entry())
     kernel.block, kernel.local = smaller, kernel.local * factor
-    kernel.coarsening *= factor
+    kernel.coarsening = factor
     for each in (canonicalise_loops, construct_ssa, number_values, eliminate_dead_code):
         each(kernel, options)
 
@@ -86,6 +93,7 @@ class _Copier:
         starts = (range(0, kernel.block[axis], smaller[axis]) for axis in (2, 1, 0))
         self._places = [place[::-1] for place in itertools.product(*starts)]
         self._copies = range(len(self._places))
+        self._width, self._spacing = kernel.width, kernel.gang_spacing
         self._firsts: dict[Axes, list[int]] = {}
         self._addressing = address_slice(kernel)
         self._variables: dict[tuple[Op, int], Variable] = {}
@@ -142,13 +150,26 @@ class _Copier:
         for phi, copy in itertools.product(phis, copies):
             if self._first(phi, copy) == copy:
                 self._define(phi, copy, b.get(self._variable(phi, ~copy)))
-        for run in self._runs(block.ops[len(phis) :]):
+        for run in self._runs(self._pinned(block.ops[len(phis) :], len(copies))):
             for copy, op in itertools.product(copies, run):
                 if self._first(op, copy) == copy:
                     self._define(op, copy, self._copied(op, copy))
         for (phi, value), copy in itertools.product(_sent_by(block), copies):
             if self._first(phi, copy) == copy:
                 b.set(self._variable(phi, ~copy), self._value(value, copy))
+
+    def _is_arithmetic(self, op: Op) -> bool:
+        return op.kind.is_pure and op not in self._addressing
+
+    def _pinned(self, code: list[Op], copies: int) -> list[Op]:
+        """A store may branch, and LLVM would move the later copies' long chains past that."""
+        first = next((n for n, op in enumerate(code) if _is_global_store(op)), 0)
+        chain = [op for op in code[:first] if self._is_arithmetic(op) and self._variance[op]]
+        if copies == 1 or len(chain) < self._options.long_chain_ops:
+            return code
+        used = {arg for op in code[first:] for arg in op.args if arg.type is not BOOL}
+        pins = [Op(ops.PIN, VOID, (op,), None, op.location) for op in chain if op in used]
+        return [*code[:first], *pins, *code[first:]]
 
     def _runs(self, code: list[Op]) -> Iterator[list[Op]]:
         """The copies take turns after each run.
@@ -158,10 +179,10 @@ class _Copier:
         """
         run, arithmetic, has_written = list[Op](), 0, False
         for op in code:
-            is_arithmetic = op.kind.is_pure and op not in self._addressing
+            is_arithmetic = self._is_arithmetic(op)
             if run and (
                 op.kind.is_barrier
-                or run[-1].kind.is_barrier
+                or run[-1].kind in (ops.SYNC, ops.PIN)
                 or (op.kind is ops.LOAD and arithmetic)
                 or (is_arithmetic and arithmetic >= self._options.interleaved_ops)
                 # A shared load must follow the earlier stores of every copy.
@@ -179,7 +200,7 @@ class _Copier:
 
     def _first(self, op: Op, copy: int) -> int:
         """The first copy that has the same value."""
-        axes = self._variance[op]
+        axes = self._variance[op.args[0] if op.kind is ops.PIN else op]
         if axes not in self._firsts:
             keys = [[place[axis] for axis in axes] for place in self._places]
             self._firsts[axes] = [keys.index(key) for key in keys]
@@ -206,16 +227,18 @@ class _Copier:
     def _leaf(self, op: Op, copy: int) -> Op:
         if op.kind is ops.LOCAL:
             return leaf(ops.LOCAL, op.type, op.number + copy * self._array_count)
-        if op.kind is ops.COORDINATE and op.coordinate is Coordinate.LANE:
-            return self._b.add(op, self._lane_offset(copy))
-        if op.kind is ops.COORDINATE and op.coordinate in LANE_AXES:
-            axis = LANE_AXES.index(op.coordinate)
-            start = self._b.bits(self._places[copy][axis])
-            return start if self._smaller[axis] == 1 else self._b.add(op, start)
-        return op
+        if op.kind is not ops.COORDINATE or not self._variance[op]:
+            return op
+        b = self._b
+        if self._spacing > 1 or op.coordinate is Coordinate.LANE:
+            skipped = b.mul(b.and_(op, -self._width), self._spacing - 1)
+            return b.add(b.add(op, skipped), self._lane_offset(copy))
+        axis = LANE_AXES.index(op.coordinate)
+        start = b.bits(self._places[copy][axis])
+        return start if self._smaller[axis] == 1 else b.add(op, start)
 
     def _lane_offset(self, copy: int) -> int:
-        return copy * math.prod(self._smaller)
+        return copy * (self._width if self._spacing > 1 else math.prod(self._smaller))
 
     def _copied(self, op: Op, copy: int) -> Op:
         self._b.location, attribute = op.location, op.attribute
@@ -223,6 +246,10 @@ class _Copier:
             fault = fault._replace(lane_offset=fault.lane_offset + self._lane_offset(copy))
             attribute = op.access._replace(fault=fault) if op.kind.is_access else fault
         return self._b.op(op.kind, op.type, tuple(self._value(x, copy) for x in op.args), attribute)
+
+
+def _is_global_store(op: Op) -> bool:
+    return op.kind is ops.STORE and op.access.space is Space.GLOBAL
 
 
 def _sent_by(block: Block) -> Iterator[tuple[Op, Op]]:

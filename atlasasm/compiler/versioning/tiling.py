@@ -1,6 +1,7 @@
 """Chooses a gang's width and the factor of coarsening, which together make a register tile."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from atlasasm.compiler.analysis.gang_layout import uniformity_in_gang
@@ -14,6 +15,7 @@ from atlasasm.compiler.versioning.limits import has_whole_gangs
 from atlasasm.compiler.versioning.variance import Axes, Variance
 
 _MOST_COPIES = 32
+_DIVISION_COST = 4  # the divider is the limit long before the other units are
 
 
 class Tile(NamedTuple):
@@ -28,11 +30,6 @@ def coarsen_lanes(kernel: KernelIR, options: CompileOptions) -> None:
     if tile.factor > 1:
         kernel.width = tile.width
         coarsen(kernel, options, tile.factor)
-
-
-def legal_factors(kernel: KernelIR, options: CompileOptions, width: int) -> list[int]:
-    """Those that leave whole gangs of this width, and code that is not too large."""
-    return list(_Tiling(kernel, options).factors(width))
 
 
 class _Tiling:
@@ -78,40 +75,92 @@ class _Tiling:
     def _is_vector(self, op: Op) -> bool:
         return op.has_result and op.type is not BOOL and self._strides[op].stride is None
 
-    def _registers(self, values: list[Op], width: int) -> int:
+    def _registers(self, values: Iterable[Op], width: int) -> int:
         return sum(-(-op.type.size * width // self._options.vector_bytes) for op in values)
 
+    def _jammed(self, variance: Variance) -> list[Block]:
+        return [block for block in self._region.blocks if block not in variance.serial]
+
     def _for_reuse(self, widest: int) -> Tile | None:
-        """For a loop in which the copies share loads: the tile with the fewest loads for a lane."""
-        options, costs = self._options, {}
+        """For loops in which the copies share loads: the tile with the fewest loads for a lane."""
+        options = self._options
+        looping = [block for block in self._region.blocks if block.loop]
+        loads = [op for block in looping for op in block.ops if op.kind is ops.LOAD]
+        best, least = None, self._load_cost(loads, widest) / widest
         is_fixed = options.width or self._kernel.has_warps
         narrowest = widest if is_fixed else min(widest, self._kernel.width)
-        for width in (x for x in (widest, widest // 2, widest // 4) if x >= narrowest):
+        for width in (x for x in (widest, widest // 2, widest // 4) if loads and x >= narrowest):
             for factor, variance in self.factors(width).items():
-                looping = [x for x in self._region.blocks if x.loop and x not in variance.serial]
-                loads = [op for block in looping for op in block.ops if op.kind is ops.LOAD]
-                shared = [op for op in loads if self._is_vector(op) and not variance[op]]
-                held = self._held(looping, variance, width) * factor
-                if factor > 1 and shared and 2 * held <= options.vector_registers:
-                    own = [op for op in loads if op not in shared]
-                    vectors = [op for op in own if self._is_vector(op)]
-                    each = self._registers(vectors, width) + len(own) - len(vectors)
-                    total = self._registers(shared, width) + factor * each
-                    costs[Tile(width, factor)] = total / (width * factor)
-        return min(costs, key=costs.__getitem__, default=None)
+                shared = [op for op in loads if not variance[op]]
+                own = self._load_cost([op for op in loads if variance[op]], width)
+                cost = (self._load_cost(shared, width) / factor + own) / width
+                if cost < least and any(map(self._is_vector, shared)):
+                    held = factor * self._held(variance, width)
+                    if 2 * held <= options.vector_registers:
+                        best, least = Tile(width, factor), cost
+        return best
 
-    def _held(self, looping: list[Block], variance: Variance, width: int) -> int:
-        """The registers that a copy holds from one round of a loop to the next."""
+    def _load_cost(self, loads: list[Op], width: int) -> int:
+        """A vector counts twice, since it takes far more of a cache's bandwidth than a scalar."""
+        vectors = [op for op in loads if self._is_vector(op)]
+        return 2 * self._registers(vectors, width) + len(loads) - len(vectors)
+
+    def _held(self, variance: Variance, width: int) -> int:
+        """The most registers that a copy holds from one round of a loop to the next."""
         counts = [0]
-        for header in (block for block in looping if block.loop and block.is_header):
-            assert header.loop
-            code = [op for block in self._region.body_of(header.loop) for op in block.ops]
+        for loop in {block.loop for block in self._jammed(variance) if block.loop}:
+            code = [op for block in self._region.body_of(loop) for op in block.ops]
             used = {arg for op in code if op.kind is not ops.PHI for arg in op.args}
-            held = [*header.phis(), *used.difference(code)]
-            counts.append(
-                self._registers([x for x in held if variance[x] and self._is_vector(x)], width)
-            )
+            held = (*loop.header.phis(), *used.difference(code))
+            vectors = [op for op in held if variance[op] and self._is_vector(op)]
+            counts.append(self._registers(vectors, width))
         return max(counts)
 
     def _for_latency(self, width: int) -> Tile:
-        return Tile(width, 1)
+        """For a long chain of arithmetic: enough copies that no operation waits for the last."""
+        options, best = self._options, Tile(width, 1)
+        if width == 1 or any(op.kind.is_barrier for op in self._region.ops()):
+            return best
+        is_looping = any(block.loop for block in self._region.blocks)
+        hot = [block for block in self._region.blocks if bool(block.loop) == is_looping]
+        code = [op for block in hot for op in block.ops if self._is_vector(op)]
+        arithmetic = [op for op in code if op.kind.is_pure]
+        depth = _longest_chain(arithmetic)
+        is_regular = all(self._is_regular(op) for block in hot for op in block.ops)
+        if not is_regular or depth < (1 if is_looping else options.long_chain_ops):
+            return best
+        slow = [op for op in arithmetic if op.kind in (ops.DIV, ops.SQRT)]
+        in_flight = self._registers([*arithmetic, *slow * _DIVISION_COST], width) / depth
+        held, size = self._most_live(width), sum(op.type.size * width for op in code)
+        for factor, variance in self.factors(width).items():
+            is_jammed = 4 * sum(len(x.ops) for x in variance.serial) <= len(arithmetic)
+            if (
+                best.factor * in_flight < options.vectors_in_flight
+                and is_jammed
+                and factor * held <= options.vector_registers
+                and factor * size <= options.most_vector_bytes
+            ):
+                best = Tile(width, factor)
+        return best
+
+    def _is_regular(self, op: Op) -> bool:
+        """Whether it is not one of those whose own cost hides any latency."""
+        if op.kind.is_access:
+            return op.kind is not ops.ATOMIC and self._strides[op.args[1]].stride is not None
+        return op.kind.is_pure or op.kind in (ops.PHI, ops.CHECK)
+
+    def _most_live(self, width: int) -> int:
+        """The most registers that a lane's values take at once, if the blocks run in order."""
+        live, most = set[Op](), 0
+        for op in reversed(list(self._region.ops())):
+            live.discard(op)
+            live.update(x for x in op.args if self._is_vector(x) and op.kind is not ops.PHI)
+            most = max(most, self._registers(live, width))
+        return most
+
+
+def _longest_chain(code: list[Op]) -> int:
+    depths: dict[Op, int] = {}
+    for op in code:
+        depths[op] = 1 + max(depths.get(arg, 0) for arg in op.args)
+    return max(depths.values(), default=0)
