@@ -96,6 +96,7 @@ class Collective(NamedTuple):
     result: Variable
     identity: int
     combine: Function
+    extreme: AtomicOp | None = None  # which it finds, if that is the least or the greatest float
 
     @property
     def is_scan(self) -> bool:
@@ -108,6 +109,7 @@ class Combination(NamedTuple):
     identity: int
     combine: Function
     is_scan: bool = False
+    extreme: AtomicOp | None = None
 
 
 class Exchange(NamedTuple):

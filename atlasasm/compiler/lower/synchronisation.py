@@ -1,7 +1,7 @@
 """Lowers the instructions at which a lane waits for others: barriers and warp instructions."""
 
 from atlasasm.compiler.ir import ops
-from atlasasm.compiler.ir.attributes import ExchangeMode
+from atlasasm.compiler.ir.attributes import AtomicOp, ExchangeMode
 from atlasasm.compiler.ir.builder import IRBuilder, pure_function
 from atlasasm.compiler.ir.nodes import Barrier, Collective, Exchange, Function, Op
 from atlasasm.compiler.ir.types import ValueType
@@ -56,7 +56,8 @@ class Synchronisation:
         if instruction.opcode.name != "scan.add":
             result = self._lane.variable("block_total", type_)
         self._b.set(operand, value)
-        self._barrier(Collective(operand, result, *_reduction(name, type_)))
+        extreme = AtomicOp(name) if type_.is_float and name != "add" else None
+        self._barrier(Collective(operand, result, *_reduction(name, type_), extreme))
         return self._as_arithmetic(self._b.get(result), type_)
 
     def _as_arithmetic(self, total: Op, type_: Type) -> Op:

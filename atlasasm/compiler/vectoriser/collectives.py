@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from atlasasm.compiler.builtins.folding import folded
-from atlasasm.compiler.ir import ops
+from atlasasm.compiler.ir.attributes import AtomicOp
 from atlasasm.compiler.ir.nodes import Collective, Op
 from atlasasm.compiler.ir.types import number_type
 from atlasasm.compiler.vectoriser.frame import ThreadFrame
@@ -17,12 +17,11 @@ _CHAINS = 4  # of comparisons that do not wait for each other
 def reduction(frame: ThreadFrame, collective: Collective, vectors: Sequence[Op]) -> Op:
     b, type_ = frame.b, number_type(collective.operand.type)
     exact = partial(_tree, frame, vectors, partial(b.inline, collective.combine))
-    if not (type_.is_float and collective.identity == type_.nan_bits and vectors[1:]):
+    if not (type_.is_float and collective.extreme and vectors[1:]):
         return exact()
     # A plain comparison finds the least or greatest float in a sixth of the instructions. It is
     # wrong only about the sign of a zero, and where there is nothing but NaNs.
-    comparison = next(op for op in collective.combine.ops() if op.kind is ops.LT)
-    is_least = comparison.args[0] is collective.combine.parameters[0]
+    is_least = collective.extreme is AtomicOp.MIN
     worst = type_.infinity_bits | (0 if is_least else type_.sign_bit)
 
     def better(best: Op, other: Op) -> Op:

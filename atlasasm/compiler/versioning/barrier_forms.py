@@ -20,7 +20,7 @@ def embed_barriers(kernel: KernelIR, _options: CompileOptions) -> None:
             b, block.barrier = IRBuilder(block), None
             b.location = barrier.location
             if old := barrier.collective:
-                how = Combination(old.identity, old.combine, old.is_scan)
+                how = Combination(old.identity, old.combine, old.is_scan, old.extreme)
                 total = b.op(ops.COLLECTIVE, old.operand.type, (b.get(old.operand),), how)
                 b.set(old.result, total)
             else:
@@ -56,10 +56,10 @@ def _cut_at_barriers(region: Region) -> None:
                 continue
             count, b.location, collective = count + 1, op.location, None
             if op.kind is ops.COLLECTIVE:
-                identity, combine, is_scan = op.combination
+                identity, combine, is_scan, extreme = op.combination
                 operand = Variable("contribution", op.type)
                 result = operand if is_scan else Variable("block_total", op.type)
-                collective = Collective(operand, result, identity, combine)
+                collective = Collective(operand, result, identity, combine, extreme)
                 b.set(operand, op.args[0])
             waiting, after = b.new_block(), b.new_block()
             b.jump(waiting)
