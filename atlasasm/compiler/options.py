@@ -121,7 +121,7 @@ class CompileOptions:
     most_privatised_bytes: int = 1 << 24  # and one this large once its locked updates add up
     copy_cost: int = 8  # copying and merging so many elements costs about one locked update
     prefetched_atomic_bytes: int = 1 << 23  # a smaller buffer is taken to be in a cache
-    most_tested_atomics: int = 8  # with more, none prefetches or looks for a common address
+    most_tuned_atomics: int = 16  # with more, or in a small launch, they get the shortest code
 
     # Large kernels
     inline_plain_ops: int = 1500  # with more code than this for plain accesses, they are batched

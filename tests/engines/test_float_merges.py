@@ -145,18 +145,14 @@ def test_any_number_of_threads_gives_the_correctly_rounded_sum(setup, type_, sou
         assert np.array_equal(got, wanted)
 
 
-@pytest.mark.parametrize(
-    ("setup", "type_"),
-    [(SETUPS[3], "f32"), (SETUPS[3], "f64"), (engines.C, "f32")],
-    ids=str,
-    indirect=["setup"],
-)
-def test_a_whole_gang_adds_to_one_element_by_the_same_rule(setup, type_):
+@every_type
+def test_a_whole_gang_adds_to_one_element_by_the_same_rule(type_):
     x, at, wanted = awkward(type_)
     places = np.random.default_rng(3).permuted(np.tile(np.arange(64), (400, 1)), axis=1)
     terms = np.zeros((400, 64), x.dtype)
     terms[at, places[at, np.arange(len(at)) - at.searchsorted(at)]] = x
-    add, rows = kernel(setup, HISTOGRAM, type_), np.arange(400, dtype=np.uint32).repeat(64)
+    add = kernel(engines.Setup("native"), HISTOGRAM, type_)
+    rows = np.arange(400, dtype=np.uint32).repeat(64)
     assert bits(add(x=terms.ravel(), at=rows, m=400)).tolist() == bits(wanted).tolist()
     finite = terms[:280].ravel()  # of every size, and so into accumulators of every bin
     got = add(x=finite, at=rows[: finite.size] % 40, m=40)

@@ -44,9 +44,8 @@ def index_loads(kernel: KernelIR) -> dict[Op, Op]:
     Only integer arithmetic comes between the two, so the load can wait for the atomic.
     """
     found: dict[Op, Op] = {}
-    blocks = [x for x in kernel.blocks() if any(op.kind is ops.ATOMIC for op in x.ops)]
-    uses = use_counts(kernel.blocks()) if blocks else {}
-    for block in blocks:
+    uses = use_counts(kernel.blocks())
+    for block in kernel.blocks():
         for place, op in enumerate(block.ops):
             is_read = op.kind is ops.LOAD and op.access.space is Space.GLOBAL
             if is_read and (atomic := _only_user(op, block.ops[place + 1 :], uses)):

@@ -2,7 +2,8 @@
 
 Integer atomics whose results nobody reads may be applied in any order. So each thread applies them
 to a private copy of the buffer, without locking, and merges that when it has finished. It copies a
-small buffer at once, and a large one when its locked updates have cost about as much as a copy.
+small buffer at once. In a large launch it copies a larger one too, when its locked updates have
+cost about as much as a copy.
 """
 
 from collections.abc import Callable
@@ -52,11 +53,12 @@ class Atomics:
         self._adders = {x: frame.b.slot(sums.ADDER_BYTES) for x in self._usage.sums}
         self._summed_together: dict[Vector, None] = {}
         self.copies: dict[Argument | None, PrivateCopy] = {}
-        self.index_loads = index_loads(kernel)
-        if kernel.fast_version:
-            self.index_loads |= index_loads(kernel.fast_version)
         count = sum(op.kind is ops.ATOMIC for op in kernel.ops())
-        self.are_few = count <= options.most_tested_atomics
+        # Whether they get the ways that take more code, and so more time to compile.
+        self.are_tuned = options.optimise and 0 < count <= options.most_tuned_atomics
+        self.index_loads: dict[Op, Op] = {}
+        for version in (kernel, kernel.fast_version) if self.are_tuned else ():
+            self.index_loads |= index_loads(version) if version else {}
         # After a fence, even a write of the same value releases.
         fences = (op.fence.scope for op in kernel.ops() if op.kind is ops.FENCE)
         self._skips_idle_writes = options.optimise and all(x is FenceScope.BLOCK for x in fences)
@@ -126,8 +128,8 @@ class Atomics:
                     value = b.read(op.type, b.index(address, index, op.type.size))
                     with b.if_(b.compare("ne", value, identity_of(b, op))):
                         self.locked(op, b.index(op.args[0], index, op.type.size), [value])
-                with b.if_(b.compare("ne", address, reserved)):
-                    b.free(address)
+                if self.are_tuned:
+                    b.free(b.select(b.compare("ne", address, reserved), address, 0))
         for buffer, adder in self._adders.items():
             sums.close_adder(b, adder, buffer)
 
@@ -148,7 +150,8 @@ class Atomics:
     def may_combine(self, op: Op, width: int, *, is_used: bool) -> bool:
         """Whether lanes with one address can share one update."""
         if self._usage.sums_of(op):  # each old value would have to be rounded
-            return width >= sums.LEAST_TERMS and not is_used and self.adder_of(op) is not None
+            gains = self.are_tuned and width >= sums.LEAST_TERMS
+            return gains and not is_used and self.adder_of(op) is not None
         return op.access.update is not AtomicOp.STORE
 
     def adder_of(self, op: Op) -> Op | None:

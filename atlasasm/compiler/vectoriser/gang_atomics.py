@@ -1,7 +1,7 @@
 """An atomic for a whole gang, whose active lanes are known to be in bounds.
 
 Lanes that share an address take their turns in registers, in the order of their numbers, and memory
-is updated once. No other thread sees the values in between, as it need not.
+is updated once. Another thread's atomics then come before or after all of theirs.
 """
 
 from collections.abc import Callable
@@ -87,7 +87,9 @@ class GangAtomic:
         else:  # few gangs come this way, unless the buffer is too large to copy
             self._prefetch()
             scatter(unrolled=False)
-        self._atomics.count_locked(copy, b.bits(1) if self._has_one_address else self._lane_count())
+        if self._atomics.are_tuned:
+            updates = b.bits(1) if self._has_one_address else self._lane_count()
+            self._atomics.count_locked(copy, updates)
         b.enter(done)
         return None
 
@@ -173,7 +175,7 @@ class GangAtomic:
 
         if self._has_one_address:
             return at(values.first(offset))
-        if not (self._may_combine and self._atomics.are_few and self._whole.stride is None):
+        if not (self._may_combine and self._atomics.are_tuned and self._whole.stride is None):
             return one_by_one()
         # Sorted or skewed keys often give a gang one address.
         lowest = SingleLane(values, Spills(values), self._frame.lowest_lane(self._mask))[offset]
@@ -184,7 +186,7 @@ class GangAtomic:
     def _prefetch(self) -> None:
         """A locked instruction waits for its line before the next can ask for one."""
         b, op = self._b, self._op
-        if self._is_plain or self._whole.stride is not None or not self._atomics.are_few:
+        if self._is_plain or self._whole.stride is not None or not self._atomics.are_tuned:
             return
         if adder := self._atomics.adder_of(op):
             with b.if_(sums.has_many_accumulators(b, adder)):

@@ -10,7 +10,7 @@ from atlasasm.compiler.options import CompileOptions, Specialisation
 from atlasasm.compiler.pipeline import compile_kernel
 from atlasasm.compiler.remarks import Remark
 from atlasasm.objects.link import InputFile, build
-from helpers.engines import PLAINEST, C, Setup, bits
+from helpers.engines import FAST_NATIVE, PLAINEST, C, Setup, bits
 
 NATIVE = Setup("native")
 DTYPES = {"i16": "i2", "i32": "i4", "u32": "u4", "u64": "u8", "f16": "f2", "f32": "f4", "f64": "f8"}
@@ -69,7 +69,7 @@ MNEMONICS = "add.i16 min.i32 max.u64 and.u32 exch.f32 cas.i32 inc.u32 add.f32 ad
 
 @pytest.mark.parametrize(
     ("setup", "mnemonic"),
-    [*((NATIVE, x) for x in MNEMONICS.split()), (C, "add.i16")],
+    [*((FAST_NATIVE, x) for x in MNEMONICS.split()), (NATIVE, "add.f32"), (C, "add.i16")],
     ids=str,
     indirect=["setup"],
 )
@@ -116,13 +116,8 @@ def test_threads_that_contend_for_one_address_lose_nothing():
     assert np.array_equal(np.sort(kept), np.sort(x))
 
 
-@pytest.mark.parametrize(
-    ("setup", "operation", "ufunc"),
-    [(NATIVE, "add", np.add), (NATIVE, "min", np.minimum), (C, "max", np.maximum)],
-    ids=["add", "min", "max-c"],
-    indirect=["setup"],
-)
-def test_a_thread_copies_a_large_buffer_once_that_pays(setup, operation, ufunc):
+@pytest.mark.parametrize(("operation", "ufunc"), [("add", np.add), ("min", np.minimum)])
+def test_a_thread_copies_a_large_buffer_once_that_pays(operation, ufunc):
     source = f"""
         .in at u32[n]
         .inout bins i32[m]
@@ -130,7 +125,8 @@ def test_a_thread_copies_a_large_buffer_once_that_pays(setup, operation, ufunc):
             ldg.u32 r0, at[%gid]
             atom.{operation}.i32 _, bins[r0], %gid
     """
-    kernel, rng = setup.compile(atlasasm.assemble(source), threads=3), np.random.default_rng(0)
+    kernel = NATIVE.compile(atlasasm.assemble(source), threads=3)
+    rng = np.random.default_rng(0)
     for n, m in ((100, 20_000), (150_001, 20_000), (150_000, 300), (5000, 1 << 22 | 1)):
         at, wanted = rng.integers(m, size=n, dtype="u4"), rng.integers(n, size=m, dtype="i4")
         got = kernel(at=at, bins=wanted.copy())
