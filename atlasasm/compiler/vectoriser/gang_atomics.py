@@ -4,7 +4,7 @@ Lanes that share an address take their turns in registers, in the order of their
 is updated once. Another thread's atomics then come before or after all of theirs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Protocol
 
@@ -13,8 +13,10 @@ from atlasasm.compiler.builtins import sums
 from atlasasm.compiler.builtins.folding import folded
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import AtomicOp, Space, Variable
+from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.nodes import Block, Op
-from atlasasm.compiler.ir.types import VOID
+from atlasasm.compiler.ir.ops import OpKind
+from atlasasm.compiler.ir.types import VOID, ValueType
 from atlasasm.compiler.remarks import Remark
 from atlasasm.compiler.vectoriser.atomics import Atomics, identity_of
 from atlasasm.compiler.vectoriser.memory import VectorAccess
@@ -249,13 +251,34 @@ class GangAtomic:
         """What the active lanes make of a value one after another, and what each finds."""
         b, op = self._b, self._op
         held = b.variable("held", first)
-        # A sum that is a NaN stays one, so it is enough to make the last one canonical.
-        defers_nans = op.type.is_float and op.access.update is AtomicOp.ADD and not self._is_used
 
         def take_turn(lane: SingleLane) -> Op:
+            assert op.access.combine
             old, data = b.get(held), [lane[x] for x in op.data]
-            b.set(held, b.add(old, *data) if defers_nans else self._combine(old, *data))
+            usual = _OrdinaryFloats(b.block)
+            b.set(held, usual.inline(op.access.combine, old, *data))
+            if usual.assumptions:  # a branch keeps those steps off the chain from lane to lane
+                with b.unless(b.all_of(usual.assumptions)):
+                    b.set(held, self._combine(old, *data))
             return old
 
         olds = self._by_lane(take_turn, keeps=self._is_used)
-        return b.unary(ops.CANONICAL, b.get(held)) if defers_nans else b.get(held), olds
+        return b.get(held), olds
+
+
+class _OrdinaryFloats(IRBuilder):
+    """It leaves out the steps that only change NaNs and subnormals, and lists what that assumes."""
+
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        self.assumptions: list[Op] = []
+
+    def op(
+        self, kind: OpKind, type_: ValueType, args: tuple[Op, ...] = (), attribute: Hashable = None
+    ) -> Op:
+        if kind not in (ops.CANONICAL, ops.FLUSH):
+            return super().op(kind, type_, args, attribute)
+        (value,) = args
+        kept = super().op(kind, type_, args) if kind is ops.FLUSH else value
+        self.assumptions.append(self.compare("eq", kept, value))
+        return value

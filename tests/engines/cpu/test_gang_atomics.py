@@ -26,6 +26,7 @@ def operands(count, dtype, seed):
     if dtype[0] != "f":
         return rng.integers(-3, 6, count).astype(dtype)
     x = rng.normal(size=count).astype(dtype)
+    x[: count // 4] *= np.finfo(dtype).tiny  # some sums are subnormal
     x[rng.integers(count, size=3)] = 0.0, -0.0, -np.nan
     return x
 
@@ -64,7 +65,7 @@ EVERY_WAY = """
 """
 
 
-MNEMONICS = "add.i16 min.i32 max.u64 and.u32 exch.f32 cas.i32 inc.u32 add.f32 add.f16 min.f64"
+MNEMONICS = "add.i16 min.i32 max.u64 and.u32 exch.f32 cas.i32 inc.u32 addftz.f32 add.f16 min.f64"
 
 
 @pytest.mark.parametrize(
@@ -83,6 +84,7 @@ def test_one_thread_takes_the_lanes_in_order_whichever_way_they_go(setup, mnemon
     given = {"x": operands(n, DTYPES[type_], 1), "active": np.uint8(rng.random(n) < share)}
     given["at"] = np.uint32(np.where(np.arange(n) // 64 % 2, 7, rng.integers(9, size=n)))
     cells = operands(6 * n, DTYPES[type_], 2).reshape(6, n)
+    cells[:, :2] = 0
     wanted, got = (
         each.compile(program, threads=1)(**given, cells=cells.copy()) for each in (PLAINEST, setup)
     )
