@@ -124,6 +124,7 @@ class CompileOptions:
     most_tuned_atomics: int = 16  # with more, or in a small launch, they get the shortest code
 
     # Large kernels
+    fewest_outlined_accesses: int = 4  # of one shape, to share a function for their slow path
     inline_plain_ops: int = 1500  # with more code than this for plain accesses, they are batched
     inline_access_ops: int = 4000  # with more for the other accesses, those become calls
     batched_accesses: int = 32  # that share one test

@@ -86,10 +86,10 @@ def without_inlining():
     return mock.patch.object(cpu_engine, "CompileOptions", options)
 
 
-def compacted(**tuning):
+def compacted():
     """On a CPU, every kernel gets the code for accesses that a large one would."""
     limits = {"inline_plain_ops": 0, "inline_access_ops": 0, "shortest_outlined_row": 3}
-    options = functools.partial(CompileOptions, **limits, **tuning)
+    options = functools.partial(CompileOptions, **limits, fewest_outlined_accesses=1)
     return mock.patch.object(cpu_engine, "CompileOptions", options)
 
 

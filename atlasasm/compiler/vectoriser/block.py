@@ -38,7 +38,7 @@ class BlockEmitter:
         compact = compact_accesses(kernel, self._strides, frame.options)
         # Only the thread's own function can reach its private copies.
         compact -= {op for op in compact if op.base_argument in atomics.copies}
-        outlined = OutlinedAccesses(frame)
+        outlined = OutlinedAccesses(frame, self._strides)
         self._parts = ThreadParts(saved, barriers, atomics, checked, outlined, compact)
         starts = {region: Block() for region in kernel.regions}
         self._starts = {number: starts[region] for region in starts for number in region.after}

@@ -157,7 +157,14 @@ class MaskedEffects:
         return self._outlined.call(self._values, self._mask, wholes, used, body, is_cold=False)
 
     def _slow_paths(self, accesses: list[Op], used: Container[Op]) -> dict[Op, Op]:
-        """The same, but lane by lane."""
+        """The same, but lane by lane. That stands in line unless enough accesses can share it."""
+        if not self._outlined.has_common_shape(accesses[0]):
+            results = {}
+            for op in accesses:
+                self._b.location = op.location
+                if result := self._by_lane(op, partial(self._access_lane, op), keeps=op in used):
+                    results[op] = result
+            return results
 
         def body(values: GangValues, mask: Op, op: Op, keeps: bool) -> Op | None:
             inner = self._within(values, mask, op)

@@ -28,8 +28,8 @@ _LACKS = (
 _ATTRIBUTES = {
     Linkage.INTERNAL: "UNUSED static ",
     Linkage.OUT_OF_LINE: "__attribute__((noinline)) UNUSED static ",
-    Linkage.COLD: "__attribute__((noinline, cold)) static ",
-    Linkage.UNOPTIMISED: "__attribute__((noinline)) static ",
+    Linkage.COLD: "__attribute__((noinline, cold)) UNUSED static ",
+    Linkage.UNOPTIMISED: "__attribute__((noinline)) UNUSED static ",
     Linkage.EXPORTED: "",
 }
 # A loop over the parts holds so many operations, so that the processor overlaps the parts' chains.
@@ -64,6 +64,8 @@ def _function(source: CSource, kernel: KernelIR, function: Function, symbol: str
     name = symbol_for(function.name, symbol) if is_exported else function.name
     head = f"{c_type(function.result_type)} {name}({', '.join(map(str.__add__, types, names))}) {{"
     lines = [_ATTRIBUTES[function.linkage] + head]
+    unused = (x for x in function.parameters if x not in printer.uses)
+    lines += (f"    (void){printer.value(x)};" for x in unused)
     if function.name == ENTRY_POINT:
         for place, leaf in enumerate(arguments_of(kernel), LaunchWord.ARGUMENTS):
             lines.append(f"    const u64 {printer.value(leaf)} = {names[0]}[{place}];")

@@ -23,7 +23,7 @@ _ORDERING = re.compile(r"^(%v\d+) = (fcmp ol[te] (<(\d+) x \w+>|\w+) [^%\n]*)(%[
 # the register allocator's time grows with the number of values times the number of blocks. What
 # the loop passes hoist out of so long a loop would only be spilled.
 _SHORT_OPTIONS = (
-    "-grow-region-complexity-budget=20",
+    "-grow-region-complexity-budget=1000",
     "-disable-lsr",
     "-disable-machine-licm",
     "-disable-postra-machine-licm",
@@ -118,6 +118,7 @@ def _run_passes(module: Any, machine: Any, pipeline: Pipeline) -> None:
     else:
         passes = binding.create_new_module_pass_manager()
         if pipeline == "short":
+            passes.add_global_dead_code_eliminate_pass()
             passes.add_sroa_pass()
             passes.add_simplify_cfg_pass()
         passes.add_dead_code_elimination_pass()

@@ -92,7 +92,9 @@ def _joined(text: LlvmText, parts: list[LlvmValue], lanes: int) -> LlvmValue:
 
 
 def _spread(text: LlvmText, mask: LlvmValue, lanes: int) -> LlvmValue:
-    """LLVM would often make a plain `bitcast` one lane at a time."""
+    """Without mask registers, LLVM would often make a plain `bitcast` one lane at a time."""
+    if text.permuted_lanes == 16:
+        return text.cast("bitcast", text.cast("trunc", mask, f"i{lanes}"), f"<{lanes} x i1>")
     count = -(-lanes // 32)
     words = text.cast("bitcast", text.cast("zext", mask, f"i{32 * count}"), f"<{count} x i32>")
     copies = _shuffled(text, words, words, [lane // 32 for lane in range(lanes)])
