@@ -92,12 +92,19 @@ class CompileOptions:
     # The width of a gang
     usual_width: int = 16
     wider_widths: tuple[int, ...] = (64, 32)
-    irregular_widths: tuple[int, ...] = (32,)  # in their place, with gathers or divergent loops
+    irregular_width: int = 32  # at most, with gathers or divergent loops, unless they are fast
+    chains_in_flight: int = 4  # the registers of one value that hide the latency of a loop
     shortest_row: int = 4  # gangs span shorter rows, which would leave most lanes idle
     most_irregular_accesses: int = 8  # a kernel with more keeps the usual width
     most_vector_bytes: int = 1 << 16  # over all operations: compiling takes time in proportion
-    gather_cost: int = 9  # for each lane, in scalar operations
+    gather_cost: int = 5  # for each lane, in scalar operations
+    sweep_cost: int = 9  # the same for a scatter, or where each lane reads a row of its own
     mispredicted_branch_cost: int = 15
+
+    # Refilling gangs
+    sparse_share: int = 4  # a gang with no more than one in so many lanes active is sparse
+    refill_patience: int = 150  # the work between two looks at whether it is
+    most_refilled_work: int = 400  # a larger loop is too slow to compile twice
 
     # If-conversion
     if_converted_ops: int = 8  # on one arm of a branch
@@ -112,8 +119,8 @@ class CompileOptions:
     recomputed_depth: int = 8  # of the expression that gives one lane's value
     most_interleaved_stride: int = 4  # in elements: up to this, a load takes those between too
     tile_prefetch_bytes: int = 512
-    stream_prefetch_bytes: int = 0
     block_prefetch_bytes: int = 4096  # in a fast version with barriers
+    stream_prefetch_bytes: int = 1024  # in one with gathers
     loop_prefetch_bytes: int = 4096
 
     # Atomics

@@ -58,6 +58,7 @@ from atlasasm.compiler.versioning.limits import gains_from_version, is_usable
 from atlasasm.compiler.versioning.load_groups import group_loads
 from atlasasm.compiler.versioning.loop_splitting import split_loops
 from atlasasm.compiler.versioning.offsets import chain_offsets
+from atlasasm.compiler.versioning.refilling import refill_gangs
 from atlasasm.compiler.versioning.shared_memory import assume_shared_size, skip_clearing
 from atlasasm.compiler.versioning.store_merging import merge_stores
 from atlasasm.compiler.versioning.tiling import coarsen_lanes
@@ -141,6 +142,7 @@ VERSIONING_PASSES = (
     Pass("chain-offsets", chain_offsets),
     Pass("extract-barriers", extract_barriers),
     *_between("remove-unused", PASSES[-1].name),
+    Pass("refill-gangs", refill_gangs),
     Pass("group-loads", group_loads),
     *_LAYOUT_PASSES,
 )

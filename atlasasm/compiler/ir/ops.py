@@ -62,6 +62,7 @@ class OpKind:
     is_access: bool = False
     is_barrier: bool = False
     uses_pools: bool = False
+    uses_queue: bool = False
     ignores_nan_bits: bool = False  # the result is the same for any NaN operand
     only_moves: bool = False  # it does no arithmetic on the bits that it passes on
 
@@ -181,6 +182,15 @@ EXCHANGE = OpKind("exchange", "u32 * -> N", "exchange", _LANE, _READS, cost=4, i
 _barrier = partial(OpKind, stages=_REGIONS, effect=_WRITES, is_barrier=True)
 SYNC = _barrier("sync", "-> void")
 COLLECTIVE = _barrier("collective", "N -> N", "combination")
+
+# The queue from which a fast version refills its gangs. Each of its numbered arrays has an element
+# for each lane of the block. Several values go to several arrays in a row.
+_queue = partial(OpKind, stages=_REGIONS, effect=_READS, uses_queue=True)
+ACTIVE_COUNT = _queue("active_count", "-> u32")  # of the lanes in the gang
+QUEUE_LENGTH = _queue("queue_length", "-> u64")
+ENQUEUE = _queue("enqueue", "* -> void", effect=_WRITES)  # from the first array on
+READ_LANE = _queue("read_lane", "-> N", "number", is_divergent=True)  # this lane's element
+WRITE_LANE = _queue("write_lane", "u64 * -> void", "number", effect=_WRITES)  # the given lane's
 
 # Pools. No pool is freed between `pool_hold` and `pool_release`.
 POOL_ALLOC = _pool("pool_alloc", "-> u64", "number", is_divergent=True)  # a handle, or 0

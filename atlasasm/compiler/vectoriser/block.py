@@ -17,6 +17,7 @@ from atlasasm.compiler.vectoriser.effects import FastPath
 from atlasasm.compiler.vectoriser.frame import GangPosition, ThreadFrame
 from atlasasm.compiler.vectoriser.gang import GangEmitter, ThreadParts
 from atlasasm.compiler.vectoriser.outlining import OutlinedAccesses
+from atlasasm.compiler.vectoriser.queue import LaneQueue
 from atlasasm.compiler.vectoriser.unrolled import UnrolledRegions
 from atlasasm.compiler.vectoriser.values import GangValues
 from atlasasm.isa.types import Type
@@ -38,8 +39,8 @@ class BlockEmitter:
         compact = compact_accesses(kernel, self._strides, frame.options)
         # Only the thread's own function can reach its private copies.
         compact -= {op for op in compact if op.base_argument in atomics.copies}
-        outlined = OutlinedAccesses(frame, self._strides)
-        self._parts = ThreadParts(saved, barriers, atomics, checked, outlined, compact)
+        outlined, queue = OutlinedAccesses(frame, self._strides), LaneQueue(frame)
+        self._parts = ThreadParts(saved, barriers, atomics, checked, outlined, compact, queue)
         starts = {region: Block() for region in kernel.regions}
         self._starts = {number: starts[region] for region in starts for number in region.after}
         self._releases = {x: Block() for x in kernel.barriers() if x.number != kernel.yield_barrier}
@@ -81,6 +82,7 @@ class BlockEmitter:
                 self._emit_gang(region, b.add(b.mul(row, count), gang), b.bits(0, Type.u32))
             return
         self._clear_shared()
+        self._parts.queue.clear()
         b.jump(self._starts[0])
         for region in self._kernel.regions:
             self._emit_region(region)
@@ -138,7 +140,8 @@ class BlockEmitter:
         else:
             b.set(awaited, 0)
             self._parts.saved.start_region(region)
-            with b.counting(self._frame.layout.gang_count) as gang:
+            count = self._frame.layout.gang_count
+            with self._parts.queue.naming_owners(region), b.counting(count) as gang:
                 self._emit_gang(region, gang, resumed)
         barriers, yield_barrier = region.barriers, self._kernel.yield_barrier
         if yield_barrier:

@@ -21,6 +21,7 @@ from atlasasm.compiler.vectoriser.effects import FastPath, MaskedEffects
 from atlasasm.compiler.vectoriser.masks import BlockMasks
 from atlasasm.compiler.vectoriser.outlining import OutlinedAccesses
 from atlasasm.compiler.vectoriser.pointers import record_of
+from atlasasm.compiler.vectoriser.queue import LaneQueue
 from atlasasm.compiler.vectoriser.values import GangValues
 from atlasasm.compiler.vectoriser.warps import emit_exchange
 
@@ -34,6 +35,7 @@ class ThreadParts(NamedTuple):
     address_slice: Set[Op]
     outlined: OutlinedAccesses
     compact: Set[Op]
+    queue: LaneQueue
 
 
 class GangEmitter:
@@ -43,7 +45,7 @@ class GangEmitter:
         self, parts: ThreadParts, region: Region, values: GangValues, fast_path: FastPath | None
     ) -> None:
         self._saved, self._barriers, self._atomics, self._address_slice, *_ = parts
-        self._outlined, self._compact = parts.outlined, parts.compact
+        self._outlined, self._compact, self._queue = parts.outlined, parts.compact, parts.queue
         self._region, self._values, self._fast_path = region, values, fast_path
         self._frame, self._b, self._gang = values.frame, values.frame.b, values.position.number
         self._route, self._barrier_count = values.strides.routes[region], len(region.barriers)
@@ -164,6 +166,8 @@ class GangEmitter:
             effects.access(op, is_used=op in self._uses)
         elif op.kind.uses_pools:
             effects.pool_operation(op)
+        elif op.kind.uses_queue:
+            self._queue.emit(values, op, mask)
         elif op.kind is ops.EXCHANGE:
             emit_exchange(values, op, mask)
         elif op.kind is ops.LOWEST_ARRAY:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from atlasasm.compiler.analysis.intervals import range_of
+from atlasasm.compiler.analysis.intervals import range_of, whole
 from atlasasm.compiler.analysis.uniformity import Uniformity
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import AtomicOp, MemoryFlags, Space
@@ -33,10 +33,12 @@ def as_scaled(op: Op) -> ScaledIndex:
         factor = 1 << factor if op.kind is ops.SHL else factor
         if 0 < factor < 1 << 31:
             op, scale = op.args[0], factor
+    if op.kind is ops.BITCAST and op.args[0].type is Type.i64:
+        op = op.args[0]
     while op.kind is ops.CONVERT and not op.args[0].type.is_float:
         source = op.args[0].type
         # Widening a signed value through an unsigned type would change it.
-        if not 8 <= source.bits < op.type.bits or (source.is_signed and op.type is not Type.u64):
+        if not 8 <= source.bits < op.type.bits or (source.is_signed and op.type.bits < 64):
             break
         op = op.args[0]
     return ScaledIndex(op, scale)
@@ -190,14 +192,33 @@ class VectorAccess:
         b, values = self._b, self._values
         if not (self._has_narrow_offsets and condition.kind is ops.LT):
             return values.mask(condition)
-        (index, scale), limit = as_scaled(condition.args[0]), condition.args[1]
-        is_narrow = index.type.bits <= 32 and values.strides[index].stride is None
-        if not (is_narrow and limit.type is Type.u64 and values.strides[limit].is_uniform):
+        (value, limit), start, strides = condition.args, b.bits(0), values.strides
+        if not (limit.type is Type.u64 and strides[limit].is_uniform):
+            return values.mask(condition)
+        while value.kind is ops.ADD and any(strides[x].is_uniform for x in value.args):
+            term, value = value.args if strides[value.args[0]].is_uniform else value.args[::-1]
+            start = b.add(start, values.first(term))
+        index, scale = as_scaled(value)
+        if index.type.bits > 32 or strides[index].stride is not None:
             return values.mask(condition)
         # A dimension may be large where another is 0.
-        count = b.div(b.add(b.min(values.first(limit), SMALL_BUFFER_BYTES), scale - 1), scale)
-        counts = b.splat(b.convert(count, Type.u32), self._width)
-        return values.packed(b.compare("lt", b.convert(values.vector(index), Type.u32), counts))
+        end = b.min(values.first(limit), SMALL_BUFFER_BYTES)
+        lowest, beyond = (self._index_at(x, start, index, scale) for x in (b.bits(0), end))
+        count = b.splat(
+            b.convert(b.sub(b.binary(ops.MAX, beyond, lowest), lowest), Type.u32), self._width
+        )
+        lowest = b.splat(b.convert(lowest, Type.u32), self._width)
+        distances = b.sub(b.convert(values.vector(index), Type.u32), lowest)
+        return values.packed(b.compare("lt", distances, count))
+
+    def _index_at(self, place: Op, start: Op, index: Op, scale: int) -> Op:
+        """The least index for which `start + index * scale` reaches `place`, within its type."""
+        b, (least, most) = self._b, whole(index.type)
+        # Counting from the least index keeps the dividend positive.
+        distance = b.bitcast(b.sub(b.sub(place, start), least * scale), Type.i64)
+        distance = b.min(b.binary(ops.MAX, distance, 0), (most + 1 - least) * scale)
+        steps = b.div(b.add(b.as_unsigned(distance), scale - 1), scale)
+        return b.add(b.bitcast(steps, Type.i64), least)
 
     def _first_address(self) -> Op:
         if self.butterfly:
@@ -297,7 +318,8 @@ class VectorAccess:
             # A block loads in one burst, and the processor would fetch nothing while it computes.
             lead = options.block_prefetch_bytes
             distances = range(lead, lead + size, CACHE_LINE)
-        elif not in_loop and options.stream_prefetch_bytes:
+        elif not in_loop and self._frame.has_gathers:
+            # Their many loads keep the processor from running ahead to the next gang's.
             lead = options.stream_prefetch_bytes
             distances = range(lead, lead + size, CACHE_LINE)
         for distance in distances:

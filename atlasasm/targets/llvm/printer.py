@@ -104,7 +104,7 @@ class _LlvmPrinter:
                 text.do(f"{self._labels[block]}:")
             for op in block.ops:
                 printer = _arithmetic if op.kind.is_lanewise else _other
-                if _tests_emptiness(op):
+                if text.permuted_lanes < 16 and _tests_emptiness(op):
                     self._values[op] = self._emptiness(op)
                 elif value := printer(text, op, [*map(self._value, op.args)]):
                     self._values[op] = value

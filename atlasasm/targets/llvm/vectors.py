@@ -117,17 +117,16 @@ def _collected(text: LlvmText, booleans: LlvmValue, lanes: int, result: str) -> 
 
 
 def folded_mask(text: LlvmText, booleans: LlvmValue, op: Op) -> LlvmValue:
-    """An integer that is 0 unless some lane is true. It is cheaper than the whole mask.
+    """An integer that is 0 unless some lane is true, for a processor without mask registers.
 
-    Without mask registers, the booleans are combined in the width in which they were compared.
+    The booleans are combined in the width in which they were compared.
     """
-    lanes, bits = lanes_of(op.type) or 1, 1
-    if text.permuted_lanes < 16:
-        while op.args and op.args[0].type.bits == 1:
-            op = op.args[0]
-        bits = op.args[0].type.bits if op.kind.is_comparison else 32
+    lanes = lanes_of(op.type) or 1
+    while op.args and op.args[0].type is op.type:
+        op = op.args[0]
+    bits = op.args[0].type.bits if op.kind.is_comparison else 32
     folded = text.cast("sext", booleans, f"<{lanes} x i{bits}>")
-    while lanes > (16 if bits == 1 else max(32 * text.permuted_lanes, 128) // bits):
+    while lanes * bits > max(32 * text.permuted_lanes, 8 * _SHUFFLED_BYTES):
         lanes //= 2
         low, high = (_shuffled(text, folded, folded, range(x, x + lanes)) for x in (0, lanes))
         folded = text.value(low.type, f"or {low}, {high.name}")
