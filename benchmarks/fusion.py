@@ -23,11 +23,12 @@ CHAINS = (
 )
 
 
-def race(title, runs):
+def race(title, runs, settle=0.02):
     results = [run() for run in runs.values()]
     np.testing.assert_allclose(results[0], results[1], rtol=1e-3, atol=1e-3)
     del results
-    ours, *others = ((name, ms[0]) for name, ms in peers.race(runs, rounds=5).items())
+    times = peers.race(runs, rounds=5, settle=settle)
+    ours, *others = ((name, ms[0]) for name, ms in times.items())
     ratios = "  ".join(f"{name} {ms / ours[1]:5.2f}x" for name, ms in others)
     print(f"{title:52}{ours[1]:7.2f} ms  {ratios}", flush=True)
 
@@ -78,8 +79,11 @@ def operations():
 def products(dtype):
     for side in (256, 512, 1000, 1001, 1024):
         a, b = np.random.default_rng(0).random((2, side, side), dtype)
-        runs = {"ops": ops.matmul, "BLAS": np.matmul}
-        race(f"{a.dtype} matmul, {side}", {x: functools.partial(f, a, b) for x, f in runs.items()})
+        runs = {
+            "ops": functools.partial(ops.matmul, a, b),
+            "BLAS": functools.partial(np.matmul, a, b),
+        }
+        race(f"{a.dtype} matmul, {side}", runs, settle=0.15)  # BLAS's threads spin for 0.1 s
 
 
 if __name__ == "__main__":
