@@ -10,7 +10,7 @@ from atlasasm.isa.opcode import Effect
 
 # The last steps of each period go to the lowest block, so that a spinning block cannot starve it.
 _PERIOD = 4096
-_LOWEST_BLOCK_FROM = 3072
+LOWEST_BLOCK_FROM = 3072
 # Lanes that spin stop holding up an `activemask` once they have polled so often to no effect. One
 # value at many addresses may just be the data, so a poll of the same address counts for more.
 _PATIENCE, _SAME_ADDRESS = 2048, 128
@@ -75,7 +75,7 @@ class Scheduler:
     """
 
     def __init__(self, priorities: Priorities, started: Lanes, *, is_fair: bool = True) -> None:
-        self._lowest_block_from = _LOWEST_BLOCK_FROM if is_fair else _PERIOD
+        self._lowest_block_from = LOWEST_BLOCK_FROM if is_fair else _PERIOD
         self._priority = priorities
         self._layout = started.layout
         self._steps = 0

@@ -9,7 +9,7 @@ import pytest
 
 import atlasasm
 from atlasasm.emulator.gpu import EmulatedGpu
-from atlasasm.engines.vector import batch
+from atlasasm.engines.vector import batch, scheduler
 from atlasasm.frontends.cuda.compilation import compile_cuda
 from atlasasm.objects.link import InputFile
 from atlasasm.support.diagnostics import SourceFile
@@ -203,6 +203,21 @@ def test_a_racy_matmul_has_the_results_of_lanes_in_step(missing):
     assert check.proof == (64, 9, "native")
     assert {x.kind for x in check.findings} == {"race"}
     assert np.array_equal(outputs[0], a @ b)
+
+
+@pytest.mark.parametrize("reads", [1, 2])
+def test_a_long_run_keeps_the_findings_of_lanes_that_go_on_apart(reads, monkeypatch):
+    """The lowest block takes the last one's first lanes along, and leaves its others behind."""
+    for module in (scheduler, prover):
+        monkeypatch.setattr(module, "LOWEST_BLOCK_FROM", 40)
+    body = "mov.u32 r1, 9\n@round:\nbar.sync 0\nbra.lt.u64 %gid, 796, @on\nneg.i32 r0, r0\n@on:\n"
+    body += "st.i32 tile[%lane], r0\n" + "ld.i32 r2, tile[%lane + 1]\n" * reads + "loop r1, @round"
+    kernel = atlasasm.compile(atlasasm.assemble(HEAD + body), engine="vector")
+    check, full = atlasasm.Check(), atlasasm.Check(every_block=True)
+    for each in (check, full):
+        kernel.observed(each)(**arrays())
+    assert [x.accesses for x in check.findings] == [x.accesses for x in full.findings]
+    assert (check.proof is not None) == (reads == 1)
 
 
 def test_other_observers_and_nans_need_every_block():

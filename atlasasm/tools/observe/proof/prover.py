@@ -15,6 +15,7 @@ from atlasasm.engines.vector import VectorEngine
 from atlasasm.engines.vector.batch import batch_start, blocks_per_batch
 from atlasasm.engines.vector.events import Area
 from atlasasm.engines.vector.interpreter import Interpreter
+from atlasasm.engines.vector.scheduler import LOWEST_BLOCK_FROM
 from atlasasm.runtime.launch import Geometry, Stop
 from atlasasm.runtime.sums import summed_buffers
 from atlasasm.tools.observe.check.findings import Finding, Findings
@@ -75,6 +76,7 @@ class Prover:
             writable,
             written if findings.observation.image.is_cuda else None,
         )
+        self._time_in_step = 0  # until which the scheduler of a full check favours no block
         self.classes: Sequence[BlockClass] = ()
         self.footprints = Footprints(self._launch, writable, self._written)
 
@@ -120,6 +122,8 @@ class Prover:
 
         def keep_going() -> bool:
             memo.skip_repeats()
+            if memo.steps < LOWEST_BLOCK_FROM:
+                self._time_in_step = races.time
             return memo.steps < _MOST_STEPS and time.monotonic() < deadline
 
         try:
@@ -136,6 +140,8 @@ class Prover:
     def _prove_the_rest(self) -> None:
         if self._facts.has_calls and self._races.pcs & self._observation.lines.in_toolkit:
             raise NoProofError("a race's line depends on the latest caller of a toolkit function")
+        if self._races.may_pair_otherwise(self._time_in_step, self._findings.line_key):
+            raise NoProofError("the order of the blocks may decide which accesses are paired")
         outputs = checked_outputs(self._observation)
         is_checked = self._findings.is_enabled("unwritten-output", 0)
         self.footprints.prove(self.classes, [int(x.key) for x in outputs if is_checked])

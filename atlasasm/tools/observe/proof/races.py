@@ -5,7 +5,7 @@ races. So the checkers see such an **epoch** only once.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +70,9 @@ class RepresentativeRaces(LaunchObserver):
         self._seen: dict[_Kind, Array] = {}
         self._gaps: list[tuple[int, int]] = []  # pairs of times that need a barrier between them
         self._has_overlapping_stores = False
+        self._accessing: dict[tuple[Area, bool], set[int]] = defaultdict(
+            set
+        )  # by whether they store
         self.atomics: dict[Area, set[tuple[str, Type]]] = defaultdict(set)
 
     @property
@@ -79,19 +82,38 @@ class RepresentativeRaces(LaunchObserver):
         earlier = {sites[x] for seen in self._seen.values() for x in seen.nonzero()[0]}
         return earlier | {pc for pc, _, _ in self._seen}
 
+    @property
+    def time(self) -> int:
+        """How many steps it has seen."""
+        return len(self._steps)
+
+    def may_pair_otherwise(self, time: int, line_of: Callable[[int], Hashable]) -> bool:
+        """Whether the findings could change if, from `time` on, some block ran ahead of the others.
+
+        It would take along their lanes that wait to reconverge, if blocks take different paths.
+        The same accesses would race, and with one line of each kind they pair in only one way.
+        """
+        if time == self.time or not self._divergent or len({x for _, x in self._steps}) == 1:
+            return False
+        areas = {area for _, area, _ in self._seen}
+        accessing = (pcs for (area, _), pcs in self._accessing.items() if area in areas)
+        is_late = any(first >= time for first, *_ in self._firsts)
+        return is_late or any(len({*map(line_of, pcs)}) > 1 for pcs in accessing)
+
     def before_transfer(self, batch: Batch, transfer: Transfer) -> None:
         if self.checkers.shadow.order:
             for checker in self.checkers.of_accesses:
                 checker.before_transfer(batch, transfer)
 
     def after_step(self, step: StepEvent) -> None:
-        time, transfer, instruction = len(self._steps), step.transfer, step.operation.instruction
+        time, transfer, instruction = self.time, step.transfer, step.operation.instruction
         self._log(step)
         has_clocks = self.checkers.shadow.order is not None
         if transfer:
             area, stores = transfer.area, transfer.stores
             access = _Access(step, time, self._latest.get((area, not stores), -1))
             self._latest[area, False] = self._latest[area, stores] = time
+            self._accessing[area, stores].add(step.group.pc)
             if instruction.is_atomic:
                 self.atomics[area].add((instruction.opcode.name, transfer.type))
             if area.kind == "shared":
