@@ -212,7 +212,8 @@ def test_a_long_run_keeps_the_findings_of_lanes_that_go_on_apart(reads, monkeypa
         monkeypatch.setattr(module, "LOWEST_BLOCK_FROM", 40)
     body = "mov.u32 r1, 9\n@round:\nbar.sync 0\nbra.lt.u64 %gid, 796, @on\nneg.i32 r0, r0\n@on:\n"
     body += "st.i32 tile[%lane], r0\n" + "ld.i32 r2, tile[%lane + 1]\n" * reads + "loop r1, @round"
-    kernel = atlasasm.compile(atlasasm.assemble(HEAD + body), engine="vector")
+    head = HEAD.replace("st.i32 tile[%lane], r0", "")
+    kernel = atlasasm.compile(atlasasm.assemble(head + body), engine="vector")
     check, full = atlasasm.Check(), atlasasm.Check(every_block=True)
     for each in (check, full):
         kernel.observed(each)(**arrays())

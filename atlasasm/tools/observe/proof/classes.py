@@ -40,8 +40,8 @@ class BlockClass(NamedTuple):
         for axis in range(3):
             if rest := self.counts[axis] - counts[axis]:
                 x, y, z = (at + counts[i] * (i == axis) for i, at in enumerate(self.corner))
-                width, height, depth = [*counts[:axis], rest, *self.counts[axis + 1 :]]
-                yield BlockClass((x, y, z), (width, height, depth))
+                sides: list[int] = [*counts[:axis], rest, *self.counts[axis + 1 :]]
+                yield BlockClass((x, y, z), (sides[0], sides[1], sides[2]))
 
 
 def first_guess(grid: Triple) -> list[BlockClass]:

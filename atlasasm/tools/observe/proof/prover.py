@@ -72,10 +72,8 @@ class Prover:
     ) -> None:
         self._code, self._facts, self._findings = engine.allocated_code, facts, findings
         self._observation, self._launch = findings.observation, findings.observation.launch
-        self._writable, self._written = (
-            writable,
-            written if findings.observation.image.is_cuda else None,
-        )
+        self._writable = writable
+        self._written = written if self._observation.image.is_cuda else None
         self._time_in_step = 0  # until which the scheduler of a full check favours no block
         self.classes: Sequence[BlockClass] = ()
         self.footprints = Footprints(self._launch, writable, self._written)
@@ -140,7 +138,8 @@ class Prover:
     def _prove_the_rest(self) -> None:
         if self._facts.has_calls and self._races.pcs & self._observation.lines.in_toolkit:
             raise NoProofError("a race's line depends on the latest caller of a toolkit function")
-        if self._races.may_pair_otherwise(self._time_in_step, self._findings.line_key):
+        may_part = self._races.have_different_paths or self._symbolic.detours
+        if may_part and self._races.may_pair_otherwise(self._time_in_step, self._findings.line_key):
             raise NoProofError("the order of the blocks may decide which accesses are paired")
         outputs = checked_outputs(self._observation)
         is_checked = self._findings.is_enabled("unwritten-output", 0)

@@ -87,13 +87,18 @@ class RepresentativeRaces(LaunchObserver):
         """How many steps it has seen."""
         return len(self._steps)
 
+    @property
+    def have_different_paths(self) -> bool:
+        """Whether lanes diverge within a block, and some step lacks a block that another has."""
+        return bool(self._divergent) and len({rows for _, rows in self._steps}) > 1
+
     def may_pair_otherwise(self, time: int, line_of: Callable[[int], Hashable]) -> bool:
         """Whether the findings could change if, from `time` on, some block ran ahead of the others.
 
-        It would take along their lanes that wait to reconverge, if blocks take different paths.
-        The same accesses would race, and with one line of each kind they pair in only one way.
+        It would take along their lanes that wait to reconverge. The same accesses would race, and
+        with one line of each kind they pair in only one way.
         """
-        if time == self.time or not self._divergent or len({x for _, x in self._steps}) == 1:
+        if time == self.time:
             return False
         areas = {area for _, area, _ in self._seen}
         accessing = (pcs for (area, _), pcs in self._accessing.items() if area in areas)
