@@ -58,8 +58,13 @@ from atlasasm.compiler.versioning.limits import gains_from_version, is_usable
 from atlasasm.compiler.versioning.load_groups import group_loads
 from atlasasm.compiler.versioning.loop_splitting import split_loops
 from atlasasm.compiler.versioning.offsets import chain_offsets
+from atlasasm.compiler.versioning.partitions import find_partitions
 from atlasasm.compiler.versioning.refilling import refill_gangs
-from atlasasm.compiler.versioning.shared_memory import assume_shared_size, skip_clearing
+from atlasasm.compiler.versioning.shared_memory import (
+    assume_shared_size,
+    skip_clearing,
+    straighten_shared,
+)
 from atlasasm.compiler.versioning.store_merging import merge_stores
 from atlasasm.compiler.versioning.tiling import coarsen_lanes
 from atlasasm.compiler.warps.scheduling import schedule_warps
@@ -132,8 +137,9 @@ VERSIONING_PASSES = (
     Pass("embed-barriers", embed_barriers),
     *_between("canonicalise-loops", "form-gangs"),
     Pass("assume-bounds", assume_bounds),
-    Pass("split-loops", split_loops),
+    Pass("find-partitions", find_partitions),
     Pass("unroll-barrier-loops", unroll_barrier_loops),
+    Pass("split-loops", split_loops),
     Pass("assume-shared-size", assume_shared_size),
     Pass("skip-clearing", skip_clearing),
     Pass("merge-stores", merge_stores),
@@ -145,6 +151,7 @@ VERSIONING_PASSES = (
     Pass("refill-gangs", refill_gangs),
     Pass("group-loads", group_loads),
     *_LAYOUT_PASSES,
+    Pass("straighten-shared", straighten_shared),
 )
 
 PROPERTIES = frozenset({"ir", "regions", "lean", "gangs"})  # those that a plug-in may require

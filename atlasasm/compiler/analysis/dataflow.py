@@ -27,6 +27,8 @@ def live_variables(blocks: list[Block]) -> dict[Block, Mapping[Variable, None]]:
         if block.barrier and block.barrier.collective and block.successors:
             reads.append((block, block.barrier.collective.operand))
             written.add(block.barrier.collective.result)
+        if block.barrier and block.barrier.partition and block.successors:
+            reads += ((block, variable) for variable in block.barrier.partition)
     # A set of variables is an integer with a bit for each, so that they all move at once.
     variables = dict.fromkeys(variable for _, variable in reversed(reads))
     bits = {variable: 1 << number for number, variable in enumerate(variables)}

@@ -78,6 +78,7 @@ class LaneValues:
         }
         saves = Counter(op.variable for op in kernel.ops() if op.kind is ops.SAVE)
         saves.update(collective.result for collective in kernel.collectives())
+        saves.update(partition.words for partition in kernel.partitions())
         saved: dict[Variable, Numbers | None] = {}
         for op in kernel.ops():
             if op.kind is ops.SAVE and saves[op.variable] == 1:

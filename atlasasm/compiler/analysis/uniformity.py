@@ -105,6 +105,7 @@ class Uniformity:
         variables: dict[Variable, LaneStride] = {}
         for collective in kernel.collectives():
             variables |= {collective.result: UNIFORM} | {collective.operand: VARYING}
+        variables |= {variable: VARYING for each in kernel.partitions() for variable in each}
         predicts = kernel.has_pointers and bool(coordinates)
         return cls(
             kernel.regions, width, coordinates, variables, divergent=divergent, predicts=predicts

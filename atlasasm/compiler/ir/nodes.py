@@ -103,6 +103,13 @@ class Collective(NamedTuple):
         return self.operand is self.result
 
 
+class Partition(NamedTuple):
+    """Reorders the lanes' `words` by their `flags`, as a `partition` operation does."""
+
+    words: Variable
+    flags: Variable
+
+
 class Combination(NamedTuple):
     """What a `collective` operation makes of its operand, as a `Collective` does."""
 
@@ -125,6 +132,7 @@ class Barrier(NamedTuple):
     number: int  # from 1; 0 stands for the start of the kernel
     location: SourceLocation = NOWHERE
     collective: Collective | None = None
+    partition: Partition | None = None
 
 
 class TypedAttribute(Generic[_A]):
@@ -377,6 +385,9 @@ class KernelIR:
     def barriers(self) -> list[Barrier]:
         found = {block.barrier for block in self.blocks() if block.barrier}
         return sorted(found, key=lambda barrier: barrier.number)
+
+    def partitions(self) -> list[Partition]:
+        return [barrier.partition for barrier in self.barriers() if barrier.partition]
 
     def collectives(self) -> list[Collective]:
         return [barrier.collective for barrier in self.barriers() if barrier.collective]

@@ -182,6 +182,8 @@ EXCHANGE = OpKind("exchange", "u32 * -> N", "exchange", _LANE, _READS, cost=4, i
 _barrier = partial(OpKind, stages=_REGIONS, effect=_WRITES, is_barrier=True)
 SYNC = _barrier("sync", "-> void")
 COLLECTIVE = _barrier("collective", "N -> N", "combination")
+# Lane l gets the l-th of the block's words: first those without the flag, in order, then the rest.
+PARTITION = _barrier("partition", "N bool -> N", cost=16, is_divergent=True)
 
 # The queue from which a fast version refills its gangs. Each of its numbered arrays has an element
 # for each lane of the block. Several values go to several arrays in a row.
@@ -216,6 +218,8 @@ CALL_INDIRECT = _vector("call_indirect", "ptr -> u64", effect=_WRITES)
 SPLAT = _vector("splat", "A -> <A>")
 SHUFFLE = _vector("shuffle", "<N> <N> -> <N>", "numbers")  # these lanes of the two, side by side
 PERMUTE = _vector("permute", "<u32> <u32> -> <u32>")  # the second names lanes of the first
+# The words that a mask chooses, packed into the lowest lanes. Only for registers of 16 words.
+COMPRESS = _vector("compress", "<u32> u16 -> <u32>")
 TO_MASK = _vector("to_mask", "<bool> -> I")
 FROM_MASK = _vector("from_mask", "I -> <bool>")
 

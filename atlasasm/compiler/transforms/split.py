@@ -51,6 +51,7 @@ class _Splitter:
         self._live = live_variables(blocks)
         # A variable that may be read before it is set has two values, of which one is 0.
         excluded = [*self._live[blocks[0]], *(each.operand for each in kernel.collectives())]
+        excluded += (variable for each in kernel.partitions() for variable in each)
         self._rematerialised = (
             _rematerialisable(kernel, excluded, options.rematerialised_ops)
             if options.optimise

@@ -7,10 +7,11 @@ from collections.abc import Container
 from atlasasm.compiler.analysis.uniformity import VARYING, Uniformity
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Variable
-from atlasasm.compiler.ir.nodes import Barrier, Block, Collective, Op, Region
+from atlasasm.compiler.ir.nodes import Barrier, Block, Collective, Op, Partition, Region
 from atlasasm.compiler.ir.types import BOOL, ValueType, Vector, vector_of
 from atlasasm.compiler.vectoriser.collectives import Scan, reduction
 from atlasasm.compiler.vectoriser.frame import GangPosition, ThreadFrame
+from atlasasm.compiler.vectoriser.partitioning import partitioned
 from atlasasm.compiler.vectoriser.values import GangValues, natural_type
 from atlasasm.isa.types import Type
 from atlasasm.runtime.abi import FaultSite
@@ -156,6 +157,8 @@ class BlockBarriers:
         """All running lanes wait at the barrier."""
         if barrier.location.pc in self._frame.kernel.shared.called_barriers:
             self._compare_call_stacks(barrier)
+        if barrier.partition:
+            self._partition(barrier.partition)
         if barrier.collective:
             (self._scan if barrier.collective.is_scan else self._reduce)(barrier.collective)
 
@@ -187,6 +190,13 @@ class BlockBarriers:
             return given
         running = b.op(ops.FROM_MASK, booleans, (self.running_lanes(gang),))
         return b.select(running, given, b.bits(collective.identity, given.type))
+
+    def _partition(self, how: Partition) -> None:
+        """Every lane is running."""
+        gangs = [*map(self._b.bits, range(self._frame.layout.gang_count))]
+        words, flags = ([self._saved.restore(x, gang) for gang in gangs] for x in how)
+        for gang, vector in zip(gangs, partitioned(self._frame, words, flags), strict=True):
+            self._saved.save(how.words, gang, vector)
 
     def _reduce(self, collective: Collective) -> None:
         b, frame, type_ = self._b, self._frame, collective.operand.type

@@ -21,7 +21,7 @@ from atlasasm.compiler.vectoriser.queue import LaneQueue
 from atlasasm.compiler.vectoriser.unrolled import UnrolledRegions
 from atlasasm.compiler.vectoriser.values import GangValues
 from atlasasm.isa.types import Type
-from atlasasm.runtime.abi import CACHE_LINE, SourceLocation
+from atlasasm.runtime.abi import CACHE_LINE, OVERHANG_BYTES, SourceLocation
 
 
 class BlockEmitter:
@@ -51,6 +51,8 @@ class BlockEmitter:
         self._may_speculate = frame.options.optimise and is_small and kernel.width > 1 and gains
         if kernel.yield_barrier:
             self._b.set(barriers.yielded, 0)
+        if kernel.guard and (kernel.shared.static_bytes or kernel.shared.is_dynamic):
+            frame.reserve(OVERHANG_BYTES)  # shared memory follows, and vectors may start before it
 
     @property
     def separate_rows(self) -> int:

@@ -22,6 +22,7 @@ from atlasasm.compiler.vectoriser.gang_atomics import GangAtomic
 from atlasasm.compiler.vectoriser.memory import VectorAccess, as_scaled
 from atlasasm.compiler.vectoriser.outlining import OutlinedAccesses
 from atlasasm.compiler.vectoriser.pointers import access_lane, look_up
+from atlasasm.compiler.vectoriser.scatters import store_runs
 from atlasasm.compiler.vectoriser.values import GangValues, SingleLane, Spills
 from atlasasm.isa.types import Type
 
@@ -213,7 +214,12 @@ class MaskedEffects:
             scatter = partial(self._scatter, op, whole, yields)
             return self._atomic(op, yields).emit(scatter, is_hot=is_hot)
         if whole.stride is None and not whole.butterfly:
-            return self._scatter(op, whole, yields, unrolled=is_hot)
+            left = store_runs(self._values, whole, op, self._mask)
+            if left is self._mask:
+                return self._scatter(op, whole, yields, unrolled=is_hot)
+            with self._b.unless(self._b.compare("eq", left, 0)):
+                self._within(self._values, left, op)._scatter(op, whole, yields, unrolled=False)
+            return None
         b, vector, done = self._b, self._values.vector(op.args[2]), Block()
         with b.if_(self._frame.is_full(self._mask), likely=not whole.butterfly):
             whole.store_whole(vector)

@@ -86,7 +86,7 @@ class VectorAccess:
         self.butterfly = self._find_butterfly() if has_one_base else None
         # A pool's size is not known before the launch.
         is_small = op.access.space is not Space.POOL and frame.kernel.has_small_buffers
-        self._has_narrow_offsets = has_one_base and (self._is_scratch or is_small)
+        self.has_narrow_offsets = has_one_base and (self._is_scratch or is_small)
 
     @property
     def is_contiguous(self) -> bool:
@@ -108,7 +108,7 @@ class VectorAccess:
         frame, strides = self._frame, self._values.strides
         is_irregular = self.stride is None and not self.butterfly and self.kind is not ops.ATOMIC
         is_wanted = strides.predicts and frame.options.optimise and self._width > 1
-        if not (is_irregular and is_wanted and self._has_narrow_offsets):
+        if not (is_irregular and is_wanted and self.has_narrow_offsets):
             return False
 
         def operands(op: Op) -> list[Op]:
@@ -190,7 +190,7 @@ class VectorAccess:
     def _mask_of(self, condition: Op) -> Op:
         """A narrow index is tested in its own width, which takes half the vectors or fewer."""
         b, values = self._b, self._values
-        if not (self._has_narrow_offsets and condition.kind is ops.LT):
+        if not (self.has_narrow_offsets and condition.kind is ops.LT):
             return values.mask(condition)
         (value, limit), start, strides = condition.args, b.bits(0), values.strides
         if not (limit.type is Type.u64 and strides[limit].is_uniform):
@@ -329,7 +329,7 @@ class VectorAccess:
         """An address, and each lane's offset from it. `of_all` makes inactive lanes' safe too."""
         b, values = self._b, self._values
         offsets = values.vector(self._offset)
-        if self._has_narrow_offsets:
+        if self.has_narrow_offsets:
             offsets = b.convert(offsets, Type.u32)
         if values.strides[self._base].is_uniform:
             start = b.bitcast(values.first(self._base), PTR)

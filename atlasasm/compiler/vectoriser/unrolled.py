@@ -46,8 +46,9 @@ class UnrolledRegions:
         for number in range(frame.layout.gang_count):
             values = _StaticValues(frame, self._strides, self._lanes, memory, number)
             _UnrolledGang(plan, parts, values, memory).emit()
-        for collective in (x.collective for x in region.barriers if x.collective):
-            memory.saved = {x: y for x, y in memory.saved.items() if x[0] is not collective.result}
+        results = [x.collective.result for x in region.barriers if x.collective]
+        results += (x.partition.words for x in region.barriers if x.partition)
+        memory.saved = {key: x for key, x in memory.saved.items() if key[0] not in results}
         for target in self._following[region]:
             sources = sum(target in targets for targets in self._following.values())
             if sources == 1 and target in self._regions[self._regions.index(region) + 1 :]:

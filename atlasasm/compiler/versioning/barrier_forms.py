@@ -4,7 +4,15 @@ from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Variable
 from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.cfg import reachable
-from atlasasm.compiler.ir.nodes import Barrier, Collective, Combination, KernelIR, Region
+from atlasasm.compiler.ir.nodes import (
+    Barrier,
+    Collective,
+    Combination,
+    KernelIR,
+    Op,
+    Partition,
+    Region,
+)
 from atlasasm.compiler.ir.types import VOID
 from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.transforms.loops import canonicalise_loops
@@ -54,19 +62,32 @@ def _cut_at_barriers(region: Region) -> None:
             if not op.kind.is_barrier:
                 b.append(op)
                 continue
-            count, b.location, collective = count + 1, op.location, None
-            if op.kind is ops.COLLECTIVE:
-                identity, combine, is_scan, extreme = op.combination
-                operand = Variable("contribution", op.type)
-                result = operand if is_scan else Variable("block_total", op.type)
-                collective = Collective(operand, result, identity, combine, extreme)
-                b.set(operand, op.args[0])
+            count, b.location = count + 1, op.location
+            barrier, result = _as_barrier(b, op, count)
             waiting, after = b.new_block(), b.new_block()
             b.jump(waiting)
-            waiting.barrier, waiting.successors = Barrier(count, op.location, collective), [after]
+            waiting.barrier, waiting.successors = barrier, [after]
             b.block = after
-            if collective:
-                op.kind, op.args, op.attribute = ops.GET, (), collective.result
+            if result:
+                op.kind, op.args, op.attribute = ops.GET, (), result
                 b.append(op)
         b.block.successors, b.block.condition = successors, condition
     region.blocks = reachable(region.blocks[0])
+
+
+def _as_barrier(b: IRBuilder, op: Op, number: int) -> tuple[Barrier, Variable | None]:
+    """It puts the operands into variables, and gives the one that will hold the result."""
+    barrier, given = (
+        Barrier(number, op.location),
+        [Variable("contribution", x.type) for x in op.args],
+    )
+    for variable, value in zip(given, op.args, strict=True):
+        b.set(variable, value)
+    if op.kind is ops.PARTITION:
+        return barrier._replace(partition=Partition(*given)), given[0]
+    if op.kind is ops.SYNC:
+        return barrier, None
+    identity, combine, is_scan, extreme = op.combination
+    result = given[0] if is_scan else Variable("block_total", op.type)
+    collective = Collective(given[0], result, identity, combine, extreme)
+    return barrier._replace(collective=collective), result

@@ -33,7 +33,8 @@ def unroll_barrier_loops(kernel: KernelIR, options: CompileOptions) -> None:
     demote_values(region)
 
     def offset(op: Op) -> Op | None:
-        return op.args[1] if op.kind.is_access and op.location in wanted else None
+        is_goal = op.kind.is_access or op.kind is ops.PARTITION
+        return op.args[1] if is_goal and op.location in wanted else None
 
     trial.regions = [unrolled(region, offset, options.unrolled_rounds, options, at_barriers=True)]
     for each in (canonicalise_loops, construct_ssa, number_values, eliminate_dead_code):
@@ -46,7 +47,10 @@ def unroll_barrier_loops(kernel: KernelIR, options: CompileOptions) -> None:
 
 
 def _stepping_accesses(region: Region) -> set[SourceLocation]:
-    """The shared accesses that would be static but for the counters of loops with barriers."""
+    """The shared accesses that would be static but for the counters of loops with barriers.
+
+    Also the partitions in loops, whose words can then stay in registers.
+    """
     waiting = (x.loop for x in region.blocks if any(op.kind.is_barrier for op in x.ops))
     loops = reached(filter(None, waiting), lambda loop: filter(None, [loop.parent]))
     counters = {phi for loop in loops for phi in loop.header.phis()}
@@ -61,4 +65,6 @@ def _stepping_accesses(region: Region) -> set[SourceLocation]:
         is_known = all(x.kind is ops.PHI or keeps_static(x) for x in parts)
         return is_known and not counters.isdisjoint(parts)
 
-    return {location for location, offsets in found.items() if is_stepping(offsets)}
+    partitions = (op for x in region.blocks if x.loop for op in x.ops if op.kind is ops.PARTITION)
+    stepping = {location for location, offsets in found.items() if is_stepping(offsets)}
+    return stepping | {op.location for op in partitions}

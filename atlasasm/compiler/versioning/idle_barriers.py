@@ -3,14 +3,20 @@
 import itertools
 
 from atlasasm.compiler.analysis.barriers import has_uniform_barriers
+from atlasasm.compiler.analysis.dataflow import use_counts
 from atlasasm.compiler.analysis.lane_values import LaneValues
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Space
 from atlasasm.compiler.ir.nodes import Block, KernelIR, Op
+from atlasasm.compiler.ir.types import VOID
 from atlasasm.compiler.options import CompileOptions
 
 
 def remove_idle_barriers(kernel: KernelIR, _options: CompileOptions) -> None:
+    uses = use_counts(kernel.blocks())
+    for op in kernel.ops():
+        if op.kind is ops.COLLECTIVE and not uses[op]:
+            op.kind, op.type, op.args, op.attribute = ops.SYNC, VOID, (), None
     syncs = [(op, block) for block in kernel.blocks() for op in block.ops if op.kind is ops.SYNC]
     if not syncs or not has_uniform_barriers(kernel):
         return

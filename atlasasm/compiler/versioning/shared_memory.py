@@ -5,15 +5,18 @@ A set of bytes is an integer with a bit for each offset in the block's shared me
 
 import itertools
 import re
+from functools import partial
 
 from atlasasm.compiler.analysis.barriers import has_uniform_barriers
+from atlasasm.compiler.analysis.gang_layout import GangLayout
 from atlasasm.compiler.analysis.lane_values import LaneValues, plain_shared_kind
 from atlasasm.compiler.ir import ops
-from atlasasm.compiler.ir.attributes import Space
+from atlasasm.compiler.ir.attributes import LANE_AXES, Space
 from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.editing import rewrite
 from atlasasm.compiler.ir.nodes import Block, KernelIR, Op, leaf
 from atlasasm.compiler.options import CompileOptions
+from atlasasm.compiler.transforms.dead_code import eliminate_dead_code
 from atlasasm.compiler.versioning.bounds import Assumption, Symbols
 from atlasasm.compiler.versioning.guard import GuardBuilder
 from atlasasm.isa.limits import MAX_SHARED_BYTES
@@ -82,9 +85,9 @@ def skip_clearing(kernel: KernelIR, _options: CompileOptions) -> None:
     if not has_uniform_barriers(kernel):
         return
     footprints = _Footprints(kernel, accesses)
-    starts = footprints.unwritten_reads()
+    wanted = footprints.unwritten_reads()
     # A short gap between two ranges is quicker to clear than to skip.
-    ranges = re.finditer(f"1(?:0{{0,{CACHE_LINE}}}1)*", f"{starts:b}"[::-1])
+    ranges = re.finditer(f"1(?:0{{0,{CACHE_LINE}}}1)*", f"{wanted:b}"[::-1])
     kernel.shared = layout._replace(cleared=tuple(x.span() for x in ranges) or ((0, 0),))
 
 
@@ -134,3 +137,39 @@ class _Footprints:
             self._avoiding[home] = self._lanes.reaching(self._region, home)
         others = 0 if home is barrier else self._avoiding[home][barrier]
         return self._bytes(store, self._reaching[barrier] & ~others) or 0
+
+
+def straighten_shared(kernel: KernelIR, options: CompileOptions) -> None:
+    """A static access that is consecutive, and in bounds where lanes make it, loses its checks.
+
+    Its vectors may then overhang the array, into a thread's other memory. Nothing may move it
+    afterwards, so this is the last pass.
+    """
+    if not any(_is_shared(op) and op.conditions for op in kernel.ops()):
+        return
+    lanes, layout = LaneValues(kernel), GangLayout.of(kernel, options)
+    if not layout.follows_x:
+        return
+    for region in kernel.regions:
+        rewrite(region, partial(_straighten, kernel, lanes, lanes.reaching(region)))
+    eliminate_dead_code(kernel, options)
+
+
+def _straighten(
+    kernel: KernelIR, lanes: LaneValues, reaching: dict[Block, int], b: IRBuilder, op: Op
+) -> None:
+    if not (plain_shared_kind(op) and op.conditions):
+        return
+    if not (offsets := lanes.offsets(op, reaching[b.block])):
+        return
+    size, row_length = op.type.size, kernel.block[0]
+    starts = {(x // row_length, offset - x % row_length * size) for x, offset in offsets.items()}
+    (row, start), (last_row, last) = min(starts), max(starts)
+    pitch = (last - start) // max(last_row - row, 1)
+    if any(other != start + pitch * (y - row) for y, other in starts):
+        return
+    x, y, z = (leaf(ops.COORDINATE, Type.u64, axis) for axis in LANE_AXES)
+    rows = b.add(y, b.mul(z, kernel.block[1] * (kernel.block[2] > 1)))
+    offset = b.add(b.add(b.mul(rows, pitch), b.mul(x, size)), start - pitch * row)
+    op.args = (op.args[0], offset, *op.data)
+    op.attribute = op.access._replace(conditions=0, fault=None)

@@ -28,6 +28,9 @@ def print_vector_op(text: LlvmText, op: Op, args: list[LlvmValue]) -> LlvmValue 
             return _shuffled(text, single, LlvmValue(single.type, "poison"), [0] * type_.lanes)
         case ops.SHUFFLE:
             return _shuffled(text, a, args[1], op.numbers)
+        case ops.COMPRESS:
+            chosen = text.cast("bitcast", args[1], "<16 x i1>")
+            return text.call(a.type, "llvm.x86.avx512.mask.compress.v16i32", a, a, chosen)
         case ops.PERMUTE:
             return _permuted(text, a, args[1], type_.lanes)
         case ops.TO_MASK if text.sve_bits and type_.lanes > 1:
@@ -60,7 +63,7 @@ def _shuffled(text: LlvmText, a: LlvmValue, b: LlvmValue, lanes: Sequence[int]) 
 
 def _permuted(text: LlvmText, vector: LlvmValue, sources: LlvmValue, lanes: int) -> LlvmValue:
     """LLVM has no instruction for it. Each register is permuted, and the right results chosen."""
-    step, results = text.permuted_lanes, []
+    step, results = min(text.permuted_lanes, lanes), []
 
     def registers(whole: LlvmValue) -> list[LlvmValue]:
         return [_shuffled(text, whole, whole, range(x, x + step)) for x in range(0, lanes, step)]
