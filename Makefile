@@ -73,6 +73,7 @@ bench: $(VENV)/.with-bench | $(POCL) $(ISPC)
 	$(BIN)/python benchmarks/cuda_kernels.py
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/warps.py
+	$(BIN)/python benchmarks/radix_sort.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/atomics.py
 	$(BIN)/python benchmarks/fusion.py

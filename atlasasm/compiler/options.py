@@ -84,7 +84,7 @@ class CompileOptions:
 
     # Barriers in a fast version. This work is in vectors of the usual width, over all the gangs.
     most_unrolled_gangs: int = 64  # of a block
-    unrolled_gang_work: int = 6000  # in all the regions whose gangs have code of their own
+    unrolled_gang_work: int = 10_000  # in all the regions whose gangs have code of their own
     unrolled_region_work: int = 1200  # in one of them
     speculated_ops: int = 40  # in such a region, under branches that are not static
     shuffled_vectors: int = 8  # a shared access that spans more goes through memory

@@ -15,6 +15,7 @@ from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Space
 from atlasasm.compiler.ir.nodes import Block, Op, Region
 from atlasasm.compiler.ir.types import BOOL, Vector
+from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.vectoriser.effects import MaskedEffects
 from atlasasm.compiler.vectoriser.forwarding import ForwardedArray, ForwardedValues, Offsets
 from atlasasm.compiler.vectoriser.frame import GangPosition, ThreadFrame
@@ -40,7 +41,7 @@ class UnrolledRegions:
 
     def emit(self, region: Region, parts: ThreadParts) -> None:
         """The regions must be emitted in order."""
-        frame, plan = self._frame, _Plan(region, self._lanes)
+        frame, plan = self._frame, _Plan(region, self._lanes, self._strides, self._frame.options)
         memory = self._carried.pop(region) if region in self._carried else ForwardedValues(frame)
         parts.saved.start_region(region)
         for number in range(frame.layout.gang_count):
@@ -60,9 +61,21 @@ class UnrolledRegions:
 class _Plan:
     """What the gangs of a region have in common."""
 
-    def __init__(self, region: Region, lanes: LaneValues) -> None:
+    def __init__(
+        self, region: Region, lanes: LaneValues, strides: Uniformity, options: CompileOptions
+    ) -> None:
         self.region, self.lanes = region, lanes
         self.reaching, self.exact = lanes.reaching(region), exact_masks(region, lanes)
+        self.groups: dict[Block, dict[Op, list[Op]]] = {}
+        for block, reaching in self.reaching.items():
+            # A shared load that cannot fault does not part the global accesses beside it.
+            code = [
+                x
+                for x in block.ops
+                if not (plain_shared_kind(x) is ops.LOAD and lanes.offsets(x, reaching))
+            ]
+            most = options.most_interleaved_stride
+            self.groups[block] = interleaved_groups(Block(ops=code), strides, most)
 
 
 def _write_back(memory: ForwardedValues, later: Iterable[Region], lanes: LaneValues) -> None:
@@ -174,9 +187,9 @@ class _UnrolledGang(GangEmitter):
                 self._edges[successor][block] = edge
 
     def _emit_straight(self, block: Block, mask: Op) -> None:
-        values, most = self._values, self._frame.options.most_interleaved_stride
+        values = self._values
         effects, gang = self._effects(block, mask), self._gang.number
-        groups = interleaved_groups(block, values.strides, most) if mask.constant else {}
+        groups = self._plan.groups[block] if mask.constant else {}
         for op in block.ops:
             self._b.location = op.location
             if op.kind is ops.PHI:
