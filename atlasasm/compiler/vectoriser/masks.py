@@ -11,10 +11,12 @@ from atlasasm.compiler.analysis.linearisation import rejoining_blocks
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Variable
 from atlasasm.compiler.ir.nodes import Block, Loop, Op, Region
-from atlasasm.compiler.ir.types import BOOL, ValueType, Vector
+from atlasasm.compiler.ir.types import BOOL, ValueType, Vector, element_of
 from atlasasm.compiler.options import Feature
 from atlasasm.compiler.vectoriser.values import GangValues
 from atlasasm.isa.types import Type
+
+_LOGIC_DEPTH = 4
 
 
 class BlockMasks:
@@ -85,10 +87,26 @@ class BlockMasks:
         """The lanes of the mask in which a boolean of the lane's code holds, and the others."""
         b = self._b
         if isinstance(mask.type, Vector):
-            holds, none = self._values.vector(condition), b.bits(0, mask.type)
-            return b.select(holds, mask, none), b.select(holds, none, mask)
+            return self._split_vector(mask, condition, _LOGIC_DEPTH)
         taken = b.and_(mask, self._values.mask(condition))
         return taken, b.xor(mask, taken)
+
+    def _split_vector(self, mask: Op, condition: Op, depth: int) -> tuple[Op, Op]:
+        """Logic is done on the masks, since LLVM would pack the booleans into bytes for it."""
+        b, none = self._b, self._b.bits(0, mask.type)
+        if self._values.strides[condition].is_uniform:
+            word = b.select(self._values.first(condition), b.bits(-1, element_of(mask.type)), 0)
+            taken = b.and_(mask, b.splat(word, self._frame.width))
+            return taken, b.xor(mask, taken)
+        if depth and condition.kind is ops.XOR and condition.args[1].constant:
+            return self._split_vector(mask, condition.args[0], depth - 1)[::-1]
+        if depth and condition.kind in (ops.AND, ops.OR):
+            order = 1 if condition.kind is ops.AND else -1
+            open_, early = self._split_vector(mask, condition.args[0], depth - 1)[::order]
+            rest, late = self._split_vector(open_, condition.args[1], depth - 1)[::order]
+            return (rest, b.or_(early, late))[::order]
+        holds = self._values.vector(condition)
+        return b.select(holds, mask, none), b.select(holds, none, mask)
 
     def bits(self, mask: Op) -> Op:
         return self._in_form(mask, self._frame.mask_type)
