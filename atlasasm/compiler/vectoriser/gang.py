@@ -140,7 +140,8 @@ class GangEmitter:
         first_lane = b.add(self._values.position.first_lane, max(x.lane_offset for x in body))
         carried: list[Variable | None] = []
         if block is latch and isinstance(mask.type, Vector):
-            exits = (to for part in body for to in part.successors if to not in loop)
+            edges = ((part, to) for part in body for to in part.successors if to not in loop)
+            exits = (edge[1] for edge in edges if edge in self._route.joining)
             for part in dict.fromkeys((loop.header, *exits)):
                 carried += (*map(self._phis.get, part.phis()), self._masks.variables.get(part))
         spilled = [x for x in carried if x and isinstance(x.type, Vector)]
