@@ -318,10 +318,6 @@ class VectorAccess:
             # A block loads in one burst, and the processor would fetch nothing while it computes.
             lead = options.block_prefetch_bytes
             distances = range(lead, lead + size, CACHE_LINE)
-        elif not in_loop and self._frame.has_gathers:
-            # Their many loads keep the processor from running ahead to the next gang's.
-            lead = options.stream_prefetch_bytes
-            distances = range(lead, lead + size, CACHE_LINE)
         for distance in distances:
             self._b.op(ops.PREFETCH, VOID, (self._b.index(first, distance),))
 
