@@ -13,7 +13,9 @@ LOADING_SECONDS = 0.05  # importing LLVM, which even a cached kernel needs
 
 _COMPILING_SECONDS = 0.1
 _COMPILING_SECONDS_PER_UNIT = 0.0002
-_UNITS_TO_COMPILE_AN_ACCESS = 40
+_UNITS_TO_COMPILE_AN_ACCESS = 3
+# Only about so many accesses get their code in line, which takes this much longer.
+_MOST_INLINE_ACCESSES, _UNITS_TO_COMPILE_IN_LINE = 60, 37
 _UNITS_TO_COMPILE_A_BREAK = 15  # a branch, call, barrier or warp instruction
 # This cost is quadratic: each register is followed through each block where it is live.
 _COMPILING_SECONDS_PER_REGISTER_AND_BREAK = 4e-6
@@ -48,6 +50,7 @@ class Costs:
         named -= NUMBERED_REGISTERS + NUMBERED_PREDICATES
         live = min(named, len(code), _MOST_LIVE_REGISTERS)
         work = units + _UNITS_TO_COMPILE_AN_ACCESS * accesses + _UNITS_TO_COMPILE_A_BREAK * breaks
+        work += _UNITS_TO_COMPILE_IN_LINE * min(accesses, _MOST_INLINE_ACCESSES)
         self.compiling_seconds = (
             _COMPILING_SECONDS
             + _COMPILING_SECONDS_PER_UNIT * work

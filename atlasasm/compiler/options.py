@@ -72,6 +72,7 @@ class CompileOptions:
 
     # The fast version
     fast_version_ops: int = 2500  # a larger kernel has none
+    fast_version_instructions: int = 2000  # nor has a longer one, since it is lowered again
     split_loop_ops: int = 400  # a larger loop is not split
     unpolled_work: int = 1 << 26  # of a counted loop, which then polls only before it starts
 
@@ -133,6 +134,7 @@ class CompileOptions:
     fewest_outlined_accesses: int = 4  # of one shape, to share a function for their slow path
     inline_plain_ops: int = 1500  # with more code than this for plain accesses, they are batched
     inline_access_ops: int = 4000  # with more for the other accesses, those become calls
+    general_inline_share: float = 0.25  # of both, if a fast version runs most blocks
     batched_accesses: int = 32  # that share one test
     shortest_outlined_row: int = 5  # of calls for accesses, to be left unoptimised
     batched_loads: int = 12  # among those: each takes registers until it is used

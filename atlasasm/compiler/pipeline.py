@@ -176,9 +176,10 @@ class Compilation(NamedTuple):
         is_changed = self.ir.local or self.ir.has_pointers
         kernel = clone_kernel(self.ir) if is_changed else dataclasses.replace(self.ir)
         options = dataclasses.replace(self.options, lacks=lacks, **tuning)
+        is_short = len(self.kernel.reachable) <= options.fast_version_instructions
         if not self.launch.is_large:
             options = dataclasses.replace(options, most_tuned_atomics=0)
-        elif options.optimise and gains_from_version(self.ir, options):
+        elif options.optimise and is_short and gains_from_version(self.ir, options):
             kernel.fast_version = self.fast_version(options)
         run_passes(kernel, VECTORISING_PASSES, options)
         return kernel

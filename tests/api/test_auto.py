@@ -124,5 +124,5 @@ def test_the_first_block_does_not_show_how_long_the_others_spin():
 def test_only_a_part_of_a_long_kernel_that_spins_runs_block_by_block():
     source = HEAD + ".block 1\nmov.u32 r0, 1\n" + repeated("ldg.u8 r1, [buf0 + i]", 2000)
     source += "@top:\nld.acquire.u32 r2, [buf0]\nloop r0, @top"
-    assert chooser(source)(500) == "vector"
-    assert chooser(source)(5000) == "native"
+    assert chooser(source)(100) == "vector"
+    assert chooser(source)(1000) == "native"

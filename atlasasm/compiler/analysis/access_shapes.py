@@ -46,12 +46,13 @@ class AccessShape(NamedTuple):
 
 
 def shape_of(
-    op: Op, strides: Uniformity, depth: int, *, keeps_base: bool
+    op: Op, strides: Uniformity, depth: int, *, is_cold: bool
 ) -> tuple[AccessShape, list[Op]]:
-    """The shape, and its inputs in order. With `keeps_base`, a named buffer is part of the shape.
+    """The shape, and its inputs in order.
 
     The shape reaches back from the access through the arithmetic on its address, up to `depth`
-    operations, so that most inputs are scalars or narrow vectors.
+    operations, so that most inputs are scalars or narrow vectors. That of a slow path, which
+    `is_cold`, reaches further, so that the code around it need compute no vector for its sake.
     """
     nodes: list[_Node] = []
     numbers: dict[tuple[Op, bool], int] = {}
@@ -61,7 +62,7 @@ def shape_of(
         if (number := numbers.get((value, is_fixed))) is not None:
             return number
         known, kind, operands = strides[value], value.kind, tuple[int, ...]()
-        if depth and _is_recomputed(value, known):
+        if depth and _is_recomputed(value, known, is_cold):
             scales = kind in _SCALING
             operands = tuple(
                 visit(x, depth - 1, scales and x.kind is ops.CONST) for x in value.args
@@ -74,6 +75,7 @@ def shape_of(
         nodes.append(_Node(kind, value.type, operands, known.stride, known.exact, leaf))
         return len(nodes) - 1
 
+    keeps_base = op.kind is ops.ATOMIC or not is_cold  # their code depends on the buffer
     end = 2 + len(op.data)
     operands = (
         visit(op.args[0], depth, keeps_base and op.base_argument is not None),
@@ -87,7 +89,7 @@ def shape_of(
     return AccessShape(tuple(nodes), access), inputs
 
 
-def _is_recomputed(op: Op, known: LaneStride) -> bool:
+def _is_recomputed(op: Op, known: LaneStride, is_cold: bool) -> bool:
     if known.is_linear or not op.kind.is_lanewise or op.kind.attribute:
         return False
     if known.stride is not None:
@@ -96,4 +98,5 @@ def _is_recomputed(op: Op, known: LaneStride) -> bool:
         return False
     if op.type is BOOL:
         return op.kind in _TESTING
-    return op.type.bits == 64 and op.kind in _ADDRESSING
+    is_simple = all(x.kind is ops.CONST for x in op.args[1:])
+    return op.type.bits == 64 and op.kind in _ADDRESSING and (is_cold or is_simple)

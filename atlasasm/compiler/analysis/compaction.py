@@ -32,8 +32,9 @@ def compact_accesses(kernel: KernelIR, strides: Uniformity, options: CompileOpti
                 (plain if _is_plain(op, strides) else others)[op] = size
                 # Yielding puts most of a kernel into loops, few of which go round.
                 looping += [op] if block.loop and not kernel.yield_barrier else ()
-    compact = {*plain} if sum(plain.values()) > options.inline_plain_ops else set()
-    if sum(others.values()) > (room := options.inline_access_ops):
+    share = options.general_inline_share if kernel.fast_version else 1
+    compact = {*plain} if sum(plain.values()) > share * options.inline_plain_ops else set()
+    if sum(others.values()) > (room := share * options.inline_access_ops):
         compact.update(others)
         for op in filter(others.__contains__, looping):
             if (room := room - others[op]) >= 0:

@@ -50,6 +50,7 @@ class _Callee(NamedTuple):
 class OutlinedAccesses:
     def __init__(self, frame: ThreadFrame, strides: Uniformity) -> None:
         self._frame, self._b, self._strides = frame, frame.b, strides
+        self._depth = frame.options.recomputed_depth
         self._callees: dict[_Key, _Callee] = {}
 
     def has_common_shape(self, op: Op) -> bool:
@@ -61,14 +62,9 @@ class OutlinedAccesses:
         alike = defaultdict(list)
         for op in self._frame.kernel.ops():
             if op.kind.is_access and not self._strides[op].is_uniform:
-                alike[self._shape(op, self._strides, is_cold=True)[0]].append(op)
+                alike[shape_of(op, self._strides, self._depth, is_cold=True)[0]].append(op)
         least = self._frame.options.fewest_outlined_accesses
         return {op for group in alike.values() if len(group) >= least for op in group}
-
-    def _shape(self, op: Op, strides: Uniformity, *, is_cold: bool) -> tuple[AccessShape, list[Op]]:
-        """Only a plain slow path has no need to know its buffer."""
-        keeps_base = op.kind is ops.ATOMIC or not is_cold
-        return shape_of(op, strides, self._frame.options.recomputed_depth, keeps_base=keeps_base)
 
     def call(
         self,
@@ -83,7 +79,7 @@ class OutlinedAccesses:
         """Do what `body` does for each in turn. There is one cold body, and one that is not."""
         b, frame, calls, parts = self._b, self._frame, [], 0
         for op in accesses:
-            shape, inputs = self._shape(op, values.strides, is_cold=is_cold)
+            shape, inputs = shape_of(op, values.strides, self._depth, is_cold=is_cold)
             key = _Key(shape, op in used, is_cold)
             callee = self._callees.get(key) or self._define(key, values.strides.predicts, body)
             calls.append((op, callee, inputs, parts))

@@ -19,19 +19,22 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 # A floating-point < or <=, up to its first operand that is not a constant.
 _ORDERING = re.compile(r"^(%v\d+) = (fcmp ol[te] (<(\d+) x \w+>|\w+) [^%\n]*)(%[\w.]+)", re.M)
 
-# These would affect every user of LLVM in a process, so only a child sets them. Without the budget,
-# the register allocator's time grows with the number of values times the number of blocks. What
-# the loop passes hoist out of so long a loop would only be spilled.
+# These would affect every user of LLVM in a process, so only a child sets them. What the loop passes
+# hoist out of so long a loop would only be spilled.
 _SHORT_OPTIONS = (
-    "-grow-region-complexity-budget=1000",
+    "-cgpp-huge-func=0",  # or CodeGenPrepare starts the function again after each change
     "-disable-lsr",
     "-disable-machine-licm",
     "-disable-postra-machine-licm",
     "-disable-post-ra",
 )
+# The register allocator's time grows with the number of values times the blocks that it may search
+# for each. With too few, it spills around every cold call, which halves the code's speed.
+_MOST_SEARCHED_BLOCKS, _MANY_BLOCKS, _SEARCHED_AMONG_MANY = 1000, 1500, 100
 
-# The short pipeline leaves out the passes that take more than linear time.
-Pipeline = Literal["none", "short", "full"]
+# "full" is LLVM's -O1. "short" has only passes that take linear time, and "quick" adds one round of
+# combining instructions.
+Pipeline = Literal["none", "short", "quick", "full"]
 
 
 class Job(NamedTuple):
@@ -117,9 +120,12 @@ def _run_passes(module: Any, machine: Any, pipeline: Pipeline) -> None:
         passes = builder.getModulePassManager()
     else:
         passes = binding.create_new_module_pass_manager()
-        if pipeline == "short":
+        if pipeline != "none":
             passes.add_global_dead_code_eliminate_pass()
             passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+        if pipeline == "quick":
+            passes.add_instruction_combine_pass()
             passes.add_simplify_cfg_pass()
         passes.add_dead_code_elimination_pass()
     try:
@@ -144,8 +150,11 @@ def _serve() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the parent deals with a crash
     job = Job(*marshal.loads(sys.stdin.buffer.read(int(sys.argv[1]))))
     threading.Thread(target=leave_with_parent, daemon=True).start()
-    for option in _SHORT_OPTIONS if job.pipeline == "short" else ():
-        binding.set_option("atlas", option)
+    if job.pipeline == "short":
+        has_many = job.text.count(":\n") > _MANY_BLOCKS
+        budget = _SEARCHED_AMONG_MANY if has_many else _MOST_SEARCHED_BLOCKS
+        for option in (*_SHORT_OPTIONS, f"-grow-region-complexity-budget={budget}"):
+            binding.set_option("atlas", option)
     sys.stdout.buffer.write(marshal.dumps(emit(job)))
     sys.stdout.flush()
     os._exit(0)

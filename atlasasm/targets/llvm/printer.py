@@ -19,7 +19,7 @@ from atlasasm.runtime.abi import (
 from atlasasm.support.collector import collector_paused
 from atlasasm.targets.llvm import vectors
 from atlasasm.targets.llvm.text import LlvmText, LlvmValue, constant, integer, mangled, spelled
-from atlasasm.targets.llvm.toolchain import HAS_LOOPS
+from atlasasm.targets.llvm.toolchain import HAS_LOOPS, RUNS_BRIEFLY
 
 # For unsigned, signed and float operands.
 _INSTRUCTIONS = {
@@ -80,7 +80,8 @@ def render_llvm(
             f"define {'' if is_exported else 'internal '}{spelled(function.result_type)} "
             f"@{name}({parameters}) {_ATTRIBUTES[function.linkage]}{tuning} {{\n{body}\n}}"
         )
-    head = [f'source_filename = "{symbol}"', *[HAS_LOOPS] * unit.kernel.has_loops]
+    worth = HAS_LOOPS if unit.kernel.has_loops else "" if unit.launch.is_large else RUNS_BRIEFLY
+    head = f'source_filename = "{symbol}"', worth
     module = "\n".join([*head, *text.declarations.values(), *parts])
     return module, describe(kernel, text.value_count * 2 * _WIDEST_LANE_BYTES * kernel.width)
 

@@ -15,7 +15,9 @@ from llvmlite import binding
 
 from atlasasm.targets.llvm import emission
 
-HAS_LOOPS = "; The kernel has loops."  # a line that the printer puts in its module
+# The printer may put one of these lines in its module, to say what optimising is worth.
+HAS_LOOPS = "; The kernel has loops."
+RUNS_BRIEFLY = "; The kernel has no loops, and its launches are small."
 
 # LLVM cannot be interrupted, so a module that takes more than a moment goes to a child process.
 _MOST_LINES_IN_PROCESS = 5000
@@ -82,8 +84,9 @@ def compile_for(
 def _pipeline(text: str, optimise: bool) -> emission.Pipeline:
     if not optimise:
         return "none"
-    most = _MOST_FULLY_OPTIMISED_LINES[HAS_LOOPS in text]
-    return "full" if text.count("\n") <= most else "short"
+    if text.count("\n") > _MOST_FULLY_OPTIMISED_LINES[HAS_LOOPS in text]:
+        return "short"
+    return "quick" if RUNS_BRIEFLY in text else "full"
 
 
 def _emit(job: emission.Job) -> tuple[str, bytes]:
