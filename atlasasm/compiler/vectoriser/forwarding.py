@@ -14,6 +14,7 @@ from atlasasm.compiler.vectoriser.frame import ThreadFrame
 from atlasasm.compiler.vectoriser.shuffles import Element, assembled, extracted, sources
 
 Offsets = Mapping[int, int]  # the byte offset in the array, for some lanes of a gang
+_MOVES, _RAW_DEPTH = (ops.SHUFFLE, ops.SELECT, ops.BITCAST), 12
 
 
 class ForwardedArray:
@@ -111,12 +112,12 @@ class ForwardedValues:
     def array(self, base: int) -> ForwardedArray:
         return self.arrays.setdefault(base, ForwardedArray(self._frame, base))
 
-    def raw(self, vector: Op) -> Op:
+    def raw(self, vector: Op, depth: int = _RAW_DEPTH) -> Op:
         """The same floats, but with any bits in their NaNs, which takes less work."""
         if vector.kind is ops.CANONICAL:
             return vector.args[0]
-        if vector.kind is ops.SHUFFLE and vector not in self._raw:
-            a, b = map(self.raw, vector.args)
-            is_same = (a, b) == vector.args
-            self._raw[vector] = vector if is_same else self._frame.b.shuffle(a, b, vector.numbers)
+        if depth and vector.kind in _MOVES and vector not in self._raw:
+            args = tuple(x if x.type.bits == 1 else self.raw(x, depth - 1) for x in vector.args)
+            same = vector.kind, vector.type, args, vector.attribute
+            self._raw[vector] = vector if args == vector.args else self._frame.b.op(*same)
         return self._raw.get(vector, vector)
