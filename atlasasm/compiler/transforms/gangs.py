@@ -53,14 +53,14 @@ def _better_width(kernel: KernelIR, options: CompileOptions) -> int | None:
         return None
     widest = min(widest_for_loops(region, strides, options) for region in kernel.regions)
     diverges = widest < math.inf
-    # Only a fast version is worth the time that it takes to compile the widest gathers.
+    # Wider code takes longer to compile, which only a fast version is worth.
     if (irregular or diverges) and not (diverges and kernel.guard):
         widest = min(widest, options.irregular_width)
     lane_bytes = sum(op.type.bits // 8 for op in code if strides[op].stride is None)
     row_length = GangLayout.of(kernel, options).row_length
+    most_bytes = options.most_vector_bytes * (2 if kernel.guard else 1)
     for width in options.wider_widths:
-        is_small = width <= widest and lane_bytes * width <= options.most_vector_bytes
-        if is_small and row_length % width == 0:
+        if width <= widest and lane_bytes * width <= most_bytes and row_length % width == 0:
             return width
     return None
 

@@ -255,11 +255,11 @@ class GangEmitter:
             elif incoming is not (usual := self._usual.get(phi)):
                 value = values.in_form(incoming, values.natural_type(phi))
                 if usual or joins:
-                    value = self._blend(phi, mask if usual else active or mask, value)
+                    value = self._joined(phi, mask if usual else active or mask, value)
                 b.set(self._phis[phi], value)
         self._masks.send(target, mask, joins=joins)
 
-    def _blend(self, phi: Op, mask: Op, new: Op) -> Op:
+    def _joined(self, phi: Op, mask: Op, new: Op) -> Op:
         b, old, mask = self._b, self._b.get(self._phis[phi]), self._masks.bits(mask)
         if phi.type is BOOL:
             return b.xor(old, b.and_(mask, b.xor(old, new)))

@@ -104,7 +104,8 @@ class BlockMasks:
             order = 1 if condition.kind is ops.AND else -1
             open_, early = self._split_vector(mask, condition.args[0], depth - 1)[::order]
             rest, late = self._split_vector(open_, condition.args[1], depth - 1)[::order]
-            return (rest, b.or_(early, late))[::order]
+            decided = b.or_(early, late)
+            return (rest, decided) if condition.kind is ops.AND else (decided, rest)
         holds = self._values.vector(condition)
         return b.select(holds, mask, none), b.select(holds, none, mask)
 

@@ -5,6 +5,7 @@ Each program is compiled for some processor's registers, whichever this one has.
 
 import dataclasses
 import random
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
@@ -44,10 +45,13 @@ def chance(rng, rarity):
 
 
 def statement(rng, label):
+    logic = f"{rng.choice(['and', 'or'])}.pred p0, p0, {rng.choice(['flag', 'p1'])}"
     inner = "add.u32 t2, t2, 1\nand.u32 t, t2, 3\nbra.ne.u32 t, 0"
     return rng.choice(
         [
             *[step(rng)] * 4,
+            f"{chance(rng, 5)}\n{logic}"
+            f"\nbra.p0 @{rng.choice(['X', label])}\n{step(rng)}\n@{label}:",
             *[f"{chance(rng, rng.choice([8, 30]))}\nbra.p0 @{rng.choice('XYZ')}"] * 2,
             f"{chance(rng, 2)}\nbra.p0 @{label}\n{step(rng)}\n@{label}:",
             f"mov.u32 t2, a\n@{label}: {step(rng)}\n{inner}, @{label}",
@@ -71,6 +75,7 @@ def program(seed):
         ".reg a, b, c, t, t2, seed, rounds, wide, long, real, part\n.pred flag",
         "mad.u32 a, %gid, 0x7FEB352D, k\nmov.u32 b, %lane.y\nmov.u32 c, %block\nmov.u32 rounds, 0",
         "mul.u32 seed, a, a\nmov.u64 wide, %gid\nmov.f32 real, 1\nsetlt.u32 flag, %lane, 70",
+        "seteq.u32 p1, %block, 1",
         rng.choice(["", f"{chance(rng, 5)}\nbra.p0 @Y\nadd.u32 seed, k, 5"]),
         f"@loop: {chance(rng, 12)}\nbra.p0 @X\nmad.u32 a, a, 5, seed",
         *(statement(rng, f"s{n}") for n in range(rng.randint(1, 5))),
@@ -88,6 +93,7 @@ def program(seed):
 def run_fast(program, arguments, **options):
     """The outcome, and whether the fast version refills its gangs."""
     original, versions = pipeline.Compilation.fast_version, []
+    is_narrow = options.get("vector_bytes") != 64
 
     def noted(unit, options):
         versions.append(original(unit, options))
@@ -98,6 +104,9 @@ def run_fast(program, arguments, **options):
 
     with (
         mock.patch.object(processors, "with_registers", changed),
+        mock.patch.object(processors, "permuted_lanes", lambda _: 0)
+        if is_narrow
+        else nullcontext(),
         mock.patch.object(pipeline.Compilation, "fast_version", noted),
         mock.patch.dict("os.environ", ATLAS_CACHE_DIR=""),
     ):
