@@ -76,8 +76,10 @@ class CompileOptions:
     split_loop_ops: int = 400  # a larger loop is not split
     unpolled_work: int = 1 << 26  # of a counted loop, which then polls only before it starts
 
-    # Coarsening
-    coarsened_ops: int = 4000  # how many operations it may add
+    # Unrolling and coarsening, in the fast version
+    short_loop_length: int = 8  # a loop with no more rounds is unrolled fully
+    short_loop_ops: int = 4000  # how many operations that may add, before they are folded
+    coarsened_ops: int = 4000  # how many operations coarsening may add
     checked_access_ops: int = 20  # what a check counts as, with its slow path
     interleaved_ops: int = 4  # of arithmetic, before the next copy has its turn
     vectors_in_flight: int = 8  # so many independent chains keep the processor's units busy

@@ -53,6 +53,7 @@ from atlasasm.compiler.vectoriser.thread import vectorise
 from atlasasm.compiler.versioning.assuming import assume_bounds
 from atlasasm.compiler.versioning.barrier_forms import embed_barriers, extract_barriers
 from atlasasm.compiler.versioning.barrier_loops import unroll_barrier_loops
+from atlasasm.compiler.versioning.counted_loops import choose_unrolling, unroll_short_loops
 from atlasasm.compiler.versioning.idle_barriers import remove_idle_barriers
 from atlasasm.compiler.versioning.limits import gains_from_version, is_usable
 from atlasasm.compiler.versioning.load_groups import group_loads
@@ -134,6 +135,7 @@ def _between(first: str, last: str) -> tuple[Pass, ...]:
 # The fast version is lowered afresh. It stays one region until `extract-barriers`.
 _BEFORE_VERSIONING = _between("lower", "schedule-warps")
 VERSIONING_PASSES = (
+    Pass("unroll-short-loops", unroll_short_loops),
     Pass("embed-barriers", embed_barriers),
     *_between("canonicalise-loops", "form-gangs"),
     Pass("assume-bounds", assume_bounds),
@@ -150,6 +152,7 @@ VERSIONING_PASSES = (
     *_between("remove-unused", PASSES[-1].name),
     Pass("refill-gangs", refill_gangs),
     Pass("group-loads", group_loads),
+    Pass("choose-unrolling", choose_unrolling),
     *_LAYOUT_PASSES,
     Pass("straighten-shared", straighten_shared),
 )

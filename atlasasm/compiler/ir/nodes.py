@@ -286,6 +286,7 @@ class Block:
     branch_pc: int | None = None
     is_likely: bool = False  # the condition nearly always holds
     ends_short_loop: bool = False  # it is the latch of a loop that is known to end soon
+    unrolling: int = 1  # a hint, on a latch: how many copies its loop's body should have
     lane_offset: int = 0  # as in `FaultInfo`, if it does the work of only one lane
     # `cfg.update_structure` works these out, in the stages LOOPS and SSA.
     predecessors: list["Block"] = field(default_factory=list)  # a phi's operands are in this order
@@ -352,7 +353,8 @@ class KernelIR:
     merges_regions: bool | None = None  # whether all barriers lead to one region, if that is fixed
     width: int = 0  # the lanes of a gang, once gangs are formed
     coarsening: int = 1  # how many of the launch's lanes each lane of `block` stands for
-    gang_spacing: int = 1  # in the launch's block, gangs start so many times further apart
+    # In the launch's block, so many lanes stand together, and then so many belong to their copies.
+    lane_spacing: tuple[int, int] = (1, 0)
     guard: Function | None = None  # of a fast version: see `versioning/guard.py`
     # The vectoriser replaces the regions with functions, and adds these.
     sites: tuple[FaultSite, ...] = ()

@@ -167,7 +167,8 @@ class _Parser:
             block.condition = self._operand(*line.operands[0]) if is_branch else None
             block.successors = [self._blocks[label] for label, _ in line.operands[is_branch:]]
             info = self._decode(BranchInfo, line.items)
-            block.branch_pc, block.is_likely, block.ends_short_loop, block.lane_offset = info
+            block.branch_pc, block.is_likely, block.ends_short_loop = info[:3]
+            block.unrolling, block.lane_offset = info[3:]
 
     def _operand(self, word: str, inside: Any) -> Op:
         if word.startswith("%"):

@@ -60,6 +60,7 @@ class BranchInfo(NamedTuple):
     pc: int | None = None
     likely: bool = False
     short: bool = False
+    unrolling: int = 1
     lane_offset: int = 0
 
 
@@ -139,7 +140,7 @@ class _Printer:
         if targets:
             test = [self._value(block.condition)] if block.condition else []
             name = "branch" if test else "jump"
-            hints = block.is_likely, block.ends_short_loop
+            hints = block.is_likely, block.ends_short_loop, block.unrolling
             detail = self.words(BranchInfo(block.branch_pc, *hints, block.lane_offset))
             yield Operation(name, (*test, *targets), detail=detail, location=block.location)
         elif not (block.barrier or (block.ops and block.ops[-1].kind is ops.RETURN)):

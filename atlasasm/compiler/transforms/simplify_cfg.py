@@ -20,7 +20,7 @@ def simplify_cfg(kernel: KernelIR, _options: CompileOptions) -> None:
                 last = kept[-1]
                 last.ops += block.ops
                 last.successors, last.condition = block.successors, block.condition
-                last.is_likely = block.is_likely
+                last.is_likely, last.unrolling = block.is_likely, block.unrolling
             else:
                 kept.append(block)
         function.blocks = kept
@@ -28,7 +28,7 @@ def simplify_cfg(kernel: KernelIR, _options: CompileOptions) -> None:
 
 def _past_empty_blocks(block: Block) -> Block:
     seen = set()
-    while not block.ops and len(block.successors) == 1 and block not in seen:
+    while not block.ops and len(block.successors) == block.unrolling == 1 and block not in seen:
         seen.add(block)
         block = block.successors[0]
     return block

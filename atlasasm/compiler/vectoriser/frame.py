@@ -219,7 +219,9 @@ class GangPosition:
         row = b.div(number, layout.gangs_per_row)
         self._column = b.mul(b.rem(number, layout.gangs_per_row), layout.width)
         self._start = b.add(b.mul(row, layout.row_length), self._column)
-        self.first_lane = b.mul(self._start, frame.kernel.gang_spacing)  # as a fault names it
+        together, gap = frame.kernel.lane_spacing
+        skipped = b.mul(b.div(self._start, together), gap)
+        self.first_lane = b.add(self._start, skipped)  # as a fault names it
 
     def existing_lanes(self) -> Op:
         """The mask of the lanes that lie within the row."""

@@ -227,6 +227,7 @@ class GangEmitter:
             parts = self._masks.split(mask, block.condition)
             for successor, lanes in zip(block.successors, parts, strict=True):
                 self._send(block, successor, lanes, mask)
+        b.block.unrolling = block.unrolling
         b.jump(following[-1])
 
     def _agreement(self, condition: Op, mask: Op) -> Op:

@@ -1,10 +1,7 @@
 """Thread coarsening: one lane does the work of several, which are its copies.
 
-The block shrinks along z, then y, then x. With n lanes left, lane l stands for l, l + n, l + 2n and
-so on. So neighbouring lanes stay neighbours, and warps stay whole.
-
-In a block with one axis and no barrier, the copies of a gang are the gangs that follow it instead,
-because a processor prefetches well only what is accessed in order.
+The block shrinks along z, then y, then x. The copies of a gang are the gangs that follow it along
+those axes, since neighbours share the most loads, and a processor prefetches what comes in order.
 """
 
 import itertools
@@ -12,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from atlasasm.compiler.analysis.dataflow import address_slice
+from atlasasm.compiler.analysis.gang_layout import GangLayout
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import LANE_AXES, Coordinate, Space, Variable
 from atlasasm.compiler.ir.builder import IRBuilder
@@ -24,6 +22,7 @@ from atlasasm.compiler.transforms.loops import canonicalise_loops
 from atlasasm.compiler.transforms.ssa import construct_ssa
 from atlasasm.compiler.transforms.value_numbering import number_values
 from atlasasm.compiler.versioning.variance import Axes, Variance
+from atlasasm.isa.types import Type
 
 Shape = tuple[int, int, int]
 
@@ -59,10 +58,8 @@ def coarsen(kernel: KernelIR, options: CompileOptions, factor: int) -> None:
     (region,), smaller = kernel.regions, shrunk(kernel.block, factor)
     assert smaller
     _merge_blocks(region)
-    is_line = kernel.block[0] == kernel.block_size and smaller[0] > kernel.width
-    if is_line and not any(op.kind.is_barrier for op in region.ops()):
-        kernel.gang_spacing = factor
-    region.blocks = reachable(_Copier(kernel, options, smaller).entry())
+    copier = _Copier(kernel, options, smaller)
+    region.blocks, kernel.lane_spacing = reachable(copier.entry()), copier.lane_spacing
     kernel.block, kernel.local = smaller, kernel.local * factor
     kernel.coarsening = factor
     for each in (canonicalise_loops, construct_ssa, number_values, eliminate_dead_code):
@@ -90,10 +87,17 @@ class _Copier:
         (self._region,) = kernel.regions
         self._options, self._smaller, self._array_count = options, smaller, len(kernel.local)
         self._variance = Variance(self._region, axes_between(kernel.block, smaller))
-        starts = (range(0, kernel.block[axis], smaller[axis]) for axis in (2, 1, 0))
-        self._places = [place[::-1] for place in itertools.product(*starts)]
+        self._block = kernel.block
+        # Only the last axis to shrink can keep several gangs. So many places on it stand together.
+        self._axis = axis = min(self._variance.axes)
+        is_by_rows = GangLayout.of(kernel, options).follows_x
+        self._unit = kernel.width if axis == 0 else 1 if is_by_rows else smaller[axis]
+        self._gap = self._unit * (kernel.block[axis] // smaller[axis] - 1)
+        self._pitch = math.prod(kernel.block[:axis])
+        starts = [range(size if x > axis else 1) for x, size in enumerate(kernel.block)]
+        starts[axis] = range(0, self._unit + self._gap, self._unit)
+        self._places = [place[::-1] for place in itertools.product(*starts[::-1])]
         self._copies = range(len(self._places))
-        self._width, self._spacing = kernel.width, kernel.gang_spacing
         self._firsts: dict[Axes, list[int]] = {}
         self._addressing = address_slice(kernel)
         self._variables: dict[tuple[Op, int], Variable] = {}
@@ -103,6 +107,10 @@ class _Copier:
         self._jammed = {x: Block() for x in self._region.blocks if x not in self._variance.serial}
         self._b = IRBuilder(Block())
         self._values: dict[tuple[Op, int], Op] = {}  # in the current block
+
+    @property
+    def lane_spacing(self) -> tuple[int, int]:
+        return self._unit * self._pitch, self._gap * self._pitch
 
     def entry(self) -> Block:
         for block, new in self._jammed.items():
@@ -230,15 +238,23 @@ class _Copier:
         if op.kind is not ops.COORDINATE or not self._variance[op]:
             return op
         b = self._b
-        if self._spacing > 1 or op.coordinate is Coordinate.LANE:
-            skipped = b.mul(b.and_(op, -self._width), self._spacing - 1)
-            return b.add(b.add(op, skipped), self._lane_offset(copy))
+        if op.coordinate is Coordinate.LANE:
+            return b.add(b.add(op, b.mul(self._skipped(), self._pitch)), self._lane_offset(copy))
         axis = LANE_AXES.index(op.coordinate)
         start = b.bits(self._places[copy][axis])
-        return start if self._smaller[axis] == 1 else b.add(op, start)
+        return start if self._smaller[axis] == 1 else b.add(b.add(op, self._skipped()), start)
+
+    def _skipped(self) -> Op:
+        """How many places along the axis belong to the later copies of earlier lanes."""
+        b = self._b
+        if self._unit == self._smaller[self._axis]:
+            return b.bits(0)
+        place = leaf(ops.COORDINATE, Type.u64, LANE_AXES[self._axis])
+        return b.mul(b.div(place, self._unit), self._gap)
 
     def _lane_offset(self, copy: int) -> int:
-        return copy * (self._width if self._spacing > 1 else math.prod(self._smaller))
+        x, y, z = self._places[copy]
+        return x + self._block[0] * (y + self._block[1] * z)
 
     def _copied(self, op: Op, copy: int) -> Op:
         self._b.location, attribute = op.location, op.attribute

@@ -122,26 +122,30 @@ class _Tiling:
         if width == 1 or any(op.kind.is_barrier for op in self._region.ops()):
             return best
         is_looping = any(block.loop for block in self._region.blocks)
-        hot = [block for block in self._region.blocks if bool(block.loop) == is_looping]
-        code = [op for block in hot for op in block.ops if self._is_vector(op)]
-        arithmetic = [op for op in code if op.kind.is_pure]
-        depth = _longest_chain(arithmetic)
-        is_regular = all(self._is_regular(op) for block in hot for op in block.ops)
-        if not is_regular or depth < (1 if is_looping else options.long_chain_ops):
+        hot = [op for x in self._region.blocks if bool(x.loop) == is_looping for op in x.ops]
+        vectors = [op for op in hot if self._is_vector(op)]
+        is_long = _longest_chain(vectors) >= (1 if is_looping else options.long_chain_ops)
+        if not (is_long and all(map(self._is_regular, hot))):
             return best
-        slow = [op for op in arithmetic if op.kind in (ops.DIV, ops.SQRT)]
-        in_flight = self._registers([*arithmetic, *slow * _DIVISION_COST], width) / depth
-        held, size = self._most_live(width), sum(op.type.size * width for op in code)
+        held, size = self._most_live(width), sum(op.type.size * width for op in vectors)
         for factor, variance in self.factors(width).items():
-            is_jammed = 4 * sum(len(x.ops) for x in variance.serial) <= len(arithmetic)
+            serial = {op for block in variance.serial for op in block.ops}
+            jammed = [op for op in vectors if op not in serial]
             if (
-                best.factor * in_flight < options.vectors_in_flight
-                and is_jammed
-                and factor * held <= options.vector_registers
+                factor * held <= options.vector_registers
                 and factor * size <= options.most_vector_bytes
+                and not any(block.is_latch for block in variance.serial)
+                and 2 * len(jammed) > len(vectors)
+                and best.factor * self._in_flight(jammed, width) < options.vectors_in_flight
             ):
                 best = Tile(width, factor)
         return best
+
+    def _in_flight(self, code: list[Op], width: int) -> float:
+        """How many registers' worth of its arithmetic can run at once."""
+        arithmetic = [op for op in code if op.kind.is_pure]
+        arithmetic += [op for op in code if op.kind in (ops.DIV, ops.SQRT)] * _DIVISION_COST
+        return self._registers(arithmetic, width) / max(_longest_chain(code), 1)
 
     def _is_regular(self, op: Op) -> bool:
         """Whether it is not one of those whose own cost hides any latency."""
@@ -162,5 +166,5 @@ class _Tiling:
 def _longest_chain(code: list[Op]) -> int:
     depths: dict[Op, int] = {}
     for op in code:
-        depths[op] = 1 + max(depths.get(arg, 0) for arg in op.args)
+        depths[op] = op.kind.is_pure + max((depths.get(arg, 0) for arg in op.args), default=0)
     return max(depths.values(), default=0)

@@ -123,6 +123,8 @@ class _LlvmPrinter:
             self._text.do(
                 f"br {self._value(block.condition)}, {targets}{_LIKELY * block.is_likely}"
             )
+        elif block.unrolling > 1:
+            self._text.do(f"br {targets}, !llvm.loop {self._text.unrolling(block.unrolling)}")
         elif targets:
             self._text.do(f"br {targets}")
 

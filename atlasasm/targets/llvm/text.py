@@ -85,6 +85,12 @@ class LlvmText:
         declared = self.declarations.setdefault(table, f"@table{len(self.declarations)} = {table}")
         return LlvmValue("ptr", declared.split()[0])
 
+    def unrolling(self, count: int) -> str:
+        """The metadata that asks for it, of which each loop needs its own."""
+        name, hint = f"!{len(self.declarations)}", f'!{{!"llvm.loop.unroll.count", i32 {count}}}'
+        self.declarations[name] = f"{name} = distinct !{{{name}, {hint}}}"
+        return name
+
     def cast(self, opcode: str, a: LlvmValue, type_: str) -> LlvmValue:
         return a if a.type == type_ else self.value(type_, f"{opcode} {a} to {type_}")
 
