@@ -82,7 +82,7 @@ class CompileOptions:
     coarsened_ops: int = 4000  # how many operations coarsening may add
     checked_access_ops: int = 20  # what a check counts as, with its slow path
     interleaved_ops: int = 4  # of arithmetic, before the next copy has its turn
-    vectors_in_flight: int = 8  # so many independent chains keep the processor's units busy
+    vectors_in_flight: int = 6  # so many independent chains keep the processor's units busy
     long_chain_ops: int = 16  # the processor overlaps shorter chains of its own accord
 
     # Barriers in a fast version. This work is in vectors of the usual width, over all the gangs.
