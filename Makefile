@@ -63,6 +63,7 @@ bench: $(VENV)/.with-bench | $(POCL) $(ISPC)
 	$(BIN)/python benchmarks/experts.py
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/further.py
+	$(BIN)/python benchmarks/transformer.py
 	$(BIN)/python benchmarks/tuning.py
 	$(BIN)/python benchmarks/compare.py --engine vector --peers numpy
 	$(BIN)/python benchmarks/machine.py

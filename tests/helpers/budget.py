@@ -77,6 +77,8 @@ LONG = (
     "coefficients",
     "test_maths_library.py",
     "the_benchmarks_python_kernels",
+    "the_benchmarks_transformer",
+    "a_product_fills_half_the_registers",
     "every_f32",
     "every_op_gives",
     "same_bits_through_a_c_compiler",

@@ -14,7 +14,9 @@ import atlasasm
 from atlasasm.compiler.pipeline import Compilation
 from atlasasm.lang import In, Out, barrier, f32, global_id, kernel, lane_id, shared
 from helpers.budget import scaled
+from helpers.cuda_source import require_nvrtc
 from helpers.engines import FAST_NATIVE, PLAINEST, assert_same_outcome, outcome, ready
+from helpers.tools import ROOT
 
 AVX2 = {"vector_bytes": 32, "vector_registers": 16}
 AVX512 = {"vector_bytes": 64, "vector_registers": 32}
@@ -49,7 +51,7 @@ BLOCKS = [(64,), (96,), (16, 4), (32, 6), (8, 2, 4), (16, 4, 2), (2, 16), (2, 4,
 
 def statement(rng, label, end, size):
     """A jump goes forwards as far as `end`, or else backwards for as long as its fuel lasts."""
-    d, a, start = *rng.choices(REGISTERS, k=2), rng.choice(STARTS)
+    d, a, start = *rng.choices(REGISTERS, k=2), rng.choice(STARTS[:-1])
     test = f"{rng.choice(['eq', 'ne', 'lt', 'ge'])}.u32 {rng.choice([a, *STARTS])}"
     forms = {
         f"mad.u32 {d}, {a}, {rng.choice([3, 5, start])}, {rng.choice(REGISTERS)}": 4,
@@ -59,7 +61,7 @@ def statement(rng, label, end, size):
         f"bra.{test}, {rng.choice([2, 'fuel'])}, @{rng.randint(end - 6, label)}": 2,
         f"mov.u32 r9, 0\n@c{label}: mad.u32 {d}, {d}, 3, r9\nadd.u32 r9, r9, 1\n"
         f"bra.lt.u32 r9, {rng.choice([3, 11, 'k', '%lane.x', '%lane.y'])}, @c{label}": 2,
-        f"mov.u64 r8, {rng.choice(STARTS[:-1])}\nldg.u32 {d}, [x + r8*4 + {4 * rng.randrange(3)}]": 3,
+        f"mov.u64 r8, {start}\nldg.u32 {d}, [x + r8*4 + {4 * rng.randrange(3)}]": 3,
         f"and.u32 r9, {a}, 511\nldg.u32 {d}, x[r9]": 1,
         f"stg.u32 out[4, %block, %lane], {a}": 1,
         f"ldg.u32 {d}, out[4, %block, %lane]": 1,
@@ -221,6 +223,8 @@ def test_rows_that_share_their_loads_still_get_their_own_windows(fast):
 
 @pytest.mark.parametrize("language", ["python", "cuda"])
 def test_the_benchmarks_transformer_agrees_with_numpy(language):
+    if language == "cuda":
+        require_nvrtc()
     transformer = runpy.run_path(str(ROOT / "benchmarks" / "transformer.py"))
     x, layers = transformer["inputs"](20, 64)
     steps, out = transformer["launches"](language, x, layers, "vector")
