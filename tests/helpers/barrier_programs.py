@@ -133,11 +133,13 @@ class _Writer:
         """Lanes with a flag store in order, and perhaps the others do too."""
         rng = self.rng
         flag = [f"shr.u32 u, a, {rng.randrange(20)}", "and.u32 u, u, 1", "setne.u32 q, u, 0"]
-        counts = [
-            *flag,
-            "scan.add.u32 t, u",
-            rng.choice(["block.add.u32 j, u", "block.count j, q"]),
+        last = self.when([f"seteq.u32 p, %lane, {self.lanes - 1}"], "sts.u32 total[0], t")
+        totals = [
+            ["block.add.u32 j, u"],
+            ["block.count j, q"],
+            [*last, _BARRIER, "lds.u32 j, total[0]"],
         ]
+        counts = [*flag, "scan.add.u32 t, u", *rng.choice(totals)]
         store = rng.choice(["sts.u32 s[i], a", "sts.f32 g[i], f"])
         if rng.random() < 0.3:
             return [*counts, *self.when(["mov.pred p, q"], "sub.u32 i, t, u", store)]
@@ -196,7 +198,7 @@ def generate(seed):
         f".in x u32[{count}]\n.in y f32[{count}]\n.param k u32",
         f".out words u32[{count}]\n.out floats f32[{count}]",
         f".grid {GRID}\n.block {', '.join(map(str, writer.block))}",
-        f".shared s u32[{writer.size}]\n.shared g f32[{writer.size}]",
+        f".shared s u32[{writer.size}]\n.shared g f32[{writer.size}]\n.shared total u32[1]",
         ".reg a, f, e, t, u, i, j, h, w, at, gap, round\n.pred p, q",
         "ldg.u32 a, x[%gid]\nldg.f32 f, y[%gid]",
         *writer.steps(),

@@ -11,7 +11,7 @@ from atlasasm.compiler.ir.attributes import Variable
 from atlasasm.compiler.ir.nodes import Op
 from atlasasm.compiler.ir.types import ValueType
 from atlasasm.compiler.vectoriser.frame import ThreadFrame
-from atlasasm.compiler.vectoriser.shuffles import Element, assembled, extracted, sources
+from atlasasm.compiler.vectoriser.shuffles import Element, assembled, extracted, sources, transposed
 
 Offsets = Mapping[int, int]  # the byte offset in the array, for some lanes of a gang
 _MOVES, _RAW_DEPTH = (ops.SHUFFLE, ops.SELECT, ops.BITCAST), 12
@@ -25,6 +25,7 @@ class ForwardedArray:
         self._size = 0  # of an item
         self._items: dict[int, Element] = {}  # by offset
         self._dirty: set[int] = set()
+        self._columns: dict[tuple[Op, ...], list[Op]] = {}  # of the rows that are the key
 
     def admits(self, offsets: Offsets, size: int) -> bool:
         """Whether a few shuffles can make this access."""
@@ -39,6 +40,16 @@ class ForwardedArray:
 
     def load(self, offsets: Offsets, type_: ValueType) -> Op:
         return assembled(self._frame, self._elements(offsets, type_), type_)
+
+    def load_column(self, offsets: Offsets, type_: ValueType) -> Op | None:
+        """One lane of each of many vectors, as from a tile. They are transposed once for all."""
+        found = [self._items[x] for x in offsets.values() if x in self._items]
+        rows, width = tuple(sources(found)), self._frame.width
+        if type_.size != self._size or len(rows) != width or len({x.lane for x in found}) > 1:
+            return None
+        if rows not in self._columns:
+            self._columns[rows] = transposed(self._frame, rows)
+        return self._b.bitcast(self._columns[rows][found[0].lane], type_)
 
     def load_one(self, offset: int, type_: ValueType) -> Op:
         if offset not in self._items:

@@ -1,6 +1,6 @@
 """Builds vectors from the lanes of others."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from atlasasm.compiler.ir.nodes import Op
@@ -33,6 +33,20 @@ def assembled(frame: ThreadFrame, elements: Mapping[int, Element], type_: ValueT
         result = b.shuffle(result, b.bitcast(other, type_), lanes)
         placed |= taken
     return result
+
+
+def transposed(frame: ThreadFrame, rows: Sequence[Op]) -> list[Op]:
+    """As many vectors as they have lanes. Each step swaps one bit of a row with one of a lane."""
+    b, width = frame.b, frame.width
+    vectors = [b.bitcast(row, rows[0].type) for row in rows]
+    for bit in (1 << power for power in range(width.bit_length() - 1)):
+        lower = [width + (x ^ bit) if x & bit else x for x in range(width)]
+        upper = [width + x if x & bit else x ^ bit for x in range(width)]
+        vectors = [
+            b.shuffle(vectors[row & ~bit], vectors[row | bit], upper if row & bit else lower)
+            for row in range(width)
+        ]
+    return vectors
 
 
 def extracted(frame: ThreadFrame, element: Element) -> Op:

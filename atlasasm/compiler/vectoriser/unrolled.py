@@ -258,6 +258,13 @@ class _UnrolledGang(GangEmitter):
             return False
         offsets = {lane - first: offset for lane, offset in found.items()}
         array = self._memory.array(op.args[0].number)
+        if (
+            kind is ops.LOAD
+            and len(offsets) > 1
+            and (column := array.load_column(offsets, op.type))
+        ):
+            values.assign(op, column)
+            return True
         # Which of several lanes stores an item must be static too.
         is_contested = mask.constant is None and len({*offsets.values()}) < len(offsets)
         if (kind is ops.STORE and is_contested) or not array.admits(offsets, op.type.size):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from atlasasm.compiler.analysis.barriers import has_uniform_barriers
 from atlasasm.compiler.analysis.intervals import Interval, range_of
+from atlasasm.compiler.analysis.lane_values import LaneValues
 from atlasasm.compiler.analysis.uniformity import Uniformity
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Coordinate, Space
@@ -51,24 +52,60 @@ def find_partitions(kernel: KernelIR, options: CompileOptions) -> None:
     route = Uniformity.of(kernel, kernel.block_size, {}, divergent={ops.LOAD}).routes[region]
     ends = [x.position for x in region.blocks if not x.successors and route.waiting[x]]
 
+    broadcasts = _broadcasts(kernel)
+
     def rule(b: IRBuilder, op: Op) -> Op | None:
         is_store = op.kind is ops.STORE and op.access.space is Space.SHARED
         is_by_all = not route.waiting[b.block] and all(x >= b.block.position for x in ends)
         if is_store and is_by_all and op.type.size == _ITEM_BYTES:
-            return _partitioned(b, op, kernel)
+            return _partitioned(b, op, kernel, broadcasts)
         return None
 
     rewrite(region, rule)
     eliminate_dead_code(kernel, options)
 
 
-def _partitioned(b: IRBuilder, store: Op, kernel: KernelIR) -> Op | None:
+def _broadcasts(kernel: KernelIR) -> dict[Op, Op]:
+    """The loads that give all lanes what the last lane stored before a barrier, and that value.
+
+    It is the usual way to share the total of a scan.
+    """
+    (region,), found = kernel.regions, {}
+    if any(op.is_generic for op in region.ops()):
+        return {}
+    homes = {op: block for block in region.blocks for op in block.ops}
+    shared = [op for op in homes if op.kind.is_access and op.access.space is Space.SHARED]
+    lanes, last = LaneValues(kernel), kernel.block_size - 1
+    reaching, order = lanes.reaching(region), list(homes)
+    for load in (op for op in shared if op.kind is ops.LOAD and op.args[1].kind is ops.CONST):
+        store, *others = [
+            x for x in shared if x.args[0] is load.args[0] and x.kind is not ops.LOAD
+        ] or [load]
+        home = homes[store]
+        if (
+            others
+            or store.kind is not ops.STORE
+            or (store.type, home.loop) != (load.type, homes[load].loop)
+        ):
+            continue
+        offsets, avoiding = lanes.offsets(store, reaching[home]), lanes.reaching(region, home)
+        above = reached([homes[load]], lambda x: [x.dominator] if x.dominator else [])
+        between = order[order.index(store) : order.index(load)]
+        if offsets == {last: load.args[1].number} and any(
+            op.kind.is_barrier and homes[op] in above and not avoiding[homes[op]] >> last
+            for op in between
+        ):
+            found[load] = store.args[2]
+    return found
+
+
+def _partitioned(b: IRBuilder, store: Op, kernel: KernelIR, broadcasts: dict[Op, Op]) -> Op | None:
     parts = reached([store.args[1]], lambda op: op.args if op.kind.is_pure else ())
     scans = [op for op in parts if op.kind is ops.COLLECTIVE and op.combination.is_scan]
     if len(scans) != 1 or not (flag := _flag(given := scans[0].args[0])):
         return None
     for goes_first in (False, True):
-        if (start := _start(store, flag.negated(goes_first), kernel)) is not None:
+        if (start := _start(store, flag.negated(goes_first), kernel, broadcasts)) is not None:
             is_second = b.compare("eq" if goes_first else "ne", given, 0)
             value = b.op(ops.PARTITION, store.type, (store.args[2], is_second))
             lane = leaf(ops.COORDINATE, Type.u64, Coordinate.LANE)
@@ -79,11 +116,11 @@ def _partitioned(b: IRBuilder, store: Op, kernel: KernelIR) -> Op | None:
     return None
 
 
-def _start(store: Op, second: _Flag, kernel: KernelIR) -> int | None:
+def _start(store: Op, second: _Flag, kernel: KernelIR, broadcasts: dict[Op, Op]) -> int | None:
     """The offset of the first place, if the store is a split that stays in bounds."""
     others, starts = kernel.block_size - 1, set()
     for is_second in (False, True):
-        lane = _Lane(kernel, second, is_second)
+        lane = _Lane(kernel, broadcasts, second, is_second)
         offsets = lane.exact(store.args[1])
         if not offsets or not all(map(lane.passes, store.conditions)):
             return None
@@ -120,7 +157,10 @@ def _flag(op: Op, depth: int = _DEPTH) -> _Flag | None:
 class _Lane:
     """The values, at the corners, of a lane in one of the two groups."""
 
-    def __init__(self, kernel: KernelIR, second: _Flag, is_second: bool) -> None:
+    def __init__(
+        self, kernel: KernelIR, broadcasts: dict[Op, Op], second: _Flag, is_second: bool
+    ) -> None:
+        self._kernel, self._broadcasts = kernel, broadcasts
         self._second, self._is_second, self._others = second, is_second, kernel.block_size - 1
         is_row = kernel.block[0] == kernel.block_size
         self._numbers = (Coordinate.LANE, *[Coordinate.LANE_X] * is_row)
@@ -149,6 +189,8 @@ class _Lane:
         match op.kind:
             case ops.COORDINATE if op.coordinate in self._numbers:
                 return self._others, self._others, 0, 0
+            case ops.LOAD if op in self._broadcasts:
+                return self._of_last_lane(self._broadcasts[op], depth - 1)
             case ops.COLLECTIVE:
                 return self._count(op)
             case ops.SELECT if (flag := _flag(op.args[0])) and flag.root == self._second.root:
@@ -171,6 +213,18 @@ class _Lane:
             ops.SHL: op.args[1].constant is not None and 0 <= right[0] < op.type.bits,
         }.get(op.kind, True)
         return tuple(map(op.kind.evaluate, left, right)) if is_affine else None
+
+    def _of_last_lane(self, value: Op, depth: int) -> _Corners | None:
+        """The last lane's value, if that is affine in the size of the second group alone."""
+        first, second = (
+            _Lane(self._kernel, {}, self._second, x)._wrapping(value, depth) for x in (False, True)
+        )
+        if not (first and second):
+            return None
+        start, step = first[0], second[0] - first[0]
+        if first[1] - start != step * self._others or second[1] - first[1] != step:
+            return None
+        return tuple(start + step * (self._is_second + x) for x in (0, self._others) * 2)
 
     def _count(self, collective: Op) -> _Corners | None:
         flag, how = _flag(collective.args[0]), collective.combination

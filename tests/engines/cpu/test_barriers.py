@@ -94,6 +94,13 @@ def test_a_tree_in_shared_memory_adds_in_its_own_order():
     np.testing.assert_array_equal(bits(got), bits(np.where(np.isnan(sums), np.nan, sums).ravel()))
 
 
+@pytest.mark.parametrize("width", scaled(0, 8))
+def test_a_tile_is_transposed(width):
+    x = RANDOM.random((64, 64), np.float32)
+    with fast(width=width):
+        np.testing.assert_array_equal(native(BENCHMARKS / "further" / "transpose.atl")(x=x), x.T)
+
+
 def test_extremes_heed_signed_zeros_and_pass_over_nans():
     source = """.in x f32[n, 96]\n.out out f32[n, 2]\n.grid n\n.block 96
         ldg.f32 r0, x[%block, %lane]
@@ -166,12 +173,13 @@ def test_too_small_a_shared_array_still_faults():
 
 
 SPLIT = """.in x u32[n, 64]\n.out out u32[n, 64]\n.grid n\n.block 64\n.shared s u32[64]
+    .shared last u32[1]
     .reg key, flag, ones, total, first, second
     ldg.u32 key, x[%block, %lane]
     and.u32 flag, key, 1
     setne.u32 p0, flag, 0
     scan.add.u32 ones, flag
-    block.count total, p0
+    {count}
     sub.u32 first, %lane, ones
     sub.u32 second, {last}, total
     add.u32 second, second, ones
@@ -180,18 +188,28 @@ SPLIT = """.in x u32[n, 64]\n.out out u32[n, 64]\n.grid n\n.block 64\n.shared s 
     bar.sync 0
     lds.u32 key, s[%lane]
     stg.u32 out[%block, %lane], key"""
+COUNTS = {
+    "counted": "block.count total, p0",
+    "shared": """bra.ne.u32 %lane, 63, @wait\nsts.u32 last[0], ones
+        @wait:\nbar.sync 0\nlds.u32 total, last[0]""",
+}
 
 
-@pytest.mark.parametrize("changes", scaled({}, {"vector_bytes": 32}, {"width": 2}), ids=str)
-def test_a_split_is_stable(changes):
+@pytest.mark.parametrize(
+    ("count", "changes"),
+    scaled(("shared", {}), ("counted", {"vector_bytes": 32}), ("counted", {"width": 2})),
+    ids=str,
+)
+def test_a_split_is_stable(count, changes):
+    source = SPLIT.format(last=63, count=COUNTS[count])
     x = RANDOM.integers(0, 2**32, (6, 64), np.uint32)
     x[0] |= 1
     x[1] <<= 1
     with fast(**changes):
-        got = native(SPLIT.format(last=63))(x=x)
+        got = native(source)(x=x)
     expected = np.take_along_axis(x, np.argsort(x & 1, axis=1, kind="stable"), axis=1)
     np.testing.assert_array_equal(got, expected)
-    assert last_ir(atlasasm.assemble(SPLIT.format(last=63))).partitions()
+    assert last_ir(atlasasm.assemble(source)).partitions()
 
 
 @pytest.mark.scaled
@@ -199,7 +217,7 @@ def test_a_split_that_is_one_place_out_faults_in_its_own_lane():
     x = np.zeros((1, 64), np.uint32)
     x[0, [3, 41]] = 1
     with fast(), pytest.raises(atlasasm.Fault, match="SharedOutOfBounds") as raised:
-        native(SPLIT.format(last=64))(x=x)
+        native(SPLIT.format(last=64, count=COUNTS["counted"]))(x=x)
     assert raised.value.lane == 41
 
 
