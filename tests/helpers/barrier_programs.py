@@ -145,7 +145,12 @@ class _Writer:
             return [*counts, *self.when(["mov.pred p, q"], "sub.u32 i, t, u", store)]
         room = rng.randrange(self.size - self.lanes + 1)
         ones = [f"sub.u32 j, {self.lanes - 1 + rng.choice([0, room])}, j", "add.u32 j, j, t"]
-        return [*counts, *ones, "sub.u32 i, %lane, t", "sel.u32 i, q, j, i", store, *self.load()]
+        places = [*counts, *ones, "sub.u32 i, %lane, t"]
+        other, after = self.label(), self.label()
+        arms = [f"bra.q {other}", store, f"bra {after}", f"{other}:", store.replace("[i]", "[j]")]
+        stores = [["sel.u32 i, q, j, i", store], [*arms, f"{after}:"]]
+        stores.append([*self.when(["mov.pred p, q"], "mov.u32 i, j"), store])
+        return [*places, *rng.choice(stores), *self.load()]
 
     def runs(self):
         """Lanes store in a few runs, each of which is consecutive."""

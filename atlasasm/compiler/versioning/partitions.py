@@ -1,68 +1,79 @@
 """Recognises the **split** of a radix sort, which becomes a `partition`.
 
-In a split, a scan of a flag gives each lane a place in shared memory: first the lanes without the
-flag, in order, and then those with it. With the values in that order, the store is consecutive.
-
-Take any one lane, and count the others: before or after it, and in the first group or the second.
-A lane's number, a scan and a sum of the flag are all affine in those four counts. So it is enough
-to evaluate a place at four **corners**, where all the other lanes are of one kind.
+In a split, a scan of a flag gives each lane a place in shared memory: first the lanes of one kind,
+in order, and then the others. With the values in that order, the store is consecutive.
 """
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
 from atlasasm.compiler.analysis.barriers import has_uniform_barriers
-from atlasasm.compiler.analysis.intervals import Interval, range_of
 from atlasasm.compiler.analysis.lane_values import LaneValues
+from atlasasm.compiler.analysis.ranks import Corners, Equivalents, Flag, as_flag
 from atlasasm.compiler.analysis.uniformity import Uniformity
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Coordinate, Space
 from atlasasm.compiler.ir.builder import IRBuilder
-from atlasasm.compiler.ir.editing import DELETE, rewrite
-from atlasasm.compiler.ir.nodes import KernelIR, Op, leaf
-from atlasasm.compiler.ir.types import BOOL, VOID
+from atlasasm.compiler.ir.nodes import Block, KernelIR, Op, leaf
+from atlasasm.compiler.ir.types import VOID
 from atlasasm.compiler.options import CompileOptions, Feature
 from atlasasm.compiler.transforms.dead_code import eliminate_dead_code
-from atlasasm.compiler.transforms.if_conversion import convert_ifs
 from atlasasm.isa.types import Type
 from atlasasm.support.graphs import reached
 
 _ITEM_BYTES = 4
-_DEPTH = 16
-_Corners = tuple[int, ...]  # with the others: first and before, second and before, and then after
 
 
-class _Flag(NamedTuple):
-    """Two values that are 0 or 1 and have one root are equal, or else each other's negation."""
+class _Diamond(NamedTuple):
+    """A branch whose two arms are straight, and join."""
 
-    root: Hashable
-    is_negated: bool = False
-
-    def negated(self, negates: bool) -> "_Flag":
-        return _Flag(self.root, self.is_negated != negates)
+    condition: Op
+    arms: tuple[list[Block], list[Block]]  # each from its end: where it holds, and where not
 
 
 def find_partitions(kernel: KernelIR, options: CompileOptions) -> None:
     (region,) = kernel.regions
-    has_scan = any(op.kind is ops.COLLECTIVE and op.combination.is_scan for op in region.ops())
     can_permute = Feature.PERMUTATION not in options.lacks and kernel.block_size % 8 == 0
-    if not (has_scan and can_permute and has_uniform_barriers(kernel)):
+    if not (any(map(_is_scan, region.ops())) and can_permute and has_uniform_barriers(kernel)):
         return
-    convert_ifs(kernel, options)
+    diamonds = {block: found for block in region.blocks if (found := _diamond(block))}
+    selects = {
+        phi: (condition, *(phi.args[block.predecessors.index(arm[0])] for arm in arms))
+        for block, (condition, arms) in diamonds.items()
+        for phi in block.phis()
+    }
+    finder = _Finder(kernel, Equivalents(selects, _broadcasts(kernel)))
     route = Uniformity.of(kernel, kernel.block_size, {}, divergent={ops.LOAD}).routes[region]
-    ends = [x.position for x in region.blocks if not x.successors and route.waiting[x]]
-
-    broadcasts = _broadcasts(kernel)
-
-    def rule(b: IRBuilder, op: Op) -> Op | None:
-        is_store = op.kind is ops.STORE and op.access.space is Space.SHARED
-        is_by_all = not route.waiting[b.block] and all(x >= b.block.position for x in ends)
-        if is_store and is_by_all and op.type.size == _ITEM_BYTES:
-            return _partitioned(b, op, kernel, broadcasts)
-        return None
-
-    rewrite(region, rule)
+    for block in region.blocks:
+        if route.waiting[block] and not block.successors:  # some lanes may have ended
+            break
+        if not route.waiting[block]:
+            if block in diamonds:
+                finder.in_arms(block, diamonds[block])
+            for op in [op for op in block.ops if _is_word_store(op)]:
+                if code := finder.replacement(op, op):
+                    block.ops[block.ops.index(op) : block.ops.index(op) + 1] = code
     eliminate_dead_code(kernel, options)
+
+
+def _is_scan(op: Op) -> bool:
+    return op.kind is ops.COLLECTIVE and op.combination.is_scan
+
+
+def _is_word_store(op: Op) -> bool:
+    return op.kind is ops.STORE and op.access.space is Space.SHARED and op.type.size == _ITEM_BYTES
+
+
+def _diamond(join: Block) -> _Diamond | None:
+    arms = [[source] for source in join.predecessors]
+    for arm in arms:
+        while len(arm[-1].predecessors) == 1 and not arm[-1].condition:
+            arm += arm[-1].predecessors
+    if len(arms) != 2 or (fork := arms[0].pop()) is not arms[1].pop():
+        return None
+    if not (all(arms) and fork.condition and fork.loop is join.loop):
+        return None
+    taken, other = arms if arms[0][-1] is fork.successors[0] else arms[::-1]
+    return _Diamond(fork.condition, (taken, other))
 
 
 def _broadcasts(kernel: KernelIR) -> dict[Op, Op]:
@@ -91,147 +102,72 @@ def _broadcasts(kernel: KernelIR) -> dict[Op, Op]:
         offsets, avoiding = lanes.offsets(store, reaching[home]), lanes.reaching(region, home)
         above = reached([homes[load]], lambda x: [x.dominator] if x.dominator else [])
         between = order[order.index(store) : order.index(load)]
-        if offsets == {last: load.args[1].number} and any(
-            op.kind.is_barrier and homes[op] in above and not avoiding[homes[op]] >> last
-            for op in between
+        if (
+            offsets == {last: load.args[1].number}
+            and lanes.offsets(load, 1)
+            and any(
+                op.kind.is_barrier and homes[op] in above and not avoiding[homes[op]] >> last
+                for op in between
+            )
         ):
             found[load] = store.args[2]
     return found
 
 
-def _partitioned(b: IRBuilder, store: Op, kernel: KernelIR, broadcasts: dict[Op, Op]) -> Op | None:
-    parts = reached([store.args[1]], lambda op: op.args if op.kind.is_pure else ())
-    scans = [op for op in parts if op.kind is ops.COLLECTIVE and op.combination.is_scan]
-    if len(scans) != 1 or not (flag := _flag(given := scans[0].args[0])):
-        return None
-    for goes_first in (False, True):
-        if (start := _start(store, flag.negated(goes_first), kernel, broadcasts)) is not None:
-            is_second = b.compare("eq" if goes_first else "ne", given, 0)
-            value = b.op(ops.PARTITION, store.type, (store.args[2], is_second))
-            lane = leaf(ops.COORDINATE, Type.u64, Coordinate.LANE)
-            args = store.args[0], b.add(b.mul(lane, _ITEM_BYTES), start), value
-            b.op(ops.STORE, store.type, args, store.access._replace(conditions=0, fault=None))
-            b.op(ops.SYNC, VOID)  # a lane may read back what it stored, which another now does
-            return DELETE
-    return None
+class _Finder:
+    def __init__(self, kernel: KernelIR, known: Equivalents) -> None:
+        self._kernel, self._known = kernel, known
 
-
-def _start(store: Op, second: _Flag, kernel: KernelIR, broadcasts: dict[Op, Op]) -> int | None:
-    """The offset of the first place, if the store is a split that stays in bounds."""
-    others, starts = kernel.block_size - 1, set()
-    for is_second in (False, True):
-        lane = _Lane(kernel, broadcasts, second, is_second)
-        offsets = lane.exact(store.args[1])
-        if not offsets or not all(map(lane.passes, store.conditions)):
-            return None
-        places = (others, others, others, 0) if is_second else (others, 0, 0, 0)
-        starts |= {x - _ITEM_BYTES * place for x, place in zip(offsets, places, strict=True)}
-    return starts.pop() if len(starts) == 1 else None
-
-
-def _flag(op: Op, depth: int = _DEPTH) -> _Flag | None:
-    """None unless the value is always 0 or 1."""
-    if op.type.is_float or not depth:
-        return None
-    constants = tuple(arg.constant for arg in op.args)
-    negates = {
-        (ops.CONVERT, (None,)): False,
-        (ops.BITCAST, (None,)): False,
-        (ops.XOR, (None, 1)): True,
-        (ops.SUB, (1, None)): True,
-        (ops.NE, (None, 0)): False,
-        (ops.NE, (None, 1)): True,
-        (ops.EQ, (None, 0)): True,
-        (ops.EQ, (None, 1)): False,
-        (ops.LT, (0, None)): False,
-        (ops.SELECT, (None, 1, 0)): False,
-        (ops.SELECT, (None, 0, 1)): True,
-    }.get((op.kind, constants))
-    if negates is not None and (inner := _flag(op.args[constants.index(None)], depth - 1)):
-        return inner.negated(negates)
-    if op.kind in (ops.EQ, ops.NE):
-        return _Flag(op.args, op.kind is ops.NE)
-    return _Flag(op) if op.type is BOOL or range_of(op) == Interval(0, 1) else None
-
-
-class _Lane:
-    """The values, at the corners, of a lane in one of the two groups."""
-
-    def __init__(
-        self, kernel: KernelIR, broadcasts: dict[Op, Op], second: _Flag, is_second: bool
-    ) -> None:
-        self._kernel, self._broadcasts = kernel, broadcasts
-        self._second, self._is_second, self._others = second, is_second, kernel.block_size - 1
-        is_row = kernel.block[0] == kernel.block_size
-        self._numbers = (Coordinate.LANE, *[Coordinate.LANE_X] * is_row)
-
-    def passes(self, condition: Op) -> bool:
-        if condition.kind is not ops.LT:
-            return False
-        value, limit = map(self.exact, condition.args)
-        return bool(value and limit and max(value) < min(limit))
-
-    def exact(self, op: Op, depth: int = _DEPTH) -> _Corners | None:
-        """Its values, if they are natural numbers that do not wrap."""
-        found = self._wrapping(op, depth)
-        fits = found and min(found) >= 0 and max(found) <= op.type.mask >> op.type.is_signed
-        return found if fits else None
-
-    def _wrapping(self, op: Op, depth: int) -> _Corners | None:
-        """Its values, modulo the size of its type."""
-        if op.type.is_float or not depth:
-            return None
-        if op.constant is not None:
-            is_negative = op.type is not BOOL and op.constant > op.type.mask >> 1
-            return (op.constant - is_negative * (op.type.mask + 1),) * 4
-        if (flag := _flag(op)) and flag.root == self._second.root:
-            return (int(self._is_second == (flag == self._second)),) * 4
-        match op.kind:
-            case ops.COORDINATE if op.coordinate in self._numbers:
-                return self._others, self._others, 0, 0
-            case ops.LOAD if op in self._broadcasts:
-                return self._of_last_lane(self._broadcasts[op], depth - 1)
-            case ops.COLLECTIVE:
-                return self._count(op)
-            case ops.SELECT if (flag := _flag(op.args[0])) and flag.root == self._second.root:
-                holds = self._is_second == (flag == self._second)
-                return self._wrapping(op.args[1 if holds else 2], depth - 1)
-            case ops.CONVERT if op.type.bits > op.args[0].type.bits:
-                return self.exact(op.args[0], depth - 1)
-            case ops.CONVERT | ops.BITCAST:
-                return self._wrapping(op.args[0], depth - 1)
-            case ops.ADD | ops.SUB | ops.MUL | ops.SHL:
-                return self._arithmetic(op, depth - 1)
-        return None
-
-    def _arithmetic(self, op: Op, depth: int) -> _Corners | None:
-        left, right = (self._wrapping(arg, depth) for arg in op.args)
-        if not (left and right and op.kind.evaluate):
-            return None
-        is_affine = {
-            ops.MUL: len({*left}) == 1 or len({*right}) == 1,
-            ops.SHL: op.args[1].constant is not None and 0 <= right[0] < op.type.bits,
-        }.get(op.kind, True)
-        return tuple(map(op.kind.evaluate, left, right)) if is_affine else None
-
-    def _of_last_lane(self, value: Op, depth: int) -> _Corners | None:
-        """The last lane's value, if that is affine in the size of the second group alone."""
-        first, second = (
-            _Lane(self._kernel, {}, self._second, x)._wrapping(value, depth) for x in (False, True)
+    def in_arms(self, join: Block, diamond: _Diamond) -> None:
+        """Each arm may store the same value, and do nothing else."""
+        taken, other = (
+            [
+                op
+                for x in arm
+                for op in x.ops
+                if op.kind.must_run and op not in self._known.broadcasts
+            ]
+            for arm in diamond.arms
         )
-        if not (first and second):
-            return None
-        start, step = first[0], second[0] - first[0]
-        if first[1] - start != step * self._others or second[1] - first[1] != step:
-            return None
-        return tuple(start + step * (self._is_second + x) for x in (0, self._others) * 2)
+        if len(taken) != 1 or len(other) != 1 or not all(map(_is_word_store, (*taken, *other))):
+            return
+        if code := self.replacement(taken[0], other[0], diamond.condition):
+            for block in (block for arm in diamond.arms for block in arm):
+                block.ops = [op for op in block.ops if op not in (*taken, *other)]
+            join.ops[(count := len([*join.phis()])) : count] = code
 
-    def _count(self, collective: Op) -> _Corners | None:
-        flag, how = _flag(collective.args[0]), collective.combination
-        adds = [op.kind for op in how.combine.ops() if op.kind.is_pure] == [ops.ADD]
-        if not (adds and flag and flag.root == self._second.root):
-            return None
-        counts_second = flag == self._second
-        before = (0, self._others) if counts_second else (self._others, 0)
-        after = (0, 0) if how.is_scan else before
-        return tuple(x + (self._is_second == counts_second) for x in (*before, *after))
+    def replacement(self, taken: Op, other: Op, condition: Op | None = None) -> list[Op]:
+        """The code for a split, if that is what the lanes make: each with one of these stores."""
+        (base, offset, value), b = taken.args[:3], IRBuilder(Block(taken.location))
+        parts = reached([offset], lambda op: op.args if op.kind.is_pure else self._known.choice(op))
+        scans = [*filter(_is_scan, parts)]
+        if len(scans) != 1 or other.args[0] is not base or other.args[2] is not value:
+            return []
+        if not (flag := as_flag(given := scans[0].args[0])):
+            return []
+        for goes_first in (False, True):
+            start = self._start(flag.negated(goes_first), taken, other, condition)
+            if start is not None:
+                is_second = b.compare("eq" if goes_first else "ne", given, 0)
+                ordered = b.op(ops.PARTITION, value.type, (value, is_second))
+                lane = leaf(ops.COORDINATE, Type.u64, Coordinate.LANE)
+                args = base, b.add(b.mul(lane, _ITEM_BYTES), start), ordered
+                b.op(ops.STORE, value.type, args, taken.access._replace(conditions=0, fault=None))
+                b.op(ops.SYNC, VOID)  # a lane may read back what it stored, which another now does
+                break
+        return b.block.ops
+
+    def _start(self, second: Flag, taken: Op, other: Op, condition: Op | None) -> int | None:
+        """The offset of the first place, if the places are a split's and all in bounds."""
+        others, starts = self._kernel.block_size - 1, set()
+        for is_second in (False, True):
+            lane = Corners(self._kernel, self._known, second, is_second)
+            if (holds := lane.decides(condition) if condition else True) is None:
+                return None
+            store = taken if holds else other
+            offsets = lane.exact(store.args[1])
+            if not offsets or not all(map(lane.passes, store.conditions)):
+                return None
+            places = (others, others, others, 0) if is_second else (others, 0, 0, 0)
+            starts |= {x - _ITEM_BYTES * place for x, place in zip(offsets, places, strict=True)}
+        return starts.pop() if len(starts) == 1 else None
