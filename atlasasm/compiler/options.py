@@ -75,6 +75,7 @@ class CompileOptions:
     fast_version_instructions: int = 2000  # nor has a longer one, since it is lowered again
     split_loop_ops: int = 400  # a larger loop is not split
     unpolled_work: int = 1 << 26  # of a counted loop, which then polls only before it starts
+    most_versioned_work: int = 200  # of a scalar loop that has a copy without checks
 
     # Unrolling and coarsening, in the fast version
     short_loop_length: int = 8  # a loop with no more rounds is unrolled fully

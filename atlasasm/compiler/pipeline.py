@@ -53,6 +53,7 @@ from atlasasm.compiler.vectoriser.thread import vectorise
 from atlasasm.compiler.versioning.assuming import assume_bounds
 from atlasasm.compiler.versioning.barrier_forms import embed_barriers, extract_barriers
 from atlasasm.compiler.versioning.barrier_loops import unroll_barrier_loops
+from atlasasm.compiler.versioning.check_hoisting import hoist_checks
 from atlasasm.compiler.versioning.counted_loops import choose_unrolling, unroll_short_loops
 from atlasasm.compiler.versioning.idle_barriers import remove_idle_barriers
 from atlasasm.compiler.versioning.limits import gains_from_version, is_usable
@@ -150,6 +151,7 @@ VERSIONING_PASSES = (
     Pass("chain-offsets", chain_offsets),
     Pass("extract-barriers", extract_barriers),
     *_between("remove-unused", PASSES[-1].name),
+    Pass("hoist-checks", hoist_checks),
     Pass("refill-gangs", refill_gangs),
     Pass("group-loads", group_loads),
     Pass("choose-unrolling", choose_unrolling),

@@ -21,16 +21,20 @@ def eliminate_dead_code(kernel: KernelIR, _options: CompileOptions) -> None:
             block.ops = [op for op in block.ops if op in live]
 
 
+def drop_conditions(access: Op, dropped: Set[Op]) -> None:
+    kept = tuple(x for x in access.conditions if x not in dropped)
+    access.args = (*access.args[:2], *access.data, *kept, *(access.reported if kept else ()))
+    access.attribute = access.access._replace(conditions=len(kept))
+
+
 def remove_checks(kernel: KernelIR, redundant: Set[RedundantCheck]) -> None:
     """The kernel then suits only the launches for which range analysis found them redundant."""
 
     def rule(_b: IRBuilder, op: Op) -> Op | None:
-        kept = tuple(x for x in op.conditions if (op, x) not in redundant)
-        if len(kept) < len(op.conditions):
+        if dropped := {x for x in op.conditions if (op, x) in redundant}:
             if op.kind is ops.CHECK:
                 return DELETE
-            op.args = (*op.args[:2], *op.data, *kept, *(op.reported if kept else ()))
-            op.attribute = op.access._replace(conditions=len(kept))
+            drop_conditions(op, dropped)
         return None
 
     for region in kernel.regions:

@@ -193,7 +193,7 @@ def test_a_gang_that_starts_again_changes_memory_once():
         assert y.tolist() == [11] * edge + [1] * (300 - edge)
 
 
-def test_an_uneven_loop_of_gathers_runs_lane_by_lane():
+def test_lanes_follow_their_links_side_by_side():
     source = """
         .in next u32[m]
         .out y u32[m]
@@ -207,7 +207,7 @@ def test_an_uneven_loop_of_gathers_runs_lane_by_lane():
             bra.ne.u32 r0, 0, @follow
             stg.u32 y[%gid], r1
     """
-    assert remarks_of(source).width == 1
+    assert remarks_of(source).width == 32
     halves = np.arange(700, dtype="u4") // 2
     assert (
         faults_among(source, [{"next": halves}, {"next": np.append(halves, np.uint32(701))}]) == 1

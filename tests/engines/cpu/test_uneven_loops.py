@@ -5,7 +5,7 @@ Each program is compiled for some processor's registers, whichever this one has.
 
 import dataclasses
 import random
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
@@ -16,7 +16,7 @@ from atlasasm.compiler import pipeline
 from atlasasm.compiler.ir import ops
 from atlasasm.targets.llvm import processors
 from helpers.budget import scaled
-from helpers.engines import FAST_NATIVE, PLAINEST, assert_same_outcome, outcome
+from helpers.engines import FAST_NATIVE, PLAINEST, assert_same_outcome, outcome, ready
 
 TABLE = np.random.default_rng(0).integers(0, 2**32, 64, dtype=np.uint32)
 BLOCKS = ["256", "128", "32, 4", "64, 2, 2", "16, 8"]
@@ -90,14 +90,24 @@ def program(seed):
     return atlasasm.assemble("\n".join(lines))
 
 
-def run_fast(program, arguments, **options):
-    """The outcome, and whether the fast version refills its gangs."""
+@contextmanager
+def noting_versions():
     original, versions = pipeline.Compilation.fast_version, []
-    is_narrow = options.get("vector_bytes") != 64
 
     def noted(unit, options):
         versions.append(original(unit, options))
         return versions[-1]
+
+    with (
+        mock.patch.object(pipeline.Compilation, "fast_version", noted),
+        mock.patch.dict("os.environ", ATLAS_CACHE_DIR=""),
+    ):
+        yield versions
+
+
+def run_fast(program, arguments, **options):
+    """The outcome, and whether the fast version refills its gangs."""
+    is_narrow = options.get("vector_bytes") != 64
 
     def changed(given, *_):
         return dataclasses.replace(given, **options)
@@ -107,8 +117,7 @@ def run_fast(program, arguments, **options):
         mock.patch.object(processors, "permuted_lanes", lambda _: 0)
         if is_narrow
         else nullcontext(),
-        mock.patch.object(pipeline.Compilation, "fast_version", noted),
-        mock.patch.dict("os.environ", ATLAS_CACHE_DIR=""),
+        noting_versions() as versions,
     ):
         result = outcome(FAST_NATIVE, program, arguments)
     return result, any(op.kind is ops.ENQUEUE for x in versions if x for op in x.ops())
@@ -159,3 +168,56 @@ def test_a_fault_in_a_refilled_gang_names_its_own_lane(failing, message):
     result, refills = run_fast(code, arguments, refill_patience=0)
     assert refills and message in result and "lane 201" in result
     assert result == outcome(PLAINEST, code, arguments)
+
+
+ROWS = """
+    .in ends {0}[n, 2]
+    .in columns u32[entries]
+    .in table u32[64]
+    .out out u32[n]
+    .lanes n
+    .reg at, stop, item, total
+        ldg.{0} at, ends[%gid, 0]
+        ldg.{0} stop, ends[%gid, 1]
+        mov.u32 total, 0
+    @next:
+        {1}
+        ldg.u32 item, columns[at]
+        mad.u32 total, total, 3, item
+        ldg.u32 item, table[item]
+        add.u32 total, total, item
+        add.{0} at, at, 1
+        {2}
+    @done:
+        stg.u32 out[%gid], total
+"""
+
+
+@pytest.mark.parametrize(
+    ("type_", "top", "bottom"),
+    [
+        ("u32", "bra.ge.u32 at, stop, @done", "bra @next"),
+        ("i32", "", "bra.lt.i32 at, stop, @next"),
+        ("i64", "bra.ge.i64 at, stop, @done", "bra @next"),
+    ],
+)
+def test_rows_run_lane_by_lane_and_keep_their_faults(type_, top, bottom):
+    code, columns = atlasasm.assemble(ROWS.format(type_, top, bottom)), np.arange(50, dtype="u4")
+    dtype = f"{type_[0]}{int(type_[1:]) // 8}"
+    with ready(FAST_NATIVE), noting_versions() as versions:
+        kernel = FAST_NATIVE.compile(code)
+        kernel(ends=np.zeros((256, 2), dtype), columns=columns, table=TABLE)
+        assert versions[0].width == 1
+        assert any(block.ends_short_loop for block in versions[0].blocks())
+        for row in [(0, 50), (49, 50), (50, 50), (9, 3), (0, 51), (50, 51), (-1, 3), (3, -1)]:
+            ends = np.array([(n % 40, n % 40 + n % 7) for n in range(256)])
+            ends[77] = row
+            arguments = {"ends": ends.astype(dtype), "columns": columns, "table": TABLE}
+            assert result_of(kernel, arguments) == result_of(PLAINEST.compile(code), arguments)
+
+
+def result_of(kernel, arguments):
+    try:
+        return kernel(**arguments).tolist()
+    except atlasasm.Fault as fault:
+        return str(fault)
