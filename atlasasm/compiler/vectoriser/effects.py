@@ -217,8 +217,8 @@ class MaskedEffects:
             left = store_runs(self._values, whole, op, self._mask)
             if left is self._mask:
                 return self._scatter(op, whole, yields, unrolled=is_hot)
-            with self._b.unless(self._b.compare("eq", left, 0)):
-                self._within(self._values, left, op)._scatter(op, whole, yields, unrolled=False)
+            with self._b.if_(self._b.compare("ne", left, 0)):
+                self._within(self._values, left, op)._scatter(op, whole, yields, unrolled=is_hot)
             return None
         b, vector, done = self._b, self._values.vector(op.args[2]), Block()
         with b.if_(self._frame.is_full(self._mask), likely=not whole.butterfly):

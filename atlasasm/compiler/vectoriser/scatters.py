@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from atlasasm.compiler.analysis.dataflow import backward_slice
 from atlasasm.compiler.ir import ops
-from atlasasm.compiler.ir.nodes import Op
+from atlasasm.compiler.ir.nodes import KernelIR, Op
 from atlasasm.compiler.ir.types import VOID, vector_of
 from atlasasm.compiler.options import Feature
 from atlasasm.compiler.vectoriser.memory import VectorAccess
@@ -32,8 +32,8 @@ def store_runs(values: GangValues, whole: VectorAccess, op: Op, mask: Op) -> Op:
     terms, strides = [*_terms(values, op.args[1])], values.strides
     groups: list[Op] = []
     if _is_rank(values, op.args[1]):
-        choices = [x.args[0] for x in terms if x.kind is ops.SELECT]
-        if choices and not strides[choices[0]].is_uniform:
+        choices = [x for x in _conditions(frame.kernel, terms) if not strides[x].is_uniform]
+        if choices:
             groups = [chosen := b.and_(mask, values.mask(choices[0])), b.xor(mask, chosen)]
         elif mask.constant is None:
             groups = [mask]
@@ -61,6 +61,14 @@ def _terms(values: GangValues, op: Op, depth: int = 8) -> Iterator[Op]:
             yield from _terms(values, arg, depth - 1)
     else:
         yield op
+
+
+def _conditions(kernel: KernelIR, terms: list[Op]) -> Iterator[Op]:
+    """Those by which lanes choose among values for these terms."""
+    yield from (term.args[0] for term in terms if term.kind is ops.SELECT)
+    for block in kernel.blocks():
+        if block.dominator and block.dominator.condition and any(x in terms for x in block.phis()):
+            yield block.dominator.condition
 
 
 def _is_rank(values: GangValues, offset: Op) -> bool:
