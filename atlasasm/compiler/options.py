@@ -138,9 +138,8 @@ class CompileOptions:
     inline_plain_ops: int = 1500  # with more code than this for plain accesses, they are batched
     inline_access_ops: int = 4000  # with more for the other accesses, those become calls
     general_inline_share: float = 0.25  # of both, if a fast version runs most blocks
-    batched_accesses: int = 32  # that share one test
+    batched_accesses: int = 12  # that share one test: their values all take registers at once
     shortest_outlined_row: int = 5  # of calls for accesses, to be left unoptimised
-    batched_loads: int = 12  # among those: each takes registers until it is used
 
     # Range analysis
     range_analysis_ops: int = 3000  # a larger kernel keeps all its checks

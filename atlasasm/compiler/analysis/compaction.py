@@ -46,7 +46,7 @@ def in_batches(
     block: Block, compact: Set[Op], strides: Uniformity, options: CompileOptions
 ) -> Iterator[Op | Batch]:
     """The block's operations in a new order. Only pure ones move, to before or after a batch."""
-    batch, later, waiting, loads = Batch([], False), list[Op](), set[Op](), 0
+    batch, later, waiting = Batch([], False), list[Op](), set[Op]()
     for op in block.ops:
         must_wait = not waiting.isdisjoint(op.args)
         if op.kind.is_pure:
@@ -57,16 +57,15 @@ def in_batches(
                 yield op
             continue
         is_plain = op in compact and _is_plain(op, strides)
-        has_room = loads < options.batched_loads and len(batch.accesses) < options.batched_accesses
+        has_room = len(batch.accesses) < options.batched_accesses
         if must_wait or not (op in compact and has_room and is_plain == batch.is_plain):
             if batch.accesses:
                 yield batch
                 yield from later
-            batch, later, waiting, loads = Batch([], is_plain), [], set(), 0
+            batch, later, waiting = Batch([], is_plain), [], set()
         if op in compact:
             batch.accesses.append(op)
             waiting.add(op)
-            loads += op.kind is not ops.STORE
         else:
             yield op
     if batch.accesses:

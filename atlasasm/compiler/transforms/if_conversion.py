@@ -3,6 +3,8 @@
 A gang mostly takes both arms of such a branch, and then its masks cost more than its arithmetic.
 """
 
+from functools import cache, partial
+
 from atlasasm.compiler.analysis.gang_layout import uniformity_in_gang
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.builder import IRBuilder
@@ -14,15 +16,16 @@ from atlasasm.compiler.options import CompileOptions
 
 
 def convert_ifs(kernel: KernelIR, options: CompileOptions) -> dict[str, int]:
-    strides, count = uniformity_in_gang(kernel, options), 0
+    # It is first asked for before any change, and not at all if no branch is short.
+    strides, count = cache(partial(uniformity_in_gang, kernel, options)), 0
     for region in kernel.regions:
         before = count
         for fork in reversed(region.blocks):  # so that inner branches go first
-            if fork.condition is None or strides[fork.condition].is_uniform:
+            if fork.condition is None:
                 continue
             taken, other = (_arm(fork, x, options.if_converted_ops) for x in fork.successors)
             between = [*taken[1:-1], *other[1:-1]]
-            if between and _can_join(taken, other):
+            if between and _can_join(taken, other) and not strides()[fork.condition].is_uniform:
                 fork.ops += [op for block in between for op in block.ops]
                 _select(fork, fork.condition, taken[-1], taken[-2], other[-2])
                 count += 1

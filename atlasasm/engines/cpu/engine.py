@@ -30,6 +30,7 @@ from atlasasm.runtime.launcher import BoundLaunch, LaunchRecords, PreparedLaunch
 from atlasasm.runtime.packing import ArgumentPacker
 from atlasasm.runtime.strided_names import unit_strides
 from atlasasm.support import cache
+from atlasasm.support.collector import collector_paused
 from atlasasm.support.errors import AtlasError
 from atlasasm.support.forks import delaying_forks
 
@@ -264,6 +265,7 @@ class NativeEngine(CpuEngine):
     def _load(self, launch: Specialisation) -> LoadedKernel:
         return self.build(launch, self._settings(launch))
 
+    @collector_paused()
     def render(self, launch: Specialisation, settings: Settings) -> tuple[str, KernelDescriptor]:
         """The kernel's LLVM IR."""
         from atlasasm.targets.llvm import processors, toolchain

@@ -19,7 +19,7 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 # A floating-point < or <=, up to its first operand that is not a constant.
 _ORDERING = re.compile(r"^(%v\d+) = (fcmp ol[te] (<(\d+) x \w+>|\w+) [^%\n]*)(%[\w.]+)", re.M)
 
-# These would affect every user of LLVM in a process, so only a child sets them. What the loop passes
+# These would affect every user of LLVM in a process, so only a child sets them. What loop passes
 # hoist out of so long a loop would only be spilled.
 _SHORT_OPTIONS = (
     "-cgpp-huge-func=0",  # or CodeGenPrepare starts the function again after each change
@@ -28,8 +28,8 @@ _SHORT_OPTIONS = (
     "-disable-postra-machine-licm",
     "-disable-post-ra",
 )
-# The register allocator's time grows with the number of values times the blocks that it may search
-# for each. With too few, it spills around every cold call, which halves the code's speed.
+# The register allocator's time grows with the number of blocks that it may search for each value.
+# With too few, it spills around every cold call, which halves the code's speed.
 _MOST_SEARCHED_BLOCKS, _MANY_BLOCKS, _SEARCHED_AMONG_MANY = 1000, 1500, 100
 
 # "full" is LLVM's -O1. "short" has only passes that take linear time, and "quick" adds one round of
