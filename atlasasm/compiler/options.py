@@ -101,6 +101,7 @@ class CompileOptions:
     shortest_row: int = 4  # gangs span shorter rows, which would leave most lanes idle
     most_irregular_accesses: int = 8  # a kernel with more keeps the usual width
     most_vector_bytes: int = 1 << 16  # over all operations: compiling takes time in proportion
+    long_block_ops: int = 100  # with so many in the mean, two registers' width is always allowed
     gather_cost: int = 5  # for each lane, in scalar operations
     sweep_cost: int = 9  # the same for a scatter, or where each lane reads a row of its own
     mispredicted_branch_cost: int = 15

@@ -59,6 +59,9 @@ def _better_width(kernel: KernelIR, options: CompileOptions) -> int | None:
     lane_bytes = sum(op.type.bits // 8 for op in code if strides[op].stride is None)
     row_length = GangLayout.of(kernel, options).row_length
     most_bytes = options.most_vector_bytes * (2 if kernel.guard else 1)
+    if len(code) >= options.long_block_ops * len([*kernel.blocks()]):
+        # Long chains are bound by latency, half of which two registers for each f32 value hide.
+        most_bytes = max(most_bytes, lane_bytes * options.vector_bytes // 2)
     for width in options.wider_widths:
         if width <= widest and lane_bytes * width <= most_bytes and row_length % width == 0:
             return width

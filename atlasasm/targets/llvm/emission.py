@@ -23,6 +23,8 @@ _ORDERING = re.compile(r"^(%v\d+) = (fcmp ol[te] (<(\d+) x \w+>|\w+) [^%\n]*)(%[
 # hoist out of so long a loop would only be spilled.
 _SHORT_OPTIONS = (
     "-cgpp-huge-func=0",  # or CodeGenPrepare starts the function again after each change
+    "-disable-machine-cse",  # it would keep each repeated constant alive all the way
+    "-disable-machine-sink",
     "-disable-lsr",
     "-disable-machine-licm",
     "-disable-postra-machine-licm",
