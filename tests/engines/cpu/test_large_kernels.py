@@ -98,8 +98,8 @@ def test_batches_give_the_results_and_faults_of_each_access(seed, setup, monkeyp
 
 
 def test_a_lane_whose_index_wraps_faults_among_merged_checks():
-    """The lowest index of the batch wraps in lane 0, and the first and the highest do not."""
-    loads = (f"add.u32 r1, r0, {k % (1 << 32)}\nldg.u32 r2, x[r1]\n" for k in (0, 5, -1, 2))
+    """In lane 0 the third sum wraps. As an exact integer, that index would be in bounds."""
+    loads = (f"add.u32 r1, r0, {k % (1 << 32)}\nldg.u32 r2, x[r1 + 9]\n" for k in (0, 5, -1, 2))
     source = ".in x u32[m]\n.out y u32[n]\n.lanes n\ncvt.u32.u64 r0, %gid\n" + "".join(loads)
     with compacted(), pytest.raises(atlasasm.Fault) as caught:
         kernel = atlasasm.compile(
@@ -130,6 +130,16 @@ def test_an_access_in_a_large_kernel_costs_few_blocks_and_no_function(line, most
     small, large = (module_of(line, count) for count in (100, 200))
     assert large.count(":\n") - small.count(":\n") <= 100 * most_blocks
     assert len({*re.findall(r"@access\d+", large)}) == len({*re.findall(r"@access\d+", small)})
+
+
+@pytest.mark.parametrize(("vector_bytes", "width"), [(32, 16), (64, 32)])
+def test_a_long_chain_gets_two_registers_for_each_value(vector_bytes, width):
+    chain = ".for i = 0, 400\nmad.u32 r0, r0, r0, i\n.endfor\n"
+    source = f".out y u32[n]\n.lanes n\ncvt.u32.u64 r0, %gid\n{chain}stg.u32 y[%gid], r0"
+    kernel = atlasasm.assemble(source)._launcher(None).kernel
+    options = CompileOptions(vector_bytes=vector_bytes, most_vector_bytes=1)
+    unit = compile_kernel(kernel, Specialisation((64, 1, 1), True), {"gangs"}, options)
+    assert unit.ir.width == width
 
 
 def test_accesses_of_one_shape_share_their_slow_path():
