@@ -127,7 +127,7 @@ def main():
     import peers
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--keys", type=int, default=2**22, help=f"rounded up to {BLOCK}s")
+    parser.add_argument("--keys", type=int, default=4_000_000, help=f"rounded up to {BLOCK}s")
     parser.add_argument("--threads", type=int)
     given = parser.parse_args()
     count = max(given.keys + -given.keys % BLOCK, BLOCK)
