@@ -11,7 +11,8 @@ _UNCHECKED_WORK, _CHECKED_WORK, _SCATTERED_WORK = 4, 24, 96
 
 def unrolled_regions(kernel: KernelIR, lanes: LaneValues, options: CompileOptions) -> list[Region]:
     """The barriers must be uniform. Such a region has no loop, and only one way to end."""
-    if kernel.block_size > kernel.width * options.most_unrolled_gangs:
+    has_many_gangs = kernel.block_size > kernel.width * options.most_unrolled_gangs
+    if has_many_gangs or kernel.shared.call_stack_bytes:  # a fault reads those from memory
         return []
     found, room = [], options.unrolled_gang_work
     for region in kernel.regions:
@@ -62,11 +63,8 @@ def _is_straight(region: Region, lanes: LaneValues, options: CompileOptions) -> 
 
 def _may_run_anyway(op: Op) -> bool:
     if op.kind.is_pure:
-        return (
-            op.kind.is_cheap
-            or op.kind is ops.CONVERT
-            or op.kind.ignores_nan_bits & op.type.is_float
-        )
+        is_float_arithmetic = op.kind.ignores_nan_bits and op.type.is_float
+        return op.kind.is_cheap or op.kind is ops.CONVERT or is_float_arithmetic
     return op.kind.is_access or op.kind in (ops.PHI, ops.CHECK, ops.EXCHANGE)
 
 

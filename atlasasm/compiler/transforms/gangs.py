@@ -51,7 +51,7 @@ def _better_width(kernel: KernelIR, options: CompileOptions) -> int | None:
         return None
     if any(_is_narrow(op, strides, addressing) for op in code):
         return None
-    widest = min(widest_for_loops(region, strides, options) for region in kernel.regions)
+    widest = min((widest_for_loops(x, strides, options) for x in kernel.regions), default=math.inf)
     diverges = widest < math.inf
     # Wider code takes longer to compile, which only a fast version is worth.
     if (irregular or diverges) and not (diverges and kernel.guard):

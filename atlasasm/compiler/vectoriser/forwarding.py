@@ -14,7 +14,8 @@ from atlasasm.compiler.vectoriser.frame import ThreadFrame
 from atlasasm.compiler.vectoriser.shuffles import Element, assembled, extracted, sources, transposed
 
 Offsets = Mapping[int, int]  # the byte offset in the array, for some lanes of a gang
-_MOVES, _RAW_DEPTH = (ops.SHUFFLE, ops.SELECT, ops.BITCAST), 12
+_MOVES = (ops.SHUFFLE, ops.SELECT, ops.BITCAST)
+_RAW_DEPTH = 12
 
 
 class ForwardedArray:

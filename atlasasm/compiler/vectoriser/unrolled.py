@@ -117,9 +117,8 @@ class _StaticValues(GangValues):
         is_arithmetic = op.kind.ignores_nan_bits and all(x.type.is_float for x in op.args)
         if is_arithmetic and self.strides[op].stride is None:
             args = tuple(self._known.raw(self.vector(x)) for x in op.args)
-            self.assign(
-                op, self._b.op(op.kind, self.frame.vector_type(op.type), args, op.attribute)
-            )
+            type_ = self.frame.vector_type(op.type)
+            self.assign(op, self._b.op(op.kind, type_, args, op.attribute))
         elif not self._lanes.get(op) or not self.strides[op].exact:
             super().compute(op, mask)
 
@@ -258,11 +257,8 @@ class _UnrolledGang(GangEmitter):
             return False
         offsets = {lane - first: offset for lane, offset in found.items()}
         array = self._memory.array(op.args[0].number)
-        if (
-            kind is ops.LOAD
-            and len(offsets) > 1
-            and (column := array.load_column(offsets, op.type))
-        ):
+        is_spread = kind is ops.LOAD and len(offsets) > 1
+        if is_spread and (column := array.load_column(offsets, op.type)):
             values.assign(op, column)
             return True
         # Which of several lanes stores an item must be static too.

@@ -89,27 +89,18 @@ def _broadcasts(kernel: KernelIR) -> dict[Op, Op]:
     lanes, last = LaneValues(kernel), kernel.block_size - 1
     reaching, order = lanes.reaching(region), list(homes)
     for load in (op for op in shared if op.kind is ops.LOAD and op.args[1].kind is ops.CONST):
-        store, *others = [
-            x for x in shared if x.args[0] is load.args[0] and x.kind is not ops.LOAD
-        ] or [load]
-        home = homes[store]
-        if (
-            others
-            or store.kind is not ops.STORE
-            or (store.type, home.loop) != (load.type, homes[load].loop)
-        ):
+        writes = [x for x in shared if x.args[0] is load.args[0] and x.kind is not ops.LOAD]
+        if [(x.kind, x.type) for x in writes] != [(ops.STORE, load.type)]:
             continue
-        offsets, avoiding = lanes.offsets(store, reaching[home]), lanes.reaching(region, home)
+        home, (store,) = homes[writes[0]], writes
+        is_own = lanes.offsets(store, reaching[home]) == {last: load.args[1].number}
+        if not (is_own and lanes.offsets(load, 1) and home.loop is homes[load].loop):
+            continue
+        avoiding = lanes.reaching(region, home)
         above = reached([homes[load]], lambda x: [x.dominator] if x.dominator else [])
         between = order[order.index(store) : order.index(load)]
-        if (
-            offsets == {last: load.args[1].number}
-            and lanes.offsets(load, 1)
-            and any(
-                op.kind.is_barrier and homes[op] in above and not avoiding[homes[op]] >> last
-                for op in between
-            )
-        ):
+        waits = (homes[op] for op in between if op.kind.is_barrier)
+        if any(block in above and not avoiding[block] >> last for block in waits):
             found[load] = store.args[2]
     return found
 
