@@ -125,6 +125,7 @@ class CompileOptions:
     most_interleaved_stride: int = 4  # in elements: up to this, a load takes those between too
     tile_prefetch_bytes: int = 512
     block_prefetch_bytes: int = 4096  # in a fast version with barriers
+    stream_prefetch_bytes: int = 2048  # in one with gathers
     loop_prefetch_bytes: int = 4096
 
     # Atomics

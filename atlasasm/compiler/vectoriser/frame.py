@@ -68,6 +68,9 @@ class ThreadFrame:
         self.all_lanes = self.b.bits((1 << self.width) - 1, self.mask_type)
         self.remarks: dict[tuple[int, Remark], None] = {}
         self._slots: dict[object, Op] = {}
+        # A load that a fast version still checks mostly has a loaded index.
+        checked = (op for op in kernel.ops() if op.kind is ops.LOAD and op.conditions)
+        self.has_gathers = bool(kernel.guard) and any(checked)
         self._local_memory = self._reserve_locals() if kernel.local else None
 
     def for_version(self, kernel: KernelIR) -> "ThreadFrame":

@@ -318,6 +318,10 @@ class VectorAccess:
             # A block loads in one burst, and the processor would fetch nothing while it computes.
             lead = options.block_prefetch_bytes
             distances = range(lead, lead + size, CACHE_LINE)
+        elif not in_loop and self._frame.has_gathers:
+            # Among their many loads, the processor's prefetcher loses track of this one.
+            lead = options.stream_prefetch_bytes
+            distances = range(lead, lead + size, CACHE_LINE)
         for distance in distances:
             self._b.op(ops.PREFETCH, VOID, (self._b.index(first, distance),))
 

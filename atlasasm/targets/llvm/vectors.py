@@ -10,6 +10,7 @@ from atlasasm.targets.llvm.text import LlvmText, LlvmValue, integer, mangled, sp
 
 _WIDENED_AT_ONCE = 8
 _SHUFFLED_BYTES = 16
+_SPILLED_BYTES = 32  # at once: with 64, a gather beside non-temporal stores is much slower on Zen 5
 _PERMUTATIONS = {8: "llvm.x86.avx2.permd", 16: "llvm.x86.avx512.permvar.si.512"}
 
 
@@ -160,7 +161,11 @@ def _lane_addresses(
     the loads that use them.
     """
     slot, hidden = text.slot(offsets.type, offsets.type), text.slot(ops.GATHER, "ptr")
-    text.do(f"store {offsets}, {slot}, align 1")
+    lanes = lanes_of(type_) or 1
+    count = min(lanes, 8 * _SPILLED_BYTES // type_.bits)
+    for first in range(0, lanes, count):
+        piece = _shuffled(text, offsets, offsets, range(first, first + count))
+        text.do(f"store volatile {piece}, {text.address(slot, first * type_.bits // 8)}, align 1")
     text.do(f"store volatile {slot}, {hidden}")
     slot, step = text.value("ptr", f"load volatile ptr, {hidden}"), min(type_.size, 8)
     for start in range(0, type_.size, step):
