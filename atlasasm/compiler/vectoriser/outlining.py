@@ -76,7 +76,7 @@ class OutlinedAccesses:
         *,
         is_cold: bool,
     ) -> dict[Op, Op]:
-        """Do what `body` does for each in turn. There is one cold body, and one that is not."""
+        """Do what `body` does for each in turn. All calls with one `is_cold` give one body."""
         b, frame, calls, parts = self._b, self._frame, [], 0
         for op in accesses:
             shape, inputs = shape_of(op, values.strides, self._depth, is_cold=is_cold)
