@@ -178,7 +178,7 @@ INLINE u64 to_mask(const boolv *parts) {
     return mask;
 }
 
-__attribute__((noinline, cold)) static bool may_go_on(ptr v1, ptr v2, u64 v3) {
+__attribute__((noinline, cold)) UNUSED static bool may_go_on(ptr v1, ptr v2, u64 v3) {
     _Alignas(64) u8 slot1[16] = {0};
     ptr v4;
     u64 v6, v15;
@@ -248,22 +248,24 @@ b3:;
 
 void saxpy_atlas_code(u64 *v35, u64 *v36) {
     const u64 grid_x = v35[20];
-    const u64 extent_x = v35[21];
-    const u64 dimension0_of_x = v35[22];
-    const u64 base_of_x = v35[23];
-    const u64 dimension0_of_y = v35[24];
-    const u64 base_of_y = v35[25];
-    const u64 scalar_of_a = v35[26];
-    const u64 dimension0_of_z = v35[27];
+    const u64 dimension0_of_x = v35[21];
+    const u64 dimension0_of_y = v35[22];
+    const u64 dimension0_of_z = v35[23];
+    const u64 extent_x = v35[24];
+    const u64 base_of_x = v35[25];
+    const u64 base_of_y = v35[26];
+    const u64 scalar_of_a = v35[27];
     const u64 base_of_z = v35[28];
-    u64 v38, credit_1 = 0, v42, v43, v47, block_1 = 0, block_x_1 = 0, counter_1 = 0;
-    u64 v57, v62, v65, v76, v78, remaining_1 = 0, v86, v87;
-    u64 v89, v90, remaining_2 = 0, v114, v115, v117, v118, remaining_3 = 0;
-    u64 v160, v161, v163, v166;
+    u64 v38, credit_1 = 0, v42, v43, v47, block_1 = 0, block_x_1 = 0, v57;
+    u64 tried_1 = 0, v58, v114, v115, v116, counter_1 = 0, v117, counter_2 = 0;
+    u64 counter_3 = 0, v178, v183, v186, v197, v199, remaining_1 = 0, v207;
+    u64 v208, v210, v211, remaining_2 = 0, v234, v235, v237, v238;
+    u64 remaining_3 = 0, v279, v280, v282, v285;
     _Alignas(64) u8 slot2[512] = {0}, slot3[512] = {0};
     ptr v39, v40;
-    f32v loaded_1[PARTS] = {0}, v110[PARTS], loaded_2[PARTS] = {0}, v154[PARTS];
-    f32 v165;
+    bool v101, v102;
+    f32v loaded_1[PARTS] = {0}, loaded_2[PARTS] = {0}, loaded_3[PARTS] = {0}, v230[PARTS], loaded_4[PARTS] = {0}, v273[PARTS];
+    f32 v284;
     {
         const ptr v37 = advanced(v35, 16ull * 8);
         v38 = read_u64(v37);
@@ -291,309 +293,502 @@ b4:;
     }
 b6:;
     {
-        const u64 v49 = credit_1;
-        const u64 v50 = v49 - 116ull;
-        credit_1 = v50;
-        const bool v51 = (i64)0ull <= (i64)v50;
-        if (!RARELY(!v51)) goto b7;
-    }
-    {
-        credit_1 = 16384ull;
-        const u64 v52 = block_1;
-        const bool v53 = may_go_on(v35, v36, v52);
-        if (!RARELY(!v53)) goto b7;
-    }
-    {
-        const u64 v54 = __builtin_ctzll(0xffffffffffffffffull);
-        const ptr v55 = advanced(v36, 5ull * 8);
-        write_u64(v55, 1ull);
-        const ptr v56 = advanced(v36, 7ull * 8);
-        write_u64(v56, v54);
-        goto b8;
+        const u64 v49 = block_x_1;
+        const u64 v50 = grid_x - v49;
+        const u64 v51 = block_1;
+        const u64 v52 = v47 - v51;
+        const bool v53 = v52 < v50;
+        const u64 v54 = v53 ? v52 : v50;
+        const bool v55 = v54 < 4096ull;
+        const u64 v56 = v55 ? v54 : 4096ull;
+        v57 = v56 - 1ull;
+        tried_1 = 0ull;
     }
 b7:;
     {
-        counter_1 = 0ull;
+        v58 = tried_1;
+        const u64 v59 = block_1;
+        const u64 v60 = v59;
+        const u64 v61 = v60 * 0xffffffffffffff00ull;
+        const u64 v62 = v61 + 0xffffffffffffff00ull;
+        const u64 v63 = v58;
+        const u64 v64 = v63 * 0xffffffffffffff00ull;
+        const u64 v65 = v62 + v64;
+        const u64 v66 = dimension0_of_x;
+        const u64 v67 = v65 + v66;
+        const bool v68 = (i64)0ull <= (i64)v67;
+        const u64 v69 = dimension0_of_y;
+        const u64 v70 = v65 + v69;
+        const bool v71 = (i64)0ull <= (i64)v70;
+        const u64 v72 = dimension0_of_z;
+        const u64 v73 = v65 + v72;
+        const bool v74 = (i64)0ull <= (i64)v73;
+        const u64 v75 = v64 + 0xffffffffffffff00ull;
+        const u64 v76 = block_x_1;
+        const u64 v77 = v76;
+        const u64 v78 = v77 * 0xffffffffffffff00ull;
+        const u64 v79 = v75 + v78;
+        const u64 v80 = extent_x;
+        const u64 v81 = v79 + v80;
+        const bool v82 = (i64)0ull <= (i64)v81;
+        const u64 v83 = block_1;
+        const bool v84 = v83 < 0x400000000000ull;
+        const bool v85 = v58 < 0x400000000000ull;
+        const bool v86 = dimension0_of_x < 0x800000000000ull;
+        const bool v87 = dimension0_of_y < 0x800000000000ull;
+        const bool v88 = dimension0_of_z < 0x800000000000ull;
+        const u64 v89 = block_x_1;
+        const bool v90 = v89 < 0x400000000000ull;
+        const bool v91 = extent_x < 0x800000000000ull;
+        const bool v92 = v86 & v87;
+        const bool v93 = v92 & v88;
+        const bool v94 = v93 & v91;
+        const bool v95 = v94 & v68;
+        const bool v96 = v95 & v71;
+        const bool v97 = v96 & v74;
+        const bool v98 = v97 & v82;
+        const bool v99 = v98 & v84;
+        const bool v100 = v99 & v85;
+        v101 = v100 & v90;
+        v102 = v58 == 0ull;
+        const bool v103 = v102 ^ true;
+        const bool v104 = v101 | v103;
+        if (!v104) goto b8;
+    }
+    {
+        const bool v105 = v101 ^ true;
+        const bool v106 = v102 | v105;
+        if (!v106) goto b9;
+    }
+    {
+        const bool v107 = v58 == v57;
+        const u64 v108 = v58 - 1ull;
+        const u64 v109 = v58 >> 1ull;
+        const u64 v110 = v107 ? v108 : v109;
+        const u64 v111 = v102 ? v57 : v110;
+        tried_1 = v111;
+        const bool v112 = v111 != 0ull;
+        if (v112) goto b7;
     }
 b9:;
     {
-        v57 = counter_1;
-        const u64 v58 = v57 >> 2ull;
-        const u64 v59 = v57 & 3ull;
-        const u64 v60 = v59 * 64ull;
-        const u64 v61 = v58 * 256ull;
-        v62 = v61 + v60;
-        // line 9: ldg.f32 r0, x[%gid]
-        const u64 v63 = block_1;
-        const u64 v64 = v63 * 256ull;
-        v65 = v64 + v62;
-        const u64 v66 = block_x_1;
-        const u64 v67 = v66 * 256ull;
-        const u64 v68 = v67 + v62;
-        const bool v69 = v68 < extent_x;
-        const u64 v70 = v69 ? extent_x : v68;
-        const u64 v71 = v70 - v68;
-        const u64 v72 = v71 & 63ull;
-        const u64 v73 = 1ull << v72;
-        const u64 v74 = v73 - 1ull;
-        const bool v75 = v71 < 64ull;
-        v76 = v75 ? v74 : 0xffffffffffffffffull;
-        const bool v77 = v76 != 0ull;
-        if (!v77) goto b10;
-    }
-    {
-        v78 = v65 * 4ull;
-        const bool v79 = 63ull < dimension0_of_x;
-        const u64 v80 = v79 ? dimension0_of_x : 63ull;
-        const u64 v81 = v80 - 63ull;
-        const bool v82 = v65 < v81;
-        if (RARELY(!v82)) goto b11;
-    }
-    {
-        const ptr v83 = (ptr)(uintptr_t)base_of_x;
-        const ptr v84 = advanced(v83, v78);
-        EACH_PART(64) {
-            const f32v v85 = read_f32v(v84, 64, k);
-            loaded_1[k] = v85;
-        }
-        goto b12;
-    }
-b11:;
-    {
-        remaining_1 = v76;
-    }
-b13:;
-    {
-        v86 = remaining_1;
-        v87 = __builtin_ctzll(v86);
-        const u64 v88 = v87 * 4ull;
-        v89 = v78 + v88;
-        v90 = v65 + v87;
-        const bool v91 = v90 < dimension0_of_x;
-        if (!RARELY(!v91)) goto b14;
-    }
-    {
-        const u64 v92 = v62 + v87;
-        const ptr v93 = advanced(v36, 5ull * 8);
-        write_u64(v93, 2ull);
-        const ptr v94 = advanced(v36, 7ull * 8);
-        write_u64(v94, v92);
-        const ptr v95 = advanced(v36, 8ull * 8);
-        write_u64(v95, v90);
-        goto b8;
-    }
-b14:;
-    {
-        const ptr v96 = (ptr)(uintptr_t)base_of_x;
-        const ptr v97 = advanced(v96, v89);
-        const f32 v98 = read_f32(v97);
-        const ptr v99 = advanced(v39, v87 * 4);
-        write_f32(v99, v98);
-        const u64 v100 = v86 - 1ull;
-        const u64 v101 = v86 & v100;
-        remaining_1 = v101;
-        const bool v102 = v101 != 0ull;
-        if (v102) goto b13;
-    }
-    {
-        EACH_PART(64) {
-            const f32v v103 = read_f32v(v39, 64, k);
-            const f32v v104 = v103;
-            loaded_1[k] = v104;
-        }
-    }
-b12:;
-    {
-        // line 10: ldg.f32 r1, y[%gid]
-        const bool v105 = 63ull < dimension0_of_y;
-        const u64 v106 = v105 ? dimension0_of_y : 63ull;
-        const u64 v107 = v106 - 63ull;
-        const bool v108 = v65 < v107;
-        EACH_PART(64) {
-            // line 9: ldg.f32 r0, x[%gid]
-            const f32v v109 = loaded_1[k];
-            v110[k] = v109;
-        }
-        if (RARELY(!v108)) goto b15;
-    }
-    {
-        // line 10: ldg.f32 r1, y[%gid]
-        const ptr v111 = (ptr)(uintptr_t)base_of_y;
-        const ptr v112 = advanced(v111, v78);
-        EACH_PART(64) {
-            const f32v v113 = read_f32v(v112, 64, k);
-            loaded_2[k] = v113;
-        }
-        goto b16;
-    }
-b15:;
-    {
-        remaining_2 = v76;
-    }
-b17:;
-    {
-        v114 = remaining_2;
-        v115 = __builtin_ctzll(v114);
-        const u64 v116 = v115 * 4ull;
-        v117 = v78 + v116;
-        v118 = v65 + v115;
-        const bool v119 = v118 < dimension0_of_y;
-        if (!RARELY(!v119)) goto b18;
-    }
-    {
-        const u64 v120 = v62 + v115;
-        const ptr v121 = advanced(v36, 5ull * 8);
-        write_u64(v121, 3ull);
-        const ptr v122 = advanced(v36, 7ull * 8);
-        write_u64(v122, v120);
-        const ptr v123 = advanced(v36, 8ull * 8);
-        write_u64(v123, v118);
-        goto b8;
-    }
-b18:;
-    {
-        const ptr v124 = (ptr)(uintptr_t)base_of_y;
-        const ptr v125 = advanced(v124, v117);
-        const f32 v126 = read_f32(v125);
-        const ptr v127 = advanced(v39, v115 * 4);
-        write_f32(v127, v126);
-        const u64 v128 = v114 - 1ull;
-        const u64 v129 = v114 & v128;
-        remaining_2 = v129;
-        const bool v130 = v129 != 0ull;
-        if (v130) goto b17;
-    }
-    {
-        EACH_PART(64) {
-            const f32v v131 = read_f32v(v39, 64, k);
-            const f32v v132 = v131;
-            loaded_2[k] = v132;
-        }
-    }
-b16:;
-    {
-        // line 11: mad.f32 r2, a, r0, r1
-        const u32 v133 = (u32)scalar_of_a;
-        const f32 v134 = f32_of(v133);
-        u32v v140[PARTS];
-        u32v v145[PARTS];
-        u32v v146[PARTS];
-        EACH_PART(64) {
-            // line 10: ldg.f32 r1, y[%gid]
-            const f32v v135 = loaded_2[k];
-            const f32v v136 = v135;
-            // line 11: mad.f32 r2, a, r0, r1
-            const f32v v137 = all_f32(v134);
-            const f32v v138 = v137 * v110[k];
-            const f32v v139 = v138 + v136;
-            v140[k] = (u32v)v139;
-            const u32v v141 = v140[k] & all_u32(0x7fffffffu);
-            const u32v v142 = all_u32(0x7f800000u) - v141;
-            const u32v v143 = v142;
-            const u32v v144 = (u32v)((i32v)v143 >> 31);
-            v145[k] = v144;
-            v146[k] = v145[k] ^ all_u32(0xffffffffu);
-        }
-        // line 12: stg.f32 z[%gid], r2
-        const bool v147 = 63ull < dimension0_of_z;
-        const u64 v148 = v147 ? dimension0_of_z : 63ull;
-        const u64 v149 = v148 - 63ull;
-        const bool v150 = v65 < v149;
-        EACH_PART(64) {
-            // line 11: mad.f32 r2, a, r0, r1
-            const u32v v151 = v140[k] & v146[k];
-            const u32v v152 = v145[k] & all_u32(0x7fc00000u);
-            const u32v v153 = v151 | v152;
-            v154[k] = (f32v)v153;
-        }
-        if (RARELY(!v150)) goto b19;
-    }
-    {
-        // line 12: stg.f32 z[%gid], r2
-        const bool v155 = v76 == 0xffffffffffffffffull;
-        if (RARELY(!v155)) goto b20;
-    }
-    {
-        const ptr v156 = (ptr)(uintptr_t)base_of_z;
-        const ptr v157 = advanced(v156, v78);
-        EACH_PART(64) {
-            WRITE(f32, v157, v154[k], 64);
-        }
-        goto b10;
-    }
-b20:;
-    {
-        const ptr v158 = (ptr)(uintptr_t)base_of_z;
-        const ptr v159 = advanced(v158, v78);
-        EACH_PART(64) {
-            WRITE_MASKED(f32, v159, v154[k], v76);
-        }
-        goto b10;
-    }
-b19:;
-    {
-        EACH_PART(64) {
-            WRITE(f32, v40, v154[k], 64);
-        }
-        remaining_3 = v76;
-    }
-b21:;
-    {
-        v160 = remaining_3;
-        v161 = __builtin_ctzll(v160);
-        const u64 v162 = v161 * 4ull;
-        v163 = v78 + v162;
-        const ptr v164 = advanced(v40, v161 * 4);
-        v165 = read_f32(v164);
-        v166 = v65 + v161;
-        const bool v167 = v166 < dimension0_of_z;
-        if (!RARELY(!v167)) goto b22;
-    }
-    {
-        const u64 v168 = v62 + v161;
-        const ptr v169 = advanced(v36, 5ull * 8);
-        write_u64(v169, 4ull);
-        const ptr v170 = advanced(v36, 7ull * 8);
-        write_u64(v170, v168);
-        const ptr v171 = advanced(v36, 8ull * 8);
-        write_u64(v171, v166);
-        goto b8;
-    }
-b22:;
-    {
-        const ptr v172 = (ptr)(uintptr_t)base_of_z;
-        const ptr v173 = advanced(v172, v163);
-        write_f32(v173, v165);
-        const u64 v174 = v160 - 1ull;
-        const u64 v175 = v160 & v174;
-        remaining_3 = v175;
-        const bool v176 = v175 != 0ull;
-        if (v176) goto b21;
+        const u64 v113 = tried_1;
+        v114 = block_1;
+        v115 = block_x_1;
+        v116 = v113 + 1ull;
+        counter_1 = 0ull;
     }
 b10:;
     {
-        const u64 v177 = v57 + 1ull;
-        counter_1 = v177;
-        const bool v178 = v177 < 4ull;
-        if (v178) goto b9;
+        v117 = counter_1;
+        const bool v118 = v117 < v116;
+        if (!v118) goto b11;
     }
     {
-        const u64 v179 = block_x_1;
-        const u64 v180 = v179 + 1ull;
-        const bool v181 = v180 == grid_x;
-        const u64 v182 = v181 ? 0ull : v180;
-        block_x_1 = v182;
-        const u64 v183 = block_1;
-        const u64 v184 = v183 + 1ull;
-        block_1 = v184;
-        const bool v185 = v184 < v47;
-        if (v185) goto b6;
-        goto b4;
+        const u64 v119 = v114 + v117;
+        block_1 = v119;
+        const u64 v120 = v115 + v117;
+        block_x_1 = v120;
+        const u64 v121 = credit_1;
+        const u64 v122 = v121 - 88ull;
+        credit_1 = v122;
+        const u64 v123 = credit_1;
+        const bool v124 = (i64)0ull <= (i64)v123;
+        if (!RARELY(!v124)) goto b12;
+    }
+    {
+        credit_1 = 16384ull;
+        const u64 v125 = block_1;
+        const bool v126 = may_go_on(v35, v36, v125);
+        if (!RARELY(!v126)) goto b12;
+    }
+    {
+        const u64 v127 = __builtin_ctzll(0xffffffffffffffffull);
+        const ptr v128 = advanced(v36, 5ull * 8);
+        write_u64(v128, 1ull);
+        const ptr v129 = advanced(v36, 7ull * 8);
+        write_u64(v129, v127);
+        goto b13;
+    }
+b12:;
+    {
+        counter_2 = 0ull;
+    }
+b14:;
+    {
+        const u64 v130 = counter_2;
+        const u64 v131 = v130 >> 2ull;
+        const u64 v132 = v130 & 3ull;
+        const u64 v133 = v132 * 64ull;
+        const u64 v134 = v131 * 256ull;
+        const u64 v135 = v134 + v133;
+        // line 9: ldg.f32 r0, x[%gid]
+        const u64 v136 = block_1;
+        const u64 v137 = v136 * 256ull;
+        const u64 v138 = v137 + v135;
+        const u64 v139 = v138 * 4ull;
+        const ptr v140 = (ptr)(uintptr_t)base_of_x;
+        const ptr v141 = advanced(v140, v139);
+        // line 10: ldg.f32 r1, y[%gid]
+        const ptr v142 = (ptr)(uintptr_t)base_of_y;
+        const ptr v143 = advanced(v142, v139);
+        // line 11: mad.f32 r2, a, r0, r1
+        const u32 v144 = (u32)scalar_of_a;
+        const f32 v145 = f32_of(v144);
+        u32v v153[PARTS];
+        u32v v155[PARTS];
+        EACH_PART(64) {
+            // line 9: ldg.f32 r0, x[%gid]
+            const f32v v146 = read_f32v(v141, 64, k);
+            loaded_1[k] = v146;
+            const f32v v147 = loaded_1[k];
+            // line 10: ldg.f32 r1, y[%gid]
+            const f32v v148 = read_f32v(v143, 64, k);
+            loaded_2[k] = v148;
+            const f32v v149 = loaded_2[k];
+            // line 11: mad.f32 r2, a, r0, r1
+            const f32v v150 = all_f32(v145);
+            const f32v v151 = v150 * v147;
+            const f32v v152 = v151 + v149;
+            v153[k] = (u32v)v152;
+            const u32v v154 = v153[k] & all_u32(0x7fffffffu);
+            v155[k] = all_u32(0x7f800000u) - v154;
+        }
+        // line 12: stg.f32 z[%gid], r2
+        const ptr v156 = (ptr)(uintptr_t)base_of_z;
+        const ptr v157 = advanced(v156, v139);
+        f32v v165[PARTS];
+        EACH_PART(64) {
+            // line 11: mad.f32 r2, a, r0, r1
+            const u32v v158 = v155[k];
+            const u32v v159 = (u32v)((i32v)v158 >> 31);
+            const u32v v160 = v159;
+            const u32v v161 = v160 ^ all_u32(0xffffffffu);
+            const u32v v162 = v153[k] & v161;
+            const u32v v163 = v160 & all_u32(0x7fc00000u);
+            const u32v v164 = v162 | v163;
+            v165[k] = (f32v)v164;
+        }
+        EACH_PART(64) {
+            // line 12: stg.f32 z[%gid], r2
+            WRITE(f32, v157, v165[k], 64);
+        }
+        const u64 v166 = v130 + 1ull;
+        counter_2 = v166;
+        const bool v167 = v166 < 4ull;
+        if (v167) goto b14;
+    }
+    {
+        const u64 v168 = v117 + 1ull;
+        counter_1 = v168;
+        goto b10;
     }
 b8:;
     {
-        const u64 v186 = block_1;
-        record_stop(v35, v36, v186);
+        const u64 v169 = credit_1;
+        const u64 v170 = v169 - 116ull;
+        credit_1 = v170;
+        const u64 v171 = credit_1;
+        const bool v172 = (i64)0ull <= (i64)v171;
+        if (!RARELY(!v172)) goto b15;
+    }
+    {
+        credit_1 = 16384ull;
+        const u64 v173 = block_1;
+        const bool v174 = may_go_on(v35, v36, v173);
+        if (!RARELY(!v174)) goto b15;
+    }
+    {
+        const u64 v175 = __builtin_ctzll(0xffffffffffffffffull);
+        const ptr v176 = advanced(v36, 5ull * 8);
+        write_u64(v176, 2ull);
+        const ptr v177 = advanced(v36, 7ull * 8);
+        write_u64(v177, v175);
+        goto b13;
+    }
+b15:;
+    {
+        counter_3 = 0ull;
+    }
+b16:;
+    {
+        v178 = counter_3;
+        const u64 v179 = v178 >> 2ull;
+        const u64 v180 = v178 & 3ull;
+        const u64 v181 = v180 * 64ull;
+        const u64 v182 = v179 * 256ull;
+        v183 = v182 + v181;
+        // line 9: ldg.f32 r0, x[%gid]
+        const u64 v184 = block_1;
+        const u64 v185 = v184 * 256ull;
+        v186 = v185 + v183;
+        const u64 v187 = block_x_1;
+        const u64 v188 = v187 * 256ull;
+        const u64 v189 = v188 + v183;
+        const bool v190 = v189 < extent_x;
+        const u64 v191 = v190 ? extent_x : v189;
+        const u64 v192 = v191 - v189;
+        const u64 v193 = v192 & 63ull;
+        const u64 v194 = 1ull << v193;
+        const u64 v195 = v194 - 1ull;
+        const bool v196 = v192 < 64ull;
+        v197 = v196 ? v195 : 0xffffffffffffffffull;
+        const bool v198 = v197 != 0ull;
+        if (!v198) goto b17;
+    }
+    {
+        v199 = v186 * 4ull;
+        const bool v200 = 63ull < dimension0_of_x;
+        const u64 v201 = v200 ? dimension0_of_x : 63ull;
+        const u64 v202 = v201 - 63ull;
+        const bool v203 = v186 < v202;
+        if (RARELY(!v203)) goto b18;
+    }
+    {
+        const ptr v204 = (ptr)(uintptr_t)base_of_x;
+        const ptr v205 = advanced(v204, v199);
+        EACH_PART(64) {
+            const f32v v206 = read_f32v(v205, 64, k);
+            loaded_3[k] = v206;
+        }
+        goto b19;
+    }
+b18:;
+    {
+        remaining_1 = v197;
+    }
+b20:;
+    {
+        v207 = remaining_1;
+        v208 = __builtin_ctzll(v207);
+        const u64 v209 = v208 * 4ull;
+        v210 = v199 + v209;
+        v211 = v186 + v208;
+        const bool v212 = v211 < dimension0_of_x;
+        if (!RARELY(!v212)) goto b21;
+    }
+    {
+        const u64 v213 = v183 + v208;
+        const ptr v214 = advanced(v36, 5ull * 8);
+        write_u64(v214, 3ull);
+        const ptr v215 = advanced(v36, 7ull * 8);
+        write_u64(v215, v213);
+        const ptr v216 = advanced(v36, 8ull * 8);
+        write_u64(v216, v211);
+        goto b13;
+    }
+b21:;
+    {
+        const ptr v217 = (ptr)(uintptr_t)base_of_x;
+        const ptr v218 = advanced(v217, v210);
+        const f32 v219 = read_f32(v218);
+        const ptr v220 = advanced(v39, v208 * 4);
+        write_f32(v220, v219);
+        const u64 v221 = v207 - 1ull;
+        const u64 v222 = v207 & v221;
+        remaining_1 = v222;
+        const bool v223 = v222 != 0ull;
+        if (v223) goto b20;
+    }
+    {
+        EACH_PART(64) {
+            const f32v v224 = read_f32v(v39, 64, k);
+            const f32v v225 = v224;
+            loaded_3[k] = v225;
+        }
+    }
+b19:;
+    {
+        // line 10: ldg.f32 r1, y[%gid]
+        const bool v226 = 63ull < dimension0_of_y;
+        const u64 v227 = v226 ? dimension0_of_y : 63ull;
+        const u64 v228 = v227 - 63ull;
+        const bool v229 = v186 < v228;
+        EACH_PART(64) {
+            // line 9: ldg.f32 r0, x[%gid]
+            v230[k] = loaded_3[k];
+        }
+        if (RARELY(!v229)) goto b22;
+    }
+    {
+        // line 10: ldg.f32 r1, y[%gid]
+        const ptr v231 = (ptr)(uintptr_t)base_of_y;
+        const ptr v232 = advanced(v231, v199);
+        EACH_PART(64) {
+            const f32v v233 = read_f32v(v232, 64, k);
+            loaded_4[k] = v233;
+        }
+        goto b23;
+    }
+b22:;
+    {
+        remaining_2 = v197;
+    }
+b24:;
+    {
+        v234 = remaining_2;
+        v235 = __builtin_ctzll(v234);
+        const u64 v236 = v235 * 4ull;
+        v237 = v199 + v236;
+        v238 = v186 + v235;
+        const bool v239 = v238 < dimension0_of_y;
+        if (!RARELY(!v239)) goto b25;
+    }
+    {
+        const u64 v240 = v183 + v235;
+        const ptr v241 = advanced(v36, 5ull * 8);
+        write_u64(v241, 4ull);
+        const ptr v242 = advanced(v36, 7ull * 8);
+        write_u64(v242, v240);
+        const ptr v243 = advanced(v36, 8ull * 8);
+        write_u64(v243, v238);
+        goto b13;
+    }
+b25:;
+    {
+        const ptr v244 = (ptr)(uintptr_t)base_of_y;
+        const ptr v245 = advanced(v244, v237);
+        const f32 v246 = read_f32(v245);
+        const ptr v247 = advanced(v39, v235 * 4);
+        write_f32(v247, v246);
+        const u64 v248 = v234 - 1ull;
+        const u64 v249 = v234 & v248;
+        remaining_2 = v249;
+        const bool v250 = v249 != 0ull;
+        if (v250) goto b24;
+    }
+    {
+        EACH_PART(64) {
+            const f32v v251 = read_f32v(v39, 64, k);
+            const f32v v252 = v251;
+            loaded_4[k] = v252;
+        }
+    }
+b23:;
+    {
+        // line 11: mad.f32 r2, a, r0, r1
+        const u32 v253 = (u32)scalar_of_a;
+        const f32 v254 = f32_of(v253);
+        u32v v264[PARTS];
+        u32v v266[PARTS];
+        EACH_PART(64) {
+            // line 10: ldg.f32 r1, y[%gid]
+            const f32v v255 = loaded_4[k];
+            // line 11: mad.f32 r2, a, r0, r1
+            const f32v v256 = all_f32(v254);
+            const f32v v257 = v256 * v230[k];
+            const f32v v258 = v257 + v255;
+            const u32v v259 = (u32v)v258;
+            const u32v v260 = v259 & all_u32(0x7fffffffu);
+            const u32v v261 = all_u32(0x7f800000u) - v260;
+            const u32v v262 = v261;
+            const u32v v263 = (u32v)((i32v)v262 >> 31);
+            v264[k] = v263;
+            const u32v v265 = v264[k] ^ all_u32(0xffffffffu);
+            v266[k] = v259 & v265;
+        }
+        // line 12: stg.f32 z[%gid], r2
+        const bool v267 = 63ull < dimension0_of_z;
+        const u64 v268 = v267 ? dimension0_of_z : 63ull;
+        const u64 v269 = v268 - 63ull;
+        const bool v270 = v186 < v269;
+        EACH_PART(64) {
+            // line 11: mad.f32 r2, a, r0, r1
+            const u32v v271 = v264[k] & all_u32(0x7fc00000u);
+            const u32v v272 = v266[k] | v271;
+            v273[k] = (f32v)v272;
+        }
+        if (RARELY(!v270)) goto b26;
+    }
+    {
+        // line 12: stg.f32 z[%gid], r2
+        const bool v274 = v197 == 0xffffffffffffffffull;
+        if (RARELY(!v274)) goto b27;
+    }
+    {
+        const ptr v275 = (ptr)(uintptr_t)base_of_z;
+        const ptr v276 = advanced(v275, v199);
+        EACH_PART(64) {
+            WRITE(f32, v276, v273[k], 64);
+        }
+        goto b17;
+    }
+b27:;
+    {
+        const ptr v277 = (ptr)(uintptr_t)base_of_z;
+        const ptr v278 = advanced(v277, v199);
+        EACH_PART(64) {
+            WRITE_MASKED(f32, v278, v273[k], v197);
+        }
+        goto b17;
+    }
+b26:;
+    {
+        EACH_PART(64) {
+            WRITE(f32, v40, v273[k], 64);
+        }
+        remaining_3 = v197;
+    }
+b28:;
+    {
+        v279 = remaining_3;
+        v280 = __builtin_ctzll(v279);
+        const u64 v281 = v280 * 4ull;
+        v282 = v199 + v281;
+        const ptr v283 = advanced(v40, v280 * 4);
+        v284 = read_f32(v283);
+        v285 = v186 + v280;
+        const bool v286 = v285 < dimension0_of_z;
+        if (!RARELY(!v286)) goto b29;
+    }
+    {
+        const u64 v287 = v183 + v280;
+        const ptr v288 = advanced(v36, 5ull * 8);
+        write_u64(v288, 5ull);
+        const ptr v289 = advanced(v36, 7ull * 8);
+        write_u64(v289, v287);
+        const ptr v290 = advanced(v36, 8ull * 8);
+        write_u64(v290, v285);
+        goto b13;
+    }
+b29:;
+    {
+        const ptr v291 = (ptr)(uintptr_t)base_of_z;
+        const ptr v292 = advanced(v291, v282);
+        write_f32(v292, v284);
+        const u64 v293 = v279 - 1ull;
+        const u64 v294 = v279 & v293;
+        remaining_3 = v294;
+        const bool v295 = v294 != 0ull;
+        if (v295) goto b28;
+    }
+b17:;
+    {
+        const u64 v296 = v178 + 1ull;
+        counter_3 = v296;
+        const bool v297 = v296 < 4ull;
+        if (v297) goto b16;
+    }
+    {
+    }
+b11:;
+    {
+        const u64 v298 = block_x_1;
+        const u64 v299 = v298 + 1ull;
+        const bool v300 = v299 == grid_x;
+        const u64 v301 = v300 ? 0ull : v299;
+        block_x_1 = v301;
+        const u64 v302 = block_1;
+        const u64 v303 = v302 + 1ull;
+        block_1 = v303;
+        const bool v304 = v303 < v47;
+        if (v304) goto b6;
+        goto b4;
+    }
+b13:;
+    {
+        const u64 v305 = block_1;
+        record_stop(v35, v36, v305);
     }
 b5:;
     {

@@ -50,16 +50,17 @@ static inline const atlas_kernel *saxpy_atlas_tables(void) {
     };
     static const atlas_word words[] = {
         {ATLAS_WORD_GRID, 0, 0},
-        {ATLAS_WORD_EXTENT, 0, 0},
         {ATLAS_WORD_DIMENSION, 0, 0},
-        {ATLAS_WORD_BASE, 0, 0},
         {ATLAS_WORD_DIMENSION, 1, 0},
+        {ATLAS_WORD_DIMENSION, 2, 0},
+        {ATLAS_WORD_EXTENT, 0, 0},
+        {ATLAS_WORD_BASE, 0, 0},
         {ATLAS_WORD_BASE, 1, 0},
         {ATLAS_WORD_SCALAR, 0, 0},
-        {ATLAS_WORD_DIMENSION, 2, 0},
         {ATLAS_WORD_BASE, 2, 0},
     };
     static const atlas_site sites[] = {
+        {"Abandoned", "examples/saxpy.atl", 9, "ldg.f32 r0, x[%gid]", 0, 0},
         {"Abandoned", "examples/saxpy.atl", 9, "ldg.f32 r0, x[%gid]", 0, 0},
         {"BufferOutOfBounds", "examples/saxpy.atl", 9, "ldg.f32 r0, x[%gid]", 0, 1},
         {"BufferOutOfBounds", "examples/saxpy.atl", 10, "ldg.f32 r1, y[%gid]", 1, 1},
@@ -87,7 +88,7 @@ static inline const atlas_kernel *saxpy_atlas_tables(void) {
         scalars, 2,
         arrays, 3, 3,
         words, 9,
-        sites, 4,
+        sites, 5,
         reported,
         terms,
         formulas, 3,
@@ -122,7 +123,7 @@ static inline atlas_status saxpy_launch(
     static const atlas_cpu_code code = {
         saxpy_atlas_code, NULL, NULL,
         ATLAS_ANY_PROCESSOR,
-        55744, 0, 0,
+        92288, 0, 0,
     };
     return atlas_cpu_launch(kernel, &code, arguments, options, fault);
 }
