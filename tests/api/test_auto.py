@@ -51,7 +51,7 @@ def test_many_small_launches_come_to_pay_for_compiling():
 
 def test_a_cached_kernel_is_chosen_sooner():
     assert chooser(STRAIGHT)(3 * 10**6) == "vector"
-    chooser(STRAIGHT, "native")(1, run=True)
+    chooser(STRAIGHT, "native")(1 << 14, run=True)  # a large launch has code of its own
     assert chooser(STRAIGHT)(3 * 10**6) == "native"
 
 
