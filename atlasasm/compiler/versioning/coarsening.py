@@ -21,6 +21,7 @@ from atlasasm.compiler.transforms.dead_code import eliminate_dead_code
 from atlasasm.compiler.transforms.loops import canonicalise_loops
 from atlasasm.compiler.transforms.ssa import construct_ssa
 from atlasasm.compiler.transforms.value_numbering import number_values
+from atlasasm.compiler.versioning.inductions import eliminate_inductions
 from atlasasm.compiler.versioning.variance import Axes, Variance
 from atlasasm.isa.types import Type
 
@@ -57,6 +58,8 @@ def coarsen(kernel: KernelIR, options: CompileOptions, factor: int) -> None:
     """The factor must leave whole gangs of the kernel's width, and `can_coarsen` must hold."""
     (region,), smaller = kernel.regions, shrunk(kernel.block, factor)
     assert smaller
+    eliminate_inductions(kernel)
+    eliminate_dead_code(kernel, options)
     _merge_blocks(region)
     copier = _Copier(kernel, options, smaller)
     region.blocks, kernel.lane_spacing = reachable(copier.entry()), copier.lane_spacing
