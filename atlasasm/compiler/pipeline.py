@@ -62,6 +62,7 @@ from atlasasm.compiler.versioning.loop_splitting import split_loops
 from atlasasm.compiler.versioning.offsets import chain_offsets
 from atlasasm.compiler.versioning.partitions import find_partitions
 from atlasasm.compiler.versioning.refilling import refill_gangs
+from atlasasm.compiler.versioning.rows import find_rows
 from atlasasm.compiler.versioning.shared_memory import (
     assume_shared_size,
     skip_clearing,
@@ -139,6 +140,7 @@ VERSIONING_PASSES = (
     Pass("unroll-short-loops", unroll_short_loops),
     Pass("embed-barriers", embed_barriers),
     *_between("canonicalise-loops", "form-gangs"),
+    Pass("find-rows", find_rows),
     Pass("assume-bounds", assume_bounds),
     Pass("find-partitions", find_partitions),
     Pass("unroll-barrier-loops", unroll_barrier_loops),

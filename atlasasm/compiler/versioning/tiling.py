@@ -1,10 +1,12 @@
 """Chooses a gang's width and the factor of coarsening, which together make a register tile."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from atlasasm.compiler.analysis.gang_layout import uniformity_in_gang
+from atlasasm.compiler.analysis.uniformity import Uniformity
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.nodes import Block, KernelIR, Op
 from atlasasm.compiler.ir.types import BOOL
@@ -12,7 +14,7 @@ from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.transforms.gangs import choose_width
 from atlasasm.compiler.versioning.coarsening import axes_between, can_coarsen, coarsen, shrunk
 from atlasasm.compiler.versioning.limits import has_whole_gangs
-from atlasasm.compiler.versioning.variance import Axes, Variance
+from atlasasm.compiler.versioning.variance import Variance
 
 _MOST_COPIES = 32
 _DIVISION_COST = 4  # the divider is the limit long before the other units are
@@ -36,8 +38,11 @@ class _Tiling:
     def __init__(self, kernel: KernelIR, options: CompileOptions) -> None:
         (self._region,) = kernel.regions
         self._kernel, self._options = kernel, options
-        self._strides = uniformity_in_gang(kernel, options)
-        self._variances: dict[Axes, Variance] = {}
+        self._variance = functools.cache(functools.partial(Variance, self._region))
+        self._strides = functools.cache(self._strides_at)
+
+    def _strides_at(self, width: int) -> Uniformity:
+        return uniformity_in_gang(dataclasses.replace(self._kernel, width=width), self._options)
 
     def choose(self) -> Tile:
         kernel, options = self._kernel, self._options
@@ -57,10 +62,7 @@ class _Tiling:
             after = smaller and dataclasses.replace(kernel, block=smaller, width=width)
             if not (smaller and after and has_whole_gangs(after, self._options)):
                 continue
-            axes = axes_between(kernel.block, smaller)
-            if axes not in self._variances:
-                self._variances[axes] = Variance(self._region, axes)
-            variance = self._variances[axes]
+            variance = self._variance(axes_between(kernel.block, smaller))
             is_small = self._added_ops(variance, factor) <= self._options.coarsened_ops
             if factor == 1 or (is_small and can_coarsen(kernel, variance)):
                 found[factor] = variance
@@ -73,7 +75,11 @@ class _Tiling:
         return (factor - 1) * (size + len(variance.serial))
 
     def _is_vector(self, op: Op) -> bool:
-        return op.has_result and op.type is not BOOL and self._strides[op].stride is None
+        return (
+            op.has_result
+            and op.type is not BOOL
+            and self._strides(self._kernel.width)[op].stride is None
+        )
 
     def _registers(self, values: Iterable[Op], width: int) -> int:
         return sum(-(-op.type.size * width // self._options.vector_bytes) for op in values)
@@ -102,8 +108,12 @@ class _Tiling:
 
     def _load_cost(self, loads: list[Op], width: int) -> int:
         """A vector counts twice, since it takes far more of a cache's bandwidth than a scalar."""
-        vectors = [op for op in loads if self._is_vector(op)]
-        return 2 * self._registers(vectors, width) + len(loads) - len(vectors)
+        total = 0
+        for op in loads:
+            stride = self._strides(width)[op.args[1]].stride
+            is_whole = stride == op.type.size
+            total += 2 * self._registers([op], width) if is_whole else 1 if stride == 0 else width
+        return total
 
     def _held(self, variance: Variance, width: int) -> int:
         """The most registers that a copy holds from one round of a loop to the next."""
@@ -150,7 +160,10 @@ class _Tiling:
     def _is_regular(self, op: Op) -> bool:
         """Whether it is not one of those whose own cost hides any latency."""
         if op.kind.is_access:
-            return op.kind is not ops.ATOMIC and self._strides[op.args[1]].stride is not None
+            return (
+                op.kind is not ops.ATOMIC
+                and self._strides(self._kernel.width)[op.args[1]].stride is not None
+            )
         return op.kind.is_pure or op.kind in (ops.PHI, ops.CHECK)
 
     def _most_live(self, width: int) -> int:

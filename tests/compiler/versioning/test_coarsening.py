@@ -61,6 +61,9 @@ def statement(rng, label, end, size):
         f"bra.{test}, {rng.choice([2, 'fuel'])}, @{rng.randint(end - 6, label)}": 2,
         f"mov.u32 r9, 0\n@c{label}: mad.u32 {d}, {d}, 3, r9\nadd.u32 r9, r9, 1\n"
         f"bra.lt.u32 r9, {rng.choice([3, 11, 'k', '%lane.x', '%lane.y'])}, @c{label}": 2,
+        f"mov.u32 r7, {start}\nmov.u32 r9, 0\n@i{label}: mad.u32 {d}, {d}, 3, r7\n"
+        "add.u32 r7, r7, k\n"
+        f"add.u32 r9, r9, 1\nbra.lt.u32 r9, k, @i{label}\nxor.u32 {a}, {a}, r7": 1,
         f"mov.u64 r8, {start}\nldg.u32 {d}, [x + r8*4 + {4 * rng.randrange(3)}]": 3,
         f"and.u32 r9, {a}, 511\nldg.u32 {d}, x[r9]": 1,
         f"stg.u32 out[4, %block, %lane], {a}": 1,
@@ -218,6 +221,20 @@ def test_rows_that_share_their_loads_still_get_their_own_windows(fast):
     for down, along in np.ndindex(3, 3):
         wanted = wanted * np.float32(0.5) + x[down : down + 13, along : along + 38]
     assert FAST_NATIVE.compile(window)(x=x).tobytes() == wanted.tobytes()
+    assert fast.tiles == [(16, 4)]
+
+
+@pytest.mark.parametrize(("type_", "shift"), [("u64", 0), ("i32", 2)])
+def test_a_block_that_is_cut_into_rows_is_coarsened_by_them(type_, shift, fast):
+    fast.options = {"coarsening": 4}
+    source = f""".out out {type_}[5, 128]\n.block 128
+        mov.{type_} r0, %lane.x\nmov.{type_} r4, %lane.y\nshl.{type_} r0, r0, {shift}
+        and.{type_} r1, r0, {15 << shift}\nshr.{type_} r2, r0, {4 + shift}
+        and.{type_} r3, r0, {112 << shift}\n"""
+    source += "".join(f"stg.{type_} out[{n}, %lane], r{n}\n" for n in range(5))
+    lanes = np.arange(128)
+    wanted = lanes << shift, lanes % 16 << shift, lanes // 16, lanes // 16 << 4 + shift, lanes * 0
+    assert np.array_equal(FAST_NATIVE.compile(atlasasm.assemble(source))(), wanted)
     assert fast.tiles == [(16, 4)]
 
 
