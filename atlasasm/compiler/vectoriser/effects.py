@@ -336,7 +336,7 @@ class MaskedEffects:
 
     def _access_lane(self, op: Op, lane: SingleLane) -> Op | None:
         if op.is_generic:
-            first_lane = self._values.position.first_lane
+            first_lane = self._b.add(self._values.position.first_lane, op.lane_offset)
             return access_lane(self._frame, op, lane, first_lane, partial(self._perform, op, lane))
         for operand in (*op.args[:2], *op.data):
             lane[operand]  # computed here, and not first on the way to a fault

@@ -43,15 +43,14 @@ def axes_between(block: Shape, smaller: Shape) -> Axes:
 
 
 def can_coarsen(kernel: KernelIR, variance: Variance) -> bool:
-    """Copies that run one after another cannot wait for each other."""
-    meeting = (op for block in variance.serial for op in block.ops)
-    return not (
-        kernel.shared.call_stack_bytes
-        or any(
-            op.is_generic or op.kind.uses_pools or op.kind is ops.COLLECTIVE for op in kernel.ops()
-        )
-        or any(op.kind in (ops.SYNC, ops.EXCHANGE) for op in meeting)
-    )
+    def is_obstacle(op: Op, block: Block) -> bool:
+        if op.kind in (ops.SYNC, ops.EXCHANGE):  # copies that take turns cannot wait for each other
+            return block in variance.serial
+        # A pointer does not say which copy's local array it means.
+        return op.kind.is_barrier or op.kind.uses_pools or (op.is_generic and bool(kernel.local))
+
+    found = (is_obstacle(op, block) for block in kernel.blocks() for op in block.ops)
+    return not (kernel.shared.call_stack_bytes or any(found))
 
 
 def coarsen(kernel: KernelIR, options: CompileOptions, factor: int) -> None:

@@ -71,7 +71,7 @@ class _Tiling:
     def _added_ops(self, variance: Variance, factor: int) -> int:
         """An access that is still checked brings its slow path."""
         copied = (op for op in self._region.ops() if variance[op])
-        size = sum(1 + self._options.checked_access_ops * bool(op.conditions) for op in copied)
+        size = sum(1 + self._options.checked_access_ops * bool(op.fault_info) for op in copied)
         return (factor - 1) * (size + len(variance.serial))
 
     def _is_vector(self, op: Op) -> bool:

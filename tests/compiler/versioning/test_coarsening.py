@@ -131,6 +131,20 @@ def test_each_lane_is_named_by_its_own_fault(block, factor, fast):
     assert fast.tiles == [(8, factor)]
 
 
+def test_an_access_through_a_pointer_names_its_lane(fast):
+    fast.options = {"coarsening": 4, "width": 8}
+    program = atlasasm.assemble(
+        """.in x u32[n]\n.in y u32[n]\n.out out u32[32]\n.block 8, 4
+        lea r0, x[0]\nlea r1, y[0]\nsetlt.u64 p0, %lane.y, 2\nsel.u64 r0, p0, r0, r1
+        ld.u32 r2, *(r0 + %lane*4)\nstg.u32 out[%lane], r2"""
+    )
+    run, x = FAST_NATIVE.compile(program), np.arange(32, dtype=np.uint32)
+    assert run(x=x, y=x + 100).tolist() == [*range(16), *range(116, 132)]
+    with pytest.raises(atlasasm.Fault, match="BufferOutOfBounds") as caught:
+        run(x=x[:31], y=x[:31])
+    assert (caught.value.lane, fast.tiles) == (31, [(8, 4)])
+
+
 def test_a_timeout_names_the_lane_that_does_not_end(fast):
     fast.options = {"coarsening": 4, "width": 8}
     program = atlasasm.assemble(".block 8, 8\n@again: bra.eq.u32 %lane, 59, @again")
