@@ -14,6 +14,8 @@ def unrolled_regions(kernel: KernelIR, lanes: LaneValues, options: CompileOption
     has_many_gangs = kernel.block_size > kernel.width * options.most_unrolled_gangs
     if has_many_gangs or kernel.shared.call_stack_bytes:  # a fault reads those from memory
         return []
+    if kernel.coarsening > 1:  # one gang fills the registers, and LLVM would spill what they share
+        return []
     found, room = [], options.unrolled_gang_work
     for region in kernel.regions:
         if _is_straight(region, lanes, options):
