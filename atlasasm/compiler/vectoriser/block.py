@@ -121,8 +121,9 @@ class BlockEmitter:
         return any(barrier.number in region.after for x in later for barrier in x.barriers)
 
     def _poll(self, region: Region, location: SourceLocation, more_work: Op) -> None:
-        blocks = [*self._kernel.blocks()] if self._parts.barriers.are_uniform else region.blocks
-        b, work = self._b, work_of(blocks) * self._frame.layout.gang_count
+        b, work = self._b, work_of(region.blocks) * self._frame.layout.gang_count
+        if self._unrolled:  # then most regions do not poll
+            work = self._unrolled.block_work()
         waits = self._resumes_yield(region) and any(map(watches_other_blocks, region.ops()))
         lanes = b.bits(0), self._frame.all_lanes
         self._frame.poll(b.add(more_work, work), location, *lanes, waits=waits)

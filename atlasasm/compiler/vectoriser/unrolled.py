@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from atlasasm.compiler.analysis.access_groups import interleaved_groups
+from atlasasm.compiler.analysis.dataflow import work_of
 from atlasasm.compiler.analysis.lane_values import LaneValues, plain_shared_kind
 from atlasasm.compiler.analysis.uniformity import Uniformity
-from atlasasm.compiler.analysis.unrolled_gangs import exact_masks, unrolled_regions
+from atlasasm.compiler.analysis.unrolled_gangs import exact_masks, unrolled_regions, unrolled_work
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Space
 from atlasasm.compiler.ir.nodes import Block, Op, Region
@@ -38,6 +39,16 @@ class UnrolledRegions:
 
     def __contains__(self, region: object) -> bool:
         return region in self._regions
+
+    def block_work(self) -> int:
+        """Of running each of the kernel's regions once, unrolled or not."""
+        frame = self._frame
+        return sum(
+            1 + unrolled_work(region, self._lanes, frame.width)
+            if region in self
+            else work_of(region.blocks) * frame.layout.gang_count
+            for region in frame.kernel.regions
+        )
 
     def emit(self, region: Region, parts: ThreadParts) -> None:
         """The regions must be emitted in order."""
