@@ -7,7 +7,7 @@ from atlasasm.compiler.analysis.intervals import range_of, whole
 from atlasasm.compiler.analysis.uniformity import Uniformity
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import AtomicOp, MemoryFlags, Space
-from atlasasm.compiler.ir.function_builder import VOLATILE
+from atlasasm.compiler.ir.function_builder import PLAIN, VOLATILE
 from atlasasm.compiler.ir.nodes import Block, Op
 from atlasasm.compiler.ir.types import PTR, VOID, element_of
 from atlasasm.compiler.options import Feature
@@ -268,7 +268,9 @@ class VectorAccess:
         if (self.is_contiguous or self.is_interleaved) and not self._is_scratch:
             self._prefetch(first, in_loop)
         if self.is_contiguous:
-            return self._exchanged(b.read(self._type, first))
+            # LLVM would reorder a burst's loads, which the processor prefetches less well.
+            keeps_order = self._is_in_burst(in_loop) and self._size >= 4 and not self._is_scratch
+            return self._exchanged(b.read(self._type, first, VOLATILE if keeps_order else PLAIN))
         if self.is_interleaved:
             return b.op(
                 ops.READ_INTERLEAVED, self._type, (first,), (self.stride or 0) // self._size
@@ -302,6 +304,11 @@ class VectorAccess:
         sources = b.and_(indices, min(self._width, WARP_SIZE) - 1)
         return b.bitcast(b.op(ops.PERMUTE, words, (table, sources)), self._op.type)
 
+    def _is_in_burst(self, in_loop: bool) -> bool:
+        """Whether all the gangs of a block load one after another, and then compute."""
+        kernel = self._frame.kernel
+        return bool(kernel.guard and kernel.regions[1:]) and kernel.block[1] == 1 and not in_loop
+
     def _prefetch(self, first: Op, in_loop: bool) -> None:
         kernel, options = self._frame.kernel, self._frame.options
         size = (self.stride or self._size) * self._width
@@ -314,8 +321,7 @@ class VectorAccess:
             distances = range(lead, lead + size, CACHE_LINE)
         elif in_loop and size <= CACHE_LINE:  # each round may skip the lines of the next gangs
             distances = (CACHE_LINE, options.loop_prefetch_bytes)
-        elif kernel.regions[1:] and kernel.guard and not in_loop:
-            # A block loads in one burst, and the processor would fetch nothing while it computes.
+        elif self._is_in_burst(in_loop):  # the processor would fetch nothing between two bursts
             lead = options.block_prefetch_bytes
             distances = range(lead, lead + size, CACHE_LINE)
         elif not in_loop and self._frame.has_gathers:
