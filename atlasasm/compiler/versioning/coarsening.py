@@ -29,7 +29,7 @@ Shape = tuple[int, int, int]
 
 
 def shrunk(block: Shape, factor: int) -> Shape | None:
-    """The block with `factor` times fewer lanes, if those are its first lanes."""
+    """The block with `factor` times fewer lanes, or None if its shape does not allow that."""
     x, y, z = block
     if z % factor == 0:
         return x, y, z // factor
@@ -134,7 +134,7 @@ class _Copier:
             clones = {block: Block() for block in blocks}
             for block, new in clones.items():
                 self._fill(new, block, [copy])
-                new.lane_offset += self._lane_offset(copy)
+                new.lane_offset = self._lane_offset(copy)
                 new.condition = block.condition and self._value(block.condition, copy)
                 new.successors = [clones.get(x, onward) for x in block.successors] or [onward]
             fork = self._start(Block(), origin)
@@ -144,12 +144,8 @@ class _Copier:
         return onward
 
     def _start(self, new: Block, block: Block) -> Block:
-        new.location, new.branch_pc, new.is_likely = (
-            block.location,
-            block.branch_pc,
-            block.is_likely,
-        )
-        new.lane_offset = block.lane_offset
+        new.location, new.branch_pc = block.location, block.branch_pc
+        new.is_likely = block.is_likely
         self._b.block, self._b.location, self._values = new, block.location, {}
         return new
 
@@ -190,15 +186,14 @@ class _Copier:
         run, arithmetic, has_written = list[Op](), 0, False
         for op in code:
             is_arithmetic = self._is_arithmetic(op)
+            is_shared = self._variance[op] < self._variance.axes
             if run and (
                 op.kind.is_barrier
                 or run[-1].kind in (ops.SYNC, ops.PIN)
                 or (op.kind is ops.LOAD and arithmetic)
                 or (is_arithmetic and arithmetic >= self._options.interleaved_ops)
                 # A shared load must follow the earlier stores of every copy.
-                or (
-                    has_written and op.kind is ops.LOAD and self._variance[op] < self._variance.axes
-                )
+                or (has_written and op.kind is ops.LOAD and is_shared)
             ):
                 yield run
                 run, arithmetic, has_written = [], 0, False
@@ -261,7 +256,7 @@ class _Copier:
     def _copied(self, op: Op, copy: int) -> Op:
         self._b.location, attribute = op.location, op.attribute
         if fault := op.fault_info:
-            fault = fault._replace(lane_offset=fault.lane_offset + self._lane_offset(copy))
+            fault = fault._replace(lane_offset=self._lane_offset(copy))
             attribute = op.access._replace(fault=fault) if op.kind.is_access else fault
         return self._b.op(op.kind, op.type, tuple(self._value(x, copy) for x in op.args), attribute)
 

@@ -8,16 +8,19 @@ from typing import NamedTuple
 from atlasasm.compiler.analysis.gang_layout import uniformity_in_gang
 from atlasasm.compiler.analysis.uniformity import Uniformity
 from atlasasm.compiler.ir import ops
-from atlasasm.compiler.ir.nodes import Block, KernelIR, Op
+from atlasasm.compiler.ir.nodes import KernelIR, Op
 from atlasasm.compiler.ir.types import BOOL
 from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.transforms.gangs import choose_width
 from atlasasm.compiler.versioning.coarsening import axes_between, can_coarsen, coarsen, shrunk
 from atlasasm.compiler.versioning.limits import has_whole_gangs
 from atlasasm.compiler.versioning.variance import Variance
+from atlasasm.support.graphs import reached
 
 _MOST_COPIES = 32
 _DIVISION_COST = 4  # the divider is the limit long before the other units are
+_USUAL_ROUNDS = 8  # of a loop
+_WORTHWHILE = 0.8  # a tile must cut the loads to this share, to pay for its compiling
 
 
 class Tile(NamedTuple):
@@ -26,7 +29,7 @@ class Tile(NamedTuple):
 
 
 def coarsen_lanes(kernel: KernelIR, options: CompileOptions) -> None:
-    if kernel.coarsening > 1 or options.coarsening == 1:
+    if options.coarsening == 1:
         return
     tile = _Tiling(kernel, options).choose()
     if tile.factor > 1:
@@ -39,9 +42,10 @@ class _Tiling:
         (self._region,) = kernel.regions
         self._kernel, self._options = kernel, options
         self._variance = functools.cache(functools.partial(Variance, self._region))
-        self._strides = functools.cache(self._strides_at)
+        self._strides_at = functools.cache(self._find_strides)
+        self._strides = self._strides_at(kernel.width)
 
-    def _strides_at(self, width: int) -> Uniformity:
+    def _find_strides(self, width: int) -> Uniformity:
         return uniformity_in_gang(dataclasses.replace(self._kernel, width=width), self._options)
 
     def choose(self) -> Tile:
@@ -75,50 +79,50 @@ class _Tiling:
         return (factor - 1) * (size + len(variance.serial))
 
     def _is_vector(self, op: Op) -> bool:
-        return (
-            op.has_result
-            and op.type is not BOOL
-            and self._strides(self._kernel.width)[op].stride is None
-        )
+        return op.has_result and op.type is not BOOL and self._strides[op].stride is None
 
     def _registers(self, values: Iterable[Op], width: int) -> int:
         return sum(-(-op.type.size * width // self._options.vector_bytes) for op in values)
 
-    def _jammed(self, variance: Variance) -> list[Block]:
-        return [block for block in self._region.blocks if block not in variance.serial]
-
     def _for_reuse(self, widest: int) -> Tile | None:
         """For loops in which the copies share loads: the tile with the fewest loads for a lane."""
         options = self._options
-        looping = [block for block in self._region.blocks if block.loop]
-        loads = [op for block in looping for op in block.ops if op.kind is ops.LOAD]
-        best, least = None, self._load_cost(loads, widest) / widest
+        loads = {
+            op: _USUAL_ROUNDS ** len(reached([block.loop], lambda x: filter(None, [x.parent])))
+            for block in self._region.blocks
+            for op in block.ops
+            if block.loop and op.kind is ops.LOAD
+        }
+
+        def cost_of(some: Iterable[Op], width: int) -> float:
+            return sum(loads[op] * self._load_cost(op, width) for op in some) / width
+
+        best, least = None, _WORTHWHILE * cost_of(loads, widest)
         is_fixed = options.width or self._kernel.has_warps
         narrowest = widest if is_fixed else min(widest, self._kernel.width)
         for width in (x for x in (widest, widest // 2, widest // 4) if loads and x >= narrowest):
             for factor, variance in self.factors(width).items():
-                shared = [op for op in loads if not variance[op]]
-                own = self._load_cost([op for op in loads if variance[op]], width)
-                cost = (self._load_cost(shared, width) / factor + own) / width
-                if cost < least and any(map(self._is_vector, shared)):
-                    held = factor * self._held(variance, width)
-                    if 2 * held <= options.vector_registers:
-                        best, least = Tile(width, factor), cost
+                shared = {op for op in loads if not variance[op]}
+                cost = cost_of(shared, width) / factor + cost_of(loads.keys() - shared, width)
+                is_better = factor > 1 and cost < least and any(map(self._is_vector, shared))
+                if (
+                    is_better
+                    and 2 * factor * self._held(variance, width) <= options.vector_registers
+                ):
+                    best, least = Tile(width, factor), cost
         return best
 
-    def _load_cost(self, loads: list[Op], width: int) -> int:
+    def _load_cost(self, load: Op, width: int) -> int:
         """A vector counts twice, since it takes far more of a cache's bandwidth than a scalar."""
-        total = 0
-        for op in loads:
-            stride = self._strides(width)[op.args[1]].stride
-            is_whole = stride == op.type.size
-            total += 2 * self._registers([op], width) if is_whole else 1 if stride == 0 else width
-        return total
+        stride = self._strides_at(width)[load.args[1]].stride
+        if stride == load.type.size:
+            return 2 * self._registers([load], width)
+        return 1 if stride == 0 else width
 
     def _held(self, variance: Variance, width: int) -> int:
         """The most registers that a copy holds from one round of a loop to the next."""
         counts = [0]
-        for loop in {block.loop for block in self._jammed(variance) if block.loop}:
+        for loop in {x.loop for x in self._region.blocks if x.loop and x not in variance.serial}:
             code = [op for block in self._region.body_of(loop) for op in block.ops]
             used = {arg for op in code if op.kind is not ops.PHI for arg in op.args}
             held = (*loop.header.phis(), *used.difference(code))
@@ -160,10 +164,7 @@ class _Tiling:
     def _is_regular(self, op: Op) -> bool:
         """Whether it is not one of those whose own cost hides any latency."""
         if op.kind.is_access:
-            return (
-                op.kind is not ops.ATOMIC
-                and self._strides(self._kernel.width)[op.args[1]].stride is not None
-            )
+            return op.kind is not ops.ATOMIC and self._strides[op.args[1]].stride is not None
         return op.kind.is_pure or op.kind in (ops.PHI, ops.CHECK)
 
     def _most_live(self, width: int) -> int:
