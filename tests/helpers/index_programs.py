@@ -1,7 +1,8 @@
 """Random programs that compute indices from coordinates, parameters and loop counters.
 
 Each has two sources. One loads `x[index]`. The other takes the index in place of the load, and
-also gives each lane's highest index, so it tells which lanes may run without a check.
+also gives each lane's highest index, so it tells which lanes may run without a check. `x` is a
+vector or a square matrix, and each element holds the sum of its indices.
 """
 
 import random
@@ -27,17 +28,32 @@ class IndexProgram(NamedTuple):
     loading: str
     tracing: str
     block: tuple[int, int]
+    rank: int
 
 
 def generate_indices(seed):
     return _Generator(seed).program()
 
 
+def written_indices(text, block=(16, 2)):
+    """From code in the registers `i` to `m`, in which a line `use i` stands for a load of `x[i]`."""
+    generator = _Generator(0)
+    generator.type, generator.rank, generator.names = "u64", 1, [*"ijklm"]
+    for line in text.replace("; ", "\n").splitlines():
+        if line.startswith("use "):
+            generator.load(f"x[{line[4:]}]", [line[4:]])
+        else:
+            generator.emit(line)
+    return generator.finish(block)
+
+
 class _Generator:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.type = self.random.choice(_TYPES[:-2])
+        self.rank = self.random.choice((1, 1, 2))
         self.lines, self.names, self.labels = [], [], 0
+        self.jumps = []  # the labels that end each open loop's round, and the loop
 
     def emit(self, line):
         self.lines.append((line, line))
@@ -61,7 +77,10 @@ class _Generator:
     def fixed(self):
         if self.random.random() < 0.5:
             return self.computed("mov", self.random.choice(_CONSTANTS))
-        return self.converted(self.random.choice(PARAMETERS), "i64")
+        value = self.converted(self.random.choice(PARAMETERS), "i64")
+        if self.random.random() < 0.15:
+            return self.computed("div.nofault", value, self.converted("%block.y", "u64"))
+        return value
 
     def value(self, known, depth=2):
         pick = self.random
@@ -98,9 +117,26 @@ class _Generator:
         return self.random.choice(("lt", "lt", "le", "gt", "ge", "eq", "ne"))
 
     def access(self, known):
-        index = self.computed("cvt", self.value(known), type_=f"u64.{self.type}")
-        trace = f"max.u64 highest, highest, {index}\ncvt.u32.u64 item, {index}"
-        self.lines.append((f"ldg.u32 item, x[{index}]", trace))
+        narrow = [self.value(known, 3 - self.rank) for _ in range(self.rank)]
+        wide = [self.computed("cvt", x, type_=f"u64.{self.type}") for x in narrow]
+        form = self.random.choice(("narrow", "wide", "bytes", "pointer")[: 4 // self.rank])
+        if form in ("narrow", "wide"):
+            self.load(f"x[{', '.join(narrow if form == 'narrow' else wide)}]", wide)
+            return
+        offset = self.computed("shl", wide[0], 2, type_="u64")
+        wrapped = self.computed("shr", offset, 2, type_="u64")
+        if form == "bytes":
+            self.load(f"[x + {wide[0]}*4]", [wrapped])
+        else:
+            self.emit(f"lea {(start := self.register())}, [x]")
+            self.load(f"*{self.computed('add', start, offset, type_='u64')}", [wrapped])
+
+    def load(self, address, indices):
+        trace = ["mov.u64 item, 0"]
+        for index in indices:
+            trace += f"max.u64 highest, highest, {index}", f"add.u64 item, item, {index}"
+        load = f"{'ld' if address.startswith('*') else 'ldg'}.u32 item, {address}"
+        self.lines.append((load, "\n".join([*trace, "cvt.u32.u64 item, item"])))
         self.emit("mad.u32 total, total, 31, item")
 
     def branch(self, known, depth):
@@ -108,12 +144,15 @@ class _Generator:
         left = self.value(known, 1) if self.random.random() < 0.8 else self.fixed()
         self.emit(f"bra.{self.condition()}.{self.type} {left}, {self.fixed()}, {after}")
         self.statements([*known, left], depth - 1)
+        if self.jumps and self.random.random() < 0.5:  # a `break` or a `continue`, of any loop
+            test = f"{self.condition()}.{self.type} {self.value(known, 0)}, {self.fixed()}"
+            self.emit(f"bra.{test}, {self.random.choice(self.jumps)}")
         self.emit(f"mov.{self.type} {joined}, {self.value(known, 1)}")
         self.emit(f"{after}:")
         known.append(joined)
 
     def loop(self, known, depth):
-        pick, top, after = self.random, self.label(), self.label()
+        pick, top, onward, after = self.random, self.label(), self.label(), self.label()
         start = self.value(known, 1) if pick.random() < 0.5 else self.fixed()
         step = self.computed("max", self.fixed(), 1) if pick.random() < 0.7 else 1
         span = self.computed("mul", self.fixed(), step) if pick.random() < 0.5 else self.fixed()
@@ -130,7 +169,12 @@ class _Generator:
         # A loop that is too long ends the tracing, and that launch is not compared.
         limit = f"add.u32 {rounds}, {rounds}, 1\nsetgt.u32 p0, {rounds}, 40\ntrap.p0 1"
         self.lines.append(("", limit))
+        self.jumps += onward, after
         self.statements([*known, follower, counter, counter], depth - 1)
+        del self.jumps[-2:]
+        self.emit(f"{onward}:")
+        if pick.random() < 0.3:  # a step that the loop itself computes
+            stride = self.computed("shr", self.fixed(), 1)
         self.emit(f"{opcode}.{self.type} {counter}, {counter}, {step}")
         self.emit(f"add.{self.type} {follower}, {follower}, {stride}")
         self.emit(leave * (not is_tested_first))
@@ -145,10 +189,13 @@ class _Generator:
         self.access(known)
 
     def program(self):
-        self.statements([], 2)
-        block = self.random.choice(_BLOCKS)
+        self.statements([], self.random.choice((1, 2, 2, 3)))
+        return self.finish(self.random.choice(_BLOCKS))
+
+    def finish(self, block):
         head = [
-            ".in x u32[n]\n.inout totals u32[h, w]\n.inout highests u64[h, w]",
+            f".in x u32[{', '.join('n' * self.rank)}]",
+            ".inout totals u32[h, w]\n.inout highests u64[h, w]",
             *(f".param {name} i64" for name in PARAMETERS),
             f".lanes w, h\n.block {block[0]}, {block[1]}",
             f".reg item, total, highest, {', '.join(self.names)}",
@@ -157,4 +204,4 @@ class _Generator:
         own = "[%global.y, %global.x]"
         tail = f"stg.u32 totals{own}, total\nstg.u64 highests{own}, highest"
         sources = ("\n".join([*head, *lines, tail]) for lines in zip(*self.lines, strict=True))
-        return IndexProgram(*sources, block)
+        return IndexProgram(*sources, block, self.rank)

@@ -101,6 +101,11 @@ class Symbols:
         """A part of a `Path`."""
         return next(self.invariant(condition).variables()), truth
 
+    def require(self, condition: Op, truth: bool, place: Place) -> Assumptions:
+        """What gives an invariant condition this value."""
+        failing = (*place.path, self.step(condition, not truth))
+        return frozenset([Assumption((Polynomial.of(-1),), failing)])
+
     def of(self, polynomial: Polynomial) -> list[Symbol]:
         return [self.table[number] for number in polynomial.variables()]
 

@@ -82,6 +82,7 @@ class CountedLoop:
         start, following = map(self._form, phi.args)
         step = (following.polynomial - self._form(phi).polynomial).wrapped(phi.type.bits)
         if self._is_fixed(step):
+            self._forms.late_steps |= self._inside & {x.source for x in self._symbols.of(step)}
             return Form(start.polynomial + step * self._counter, start.needs | following.needs)
         update = phi.args[1]
         falls = update.kind in (ops.SHR, ops.DIV) and update.args[0] is phi

@@ -15,6 +15,7 @@ from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.nodes import KernelIR, Op
 from atlasasm.compiler.ir.types import BOOL, ValueType
 from atlasasm.compiler.versioning.bounds import HUGE, NOTHING, Assumptions, Place, Symbol, Symbols
+from atlasasm.compiler.versioning.invariants import recomputed
 from atlasasm.compiler.versioning.polynomials import Polynomial
 from atlasasm.isa.types import Type
 
@@ -51,6 +52,7 @@ class Forms:
         self._lane_counts[Coordinate.LANE] = kernel.block_size
         self._leaves: dict[Op, Form] = {}
         self._invariant: set[Op] = set()
+        self.late_steps: set[Op] = set()  # parts of a loop's step that the loop itself computes
         for op in kernel.ops():
             if (
                 op.kind.is_lanewise
@@ -105,6 +107,8 @@ class Forms:
             for number in numbers:
                 source = counters.get(number) or table[number].source
                 assert isinstance(source, Op)
+                if source in self.late_steps:
+                    source = recomputed(b, source, {})
                 term = b.mul(b.convert(source, Type.u64), term)
             total = b.add(total, term)
         return b.add(total, polynomial.constant_term)
@@ -184,6 +188,9 @@ class Forms:
         if self.is_invariant(op):
             return self.opaque(op)
         if op.kind is ops.SELECT:
+            if (truth := _usual_truth(op)) is not None and self.is_invariant(op.args[0]):
+                polynomial, needs = given[not truth]
+                return Form(polynomial, needs | self.symbols.require(op.args[0], truth, place))
             return self.union(op, [(each, place) for each in given])
         a, b = (self.exact(given[at], op.type, place) or self.opaque(op.args[at]) for at in (0, -1))
         return self._nonlinear(op, a, b, place) or self.opaque(op)
@@ -306,6 +313,15 @@ class Forms:
         least, most = ([symbols.quotient(end.alternatives[0], y)] for end in (low, high))
         needs |= low.needs | high.needs
         return self.bounded(op, least, most, needs, is_loose=high.is_loose)
+
+
+def _usual_truth(select: Op) -> bool | None:
+    """The value of its condition, if that tests for a divisor of -1 or 0 as a division does."""
+    test, _, other = select.args
+    if test.kind is ops.EQ and test.args[1].integer == -1:
+        return False
+    is_nonzero = test.kind is ops.NE and test.args[1].integer == 0
+    return True if is_nonzero and other.constant == other.type.mask else None
 
 
 def _is_high_mask(constant: Op) -> bool:

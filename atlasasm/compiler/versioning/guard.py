@@ -9,8 +9,10 @@ from atlasasm.compiler.ir.nodes import Block, Function, Op
 from atlasasm.compiler.ir.types import BOOL, VOID
 from atlasasm.compiler.transforms.value_numbering import ValueNumbering
 from atlasasm.compiler.versioning.bounds import HUGE, Assumption, Formula, Path, Symbols
+from atlasasm.compiler.versioning.invariants import recomputed
 from atlasasm.compiler.versioning.polynomials import Monomial, Polynomial
 from atlasasm.isa.types import Type
+from atlasasm.support.graphs import reached
 
 # The guard fails on larger numbers, so that its own arithmetic cannot overflow.
 _FACTOR_BITS, _VALUE_BITS, _TERM_BITS = 31, 47, 55
@@ -31,8 +33,12 @@ class GuardBuilder:
 
     def finish(self, assumptions: Iterable[Assumption], earlier: Function | None) -> Function:
         """The new guard also requires the `earlier` one."""
-        b, tests = self._b, []
-        for alternatives, path in _strongest(sorted(assumptions)):
+        b, tests, strongest = self._b, [], _strongest(sorted(assumptions))
+        used_symbols = (n for each in strongest for x in each.alternatives for n in x.variables())
+        # Formulas may nest too deeply for recursion, but each refers only to earlier symbols.
+        for number in sorted(reached(used_symbols, self._symbols_in)):
+            self._product((number,))
+        for alternatives, path in strongest:
             holds = b.bits(0, BOOL)
             for polynomial in alternatives:
                 test = b.compare("ge", self._value(polynomial), 0)
@@ -54,6 +60,12 @@ class GuardBuilder:
         used = backward_slice(b.block.ops, [result, self._further_blocks])
         b.block.ops = [op for op in b.block.ops if op in used]
         return Function([b.block])
+
+    def _symbols_in(self, number: int) -> list[int]:
+        source = self._symbols.table[number].source
+        if not isinstance(source, Formula):
+            return []
+        return [*source.left.variables(), *source.right.variables()]
 
     def _limited(self, value: Op, bits: int) -> Op:
         self._limits[value] = min(bits, self._limits.get(value, bits))
@@ -96,15 +108,7 @@ class GuardBuilder:
         return b.bitcast(b.div(*map(b.as_unsigned, pair)), Type.i64)
 
     def _copy(self, value: Op) -> Op:
-        pending = [value]
-        while pending:
-            op = pending.pop()
-            if missing := [arg for arg in op.args if arg not in self._copies]:
-                pending += [op, *missing]
-            elif op not in self._copies:
-                args = tuple(map(self._copies.__getitem__, op.args))
-                self._copies[op] = self._b.op(op.kind, op.type, args, op.attribute)
-        return self._copies[value]
+        return recomputed(self._b, value, self._copies)
 
 
 def _strongest(assumptions: Iterable[Assumption]) -> list[Assumption]:

@@ -20,7 +20,6 @@ from atlasasm.compiler.versioning.polynomials import Polynomial
 
 _EDGE = 64  # a position is taken to lie above a constant up to this, and below any other limit
 _NOTABLE_WORK = 6
-_FALSE = (Polynomial.of(-1),)
 
 _Comparisons = frozenset[frozenset[int]]
 
@@ -79,8 +78,7 @@ class Speculation:
             if op.conditions:
                 self._visit_check(op, block, place)
         successors, truth = block.successors, block.condition and self._truth(block.condition)
-        # A loop keeps its exits, so that each of its blocks can still reach the latch.
-        if isinstance(truth, bool) and all(not block.loop or x in block.loop for x in successors):
+        if isinstance(truth, bool) and _may_lose_an_arm(block):
             successors = [successors[not truth]]
         self.successors[block] = successors
 
@@ -241,8 +239,7 @@ class Speculation:
         if (truth := self._truth(condition)) is not None:
             return NOTHING if truth else None
         if self._forms.is_invariant(condition):
-            failing = (*place.path, self._symbols.step(condition, False))
-            return frozenset([Assumption(_FALSE, failing)])
+            return self._symbols.require(condition, True, place)
         if condition.kind is ops.AND:
             left, right = (self._needs_of(arg, place, block) for arg in condition.args)
             return None if left is None or right is None else left | right
@@ -255,6 +252,24 @@ class Speculation:
         needs |= pair[0].needs | pair[1].needs
         is_protected = self._is_protected(condition.args, block)
         return None if is_protected and not all(x.is_evident for x in needs) else needs
+
+
+def _may_lose_an_arm(fork: Block) -> bool:
+    """Whether, without either arm, each block of a loop could still reach the latch."""
+    loop = fork.loop
+    if loop is None:
+        return True
+    if not all(x in loop for x in fork.successors):
+        return False
+    if loop.parent is None:
+        return True
+    # The arm may hold the only way to the outer loop's next round, unless each round passes one.
+    block = loop.latch.dominator
+    while block and block in loop:
+        if block.loop is loop and any(x in loop.parent and x not in loop for x in block.successors):
+            return True
+        block = block.dominator
+    return False
 
 
 def _logic_slice(conditions: list[Op]) -> set[Op]:
