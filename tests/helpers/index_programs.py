@@ -36,7 +36,7 @@ def generate_indices(seed):
 
 
 def written_indices(text, block=(16, 2)):
-    """From code in the registers `i` to `m`, in which a line `use i` stands for a load of `x[i]`."""
+    """From code in the registers `i` to `m`, where a line `use i` stands for a load of `x[i]`."""
     generator = _Generator(0)
     generator.type, generator.rank, generator.names = "u64", 1, [*"ijklm"]
     for line in text.replace("; ", "\n").splitlines():

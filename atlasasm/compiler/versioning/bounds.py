@@ -120,10 +120,18 @@ class Symbols:
         best, *others = candidates
         for other in others:
             if (excess := (other - best).value) is None:
-                best = self.invariant(Formula(kind, best, other))
+                best = self._extreme_of(kind, best, other)
             elif (excess < 0) == (kind is ops.MIN):
                 best = other
         return best
+
+    def _extreme_of(self, kind: ops.OpKind, a: Polynomial, b: Polynomial) -> Polynomial:
+        """A symbol cannot be negative. If the result may be, the symbol is its distance from `a`."""
+        are_doubtful = [bool(x.by_sign()[1].terms) for x in (a, b)]
+        if not (any if kind is ops.MIN else all)(are_doubtful):
+            return self.invariant(Formula(kind, a, b))
+        sign = 1 if kind is ops.MAX else -1
+        return a + self.invariant(Formula(ops.MAX, (b - a) * sign, Polynomial())) * sign
 
     def quotient(self, dividend: Polynomial, divisor: Polynomial) -> Polynomial:
         """Of invariant polynomials, rounded down and at least 0. The divisor must be positive."""

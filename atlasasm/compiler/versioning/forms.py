@@ -238,8 +238,6 @@ class Forms:
             highs += high.alternatives
             needs |= value.needs | low.needs | high.needs
             is_loose |= low.is_loose or high.is_loose
-        if any((x.value or 0) < 0 for x in lows) and any(x.value is None for x in lows):
-            lows = [Polynomial.of(whole(op.type).least)]  # the guard computes no negative minimum
         ends = [symbols.extreme(ops.MIN, lows)], [symbols.extreme(ops.MAX, highs)]
         return self.bounded(op, *ends, needs, is_loose=is_loose)
 

@@ -122,7 +122,8 @@ class Speculation:
             ways = [(op.args[block.predecessors.index(x)], x) for x in self._sources(block)]
             if len(ways) == 1 and (not ways[0][1].loop or block in ways[0][1].loop):
                 return self._form(ways[0][0])
-            return self._forms.union(op, [(self._form(x), self._places[at]) for x, at in ways])
+            form = self._forms.union(op, [(self._form(x), self._places[at]) for x, at in ways])
+            return self._loosened(op, form, any(self._is_protected([x], at) for x, at in ways))
         chosen = None
         if op.kind is ops.SELECT and (truth := self._truth(op.args[0])) is not None:
             chosen = 2 - truth
@@ -132,7 +133,15 @@ class Speculation:
         if chosen is not None:
             self.choices[op] = chosen
             return self._form(op.args[chosen])
-        return self._forms.derive(op, self._form, place)
+        form = self._forms.derive(op, self._form, place)
+        tested = self._compared.get(op.args[0], ()) if op.kind is ops.SELECT else ()
+        return self._loosened(op, form, any(map(self._moving, tested)))
+
+    def _loosened(self, op: Op, form: Form, is_tested: bool) -> Form:
+        """A choice that tests an index, as `j - n if j >= n else j` does, avoids its extremes."""
+        for symbol in self._symbols.of(form.polynomial):
+            symbol.is_loose |= is_tested and symbol.source is op
+        return form
 
     def _visit_boolean(self, op: Op, place: Place) -> None:
         truth, given = None, [self._truth(arg) for arg in op.args if arg.type is BOOL]
@@ -178,13 +187,14 @@ class Speculation:
             cases = [(kind is ops.EQ, Polynomial())]
         else:
             cases = [(kind is ops.NE, x) for x in (right - left - 1, left - right - 1)]
+        likely = self._productive.get(op) if op.type is BOOL else self._unclamped(op, left, right)
         for truth, margin in cases:
             needs = self._symbols.prove(margin, place)
             if needs is None:
                 continue
             needs |= left_needs | right_needs
             is_counted = not self._counters.keys().isdisjoint(margin.variables())
-            is_productive = self._productive[op] == truth if op in self._productive else None
+            is_productive = None if likely is None else likely == truth
             if (
                 not needs
                 or self._is_usual(margin, is_productive)
@@ -195,6 +205,14 @@ class Speculation:
         for _, margin in cases if op.kind in (ops.LT, ops.LE) else ():
             self._note_test(op, margin)
         return None
+
+    def _unclamped(self, op: Op, left: Polynomial, right: Polynomial) -> bool | None:
+        """Whether `left <= right` where a minimum or maximum gives the operand with a position."""
+        positions = [self._forms.position_in(x) for x in (left, right)]
+        if op.kind is ops.MAX and all(x.terms for x in positions):  # a distance, as in `abs(i - r)`
+            positions = [x.by_sign()[0] for x in positions]
+        on_left, on_right = (bool(x.terms) for x in positions)
+        return None if on_left == on_right else on_left == (op.kind is ops.MIN)
 
     def _note_test(self, op: Op, margin: Polynomial) -> None:
         if counters := self._counters.keys() & margin.variables():

@@ -101,9 +101,10 @@ EXACT = {
     "rounding": "add.u64 i, m, 3; not.u64 j, 3; and.u64 i, i, j; sub.u64 i, 300, i; use i",
     "remainder": "rem.u64 i, m, l; use i",
     "quotient": "div.u64 i, m, l; use i",
+    "signed-quotient": "cvt.i64.u64 i, m; div.nofault.i64 i, i, b; cvt.u64.i64 i, i; use i",
     "shift": "shr.u64 i, m, 2; use i",
     "minimum": "mul.u64 i, m, m; and.u64 i, i, 1023; min.u64 i, i, k; use i",
-    "select": "setlt.u64 p0, %lane.x, 3; sel.u64 i, p0, k, %lane.x; use i",
+    "select": "cvt.f32.u64 j, m; setlt.f32 p0, j, 3; sel.u64 i, p0, k, %lane.x; use i",
     "loop": loop(0, "ge.u64 i, k", "add.u64 i, i, 1"),
     "inclusive-loop": loop(1, "gt.u64 i, k", "add.u64 i, i, 3"),
     "unequal-loop": loop(0, "eq.u64 i, k", "add.u64 i, i, 4"),
@@ -143,11 +144,26 @@ use i; bra @onward; @inner:; bra.gt.u64 %global.x, 2, @stay; bra.lt.u64 i, j, @o
 }
 
 
+# Common idioms, whose plainest bounds would fail the guard in every block.
+SIGNED = "cvt.i64.u64 m, %global.x; mov.i64 l, 200; "
+ODD |= {
+    name: SIGNED + text + "; cvt.u64.i64 i, i; use i"
+    for name, text in {
+        "radius": "sub.i64 i, m, b; max.i64 i, i, 0",
+        "mirror": "sub.i64 i, m, b; abs.i64 i, i",
+        "ring": """mul.i64 i, m, 37; rem.i64 i, i, l; add.i64 i, i, a; setge.i64 p0, i, l
+sel.i64 j, p0, l, 0; sub.i64 i, i, j""",
+        "negative-choice": """neg.i64 i, b; add.i64 j, i, c; cvt.f32.i64 k, m; setlt.f32 p0, k, 20
+sel.i64 i, p0, i, j; add.i64 i, i, a""",
+    }.items()
+}
+
+
 @pytest.mark.parametrize("name", ODD)
-def test_odd_kernels_have_a_fast_version(name, only_fast):
+def test_the_fast_version_runs_away_from_the_edges(name, only_fast):
     comparison = Comparison(written_indices(ODD[name]))
-    comparison.trace((4, 64), {"a": 128, "b": 0, "c": 0})
-    assert comparison.lanes_run(1000)[2:, 16:].all()
+    comparison.trace((4, 64), {"a": 128, "b": 5, "c": 1})
+    assert comparison.lanes_run(200)[2:, 16:].all()
 
 
 @kernel(lanes="w, h", block=(16, 2))
