@@ -67,6 +67,9 @@ LONG = (
     *(f"what_it_shows[{x}.md]" for x in ("debugging", "running", "streaming", "python-tutorial")),
     *(f"what_it_shows[{x}.md]" for x in ("tutorial", "cuda-tutorial", "profiling", "arrays")),
     *(f"what_it_shows[{x}.md]" for x in ("checking", "language", "linking", "tuning")),
+    # They compile a fast version for each of many cases.
+    "test_guard.py::test_the_guard_holds",
+    "test_guard.py::test_the_fast_version_runs",
     # They wait for a time limit, or start a cluster of their own.
     "tab_gives_up",
     "scheduler_that_does_not_answer",

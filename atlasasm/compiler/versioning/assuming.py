@@ -43,6 +43,7 @@ class _Rewriting:
         (self._region,) = kernel.regions
         self._forms, self._found = forms, found
         self._counters: dict[int, Op] = {}
+        self._exposed: set[Op] = set()
         self._tests = {
             test.comparison: test
             for loop in found.loops.values()
@@ -60,6 +61,7 @@ class _Rewriting:
             if successors != block.successors:
                 block.successors, block.condition = successors, None
         prune(region)
+        self._exposed = _exposed_divisions(region, {*found.truths, *found.choices})
         rewrite(region, self._fold)
 
     def _simplify_index(self, b: IRBuilder, op: Op) -> None:
@@ -79,12 +81,33 @@ class _Rewriting:
             return b.bits(found.truths[op], BOOL)
         if op in found.choices:
             return op.args[found.choices[op]]
+        if op in self._exposed:
+            op.args = op.args[0], _harmless_divisor(b, op.args[1])
         if op in found.proved:
             if op.kind is ops.CHECK:
                 return DELETE
             op.args = (*op.args[:2], *op.data)
             op.attribute = op.access._replace(conditions=0, fault=None)
         return None
+
+
+def _exposed_divisions(region: Region, decided: set[Op]) -> set[Op]:
+    """Those whose divisors may no longer be safe where the proofs do not hold.
+
+    A pure operation also runs in inactive lanes, whose phis hold anything, and in a later guard.
+    """
+    for op in region.ops():
+        if op.kind.is_pure and not decided.isdisjoint(op.args):
+            decided.add(op)
+    divisions = (op for op in region.ops() if op.kind in (ops.DIV, ops.REM))
+    return {op for op in divisions if not op.type.is_float and op.args[1] in decided}
+
+
+def _harmless_divisor(b: IRBuilder, divisor: Op) -> Op:
+    is_usable = b.compare("ne", divisor, 0)
+    if divisor.type.is_signed:
+        is_usable = b.and_(is_usable, b.compare("ne", divisor, -1))
+    return b.select(is_usable, divisor, 1)
 
 
 def _add_counter(loop: Loop) -> Op:

@@ -126,7 +126,7 @@ class Symbols:
         return best
 
     def _extreme_of(self, kind: ops.OpKind, a: Polynomial, b: Polynomial) -> Polynomial:
-        """A symbol cannot be negative. If the result may be, the symbol is its distance from `a`."""
+        """No symbol is negative. If the result may be, the symbol is its distance from `a`."""
         are_doubtful = [bool(x.by_sign()[1].terms) for x in (a, b)]
         if not (any if kind is ops.MIN else all)(are_doubtful):
             return self.invariant(Formula(kind, a, b))

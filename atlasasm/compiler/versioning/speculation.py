@@ -18,7 +18,8 @@ from atlasasm.compiler.versioning.counters import CountedLoop
 from atlasasm.compiler.versioning.forms import Form, Forms, difference, is_integer
 from atlasasm.compiler.versioning.polynomials import Polynomial
 
-_EDGE = 64  # a position is taken to lie above a constant up to this, and below any other limit
+# A position is taken to lie above a constant up to this or within a block, and below any other.
+_EDGE = 8
 _NOTABLE_WORK = 6
 
 _Comparisons = frozenset[frozenset[int]]
@@ -233,7 +234,9 @@ class Speculation:
         if limit.by_sign()[0].terms:  # a size, unless the work lies beyond it, as for a radius
             return bool(falling.terms) if is_productive is None else is_productive
         unit = min(abs(factor) for monomial, factor in margin.terms if monomial)
-        return (-margin.constant_term * sign > _EDGE * unit) == bool(falling.terms)
+        extent = min(abs(factor) for _, factor in position.terms)
+        edge = max(_EDGE * unit, extent - 2 * unit)
+        return (-margin.constant_term * sign > edge) == bool(falling.terms)
 
     def _visit_check(self, op: Op, block: Block, place: Place) -> None:
         if op.kind.is_access and op.access.space not in (Space.GLOBAL, Space.SHARED):

@@ -133,6 +133,12 @@ cvt.u64.u32 j, i; use j; cvt.u32.i64 k, a; shr.u32 k, k, 1; add.u32 i, i, k; bra
     "division": """mov.u64 i, 0; bra.eq.u64 %block.y, 0, @end; cvt.u64.i64 k, a
 div.u64 k, k, %block.y; @top:; bra.ge.u64 i, k, @end; add.u64 j, i, %lane.x
 bra.ge.u64 j, k, @next; use j; @next:; add.u64 i, i, 16; bra @top; @end:""",
+    # The divisor is never 0, except in the lanes that do not come to it.
+    "idle-divisor": """and.u64 j, %lane, 1; bra.eq.u64 j, 0, @end
+cvt.f32.u64 l, %global.x; setlt.f32 p0, l, 20; bra.p0 @other
+use %lane; and.u64 k, %lane, 3; add.u64 k, k, 1; bra @join
+@other:; use j; and.u64 k, %lane, 7; add.u64 k, k, 9
+@join:; div.u64 i, %global.x, k; use i; @end:""",
     "deep-formula": "cvt.u64.i64 k, a; mov.u64 i, %global.x; "
     + "add.u64 i, i, k; shr.u64 i, i, 1; " * 400
     + "use i",
@@ -150,6 +156,7 @@ ODD |= {
     name: SIGNED + text + "; cvt.u64.i64 i, i; use i"
     for name, text in {
         "radius": "sub.i64 i, m, b; max.i64 i, i, 0",
+        "constant-width": "mov.i64 i, m; bra.ge.i64 m, 64, @wide; use %global.x; @wide:",
         "mirror": "sub.i64 i, m, b; abs.i64 i, i",
         "ring": """mul.i64 i, m, 37; rem.i64 i, i, l; add.i64 i, i, a; setge.i64 p0, i, l
 sel.i64 j, p0, l, 0; sub.i64 i, i, j""",
