@@ -80,7 +80,6 @@ class CompileOptions:
     # Unrolling and coarsening, in the fast version
     short_loop_length: int = 8  # a loop with no more rounds is unrolled fully
     short_loop_ops: int = 4000  # how many operations that may add, before they are folded
-    doubled_loop_ops: int = 64  # a coarsened loop that is no longer is unrolled twice
     coarsened_ops: int = 4000  # how many operations coarsening may add
     checked_access_ops: int = 20  # what a check counts as, with its slow path
     interleaved_ops: int = 4  # of arithmetic, before the next copy has its turn

@@ -45,15 +45,13 @@ def _test_at(tests: set[SourceLocation], op: Op) -> Op | None:
 
 
 def choose_unrolling(kernel: KernelIR, options: CompileOptions) -> None:
-    """Marks the innermost loops for LLVM to unroll.
+    """Marks the innermost loops for LLVM to unroll. Only tuning asks for it.
 
-    A gang is wide enough that few loops gain. But a tile's keeps every unit of the processor busy.
+    Wide gangs and coarsening already make a round long, and unrolling it may cause spills.
     """
-    for region in kernel.regions:
+    for region in kernel.regions if options.unrolling > 1 else ():
         for loop in (block.loop for block in region.blocks if block.loop and block.is_latch):
             body = region.body_of(loop)
             if all(block.loop is loop for block in body):
-                is_tile = kernel.coarsening > 1 and loop.latch.ends_short_loop
-                usual = 2 if is_tile and _size(body) <= options.doubled_loop_ops else 1
                 most = 1 + options.coarsened_ops // _size(body)
-                loop.latch.unrolling = min(options.unrolling or usual, most, _MOST_COPIES)
+                loop.latch.unrolling = min(options.unrolling, most, _MOST_COPIES)
