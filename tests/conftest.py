@@ -67,7 +67,7 @@ def small_batches(monkeypatch):
     for name in ("", "_LOOPING", "_BARRIER", "_SPINNING", "_CONTENDED"):
         monkeypatch.setattr(f"atlasasm.engines.vector.batch.{name}_BATCH_LANES", 70)
     monkeypatch.setattr("atlasasm.engines.vector.scheduler._PERIOD", 40)
-    monkeypatch.setattr("atlasasm.engines.vector.scheduler._LOWEST_BLOCK_FROM", 25)
+    monkeypatch.setattr("atlasasm.engines.vector.scheduler.LOWEST_BLOCK_FROM", 25)
 
 
 @pytest.fixture

@@ -58,7 +58,7 @@ def _product(runner: Runner, a: Array, b: Array, span: int, adding: Any, dtype: 
 
 
 def _large_product(runner: Runner, a: Array, b: Array, span: int, adding: Any, dtype: Any) -> Any:
-    a, b = (transpose.on(runner, x.T) if np.isfortran(x) else x for x in (a, b))
+    a, b = (transpose.on(runner, x.T) if x.flags.fnc else x for x in (a, b))
     parts = multiply_in_tiles(runner, a, b, span, adding)
     if len(parts) == 1:
         return runner.fused(lambda x: x.astype(dtype), parts[0])

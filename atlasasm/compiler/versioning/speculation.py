@@ -70,7 +70,7 @@ class Speculation:
         place = self._enter(block)
         for op in block.ops:
             if op in self._wanted and op.type is BOOL:
-                self._visit_boolean(op, place)
+                self._visit_boolean(op, block, place)
             elif op in self._wanted and is_integer(op.type):
                 self._known[op] = self._derive(op, block, place)
                 widens = op.kind is ops.CONVERT and op.type.bits > op.args[0].type.bits
@@ -144,7 +144,7 @@ class Speculation:
             symbol.is_loose |= is_tested and symbol.source is op
         return form
 
-    def _visit_boolean(self, op: Op, place: Place) -> None:
+    def _visit_boolean(self, op: Op, block: Block, place: Place) -> None:
         truth, given = None, [self._truth(arg) for arg in op.args if arg.type is BOOL]
         if op.kind.is_comparison and is_integer(op.args[0].type):
             if op in self._branching:
@@ -158,6 +158,11 @@ class Speculation:
                 truth = deciding
             undecided = (arg for arg in op.args if self._truth(arg) is None)
             self._compared[op] = frozenset().union(*(self._compared.get(x, ()) for x in undecided))
+        elif op.kind is ops.PHI and not block.is_header:  # as Python's `and` makes
+            arriving = [op.args[block.predecessors.index(x)] for x in self._sources(block)]
+            truths = {*map(self._truth, arriving)}
+            truth = truths.pop() if len(truths) == 1 else None
+            self._compared[op] = frozenset().union(*(self._compared.get(x, ()) for x in arriving))
         if truth is not None:
             self.truths[op] = truth
 

@@ -109,7 +109,7 @@ def test_rows_of_a_block_bytes_and_branches():
         ({"strided": 1024}, STRIDED),
         ({}, "a real branch"),
         ({}, "masks, since lanes may differ"),
-        ({"single": 3}, "lane by lane, into a copy for each thread if the buffer is small"),
+        ({"single": 3}, "the lanes take turns in registers, and memory is updated once"),
     ]
     moved = {array.name: (array.bytes_read, array.bytes_written) for array in profile.arrays}
     assert moved == {"a": (4096, 0), "b": (0, 4096), "total": (12, 12)}

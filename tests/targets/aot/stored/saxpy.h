@@ -50,10 +50,10 @@ static inline const atlas_kernel *saxpy_atlas_tables(void) {
     };
     static const atlas_word words[] = {
         {ATLAS_WORD_GRID, 0, 0},
+        {ATLAS_WORD_EXTENT, 0, 0},
         {ATLAS_WORD_DIMENSION, 0, 0},
         {ATLAS_WORD_DIMENSION, 1, 0},
         {ATLAS_WORD_DIMENSION, 2, 0},
-        {ATLAS_WORD_EXTENT, 0, 0},
         {ATLAS_WORD_BASE, 0, 0},
         {ATLAS_WORD_BASE, 1, 0},
         {ATLAS_WORD_SCALAR, 0, 0},
