@@ -18,8 +18,9 @@ SMALL_BUFFER_BYTES = (1 << 31) - 1
 MAX_THREADS = 1024
 CLAIMS_PER_THREAD = 64  # a thread takes its share of the blocks in about this many pieces
 # Spare bytes after a worker's memory. A gang reads and rewrites whole vectors of shared memory,
-# which may extend past its end.
-OVERHANG_BYTES = 512
+# which may extend past its end. Code may meet an older runtime, so it cannot count on more than
+# this: a kernel that needs more adds it to its descriptor's `shared_bytes`.
+OVERHANG_BYTES = 256
 
 # Generated C needs these. The last two only let loops over `sqrtf` and `floorf` be vectorised.
 C_FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")

@@ -5,6 +5,7 @@ indices and conditions of trees, scans and sorting networks do. A set of lanes i
 bit for each.
 """
 
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -14,6 +15,7 @@ from atlasasm.compiler.ir.attributes import AtomicOp, Coordinate, Space, Variabl
 from atlasasm.compiler.ir.nodes import Block, KernelIR, Op, Region
 from atlasasm.compiler.ir.ops import OpKind
 from atlasasm.compiler.ir.types import ValueType
+from atlasasm.isa.limits import MAX_SHARED_BYTES
 
 Numbers = tuple[int, ...]  # one for each lane, with its sign
 _LOGIC_DEPTH = 4
@@ -55,6 +57,13 @@ def plain_shared_kind(op: Op) -> OpKind | None:
         return None
     kinds = {None: op.kind, AtomicOp.LOAD: ops.LOAD, AtomicOp.STORE: ops.STORE}
     return kinds.get(op.access.update)
+
+
+def array_ends(kernel: KernelIR, dynamic_bytes: int) -> dict[int, int]:
+    """By the place of each shared array in use, where the next starts or shared memory ends."""
+    shared = (op for op in kernel.ops() if op.kind.is_access and op.access.space is Space.SHARED)
+    bases = sorted({op.args[0].number for op in shared} | {kernel.shared.static_bytes})
+    return dict(itertools.pairwise([*bases, bases[-1] + dynamic_bytes]))
 
 
 def members(lanes: int) -> Iterator[int]:
@@ -148,8 +157,12 @@ class LaneValues:
         return lanes
 
     def offsets(self, access: Op, lanes: int) -> dict[int, int] | None:
-        """Each of these lanes' byte offset, if that is static and known to be in bounds."""
+        """Each of these lanes' offset in a shared array, if that is static and in bounds.
+
+        An access with no conditions is in bounds only if it is made: the guard may rule that out.
+        """
         offsets = self.get(access.args[1])
         if not offsets or any(lanes & ~(self.truth(x) or 0) for x in access.conditions):
             return None
-        return {lane: offsets[lane] for lane in members(lanes)}
+        found = {lane: offsets[lane] for lane in members(lanes)}
+        return found if max(found.values(), default=0) < MAX_SHARED_BYTES else None

@@ -139,6 +139,8 @@ class SharedLayout(NamedTuple):
     is_dynamic: bool = False  # whether the kernel uses `shared`
     called_barriers: tuple[int, ...] = ()  # the positions of those where the stacks are not empty
     cleared: tuple[tuple[int, int], ...] = ()  # if any are given, a block clears only these ranges
+    assumed_bytes: int = 0  # the guard fails if `shared` is smaller
+    spare_bytes: int = 0  # after `shared`, for vectors that overhang it
 
 
 class LocalLayout(NamedTuple):

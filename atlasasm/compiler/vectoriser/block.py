@@ -21,7 +21,9 @@ from atlasasm.compiler.vectoriser.queue import LaneQueue
 from atlasasm.compiler.vectoriser.unrolled import UnrolledRegions
 from atlasasm.compiler.vectoriser.values import GangValues
 from atlasasm.isa.types import Type
-from atlasasm.runtime.abi import CACHE_LINE, OVERHANG_BYTES, SourceLocation
+from atlasasm.runtime.abi import CACHE_LINE, SourceLocation
+
+_WIDEST_VECTOR_BYTES = 64 * Type.u64.size
 
 
 class BlockEmitter:
@@ -52,7 +54,9 @@ class BlockEmitter:
         if kernel.yield_barrier:
             self._b.set(barriers.yielded, 0)
         if kernel.guard and (kernel.shared.static_bytes or kernel.shared.is_dynamic):
-            frame.reserve(OVERHANG_BYTES)  # shared memory follows, and vectors may start before it
+            # Vectors may overhang shared memory at both ends. It follows what is reserved.
+            frame.reserve(_WIDEST_VECTOR_BYTES)
+            frame.totals.spare_shared_bytes = _WIDEST_VECTOR_BYTES
 
     @property
     def separate_rows(self) -> int:

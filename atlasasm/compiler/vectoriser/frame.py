@@ -33,6 +33,7 @@ class Totals:
     """What the versions of a kernel need between them."""
 
     saved_bytes: int = 0
+    spare_shared_bytes: int = 0
     has_nontemporal_stores: bool = False
 
 

@@ -24,6 +24,7 @@ def vectorise(kernel: KernelIR, options: CompileOptions) -> None:
         kernel.width, kernel.fast_version = max(kernel.width, kernel.fast_version.width), None
     kernel.regions, kernel.stage = [], ops.Stage.VECTOR
     kernel.sites, kernel.saved_bytes = tuple(frame.sites), frame.totals.saved_bytes
+    kernel.shared = kernel.shared._replace(spare_bytes=frame.totals.spare_shared_bytes)
     kernel.remarks = tuple(frame.remarks)
 
 
@@ -39,7 +40,7 @@ def describe(kernel: KernelIR, frame_bytes: int) -> KernelDescriptor:
         kernel.sites,
         frame_bytes,
         kernel.shared.call_stack_bytes,
-        kernel.shared.static_bytes,
+        kernel.shared.static_bytes + kernel.shared.spare_bytes,
         kernel.saved_bytes,
         uses_pools=any(function.name == pools.HOLD_ALL for function in kernel.functions),
     )

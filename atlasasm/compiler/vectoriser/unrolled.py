@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterable
 
 from atlasasm.compiler.analysis.access_groups import interleaved_groups
 from atlasasm.compiler.analysis.dataflow import work_of
-from atlasasm.compiler.analysis.lane_values import LaneValues, plain_shared_kind
+from atlasasm.compiler.analysis.lane_values import LaneValues, array_ends, plain_shared_kind
 from atlasasm.compiler.analysis.uniformity import Uniformity
 from atlasasm.compiler.analysis.unrolled_gangs import exact_masks, unrolled_regions, unrolled_work
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import Space
 from atlasasm.compiler.ir.nodes import Block, Op, Region
 from atlasasm.compiler.ir.types import BOOL, Vector
-from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.vectoriser.effects import MaskedEffects
 from atlasasm.compiler.vectoriser.forwarding import ForwardedArray, ForwardedValues, Offsets
 from atlasasm.compiler.vectoriser.frame import GangPosition, ThreadFrame
@@ -52,7 +51,7 @@ class UnrolledRegions:
 
     def emit(self, region: Region, parts: ThreadParts) -> None:
         """The regions must be emitted in order."""
-        frame, plan = self._frame, _Plan(region, self._lanes, self._strides, self._frame.options)
+        frame, plan = self._frame, _Plan(region, self._lanes, self._strides, self._frame)
         memory = self._carried.pop(region) if region in self._carried else ForwardedValues(frame)
         parts.saved.start_region(region)
         for number in range(frame.layout.gang_count):
@@ -73,9 +72,10 @@ class _Plan:
     """What the gangs of a region have in common."""
 
     def __init__(
-        self, region: Region, lanes: LaneValues, strides: Uniformity, options: CompileOptions
+        self, region: Region, lanes: LaneValues, strides: Uniformity, frame: ThreadFrame
     ) -> None:
         self.region, self.lanes = region, lanes
+        self.ends = array_ends(frame.kernel, frame.kernel.shared.assumed_bytes)
         self.reaching, self.exact = lanes.reaching(region), exact_masks(region, lanes)
         self.groups: dict[Block, dict[Op, list[Op]]] = {}
         for block, reaching in self.reaching.items():
@@ -85,7 +85,7 @@ class _Plan:
                 for x in block.ops
                 if not (plain_shared_kind(x) is ops.LOAD and lanes.offsets(x, reaching))
             ]
-            most = options.most_interleaved_stride
+            most = frame.options.most_interleaved_stride
             self.groups[block] = interleaved_groups(Block(ops=code), strides, most)
 
 
@@ -266,8 +266,13 @@ class _UnrolledGang(GangEmitter):
         found = self._plan.lanes.offsets(op, lanes << first)
         if not found or not (kind := plain_shared_kind(op)):
             return False
+        # Both arms of a branch run, but the guard bounds an arm's accesses only if it is taken.
+        base = op.args[0].number
+        is_inside = base + max(found.values()) + op.type.size <= self._plan.ends[base]
+        if mask.constant is None and not is_inside:
+            return False
         offsets = {lane - first: offset for lane, offset in found.items()}
-        array = self._memory.array(op.args[0].number)
+        array = self._memory.array(base)
         is_spread = kind is ops.LOAD and len(offsets) > 1
         if is_spread and (column := array.load_column(offsets, op.type)):
             values.assign(op, column)

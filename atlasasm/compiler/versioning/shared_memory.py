@@ -3,13 +3,12 @@
 A set of bytes is an integer with a bit for each offset in the block's shared memory.
 """
 
-import itertools
 import re
 from functools import partial
 
 from atlasasm.compiler.analysis.barriers import has_uniform_barriers
 from atlasasm.compiler.analysis.gang_layout import GangLayout
-from atlasasm.compiler.analysis.lane_values import LaneValues, plain_shared_kind
+from atlasasm.compiler.analysis.lane_values import LaneValues, array_ends, plain_shared_kind
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import LANE_AXES, Space
 from atlasasm.compiler.ir.builder import IRBuilder
@@ -43,7 +42,7 @@ def assume_shared_size(kernel: KernelIR, _options: CompileOptions) -> None:
         op: block
         for block in region.blocks
         for op in block.ops
-        if _is_shared(op) and op.args[0].number == kernel.shared.static_bytes and op.conditions
+        if _is_shared(op) and op.args[0].number == kernel.shared.static_bytes
         if lanes.get(op.args[1]) and reaching[block]
     }
     ends = (
@@ -57,9 +56,10 @@ def assume_shared_size(kernel: KernelIR, _options: CompileOptions) -> None:
     is_enough = Assumption((symbols.invariant(_SIZE) - size,))
     guard = GuardBuilder(symbols, Op(ops.PARAMETER, Type.u64))
     kernel.guard = guard.finish([is_enough], kernel.guard)
+    kernel.shared = kernel.shared._replace(assumed_bytes=size)
 
     def rule(b: IRBuilder, op: Op) -> None:
-        if op in homes and tight.offsets(op, reaching[homes[op]]):
+        if op in homes and op.conditions and tight.offsets(op, reaching[homes[op]]):
             inside = b.compare("lt", op.args[1], size - op.type.size + 1)
             op.args = (*op.args[:2], *op.data, inside, *op.reported)
             op.attribute = op.access._replace(conditions=1)
@@ -84,7 +84,7 @@ def skip_clearing(kernel: KernelIR, _options: CompileOptions) -> None:
         return
     if not has_uniform_barriers(kernel):
         return
-    footprints = _Footprints(kernel, accesses)
+    footprints = _Footprints(kernel)
     wanted = footprints.unwritten_reads()
     # A short gap between two ranges is quicker to clear than to skip.
     ranges = re.finditer(f"1(?:0{{0,{CACHE_LINE}}}1)*", f"{wanted:b}"[::-1])
@@ -92,11 +92,10 @@ def skip_clearing(kernel: KernelIR, _options: CompileOptions) -> None:
 
 
 class _Footprints:
-    def __init__(self, kernel: KernelIR, accesses: list[Op]) -> None:
+    def __init__(self, kernel: KernelIR) -> None:
         (self._region,), self._lanes = kernel.regions, LaneValues(kernel)
         self._reaching = self._lanes.reaching(self._region)
-        bases = sorted({op.args[0].number for op in accesses} | {kernel.shared.static_bytes})
-        self._ends = dict(itertools.pairwise([*bases, bases[-1] + MAX_SHARED_BYTES]))
+        self._ends = array_ends(kernel, MAX_SHARED_BYTES)
         self._avoiding: dict[Block, dict[Block, int]] = {}
 
     def _bytes(self, access: Op, lanes: int) -> int | None:

@@ -17,6 +17,7 @@ from helpers.barrier_programs import generate
 from helpers.budget import scaled
 from helpers.cuda_source import require_nvrtc
 from helpers.engines import FAST_NATIVE, PLAINEST, assert_same_outcome, bits, outcome, ready
+from helpers.guarded import guarded
 from helpers.opt import EVERY_PASS, FAST_PASSES, stages
 
 BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
@@ -170,6 +171,69 @@ def test_too_small_a_shared_array_still_faults():
             kernel[atlasasm.LaunchConfig(2, 64, shared=255)]()
     np.testing.assert_array_equal(got, np.tile(np.arange(64) ^ 1, (2, 1)))
     assert raised.value.lane == 63
+
+
+@pytest.mark.parametrize("offset", scaled("+ 8192", "- 256", "+ 0x4000000000"))
+def test_an_arm_that_is_not_taken_touches_no_shared_memory(offset):
+    source = f""".out out u32[2, 64]\n.param k u32\n.grid 2\n.block 64
+        sts.u32 [shared + %lane*4], %lane
+        bar.sync 0
+        bra.eq.u32 k, 0, @skipped
+        sts.u32 [shared + %lane*8 {offset}], k
+        lds.u32 r0, [shared {offset}]
+    @skipped:
+        bar.sync 0
+        xor.u64 r1, %lane, 1
+        cvt.u64.u32 r2, k
+        add.u64 r1, r1, r2
+        lds.u32 r0, [shared + r1*4]
+        stg.u32 out[%block, %lane], r0"""
+    with fast(), guarded("end"):
+        kernel = native(source)[atlasasm.LaunchConfig(2, 64, shared=256)]
+        np.testing.assert_array_equal(kernel(k=0), np.tile(np.arange(64) ^ 1, (2, 1)))
+        with pytest.raises(atlasasm.Fault, match="SharedOutOfBounds"):
+            kernel(k=1)
+
+
+@pytest.mark.scaled
+def test_a_round_that_is_not_run_leaves_the_next_array_alone():
+    source = """.out out u32[2, 64]\n.param k u32\n.grid 2\n.block 64
+        .shared s u32[64]\n.shared next u32[64]
+        mov.u64 r0, 0
+        cvt.u64.u32 r2, k
+    @round:
+        bra.ge.u64 r0, r2, @done
+        mad.u64 r1, r0, 64, %lane
+        sts.u32 s[r1], 1
+        bar.sync 0
+        add.u64 r0, r0, 1
+        bra.lt.u64 r0, 2, @round
+    @done:
+        rem.u64 r1, %lane, r2
+        add.u64 r1, r1, %lane
+        sts.u32 next[r1], 20
+        bar.sync 0
+        lds.u32 r3, s[r1]
+        lds.u32 r4, next[r1]
+        add.u32 r3, r3, r4
+        stg.u32 out[%block, %lane], r3"""
+    with fast():
+        np.testing.assert_array_equal(native(source)(k=1), 21)
+
+
+@pytest.mark.scaled
+def test_the_widest_vector_stays_within_what_the_descriptor_asks_for():
+    """A package may run under the headers of an older one, which add fewer spare bytes."""
+    source = """.out out u64[2, 64]\n.param k u32\n.grid 2\n.block 64\n.shared s u64[1]
+        bra.ne.u32 %lane, 0, @wait
+        sts.u64 s[%lane], %block
+    @wait:
+        bar.sync 0
+        and.u32 r1, %lane, k
+        lds.u64 r0, s[r1]
+        stg.u64 out[%block, %lane], r0"""
+    with fast(width=64), guarded("end"):
+        np.testing.assert_array_equal(native(source)(k=0), np.repeat([[0], [1]], 64, axis=1))
 
 
 SPLIT = """.in x u32[n, 64]\n.out out u32[n, 64]\n.grid n\n.block 64\n.shared s u32[64]
