@@ -16,7 +16,7 @@ from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.transforms.dead_code import drop_conditions, eliminate_dead_code
 
 _DEPTH = 6
-_LARGEST_FACTOR = 256  # so that no span wraps around, at that depth
+_LARGEST_FACTOR = 1 << 32  # of the counter, in all: no span then wraps around
 _LARGEST_STOP = (1 << 31) - 1  # the counter then has one value in any type of 32 bits or more
 
 
@@ -54,7 +54,8 @@ class _CountedLoop:
             for op in block.ops
             for test in (op.conditions if op.kind.is_access else ())
             if test.kind is ops.LT and not test.args[0].type.is_signed
-            if self._rises(test.args[0], found.counter) and self._is_invariant(test.args[1])
+            if 0 < self._factor(test.args[0], found.counter) <= _LARGEST_FACTOR
+            if self._is_invariant(test.args[1])
         }
         if not checks:
             return
@@ -95,18 +96,17 @@ class _CountedLoop:
         is_cheap = bool(depth) and op.kind.is_pure
         return is_cheap and all(self._is_invariant(arg, depth - 1) for arg in op.args)
 
-    def _rises(self, op: Op, counter: Op, depth: int = _DEPTH) -> bool:
-        """Whether it is the counter times a small factor, plus an invariant, in 64 bits."""
+    def _factor(self, op: Op, counter: Op, depth: int = _DEPTH) -> int:
+        """If it is the counter times a factor, plus an invariant, in 64 bits. Otherwise 0."""
         if op is counter or op.type.is_float or op.type.bits < 64 or not depth:
-            return op is counter
+            return int(op is counter)
         if op.kind is ops.ADD:
-            orders = op.args, op.args[::-1]
-            return any(
-                self._rises(x, counter, depth - 1) and self._is_invariant(y) for x, y in orders
-            )
-        is_scaled = op.kind is ops.MUL and 0 < (op.args[1].constant or 0) <= _LARGEST_FACTOR
-        is_kept = is_scaled or op.kind in (ops.CONVERT, ops.BITCAST)
-        return is_kept and self._rises(op.args[0], counter, depth - 1)
+            varying = [x for x in op.args if not self._is_invariant(x)]
+            return self._factor(varying[0], counter, depth - 1) if len(varying) == 1 else 0
+        if op.kind is ops.MUL:
+            return (op.args[1].constant or 0) * self._factor(op.args[0], counter, depth - 1)
+        is_kept = op.kind in (ops.CONVERT, ops.BITCAST)
+        return self._factor(op.args[0], counter, depth - 1) if is_kept else 0
 
     def _before(self, b: IRBuilder, op: Op, known: dict[Op, Op]) -> Op:
         """A value of the loop's, computed ahead of it."""

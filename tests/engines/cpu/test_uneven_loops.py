@@ -216,6 +216,33 @@ def test_rows_run_lane_by_lane_and_keep_their_faults(type_, top, bottom):
             assert result_of(kernel, arguments) == result_of(PLAINEST.compile(code), arguments)
 
 
+def test_an_index_that_wraps_back_into_its_array_is_checked_in_between():
+    """The first round and the last both read `table[0]`."""
+    code = atlasasm.assemble("""
+        .in stops u64[256]
+        .in table u8[8]
+        .out out u8[256]
+        .lanes 256
+        .reg at, stop, index, item, total
+            ldg.u64 stop, stops[%gid]
+            mov.u64 at, 0
+            mov.u8 total, 0
+        @next:
+            mov.u64 index, at
+        .for i = 0, 6
+            mul.u64 index, index, 256
+        .endfor
+            ldg.u8 item, table[index]
+            add.u8 total, total, item
+            add.u64 at, at, 1
+            bra.lt.u64 at, stop, @next
+            stg.u8 out[%gid], total
+    """)
+    arguments = {"stops": np.full(256, 2**16 + 1, "u8"), "table": np.ones(8, "u1")}
+    result, _ = run_fast(code, arguments, width=1)
+    assert f"table[{2**48}] is outside" in result
+
+
 def result_of(kernel, arguments):
     try:
         return kernel(**arguments).tolist()
