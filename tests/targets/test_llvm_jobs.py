@@ -76,10 +76,24 @@ def test_without_a_child_the_process_compiles_by_itself(name, children, monkeypa
     assert len(children) == name.endswith("fails")
 
 
+@pytest.mark.parametrize("script", ["exit 1", 'echo Found it; exec "{}" "$@"'])
+def test_a_child_that_starts_badly_is_sent_nothing(script, monkeypatch, tmp_path):
+    wrapper, signals = tmp_path / "python", []
+    wrapper.write_text(f"#!/bin/sh\n{script.format(sys.executable)}")
+    wrapper.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(wrapper))
+    before = signal.signal(signal.SIGPIPE, lambda number, _: signals.append(number))
+    try:
+        assert toolchain.compile_object("; more than a pipe holds\n" * 50_000, optimise=True)
+    finally:
+        signal.signal(signal.SIGPIPE, before)
+    assert not signals
+
+
 def test_a_child_leaves_when_its_parent_has_gone():
     steps = (f"%v{n + 1} = mul i64 %v{n}, %v{n // 2}" for n in range(100_000))
     text = "\n".join(["define i64 @f(i64 %v0) {", *steps, "ret i64 %v100000 }"])
     request = marshal.dumps(tuple(emission.Job(toolchain.host(), text, "full")))
     command = [sys.executable, "-P", emission.__file__, str(len(request))]
     done = subprocess.run(command, input=request, capture_output=True)
-    assert (done.returncode, done.stdout, done.stderr) == (1, b"", b"")
+    assert (done.returncode, done.stdout, done.stderr) == (1, emission.READY, b"")

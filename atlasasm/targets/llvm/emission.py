@@ -34,6 +34,8 @@ _SHORT_OPTIONS = (
 # With too few, it spills around every cold call, which halves the code's speed.
 _MOST_SEARCHED_BLOCKS, _MANY_BLOCKS, _SEARCHED_AMONG_MANY = 1000, 1500, 100
 
+READY = b"ready for a job\n"  # a child's first output
+
 # "full" is LLVM's -O1. "short" has only passes that take linear time, and "quick" adds one round of
 # combining instructions.
 Pipeline = Literal["none", "short", "quick", "full"]
@@ -150,6 +152,7 @@ def _serve() -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the parent deals with a crash
+    os.write(1, READY)
     job = Job(*marshal.loads(sys.stdin.buffer.read(int(sys.argv[1]))))
     threading.Thread(target=leave_with_parent, daemon=True).start()
     if job.pipeline == "short":

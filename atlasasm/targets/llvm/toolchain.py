@@ -127,6 +127,9 @@ def _emit_in_child(job: emission.Job) -> tuple[str, bytes] | None:
         try:
             assert child.stdin
             assert child.stdout
+            # Writing to a child that failed to start would end a program that heeds SIGPIPE.
+            if child.stdout.readline() != emission.READY:
+                return None
             child.stdin.write(request)
             child.stdin.flush()
             assembly, object_file = marshal.loads(child.stdout.read())
