@@ -102,7 +102,11 @@ class _LoopAnalysis:
             if self._ends_on_success(swap):
                 return {}
             reads = {swap, *self._origins(swap.data[0])}
-            if self._ops[swap].loop is not self._loop or not self._may_wait(swap, reads):
+            if (inner := self._ops[swap].loop) and inner is not self._loop:
+                # That whole loop is one update, whose result this one may poll.
+                tests = (x.condition for x in self._body if x.condition and x not in inner)
+                deciding -= reads - (self._slice(tests) & {swap})
+            elif not self._may_wait(swap, reads):
                 deciding -= reads
         polls = {op: x for op, x in self._ops.items() if op in deciding and self._may_poll(op)}
         return {} if self._ends_without(polls) else polls

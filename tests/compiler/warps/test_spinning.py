@@ -13,6 +13,7 @@ from helpers.engines import OPENCL, C, on_every_engine
 HEAD = ".inout x u32[n]\n.lanes n\nldg.u32 r0, x[%gid]\n@top:\n"
 AGAIN = "bra.ne.u32 r1, 0, @top"
 SWAP = "mov.u32 r1, r0\nshr.u32 r2, r1, 1\natom.cas.u32 r0, x[0], r1, r2"
+UPDATE = f"mov.u32 r0, 0\n@swap:\n{SWAP}\nbra.ne.u32 r0, r1, @swap"
 
 SPINNING = {
     "a flag": f"ld.acquire.u32 r1, x[0]\n{AGAIN}",
@@ -26,6 +27,7 @@ SPINNING = {
     "a flag beside a retry": (
         f"@swap:\n{SWAP}\nbra.ne.u32 r0, r1, @swap\nld.acquire.u32 r1, x[1]\n{AGAIN}"
     ),
+    "a lock that a retry takes": f"{UPDATE}\nbra.ne.u32 r0, 0, @top",
     "through a vote": f"ld.relaxed.u32 r1, x[%gid]\nwarp.or.u32 r1, r1\n{AGAIN}",
     "through a variable": (
         "mov.u32 r1, 1\natom.exch.u32 r2, x[0], 1\nbra.ne.u32 r2, 0, @busy\n"
@@ -43,6 +45,10 @@ ADVANCING = {
     "a reload": "ld.relaxed.u32 r1, x[0]\natom.cas.u32 r0, x[0], r1, 3\nbra.ne.u32 r0, r1, @top",
     "a retry with a test": f"bra.lt.u32 r0, 9, @end\n{SWAP}\nbra.ne.u32 r0, r1, @top\n@end:",
     "counted retries": f"ld.relaxed.u32 r0, x[0]\n{SWAP}\nbra.ne.u32 r0, r1, @top\nloop r3, @top",
+    "updates with a branch": f"{UPDATE}\nbra.eq.u32 r0, 0, @on\nst.u32 x[1], 1\n@on: loop r3, @top",
+    "updates that move on": (
+        f"add.u32 r3, r3, 1\n{UPDATE.replace('x[0]', 'x[r3]')}\nbra.ne.u32 r0, 0, @top"
+    ),
     "a maximum": "atom.cas.u32 r0, x[0], r0, 9\nbra.lt.u32 r0, 9, @top",
     "a hash table": f"add.u32 r0, r0, 1\natom.cas.u32 r1, x[r0], 0, 1\n{AGAIN}",
     "a queue": "atom.add.u32 r1, x[0], 1\nbra.lt.u32 r1, 100, @top",
