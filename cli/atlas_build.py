@@ -126,7 +126,7 @@ def command(
         raise click.UsageError("a package is a folder, so -o needs the name of one")
     target = _target(target_name)
     processor = _processor(target, cpu, syntax, sve_bits)
-    files, assignments = split_words(words)
+    files, assignments = split_words(words, is_tuning=bool(budget))
     if budget:
         from .run.package_tuning import check_tunable
 

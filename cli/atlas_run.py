@@ -153,7 +153,7 @@ def _run(
         raise click.UsageError("--trace, --check and --profile need the vector engine")
     if tuning_budget(given.tune, given.tune_seconds):
         _check_tunable(given)
-    files, assignments = split_words(words)
+    files, assignments = split_words(words, is_tuning=bool(given.tune))
     loaded = load_program(files, given.kernel, given.warning_policy, linking)
     assignments = with_declared_names(assignments, loaded.kernel.image)
 

@@ -23,6 +23,7 @@ _MOST_LIVE_REGISTERS = 1500  # PTX names thousands, but nearly all of them are s
 _UNITS_OF_A_TRANSCENDENTAL = 20
 _UNITS_OF_A_WARP_INSTRUCTION = 4
 _UNITS_OF_AN_ACCESS_THROUGH_A_POINTER = 8
+_UNITS_TO_INTERPRET_AN_ATOMIC = 40
 _VECTOR_SECONDS_PER_LOCAL_BYTE = 5e-10  # each lane's arrays are allocated and zeroed
 _VECTOR_SECONDS_PER_UNIT = 5e-6
 _VECTOR_SECONDS_PER_LANE_UNIT = 1e-9
@@ -63,7 +64,8 @@ class Costs:
         self._seconds_to_start_a_lane = local_bytes * _VECTOR_SECONDS_PER_LOCAL_BYTE
         self._has_loops, self._units_per_step = kernel.has_loops, units / len(code)
         least = min(units, _LEAST_LOOPING_UNITS)
-        self._units_run = max(units, looping and max(looping, least) * _LOOP_ROUNDS)
+        atomics = _UNITS_TO_INTERPRET_AN_ATOMIC * sum(x.is_atomic for x in code)
+        self._units_run = max(units + atomics, looping and max(looping, least) * _LOOP_ROUNDS)
 
     def vector_seconds(self, geometry: Geometry) -> float:
         per_unit = _VECTOR_SECONDS_PER_UNIT + _lanes(geometry) * _VECTOR_SECONDS_PER_LANE_UNIT

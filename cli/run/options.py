@@ -65,7 +65,9 @@ def declared_as(assignment: Assignment, names: Container[str]) -> Assignment:
     return assignment._replace(name=name, handle=None) if name in names else assignment
 
 
-def split_words(words: Iterable[str]) -> tuple[list[str], list[Assignment]]:
+def split_words(
+    words: Iterable[str], *, is_tuning: bool = False
+) -> tuple[list[str], list[Assignment]]:
     """Sort the positional words into the program's files and the kernel's arguments."""
     files: list[str] = []
     assignments: dict[str, Assignment] = {}
@@ -73,6 +75,8 @@ def split_words(words: Iterable[str]) -> tuple[list[str], list[Assignment]]:
         assignment = None if os.path.isfile(word) else parse_assignment(word)
         if assignment is None and word.startswith("="):
             raise click.UsageError("write NAME=VALUE with no space around the =")
+        if is_tuning and re.fullmatch(r"[\d.]+", word) and not os.path.exists(word):
+            raise click.UsageError(f"--tune takes no number: write --tune-seconds {word}")
         if assignment is None:
             files.append(word)
         elif assignments.setdefault(assignment.name, assignment) is not assignment:

@@ -34,6 +34,11 @@ def test_a_small_launch_is_not_worth_compiling_and_a_large_one_is():
     assert chooser(STRAIGHT)(10**8) == "native"
 
 
+def test_atomics_are_slow_to_interpret():
+    choose = chooser(".out bins u32[8] merge add\n" + HEAD + "atom.add.u32 _, bins[r0], 1")
+    assert [choose(lanes) for lanes in (1000, 4 * 10**6)] == ["vector", "native"]
+
+
 def test_a_loop_may_be_long_even_in_one_lane():
     assert chooser(HEAD + "@top: loop r0, @top")(1) == "native"
 

@@ -58,6 +58,10 @@ def test_what_cannot_be_tuned_is_a_usage_error(run, option):
     assert (done.status, "tune" in done.err) == (2, True)
 
 
+def test_seconds_after_tune_are_not_taken_for_a_file(run):
+    assert "write --tune-seconds 5" in run(f"{SAXPY} --tune 5").err
+
+
 def test_a_package_is_built_with_the_winner(run):
     require("native", to_run=True)
     assert build(f"{SAXPY} {TUNE} --target native") == (0, "", f"tuning: {FOUND}\n")

@@ -31,7 +31,7 @@ class _NativeCompiler(NamedTuple):
 
 def _replaces(found: Tuning, kept: Tuning | None) -> bool:
     """A search that was cut short may not have come to the earlier winner."""
-    if found.outcome == "no-gain" and kept and kept.outcome == "faster":
+    if found.outcome == "no-gain" and kept and (kept.is_complete or kept.outcome == "faster"):
         return found.is_complete
     return found.outcome in ("faster", "no-gain", "different-bits")
 
