@@ -21,7 +21,7 @@ from atlasasm.compiler.pipeline import PASSES, Pass, compile_kernel, run_passes
 from atlasasm.isa.types import Type
 from atlasasm.targets.llvm.printer import render_llvm
 from helpers.generator import generate
-from helpers.opt import stages
+from helpers.opt import FAST_PASSES, stages
 from helpers.rendering import c_source
 from helpers.tools import ROOT
 
@@ -85,6 +85,26 @@ POINTERS = """
         st.u32 own[0], 1
         st.u32 *r0, 1
 """
+SPLIT = """
+    .inout x u32[n]
+    .shared tile u32[256]
+    .block 256
+    .reg key, flag, ones, zeros, own, place
+        ldg.u32 key, x[%gid]
+        and.u32 flag, key, 1
+        scan.add.u32 ones, flag
+        block.add.u32 zeros, flag
+        sub.u32 zeros, 255, zeros
+        add.u32 place, zeros, ones
+        cvt.u32.u64 own, %lane
+        sub.u32 own, own, ones
+        setne.u32 p0, flag, 0
+        sel.u32 place, p0, place, own
+        sts.u32 tile[place], key
+        bar.sync 0
+        lds.u32 key, tile[%lane]
+        stg.u32 x[%gid], key
+"""
 
 
 def kernel_of(program):
@@ -94,14 +114,28 @@ def kernel_of(program):
 
 def check_round_trips(kernel, **options):
     """It gives the operations that it has met."""
+    return round_trips(ir for _, ir in stages(kernel, (16, 1, 1), CompileOptions(**options)))
+
+
+def round_trips(kernels):
     seen, last = set(), None
-    for each, ir in stages(kernel, (16, 1, 1), CompileOptions(**options)):
+    for ir in kernels:
         if (text := format_ir(ir)) != last:
             verify(parsed := parse_ir(last := text))
-            assert format_ir(parsed) == text, each.name
-            assert format_ir(clone_kernel(ir)) == text, each.name
+            assert format_ir(parsed) == text
+            assert format_ir(clone_kernel(ir)) == text
             seen |= {x.kind for op in ir.ops() for x in (op, *op.args)}
     return seen
+
+
+def check_fast_version(source, vector_bytes):
+    kernel, options = (
+        kernel_of(atlasasm.assemble(source)),
+        CompileOptions(vector_bytes=vector_bytes),
+    )
+    seen = round_trips(ir for _, ir in stages(kernel, (256, 1, 1), options, FAST_PASSES))
+    launch = Specialisation((256, 1, 1), True, is_large=True)
+    return seen | round_trips([compile_kernel(kernel, launch, {"gangs"}, options).vectorised(())])
 
 
 def test_every_operation_is_printed_and_parsed_back():
@@ -109,6 +143,9 @@ def test_every_operation_is_printed_and_parsed_back():
     seen |= check_round_trips(kernel_of(atlasasm.load(ROOT / "examples" / "pools.atl")))
     seen |= check_round_trips(kernel_of(atlasasm.assemble(SHUFFLE)))
     seen |= check_round_trips(kernel_of(atlasasm.assemble(POINTERS)))
+    seen |= check_fast_version(SPLIT, 64)
+    for name in ("further/search", "kernels/mandelbrot", "kernels/hash"):
+        seen |= check_fast_version((ROOT / "benchmarks" / f"{name}.atl").read_text(), 32)
     assert [name for name, kind in ops.KINDS.items() if kind not in seen] == []
 
 
