@@ -128,11 +128,8 @@ def round_trips(kernels):
     return seen
 
 
-def check_fast_version(source, vector_bytes):
-    kernel, options = (
-        kernel_of(atlasasm.assemble(source)),
-        CompileOptions(vector_bytes=vector_bytes),
-    )
+def check_fast_version(source, **given):
+    kernel, options = kernel_of(atlasasm.assemble(source)), CompileOptions(**given)
     seen = round_trips(ir for _, ir in stages(kernel, (256, 1, 1), options, FAST_PASSES))
     launch = Specialisation((256, 1, 1), True, is_large=True)
     return seen | round_trips([compile_kernel(kernel, launch, {"gangs"}, options).vectorised(())])
@@ -143,9 +140,10 @@ def test_every_operation_is_printed_and_parsed_back():
     seen |= check_round_trips(kernel_of(atlasasm.load(ROOT / "examples" / "pools.atl")))
     seen |= check_round_trips(kernel_of(atlasasm.assemble(SHUFFLE)))
     seen |= check_round_trips(kernel_of(atlasasm.assemble(POINTERS)))
-    seen |= check_fast_version(SPLIT, 64)
-    for name in ("further/search", "kernels/mandelbrot", "kernels/hash"):
-        seen |= check_fast_version((ROOT / "benchmarks" / f"{name}.atl").read_text(), 32)
+    seen |= check_fast_version(SPLIT, vector_bytes=64)
+    benchmarks = ROOT / "benchmarks" / "kernels"
+    seen |= check_fast_version((benchmarks / "mandelbrot.atl").read_text())
+    seen |= check_fast_version((benchmarks / "hash.atl").read_text(), coarsening=2)
     assert [name for name, kind in ops.KINDS.items() if kind not in seen] == []
 
 

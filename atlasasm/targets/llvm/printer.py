@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.attributes import AtomicOp, MemoryOrder
-from atlasasm.compiler.ir.nodes import Block, Function, Linkage, Op
+from atlasasm.compiler.ir.nodes import Block, Function, KernelIR, Linkage, Op
 from atlasasm.compiler.ir.types import BOOL, PTR, Vector, lanes_of, number_type, vector_of
 from atlasasm.compiler.options import Feature
 from atlasasm.compiler.pipeline import Compilation
@@ -83,7 +83,14 @@ def render_llvm(
     worth = HAS_LOOPS if unit.kernel.has_loops else "" if unit.launch.is_large else RUNS_BRIEFLY
     head = f'source_filename = "{symbol}"', worth
     module = "\n".join([*head, *text.declarations.values(), *parts])
-    return module, describe(kernel, text.value_count * 2 * _WIDEST_LANE_BYTES * kernel.width)
+    return module, describe(kernel, _frame_bytes(kernel, text))
+
+
+def _frame_bytes(kernel: KernelIR, text: LlvmText) -> int:
+    """As if every value were spilled twice, a scalar to a line of its own."""
+    vectors = text.vector_count * _WIDEST_LANE_BYTES * kernel.width
+    slots = sum(op.number + CACHE_LINE for op in kernel.ops() if op.kind is ops.SLOT)
+    return 2 * (vectors + text.value_count * CACHE_LINE) + slots
 
 
 class _LlvmPrinter:

@@ -57,7 +57,7 @@ class LlvmText:
         self._own_functions, self.permuted_lanes = own_functions, permuted_lanes
         self.sve_bits = sve_bits
         self.declarations: dict[str, str] = {}
-        self.value_count = 0
+        self.value_count = self.vector_count = 0
         self._slots: dict[Hashable, tuple[LlvmValue, str]] = {}
         self._lines: list[str] = []
 
@@ -71,6 +71,7 @@ class LlvmText:
 
     def value(self, type_: str, instruction: str) -> LlvmValue:
         self.value_count += 1
+        self.vector_count += type_.startswith("<")
         self._lines.append(f"%v{self.value_count} = {instruction}")
         return LlvmValue(type_, f"%v{self.value_count}")
 

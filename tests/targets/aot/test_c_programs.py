@@ -173,7 +173,7 @@ def test_pools_keep_to_their_limit(here):
 
 def test_a_kernel_with_a_large_frame_gets_a_stack_of_its_own(here):
     steps = "\n".join(
-        f"ldg.u32 r1, x[r0]\nadd.u32 r0, r1, {n % 2}\nand.u32 r0, r0, 7" for n in range(90)
+        f"ldg.u32 r1, x[r0]\nadd.u32 r0, r1, {n % 2}\nand.u32 r0, r0, 7" for n in range(602)
     )
     Path("deep.atl").write_text(
         f".kernel deep\n.inout x u32[8]\n.out y u32[n]\n.lanes n\nmov.u32 r0, %lane\n{steps}\n"
