@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import math
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -20,6 +22,8 @@ from atlasasm.support.graphs import reached
 _MOST_COPIES = 32
 _DIVISION_COST = 4  # the divider is the limit long before the other units are
 _USUAL_ROUNDS = 8  # of a loop
+_WINDOW_LOADS = range(5, 10)  # from one array: a cross or a square of side 3
+_WINDOW_ROWS = 4
 _WORTHWHILE = 0.8  # a tile must cut the loads to this share, to pay for its compiling
 
 
@@ -51,7 +55,7 @@ class _Tiling:
     def choose(self) -> Tile:
         kernel, options = self._kernel, self._options
         width = choose_width(dataclasses.replace(kernel), options)["width"]
-        best = self._for_reuse(width) or self._for_latency(width)
+        best = self._for_reuse(width) or self._for_window(width) or self._for_latency(width)
         if not options.coarsening:
             return best
         # A narrower gang may leave room for the factor.
@@ -111,6 +115,21 @@ class _Tiling:
                 ):
                     best, least = Tile(width, factor), cost
         return best
+
+    def _for_window(self, width: int) -> Tile | None:
+        """For a small stencil: several rows at once, since their windows overlap."""
+        blocks, effects = self._region.blocks, [op for op in self._region.ops() if op.kind.must_run]
+        is_plain = not any(block.loop for block in blocks) and all(
+            op.kind in (ops.LOAD, ops.STORE)
+            and not op.conditions
+            and self._strides[op.args[1]].stride == op.type.size
+            for op in effects
+        )
+        loads = Counter(op.args[0] for op in effects if op.kind is ops.LOAD)
+        is_window = is_plain and max(loads.values(), default=0) in _WINDOW_LOADS
+        _, rows, depth = self._kernel.block
+        factor = math.gcd(rows, _WINDOW_ROWS) if is_window and depth == 1 else 1
+        return Tile(width, factor) if factor > 1 and factor in self.factors(width) else None
 
     def _load_cost(self, load: Op, width: int) -> int:
         """A vector counts twice, since it takes far more of a cache's bandwidth than a scalar."""

@@ -16,6 +16,7 @@ from atlasasm.lang import In, Out, barrier, f32, global_id, kernel, lane_id, sha
 from helpers.budget import scaled
 from helpers.cuda_source import require_nvrtc
 from helpers.engines import FAST_NATIVE, PLAINEST, assert_same_outcome, outcome, ready
+from helpers.opt import FAST_PASSES, stages
 from helpers.tools import ROOT
 
 AVX2 = {"vector_bytes": 32, "vector_registers": 16}
@@ -261,3 +262,13 @@ def test_the_benchmarks_transformer_agrees_with_numpy(language):
     steps, out = transformer["launches"](language, x, layers, "vector")
     transformer["run"](steps)
     np.testing.assert_allclose(out, transformer["with_numpy"](x, layers), rtol=1e-3, atol=1e-3)
+
+
+def test_a_small_stencil_takes_several_rows_at_once():
+    program = atlasasm.load(ROOT / "benchmarks" / "further" / "life.atl")
+    (kernel,) = program._linked.kernels.values()
+    *_, (_, fast) = stages(kernel, passes=FAST_PASSES)
+    assert (fast.coarsening, fast.block) == (4, (64, 1, 1))
+    arguments = {"x": np.random.default_rng(0).integers(0, 2, (15, 202), np.uint8)}
+    wanted = outcome(PLAINEST, program, arguments)
+    assert_same_outcome(outcome(FAST_NATIVE, program, arguments), wanted, "life")
