@@ -11,8 +11,8 @@ TITLES = {
     "PoCL": "Against the fastest of NumPy, Numba and OpenCL",
     "Numba": "Against parallel Numba",
 }
-TICKS = (0.5, 1, 2, 4, 8, 16)
-WIDTH, ROW, EVEN_X, DOUBLING = 640, 18, 230, 85
+TICKS = (0.5, 1, 2, 4, 8, 16, 32, 64)
+WIDTH, ROW, EVEN_X, DOUBLING = 640, 18, 180, 60
 AHEAD, BEHIND = "#1c7ed6", "#e8590c"
 
 
