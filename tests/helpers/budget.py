@@ -70,6 +70,8 @@ LONG = (
     # They compile a fast version for each of many cases.
     "test_guard.py::test_the_guard_holds",
     "test_guard.py::test_the_fast_version_runs",
+    *(f"what_it_shows[{x}.md]" for x in ("README", "memory", "building", "variables", "cuda")),
+    *(f"what_it_shows[{x}.md]" for x in ("python-debugging", "targets", "classes")),
     # They wait for a time limit, or start a cluster of their own.
     "tab_gives_up",
     "scheduler_that_does_not_answer",
