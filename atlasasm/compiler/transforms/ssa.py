@@ -13,12 +13,21 @@ from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.editing import DELETE, rewrite
 from atlasasm.compiler.ir.nodes import Block, KernelIR, Loop, Op, Region
 from atlasasm.compiler.options import CompileOptions
+from atlasasm.compiler.transforms.loops import canonicalise_loops
+from atlasasm.compiler.transforms.value_numbering import number_values
 
 
 def construct_ssa(kernel: KernelIR, _options: CompileOptions) -> None:
     for region in kernel.regions:
         _Construction(region).run()
     kernel.stage = ops.Stage.SSA
+
+
+def rebuild_ssa(kernel: KernelIR, options: CompileOptions) -> None:
+    """From regions with variables and any control flow, to SSA form with its values numbered."""
+    canonicalise_loops(kernel, options)
+    construct_ssa(kernel, options)
+    number_values(kernel, options)
 
 
 class _Construction:

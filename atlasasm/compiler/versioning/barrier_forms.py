@@ -15,10 +15,8 @@ from atlasasm.compiler.ir.nodes import (
 )
 from atlasasm.compiler.ir.types import VOID
 from atlasasm.compiler.options import CompileOptions
-from atlasasm.compiler.transforms.loops import canonicalise_loops
 from atlasasm.compiler.transforms.split import split_at_barriers
-from atlasasm.compiler.transforms.ssa import construct_ssa, demote_phis, demote_values
-from atlasasm.compiler.transforms.value_numbering import number_values
+from atlasasm.compiler.transforms.ssa import demote_phis, demote_values, rebuild_ssa
 
 
 def embed_barriers(kernel: KernelIR, _options: CompileOptions) -> None:
@@ -45,8 +43,8 @@ def extract_barriers(kernel: KernelIR, options: CompileOptions) -> None:
     _cut_at_barriers(region)
     demote_values(region)
     kernel.stage, kernel.merges_regions = ops.Stage.LOWERED, None
-    for each in (split_at_barriers, canonicalise_loops, construct_ssa, number_values):
-        each(kernel, options)
+    split_at_barriers(kernel, options)
+    rebuild_ssa(kernel, options)
     for block in kernel.blocks():  # what was only restored is still saved
         block.ops = [
             x for x in block.ops if not (x.kind is ops.SAVE and x.args[0].restores(x.variable))

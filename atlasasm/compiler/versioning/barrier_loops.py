@@ -14,10 +14,8 @@ from atlasasm.compiler.ir.editing import clone_kernel
 from atlasasm.compiler.ir.nodes import KernelIR, Op, Region
 from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.transforms.dead_code import eliminate_dead_code
-from atlasasm.compiler.transforms.loops import canonicalise_loops
-from atlasasm.compiler.transforms.ssa import construct_ssa, demote_phis, demote_values
+from atlasasm.compiler.transforms.ssa import demote_phis, demote_values, rebuild_ssa
 from atlasasm.compiler.transforms.unrolling import unrolled
-from atlasasm.compiler.transforms.value_numbering import number_values
 from atlasasm.runtime.abi import SourceLocation
 from atlasasm.support.graphs import reached
 
@@ -37,8 +35,8 @@ def unroll_barrier_loops(kernel: KernelIR, options: CompileOptions) -> None:
         return op.args[1] if is_goal and op.location in wanted else None
 
     trial.regions = [unrolled(region, offset, options.unrolled_rounds, options, at_barriers=True)]
-    for each in (canonicalise_loops, construct_ssa, number_values, eliminate_dead_code):
-        each(trial, options)
+    rebuild_ssa(trial, options)
+    eliminate_dead_code(trial, options)
     (region,) = trial.regions
     if _stepping_accesses(region) < wanted:
         work = unrolled_work(region, LaneValues(trial), options.usual_width)

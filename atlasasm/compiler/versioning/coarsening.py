@@ -18,9 +18,7 @@ from atlasasm.compiler.ir.nodes import Block, KernelIR, Op, Region, leaf
 from atlasasm.compiler.ir.types import BOOL, VOID
 from atlasasm.compiler.options import CompileOptions
 from atlasasm.compiler.transforms.dead_code import eliminate_dead_code
-from atlasasm.compiler.transforms.loops import canonicalise_loops
-from atlasasm.compiler.transforms.ssa import construct_ssa
-from atlasasm.compiler.transforms.value_numbering import number_values
+from atlasasm.compiler.transforms.ssa import rebuild_ssa
 from atlasasm.compiler.versioning.inductions import eliminate_inductions
 from atlasasm.compiler.versioning.variance import Axes, Variance
 from atlasasm.isa.types import Type
@@ -64,8 +62,8 @@ def coarsen(kernel: KernelIR, options: CompileOptions, factor: int) -> None:
     region.blocks, kernel.lane_spacing = reachable(copier.entry()), copier.lane_spacing
     kernel.block, kernel.local = smaller, kernel.local * factor
     kernel.coarsening = factor
-    for each in (canonicalise_loops, construct_ssa, number_values, eliminate_dead_code):
-        each(kernel, options)
+    rebuild_ssa(kernel, options)
+    eliminate_dead_code(kernel, options)
 
 
 def _merge_blocks(region: Region) -> None:

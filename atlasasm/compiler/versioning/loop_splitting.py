@@ -11,9 +11,7 @@ from atlasasm.compiler.ir.cfg import reachable
 from atlasasm.compiler.ir.editing import clone_blocks
 from atlasasm.compiler.ir.nodes import Block, KernelIR, Loop, Region
 from atlasasm.compiler.options import CompileOptions
-from atlasasm.compiler.transforms.loops import canonicalise_loops
-from atlasasm.compiler.transforms.ssa import construct_ssa, demote_phis, demote_values
-from atlasasm.compiler.transforms.value_numbering import number_values
+from atlasasm.compiler.transforms.ssa import demote_phis, demote_values, rebuild_ssa
 from atlasasm.compiler.versioning.assuming import assume_bounds
 from atlasasm.compiler.versioning.forms import Forms
 from atlasasm.compiler.versioning.polynomials import Polynomial
@@ -54,8 +52,8 @@ def split_loops(kernel: KernelIR, options: CompileOptions) -> None:
         loop.header.predecessors[0].successors = [test]
         test.successors[0], copies[loop.latch].successors = copies[loop.header], [step]
     region.blocks, kernel.stage = reachable(region.blocks[0]), ops.Stage.SPLIT
-    for each in (canonicalise_loops, construct_ssa, number_values, assume_bounds):
-        each(kernel, options)
+    rebuild_ssa(kernel, options)
+    assume_bounds(kernel, options)
 
 
 def _add_test(

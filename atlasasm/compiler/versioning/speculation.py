@@ -17,6 +17,7 @@ from atlasasm.compiler.versioning.bounds import NOTHING, Assumption, Assumptions
 from atlasasm.compiler.versioning.counters import CountedLoop
 from atlasasm.compiler.versioning.forms import Form, Forms, difference, is_integer
 from atlasasm.compiler.versioning.polynomials import Polynomial
+from atlasasm.support.graphs import reached
 
 # A position is taken to lie above a constant up to this or within a block, and below any other.
 _EDGE = 8
@@ -49,7 +50,7 @@ class Speculation:
         branches = [block.condition for block in self._region.blocks if block.condition]
         branches += (op.args[0] for op in kernel.ops() if op.kind is ops.SELECT)
         self._productive = _productive_truths(self._region)
-        self._branching = _logic_slice(branches)
+        self._branching = reached(branches, lambda op: (x for x in op.args if x.type is BOOL))
         addresses = (op.args[1] for op in kernel.ops() if op.kind.is_access)
         checks = (condition for op in kernel.ops() for condition in op.conditions)
         self._wanted = backward_slice(kernel.ops(), [*branches, *addresses, *checks])
@@ -296,17 +297,6 @@ def _may_lose_an_arm(fork: Block) -> bool:
             return True
         block = block.dominator
     return False
-
-
-def _logic_slice(conditions: list[Op]) -> set[Op]:
-    """These booleans, and those that they are made of."""
-    found = set(conditions)
-    pending = list(found)
-    for op in pending:
-        fresh = [arg for arg in op.args if arg.type is BOOL and arg not in found]
-        found.update(fresh)
-        pending += fresh
-    return found
 
 
 def _productive_truths(region: Region) -> dict[Op, bool]:

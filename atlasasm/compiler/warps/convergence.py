@@ -12,10 +12,8 @@ from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.editing import clone_kernel
 from atlasasm.compiler.ir.nodes import Block, KernelIR, Op, Region
 from atlasasm.compiler.options import CompileOptions
-from atlasasm.compiler.transforms.loops import canonicalise_loops
 from atlasasm.compiler.transforms.split import split_at_barriers
-from atlasasm.compiler.transforms.ssa import construct_ssa
-from atlasasm.compiler.transforms.value_numbering import number_values
+from atlasasm.compiler.transforms.ssa import rebuild_ssa
 from atlasasm.compiler.warps.precedence import Precedence
 from atlasasm.isa.limits import WARP_SIZE
 from atlasasm.runtime.abi import SourceLocation
@@ -38,8 +36,8 @@ class Convergence:
             for op in trial.ops():
                 if op.kind is ops.WARP:
                     op.kind = ops.EXCHANGE
-            for run in (split_at_barriers, canonicalise_loops, construct_ssa, number_values):
-                run(trial, options)
+            split_at_barriers(trial, options)
+            rebuild_ssa(trial, options)
             trial.width, trial.has_warps = WARP_SIZE, True
         self._strides = uniformity_in_gang(trial, options)
         self._observing = {x: [op for op in x.ops if observes(op)] for x in trial.blocks()}

@@ -22,9 +22,7 @@ from atlasasm.compiler.ir.builder import IRBuilder
 from atlasasm.compiler.ir.editing import clone_blocks
 from atlasasm.compiler.ir.nodes import Block, KernelIR, Loop, Op, Region
 from atlasasm.compiler.options import CompileOptions
-from atlasasm.compiler.transforms.loops import canonicalise_loops
-from atlasasm.compiler.transforms.ssa import construct_ssa
-from atlasasm.compiler.transforms.value_numbering import number_values
+from atlasasm.compiler.transforms.ssa import rebuild_ssa
 from atlasasm.runtime.abi import SourceLocation
 from atlasasm.support.graphs import reached
 
@@ -52,8 +50,7 @@ def spin_loops(
         _remove_waiting(copy)
     region = Region(list(originals))
     trial = dataclasses.replace(kernel, regions=[region])
-    for run in (canonicalise_loops, construct_ssa, number_values):
-        run(trial, options)
+    rebuild_ssa(trial, options)
     found = []
     for loop in (x.loop for x in region.blocks if x.loop and x.is_header):
         members = [originals[x] for x in region.body_of(loop) if x in originals]
