@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from atlasasm.support.errors import AssemblyError, AtlasError, AtlasWarning, Fault
     from atlasasm.targets.target import Target
     from atlasasm.tools.observe.check.findings import Finding
+    from atlasasm.workloads.workload import Workload, workload
 
 __version__ = VERSION
 
@@ -49,12 +50,14 @@ __all__ = [
     "Progress",
     "Target",
     "Trace",
+    "Workload",
     "assemble",
     "checking",
     "compile",
     "disassemble",
     "fuse",
     "load",
+    "workload",
 ]
 
 # Each name is imported when it is first used, so that assembling never loads NumPy.
@@ -70,6 +73,7 @@ _MODULES = {
     "api.fusion": ("fuse",),
     "isa.instruction": ("Instruction",),
     "tools.observe.check.findings": ("Finding",),
+    "workloads.workload": ("Workload", "workload"),
     "runtime.config": ("LaunchConfig",),
     "stream.job": ("Progress",),
     "targets.target": ("Target",),

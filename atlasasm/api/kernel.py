@@ -18,6 +18,7 @@ from atlasasm.api.engines import EngineSelector
 from atlasasm.api.fast_paths import FastCall, FastPaths, explain_failure, no_fast_call
 from atlasasm.api.options import Options
 from atlasasm.api.signature import SignatureInfo, signature_of
+from atlasasm.api.tracers import current_tracer, tracers
 from atlasasm.isa.signature import Buffer
 from atlasasm.runtime.arrays import public_dtype
 from atlasasm.runtime.config import LaunchConfig
@@ -122,6 +123,8 @@ class CompiledKernel(Configurable["CompiledKernel"]):
         return (operator.getitem, (make(), self._config)) if self._config else (make, ())
 
     def __call__(self, /, *unnamed: Any, **arguments: Any) -> Any:
+        if tracers and (tracer := current_tracer()):
+            return tracer.launch(self, self._by_name(unnamed, arguments) if unnamed else arguments)
         result = self._fast_call(unnamed, arguments)
         if result is not MISSED:
             return result

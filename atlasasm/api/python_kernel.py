@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from atlasasm.api.configuring import MISSED, Configurable
 from atlasasm.api.program import Program, program_of
+from atlasasm.api.tracers import current_tracer, tracers
 from atlasasm.frontends.python.captures import Captures
 from atlasasm.frontends.python.kernels import KernelDefinition, translated
 from atlasasm.frontends.python.library import module_of
@@ -67,6 +68,8 @@ class _CallableKernel(Configurable["_CallableKernel"]):
         if (captures := self._captures) is not None and captures.watched:
             captures.check()
         compiled = self._compiled
+        if tracers and (tracer := current_tracer()):
+            return tracer.launch(compiled, self._by_name(values, named) if values else named)
         result = compiled._fast_call(values, named)
         if result is not MISSED:
             return result

@@ -32,6 +32,7 @@ from atlasasm.runtime.arrays import (
     DTYPES,
     POINTER_BYTES,
     Array,
+    Shape,
     address_of,
     aligned_copy,
     bits_of,
@@ -211,6 +212,7 @@ class Launcher:
         self.shaping = shaping_scalars(signature)
         self._summed = [buffer.name for buffer in summed_buffers(image)]
         self._cleared = list(usage.cleared_outputs.items())
+        self._allocate: Callable[[Shape, np.dtype[Any]], Array] = zeros
         self._constants = {
             name: BufferMemory(aligned_copy(np.frombuffer(constant.data, BYTE)), False)
             for name, constant in image.constants.items()
@@ -294,10 +296,11 @@ class Launcher:
         machine: Machine,
         config: LaunchConfig | None,
         timeout: float | None = None,
+        allocate: Callable[[Shape, np.dtype[Any]], Array] = zeros,
     ) -> PreparedLaunch:
         """As `prepare`, for a launch that will run on copies: it clears none of the outputs."""
         twin = copy.copy(self)
-        twin._cleared = []
+        twin._cleared, twin._allocate = [], allocate
         prepared = twin.prepare(arguments, machine, config, timeout)
         prepared.launcher = self
         return prepared
@@ -367,7 +370,7 @@ class Launcher:
         arrays, binding = prepared.arrays, prepared.binding
         for name, dtype, size in binding.allocated:
             prepared.claim(f"the output {name}", size)
-            prepared.set_array(name, zeros(binding.shapes[name], dtype))
+            prepared.set_array(name, self._allocate(binding.shapes[name], dtype))
         for name in self._summed:  # all of them are cleared outputs too
             prepared.claim(f"the exact sums of {name}", ACCUMULATOR_BYTES * arrays[name].size)
         for name, bits in self._cleared:

@@ -1,0 +1,147 @@
+"""Gathers tasks into groups that may run interleaved, for fusion and for tiling.
+
+A group that faults is run again, task by task, so that it reports the fault of plain calls.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
+
+from atlasasm.support.diagnostics import listed
+from atlasasm.support.graphs import closure
+from atlasasm.workloads.errors import WorkloadError
+from atlasasm.workloads.footprints import footprints_of
+from atlasasm.workloads.graph import Task, TaskGraph
+from atlasasm.workloads.schedule import Decision, Group, is_named
+
+Tasks = tuple[Task, ...]
+# Why these tasks, in this order, cannot be one group; or None if they can.
+Obstacle = Callable[[Tasks], str | None]
+
+
+def task_order(graph: TaskGraph, orders_faults: bool = True) -> dict[Task, set[Task]]:
+    """The tasks that each must follow.
+
+    A task that changes the caller's memory also keeps its place among those that may fault. With
+    `orders_faults`, those keep their own order too, so that the first fault is the same.
+    """
+    before: dict[Task, set[Task]] = {task: set() for task in graph.tasks}
+    for edge in graph.edges:
+        before[edge.second].add(edge.first)
+    faulting: list[Task] = []
+    changing: list[Task] = []
+    for task in graph.tasks:
+        arrays = (graph.arrays[x] for x in task.written_arrays)
+        changes = any(x.is_given and x.is_kept for x in arrays)
+        if changes:
+            before[task].update(faulting)
+        if may_fault(task):
+            before[task].update(changing, faulting[-1:] if orders_faults else ())
+            faulting = [task] if orders_faults else [*faulting, task]
+            changing = [] if orders_faults else changing
+        changing += [task] * changes
+    return before
+
+
+def may_fault(task: Task) -> bool:
+    return any(footprints_of(x).may_fault for x in task.originals)
+
+
+def group_tasks(
+    graph: TaskGraph,
+    action: Literal["fuse", "tile", "pipeline"],
+    obstacle: Obstacle,
+    required: Iterable[Group] = (),
+    unprofitable: Obstacle | None = None,
+) -> tuple[list[Tasks], list[Decision]]:
+    """Every task in one group, with the groups in an order in which they can run.
+
+    Without `required` groups, each task joins the groups with which it shares an array.
+    """
+    groups = _Groups(graph, obstacle)
+    decisions = []
+    if required := tuple(required):
+        for names in required:
+            groups.require(names, action)
+    else:
+        for place, task in enumerate(graph.tasks):
+            neighbours = [x for x in graph.tasks[:place] if x.arrays & task.arrays]
+            producers = {x for x in neighbours if x.written_arrays & task.read_arrays}
+            tried = set()
+            for other in sorted(neighbours[::-1], key=lambda x: x not in producers):
+                if (group := groups.of[other]) is groups.of[task] or group in tried:
+                    continue
+                tried.add(group)
+                reason = groups.join((other, task), unprofitable)
+                if reason and other in producers:
+                    decisions.append(Decision(action, (other.name, task.name), False, reason))
+    ordered = groups.ordered()
+    done = (Decision(action, tuple(x.name for x in group), True) for group in ordered if group[1:])
+    together = {x.name: group for group in ordered for x in group}
+    apart = (x for x in decisions if together[x.tasks[0]] is not together[x.tasks[1]])
+    return ordered, [*done, *apart]
+
+
+class _Groups:
+    def __init__(self, graph: TaskGraph, obstacle: Obstacle) -> None:
+        self._graph, self._obstacle, self._before = graph, obstacle, task_order(graph)
+        self._places = {task: place for place, task in enumerate(graph.tasks)}
+        self.of: dict[Task, Tasks] = {task: (task,) for task in graph.tasks}
+
+    def require(self, names: Group, action: str) -> None:
+        tasks = [x for x in self._graph.tasks if any(is_named(x, name) for name in names)]
+        if not tasks:
+            return
+        missing = [name for name in names if not any(is_named(x, name) for x in tasks)]
+        reason = f"{listed(missing)} is not in the same graph" if missing else self.join(tasks)
+        if reason:
+            message = f"the schedule cannot {action} {listed(names)}: {reason}"
+            raise WorkloadError("IllegalSchedule", message, at=tasks[-1].at)
+
+    def join(self, tasks: Sequence[Task], unprofitable: Obstacle | None = None) -> str | None:
+        """Make their groups one, or say why not."""
+        members = {x for task in tasks for x in self.of[task]}
+        group = tuple(sorted(members, key=self._places.__getitem__))
+        if len(group) == 1:
+            return None
+        reason = self._between(group) or self._obstacle(group) or _unrepeatable(self._graph, group)
+        if reason := reason or (unprofitable and unprofitable(group)):
+            return reason
+        self.of |= dict.fromkeys(group, group)
+        return None
+
+    def _between(self, group: Tasks) -> str | None:
+        whole = {task: self.of[task] for task in self.of if task not in group}
+        outside = {x for task in group for x in self._before[task]}.difference(group)
+        before = {task: self._before[task] for task in whole}
+        for task in sorted(closure(outside, before, whole), key=self._places.__getitem__):
+            if task not in group and not self._before[task].isdisjoint(group):
+                return f"{task.name} must run between them"
+        return None
+
+    def ordered(self) -> list[Tasks]:
+        """As near to the program's order as the dependences allow."""
+        pending, done = list(dict.fromkeys(self.of.values())), set[Task]()
+        ordered = []
+        while pending:
+            ready = next(
+                group
+                for group in pending
+                if all(x in done or x in group for task in group for x in self._before[task])
+            )
+            pending.remove(ready)
+            ordered.append(ready)
+            done.update(ready)
+        return ordered
+
+
+def _unrepeatable(graph: TaskGraph, group: Tasks) -> str | None:
+    """After a fault, an array with earlier contents must be as plain calls would leave it."""
+    fresh, faulting = graph.fresh_arrays(group), [x for x in group if may_fault(x)]
+    read = {array for task in group for array in task.read_arrays}
+    for task in group:
+        for array in sorted(task.written_arrays - fresh):
+            for other in faulting:
+                if other is not task or array in read:
+                    name = graph.arrays[array].name
+                    return f"{task.name} changes {name} in place, and {other.name} might fault"
+    return None

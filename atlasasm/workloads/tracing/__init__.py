@@ -1,0 +1,1 @@
+"""Runs the function of a workload on lazy arrays, and records its launches."""
