@@ -1,0 +1,87 @@
+"""Footprints as bytes of whole arrays, for many slabs at once."""
+
+import math
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from atlasasm.workloads.footprints import Span, footprints_of
+from atlasasm.workloads.graph import Operand, Task
+
+Integers = NDArray[np.int64]
+
+
+class Access(NamedTuple):
+    """The reads or the writes of one operand. Later slabs never touch earlier bytes.
+
+    `pitch`, `low` and `high` are those of its `Span`, times `scale`, which makes them whole.
+    """
+
+    stage: int  # its task's place in the group
+    operand: Operand
+    writes: bool
+    slabs: int
+    pitch: int
+    low: int
+    high: int
+    scale: int
+
+    @property
+    def array(self) -> int:
+        return self.operand.view.array
+
+    def start(self, first: Integers | int) -> Integers:
+        """The lowest byte of the slabs from `first` on."""
+        return self._in_array((self.pitch * first + self.low) // self.scale)
+
+    def end(self, stop: Integers | int) -> Integers:
+        """One past the highest byte of the slabs before `stop`."""
+        return self._in_array(-((self.pitch * (1 - stop) - self.high) // self.scale))
+
+    def slabs_below(self, end: Integers) -> Integers:
+        """How many slabs may touch a byte below `end`."""
+        count: Integers | int = self.slabs
+        if self.pitch:
+            count = -((self.low - (end - self.operand.view.offset) * self.scale) // self.pitch)
+        return np.where(end > self.start(0), np.clip(count, 0, self.slabs), 0)
+
+    def first_from(self, start: Integers) -> Integers:
+        """The first slab that may touch the byte `start`, or a higher one."""
+        first: Integers | int = 0
+        if self.pitch:
+            first = ((start - self.operand.view.offset) * self.scale - self.high) // self.pitch + 1
+        return np.where(start < self.end(self.slabs), np.clip(first, 0, self.slabs), self.slabs)
+
+    def conflicts_with(self, other: "Access") -> bool:
+        if self.array != other.array or not (self.writes or other.writes):
+            return False
+        end = min(self.end(self.slabs), other.end(other.slabs))
+        return bool(max(self.start(0), other.start(0)) < end)
+
+    def _in_array(self, place: Integers | int) -> Integers:
+        view = self.operand.view
+        return np.minimum(np.maximum(place, 0), view.nbytes) + np.int64(view.offset)
+
+
+def accesses_of(tasks: Sequence[Task]) -> Iterator[Access]:
+    for stage, task in enumerate(tasks):
+        footprints = footprints_of(task)
+        for operand in task.operands:
+            size = operand.view.nbytes
+            spans = (
+                (Span(0, 0, size), None)
+                if operand.is_scalar
+                else footprints.operands[operand.name][:2]
+            )
+            for writes, span in zip((False, True), spans, strict=True):
+                if span is None or not size or not footprints.slabs:
+                    continue
+                if span.pitch < 0:
+                    hull = span.bytes_of(0, footprints.slabs, size)
+                    span = Span(0, hull.start, hull.stop)
+                scale = math.lcm(*(Fraction(x).denominator for x in span))
+                pitch, low, high = (int(x * scale) for x in span)
+                yield Access(stage, operand, writes, footprints.slabs, pitch, low, high, scale)
