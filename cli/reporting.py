@@ -8,7 +8,6 @@ from typing import IO, Any
 
 import click
 
-from atlasasm.runtime.errors import ArgumentError
 from atlasasm.support.diagnostics import Diagnostic, Location
 from atlasasm.support.errors import AssemblyError, AtlasError, Fault
 
@@ -29,8 +28,8 @@ def diagnostics_of(error: AtlasError | OSError | MemoryError) -> tuple[Diagnosti
     """The diagnostics that report a failure."""
     if isinstance(error, AssemblyError):
         return error.diagnostics
-    if isinstance(error, Fault | ArgumentError):
-        return (error.diagnostic,)
+    if isinstance(diagnostic := getattr(error, "diagnostic", None), Diagnostic):
+        return (diagnostic,)
     if isinstance(error, AtlasError):
         return (Diagnostic("error", error.kind, error.message),)
     if isinstance(error, MemoryError):
