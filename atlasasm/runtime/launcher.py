@@ -70,6 +70,7 @@ class LaunchRecords(NamedTuple):
     addresses: list[tuple[int, str]]
     scalars: list[tuple[int, str]]
     handles: list[tuple[int, str]]
+    new: Callable[[], Any]  # makes a record for a caller that keeps one of its own
 
 
 class BoundLaunch(NamedTuple):

@@ -64,10 +64,10 @@ def group_tasks(
             groups.require(names, action)
     else:
         for place, task in enumerate(graph.tasks):
-            neighbours = [x for x in graph.tasks[:place] if x.arrays & task.arrays]
+            neighbours = [x for x in graph.tasks[:place][::-1] if x.arrays & task.arrays]
             producers = {x for x in neighbours if x.written_arrays & task.read_arrays}
             tried = set()
-            for other in sorted(neighbours[::-1], key=lambda x: x not in producers):
+            for other in sorted(neighbours, key=lambda x: x not in producers):
                 if (group := groups.of[other]) is groups.of[task] or group in tried:
                     continue
                 tried.add(group)

@@ -1,23 +1,58 @@
 """Applies a schedule to a graph."""
 
+import dataclasses
 from dataclasses import dataclass
 
-from atlasasm.workloads.graph import TaskGraph
+from atlasasm.runtime.budget import format_size
+from atlasasm.workloads.concurrency import is_narrow, overlapping_steps, step_ancestors
+from atlasasm.workloads.graph import Task, TaskGraph
+from atlasasm.workloads.memory import MemoryPlan, plan_memory
+from atlasasm.workloads.placement import join_device_steps, place_tasks
 from atlasasm.workloads.schedule import Decision, Schedule
 from atlasasm.workloads.steps import LaunchStep, Step, overwritten_arrays
+
+# Smaller temporaries stay in the cache anyway, so a new kernel would not pay for its compiling.
+_LEAST_GROUPED_BYTES = 256 << 10
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     traced: TaskGraph
+    placed: TaskGraph  # the same tasks, on the schedule's engines
     scheduled: TaskGraph  # after fusion. Arrays keep their numbers, but some may have no user
     steps: tuple[Step, ...]  # in an order in which they can run
     decisions: tuple[Decision, ...]
+    memory: MemoryPlan
+    overlapping: frozenset[int]  # the steps that others may run beside
+    ancestors: tuple[frozenset[int], ...]  # if there are any: the steps that each must follow
+
+    def originals(self, step: Step) -> list[Task]:
+        """The step's tasks before fusion, in the order of their calls."""
+        members = {x for task in step.tasks for x in task.originals}
+        return [x for x in self.placed.tasks if x in members]
 
 
 def make_plan(traced: TaskGraph, schedule: Schedule) -> Plan:
-    graph, decisions = traced, list[Decision]()
-    # FUSION: graph, decisions = fuse_tasks(graph, schedule)
+    placed, decisions = place_tasks(traced, schedule)
+    if not schedule.is_explicit and (size := temporary_bytes(placed)) < _LEAST_GROUPED_BYTES:
+        schedule = dataclasses.replace(schedule, fuse=False, tile=False)
+        if len(names := tuple(x.name for x in placed.tasks)) > 1:
+            reason = f"the arrays between them take only {format_size(size)}"
+            decisions.append(Decision("fuse", names, False, reason))
+    graph = placed
+    # FUSION: graph, more = fuse_tasks(graph, schedule)
     # TILING: steps, more = tile_tasks(graph, schedule); with a `depth`, CHANNELS makes the steps
-    steps = tuple(LaunchStep(task, overwritten_arrays(graph, task)) for task in graph.tasks)
-    return Plan(traced, graph, steps, tuple(decisions))
+    steps: tuple[Step, ...] = tuple(
+        LaunchStep(x, overwritten_arrays(graph, x)) for x in graph.tasks
+    )
+    steps = join_device_steps(graph, steps)
+    ancestors = step_ancestors(graph, steps) if any(map(is_narrow, graph.tasks)) else ()
+    overlapping = overlapping_steps(steps, ancestors) if ancestors else frozenset[int]()
+    memory = plan_memory(graph, steps, ancestors if overlapping else None)
+    return Plan(traced, placed, graph, steps, tuple(decisions), memory, overlapping, ancestors)
+
+
+def temporary_bytes(graph: TaskGraph) -> int:
+    """Of the arrays that one task writes and another uses."""
+    shared = {x.array for x in graph.edges if x.first_operand.writes}
+    return sum(graph.arrays[x].nbytes for x in shared)

@@ -1,9 +1,14 @@
 """A schedule says how a workload runs. It never changes what the workload computes."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from atlasasm.api.options import Options, check_count
+from atlasasm.runtime.errors import ArgumentError, suggestion
+from atlasasm.support.diagnostics import listed
+from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.graph import Task
 
 Group = tuple[str, ...]  # names of tasks
@@ -19,6 +24,96 @@ class Schedule:
     depth: int | Mapping[str, int] | None = None  # in tiles; by the name of a channel or an array
     place: str | Mapping[str, str] | None = None  # an engine; by the name of a task
     layout: Mapping[str, Any] = field(default_factory=dict)  # by the name of an array
+    is_explicit: bool = True  # the default schedule leaves small graphs as they are
+
+    def changed(self, choices: Mapping[str, Any]) -> "Schedule":
+        """With what a user has given to `Workload.schedule`."""
+        for name in choices.keys() - _CONVERTERS.keys():
+            message = f"a schedule takes {listed(_CONVERTERS)}, but not {name}"
+            raise ArgumentError(message, hint=suggestion(name, _CONVERTERS))
+        converted = {name: _CONVERTERS[name](value) for name, value in choices.items()}
+        return dataclasses.replace(self, is_explicit=True, **converted)
+
+    @property
+    def task_names(self) -> set[str]:
+        named = (x for x in (self.fuse, self.tile) if not isinstance(x, int))
+        names = {name for groups in named for group in groups for name in group}
+        return names.union(self.place if isinstance(self.place, Mapping) else ())
+
+    def check_names(self, tasks: Collection[str]) -> None:
+        """Refuse a name that matches none of a whole call's tasks."""
+        known = dict.fromkeys([*(x.partition(".")[0] for x in tasks), *tasks])
+        for name in sorted(self.task_names.difference(known)):
+            hint = suggestion(name, known) or f"it has {listed(known) or 'no task'}"
+            message = f"the schedule names {name}, but the workload has no such task"
+            raise WorkloadError("IllegalSchedule", message, hint=hint)
+
+
+DEFAULT_SCHEDULE = Schedule(is_explicit=False)
+
+
+def _name(value: Any) -> str:
+    """A kernel stands for its name."""
+    name = getattr(getattr(value, "signature", None), "name", getattr(value, "__name__", value))
+    if not isinstance(name, str):
+        raise ArgumentError(f"a schedule names a task by a string or its kernel, not {value!r}")
+    return name
+
+
+def _groups(option: str, value: Any) -> tuple[Group, ...]:
+    if not isinstance(value, list | tuple):
+        hint = f'such as {option}=["blur", "gradient"], or a list of such lists'
+        raise ArgumentError(f"{option} takes True, False or tasks, not {value!r}", hint=hint)
+    groups = value if all(isinstance(x, list | tuple) for x in value) else [value]
+    return tuple(tuple(map(_name, group)) for group in groups)
+
+
+def _fuse(value: Any) -> bool | tuple[Group, ...]:
+    return value if isinstance(value, bool) else _groups("fuse", value) or False
+
+
+def _tile(value: Any) -> bool | int | dict[Group, int | None]:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, Mapping):
+        sizes = {
+            tuple(map(_name, key if isinstance(key, tuple) else [key])): size
+            for key, size in value.items()
+        }
+        return {k: x if x is None else check_count("tile", x, 1) for k, x in sizes.items()} or False
+    if isinstance(value, list | tuple) and not any(isinstance(x, int) for x in value):
+        return dict.fromkeys(_groups("tile", value)) or False
+    if isinstance(value, list | tuple):
+        hint = "a tile has whole rows, so give just their number, as in tile=64"
+        raise ArgumentError(f"tile takes one size, not {value!r}", hint=hint)
+    return check_count("tile", value, least=1)
+
+
+def _depth(value: Any) -> int | dict[str, int] | None:
+    if isinstance(value, Mapping):
+        return {str(name): check_count("depth", x, least=1) for name, x in value.items()} or None
+    return value if value is None else check_count("depth", value, least=1)
+
+
+def _place(value: Any) -> str | dict[str, str] | None:
+    if isinstance(value, Mapping):
+        return {_name(name): Options(engine=x).engine for name, x in value.items()}
+    return value if value is None else Options(engine=value).engine
+
+
+def _layout(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ArgumentError(f"layout takes a dict by the names of arrays, not {value!r}")
+    return dict(value)
+
+
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "fuse": _fuse,
+    "tile": _tile,
+    "depth": _depth,
+    "place": _place,
+    "layout": _layout,
+}
 
 
 class Decision(NamedTuple):

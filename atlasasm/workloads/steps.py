@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from atlasasm.api.fast_paths import explain_failure
+from atlasasm.runtime.launcher import LaunchRecords
+from atlasasm.runtime.machine import Machine
 from atlasasm.support.errors import Fault
 from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.graph import Memory, Task, TaskGraph
@@ -24,14 +26,18 @@ class Step(Protocol):
     def run(self, memory: Memory, scalars: Sequence[int]) -> None: ...
 
 
-def run_task(task: Task, memory: Memory, scalars: Sequence[int]) -> None:
-    """As a plain call does."""
-    prepared, arguments = prepare_task(task, memory, scalars)
+def run_task(
+    task: Task, memory: Memory, scalars: Sequence[int], machine: Machine | None = None
+) -> LaunchRecords | None:
+    """As a plain call does. Returns its records, if later runs need only set their words."""
+    prepared, arguments = prepare_task(task, memory, scalars, machine)
     try:
         prepared.run(task.kernel._engines.bind)
     except (Fault, KeyboardInterrupt) as error:
         explain_failure(error, prepared, arguments)
         raise
+    bound, cleared = task.kernel._engines.cached(prepared), prepared.launcher.usage.cleared_outputs
+    return bound.records if bound and task.is_direct and not any(cleared.values()) else None
 
 
 def overwritten_arrays(graph: TaskGraph, task: Task) -> frozenset[int]:
@@ -53,6 +59,7 @@ class LaunchStep:
     def __init__(self, task: Task, initialised: frozenset[int] = frozenset()) -> None:
         self.tasks: tuple[Task, ...] = (task,)
         self.initialised = initialised
+        self.records: LaunchRecords | None = None
 
     def run(self, memory: Memory, scalars: Sequence[int]) -> None:
-        run_task(self.tasks[0], memory, scalars)
+        self.records = run_task(self.tasks[0], memory, scalars)

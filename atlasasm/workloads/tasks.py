@@ -1,6 +1,5 @@
 """Makes a task from a call of a kernel, and a call from a task."""
 
-import functools
 import mmap
 import sys
 from collections.abc import Mapping, Sequence
@@ -14,7 +13,7 @@ from atlasasm.runtime.arrays import BYTE, Array, address_of, bits_of, public_dty
 from atlasasm.runtime.cuda_launcher import CudaLauncher
 from atlasasm.runtime.elements import as_elements
 from atlasasm.runtime.launcher import PreparedLaunch
-from atlasasm.runtime.machine import empty_machine
+from atlasasm.runtime.machine import Machine, empty_machine
 from atlasasm.support.diagnostics import Location
 from atlasasm.workloads.graph import GraphArray, Memory, Operand, Task, VaryingScalar, View
 
@@ -78,6 +77,10 @@ def make_task(
     is_direct = (
         not prepared.originals
         and not prepared.other_buffers
+        and all(
+            launcher.usage.alignments.get(names.get(key, key), 1) <= x.dtype.alignment
+            for key, x in views.items()
+        )
         and prepared.handles == prepared.binding.handles
         and all(
             prepared.addresses.get(names.get(key, key)) == address_of(x)
@@ -113,7 +116,6 @@ def _operand(kernel: CompiledKernel, argument: str, name: str, view: View) -> Op
     return Operand(argument, name, view, reads, name in usage.changed_buffers)
 
 
-@functools.lru_cache(maxsize=1024)
 def _value_of(signature: Signature, name: str, bits: int) -> Any:
     type_ = signature.scalar_type(name)
     if signature.scalar_element(name) is not type_:
@@ -129,7 +131,11 @@ def scalar_bits(task: Task, memory: Memory, scalars: Sequence[int]) -> dict[str,
 
 
 def prepare_task(
-    task: Task, memory: Memory, scalars: Sequence[int]
+    task: Task,
+    memory: Memory,
+    scalars: Sequence[int],
+    machine: Machine | None = None,
+    clears: bool = True,
 ) -> tuple[PreparedLaunch, dict[str, Any]]:
     """The launch, with its outputs cleared as in a plain call, and that call's arguments."""
     kernel, signature = task.kernel, task.checked.image.signature
@@ -140,7 +146,8 @@ def prepare_task(
     for name, value in bits.items():
         arguments[spellings[name]] = _value_of(signature, name, value)
     arguments |= task.fixed
-    machine = empty_machine(kernel._options.limit)
-    prepared = kernel._launcher.prepare(arguments, machine, kernel._config, kernel._timeout)
+    prepare = kernel._launcher.prepare if clears else kernel._launcher.prepare_only
+    machine = machine or empty_machine(kernel._options.limit)
+    prepared = prepare(arguments, machine, kernel._config, kernel._timeout)
     prepared.scalars |= bits  # a NaN keeps its payload
     return prepared, arguments

@@ -1,6 +1,5 @@
 """`@workload`: a function that calls kernels, as one program."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from atlasasm.api import monitors
 from atlasasm.api.tracers import current_tracer
 from atlasasm.workloads.executor import Executor
-from atlasasm.workloads.schedule import Schedule
+from atlasasm.workloads.schedule import DEFAULT_SCHEDULE, Schedule
 from atlasasm.workloads.tracing.tracer import Trace, Tracer
 
 
@@ -31,9 +30,9 @@ class Workload:
 
     def schedule(self, **choices: Any) -> "Workload":
         """The same workload, under this schedule."""
-        return Workload(self._function, dataclasses.replace(self._schedule, **choices))
+        return Workload(self._function, self._schedule.changed(choices))
 
 
 def workload(function: Callable[..., Any], /) -> Workload:
     """Run the kernels that a function calls as one program, with the bits of plain calls."""
-    return Workload(function, Schedule())
+    return Workload(function, DEFAULT_SCHEDULE)

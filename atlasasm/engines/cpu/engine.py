@@ -104,7 +104,8 @@ class CpuLaunch:
     def records(self) -> LaunchRecords | None:
         if self._uses_machine or self._table:
             return None
-        return LaunchRecords(self._idle, self._addresses, self._scalars, self._handles)
+        positions = self._addresses, self._scalars, self._handles
+        return LaunchRecords(self._idle, *positions, self._new_record)
 
     def run(self, prepared: PreparedLaunch) -> Stop | None:
         try:

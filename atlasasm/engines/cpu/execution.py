@@ -27,7 +27,7 @@ from atlasasm.runtime.launch import Launch, Stop
 from atlasasm.runtime.packing import accumulator_bytes, fault_values
 
 # Helper threads start if a launch has run this long, or the kernel's previous one suggests so.
-_ALONE_NANOSECONDS = 30_000
+ALONE_NANOSECONDS = 30_000
 _TICK_NANOSECONDS = 20_000_000
 _USUAL_STACK_BYTES = 4 << 20  # what any thread can be trusted to have left
 _MOST_SAVED_BYTES = 2 << 30  # of all threads: a block's local arrays can take 512 MiB
@@ -37,7 +37,7 @@ _LONGEST_NAP = 1 / 100  # of the launch's time so far, while it waits for a help
 _EntryPoint = ctypes.CFUNCTYPE(None)  # `byref` arguments need no declared types, and no conversion
 # Looked up once, to keep small launches quick. A system without them is refused before it launches.
 _now: Callable[[int], int] = getattr(time, "clock_gettime_ns", int)
-_CLOCK: int = getattr(time, "CLOCK_MONOTONIC", 0)
+CLOCK: int = getattr(time, "CLOCK_MONOTONIC", 0)
 _NEXT_BLOCK, _LAST_BLOCK = int(LaunchWord.NEXT_BLOCK), int(LaunchWord.LAST_BLOCK)
 _ARGUMENTS, _WORKER_WORDS = int(LaunchWord.ARGUMENTS), int(WorkerWord.COUNT)
 _CALLBACK_TIME = int(WorkerWord.CALLBACK_TIME)
@@ -97,7 +97,7 @@ class LaunchRecord:
         words = self.words = array.array("Q", bytes(8 * _ARGUMENTS))
         words[LaunchWord.BLOCK_COUNT] = words[_LAST_BLOCK] = self._blocks
         words[LaunchWord.BLOCKS_PER_CLAIM] = self._blocks // (threads * CLAIMS_PER_THREAD) or 1
-        words[LaunchWord.CLOCK] = _CLOCK
+        words[LaunchWord.CLOCK] = CLOCK
         words.extend(arguments)
         self.address = words.buffer_info()[0]
         self._pointer = _pointer_to(self.address)
@@ -109,17 +109,33 @@ class LaunchRecord:
         if not self._is_deep:
             self._own.words[WorkerWord.CALLBACK] = self._watch.address
         # If blocks took longer than this last time, helpers start at once.
-        self._slow_block = _ALONE_NANOSECONDS / self._blocks if self._threads > 1 else math.inf
+        self._slow_block = ALONE_NANOSECONDS / self._blocks if self._threads > 1 else math.inf
         self._deep_jobs: list[DeepJob] = []
         self._has_others = False  # whether other threads have been given work
         self._error: BaseException | None = None
-        self._started = 0
+        self.started = 0
+
+    @property
+    def entry(self) -> tuple[int, int, int]:
+        """The addresses of the function, and of its two arguments on the calling thread."""
+        return self._code.address, self.address, self._own.address
+
+    @property
+    def is_short(self) -> bool:
+        """Whether a run is likely to be just one call of `entry`."""
+        is_slow = self._code.nanoseconds_a_block > self._slow_block
+        return not (is_slow or self._is_deep or self._sums)
+
+    def set_callback(self, address: int | None) -> None:
+        """For a caller of `entry`, whose callback must call `tick`. None restores that of `run`."""
+        if not self._is_deep:
+            self._own.words[WorkerWord.CALLBACK] = address or self._watch.address
 
     def run(self) -> Stop | None:
         words, own, code = self.words, self._own, self._code
         words[_NEXT_BLOCK] = 0
         _alive = self._sums and self._new_accumulators()
-        self._started = started = _now(_CLOCK)
+        self.started = started = _now(CLOCK)
         try:
             if self._is_deep:
                 self._start_on_deep_stacks()
@@ -129,13 +145,17 @@ class LaunchRecord:
                     own.words[_CALLBACK_TIME] = started + _TICK_NANOSECONDS
                     self._call_helpers()
                 else:
-                    own.words[_CALLBACK_TIME] = started + _ALONE_NANOSECONDS
+                    own.words[_CALLBACK_TIME] = started + ALONE_NANOSECONDS
                 watch.watched = self
                 code.function(self._pointer, own.pointer)
                 watch.watched = None
         except BaseException as error:
             self.abort(error)
-        threads = 1
+        return self.finish()
+
+    def finish(self) -> Stop | None:
+        """The rest of a run, after the calling thread's own share."""
+        words, threads = self.words, 1
         # The other threads use the launch's memory, so nothing may cut this wait short.
         while self._has_others:
             try:
@@ -145,7 +165,7 @@ class LaunchRecord:
                 self.abort(error)
         if self._error or words[_LAST_BLOCK] != self._blocks:
             return self._outcome()
-        code.nanoseconds_a_block = (_now(_CLOCK) - started) * threads / self._blocks
+        self._code.nanoseconds_a_block = (_now(CLOCK) - self.started) * threads / self._blocks
         return None
 
     def _new_accumulators(self) -> list[NDArray[np.uint8]]:
@@ -186,7 +206,7 @@ class LaunchRecord:
         elapsed = self._check_deadline()
         if self._threads > 1 and not self._has_others:
             claimed = self.words[_NEXT_BLOCK]
-            if elapsed * (self._blocks - claimed) < _ALONE_NANOSECONDS * claimed:
+            if elapsed * (self._blocks - claimed) < ALONE_NANOSECONDS * claimed:
                 return min(elapsed, _TICK_NANOSECONDS)
             self._call_helpers()
         return _TICK_NANOSECONDS
@@ -196,7 +216,7 @@ class LaunchRecord:
         self._error = self._error or error
 
     def _check_deadline(self) -> int:
-        elapsed = _now(_CLOCK) - self._started
+        elapsed = _now(CLOCK) - self.started
         if self._timeout is not None and elapsed >= self._timeout * 1e9:
             self.words[_LAST_BLOCK] = _GIVE_UP
         return elapsed

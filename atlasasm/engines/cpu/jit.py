@@ -1,9 +1,10 @@
 """Loads an object file into this process, through LLVM's JIT linker."""
 
+import ctypes
 import functools
 import itertools
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import resources
 from typing import Any
 
@@ -17,6 +18,9 @@ from atlasasm.targets.llvm import toolchain
 _LIBRARIES_PER_JIT = 64
 
 _library_numbers = itertools.count()
+_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
 
 
 class JitLibrary:
@@ -44,6 +48,15 @@ def bundled_library(file_name: str, names: Iterable[str]) -> JitLibrary:
         code = toolchain.compile_object(text, optimise=False)
         cache.write_entry(key, toolchain.fingerprint(), code)
     return JitLibrary(code, names)
+
+
+def built_in_function(
+    library: JitLibrary, name: str, own: object, kept: object
+) -> Callable[..., Any]:
+    """The function of this `PyMethodDef`, with `own` as its self. It keeps `kept` alive."""
+    # The last argument becomes the function's `__module__`, which may be any object.
+    function: Callable[..., Any] = _new_function(library.symbols[name], own, (library, kept))
+    return function
 
 
 @functools.lru_cache(maxsize=1)

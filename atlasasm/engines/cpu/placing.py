@@ -4,7 +4,6 @@ In Python that takes longer than a small launch. `placing.ll` has the code and t
 """
 
 import array
-import ctypes
 import functools
 import struct
 from collections.abc import Callable, Iterable, Mapping
@@ -12,16 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from atlasasm.engines.cpu.jit import JitLibrary, bundled_library
+from atlasasm.engines.cpu.jit import JitLibrary, built_in_function, bundled_library
 from atlasasm.isa.types import Type
 from atlasasm.runtime.arrays import Shape
 from atlasasm.support.forks import delaying_forks
 
 _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # an array's flags, in NumPy's ABI
-
-_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
 
 
 class ArrayGuard(NamedTuple):
@@ -60,8 +55,7 @@ def placer(
     If the guards pass, it sets words of the record and returns True. By a word's position,
     `addresses` has the place of an array, and `constants` has a value.
     """
-    library = _library()
-    kept: list[object] = [library]  # all that the plan points to
+    kept: list[object] = []  # all that the plan points to
 
     def table(rows: Iterable[Iterable[int]]) -> tuple[int, int]:
         kept.append(words := array.array("Q", [x & Type.u64.mask for row in rows for x in row]))
@@ -78,6 +72,4 @@ def placer(
     stores += [(position, -1, value) for position, value in constants.items()]
     tables = *table(guards), *table(ranges), *table(stores)
     plan = struct.pack("8Q", object.__basicsize__, id(np.ndarray), *tables)
-    # The last argument becomes the function's `__module__`, which may be any object.
-    function: Callable[..., bool] = _new_function(library.symbols["atlas_place"], plan, kept)
-    return function
+    return built_in_function(_library(), "atlas_place", plan, kept)

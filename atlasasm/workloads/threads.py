@@ -1,0 +1,61 @@
+"""Threads that run launches, and that can be interrupted as Ctrl-C interrupts the main thread."""
+
+import contextlib
+import contextvars
+import ctypes
+import threading
+from collections.abc import Callable, Collection
+
+_raise_in_thread = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p)(
+    ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
+)
+_PATIENCE_SECONDS = 0.02
+
+
+class Job:
+    """Work that starts at once. `on_end` gets it on its own thread, with any `error` set."""
+
+    def __init__(self, work: Callable[[], object], on_end: Callable[["Job"], object]) -> None:
+        self.error: BaseException | None = None
+        self._work, self._on_end = work, on_end
+        self._lock, self._is_working, self._is_interrupted = threading.Lock(), False, False
+        run = contextvars.copy_context().run
+        self._thread = threading.Thread(target=run, args=(self._run,), name="atlas-task")
+        self._thread.daemon = True
+        self._thread.start()
+
+    def _run(self) -> None:
+        try:
+            try:
+                with self._lock:
+                    if self._is_interrupted:
+                        raise KeyboardInterrupt
+                    self._is_working = True
+                self._work()
+            finally:
+                with self._lock:
+                    self._is_working = False
+                    _raise_in_thread(threading.get_ident(), None)  # drops one that is still due
+        except BaseException as error:
+            self.error = error
+        self._on_end(self)
+
+    def interrupt(self) -> None:
+        """Raise `KeyboardInterrupt` in the work, once. Every engine stops its launch for that."""
+        with self._lock:
+            if self._is_working and not self._is_interrupted:
+                _raise_in_thread(self._thread.ident, id(KeyboardInterrupt))
+            self._is_interrupted = True
+
+    def wait(self) -> None:
+        """Not even Ctrl-C ends the wait, since the work uses its caller's memory."""
+        while self._thread.is_alive():
+            with contextlib.suppress(KeyboardInterrupt):
+                self._thread.join(_PATIENCE_SECONDS)
+
+
+def stop_all(jobs: Collection[Job]) -> None:
+    for job in jobs:
+        job.interrupt()
+    for job in jobs:
+        job.wait()
