@@ -6,7 +6,7 @@ import functools
 import io
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -43,7 +43,7 @@ from atlasasm.stream.launches import Executor, MonitorChunk, WindowedExecutor
 from atlasasm.stream.opening import file_source, stream_source
 from atlasasm.stream.plan import CutBuffer, cut_buffers
 from atlasasm.stream.sources import ArraySource, IteratorSource, RowSource
-from atlasasm.stream.window import rewrite_for_windows
+from atlasasm.stream.window import WindowedKernel, rewrite_for_windows
 from atlasasm.support.diagnostics import listed
 from atlasasm.support.errors import AtlasError, AtlasWarning, Fault
 from atlasasm.tools.datafiles.binary import NPY_MAGIC
@@ -55,25 +55,33 @@ if TYPE_CHECKING:
     from atlasasm.api.observers import Observer
 
 
-# The windowed forms of each compiled kernel, by axis, so that its streams share their code.
-_windowed: WeakKeyDictionary[EngineSelector, dict[int, WindowedExecutor]] = WeakKeyDictionary()
+_Windowed = tuple[WindowedKernel, Launcher, EngineSelector]
+# The windowed forms of each compiled kernel, so that its streams share their code.
+_windowed: WeakKeyDictionary[EngineSelector, dict[object, _Windowed]] = WeakKeyDictionary()
+
+
+def windowed_kernel(
+    launcher: Launcher, engines: EngineSelector, options: Options, axis: int, cut: Collection[str]
+) -> _Windowed:
+    """The kernel as rewritten for windows on the buffers in `cut`, and what launches that."""
+    made, names = _windowed.setdefault(engines, {}), tuple(x for x in launcher.buffers if x in cut)
+    if (axis, names) not in made:
+        window = rewrite_for_windows(launcher.kernel, axis, names)
+        engines.for_windows = its_engines = options.engines(window.kernel)
+        made[axis, names] = window, Launcher(window.kernel, launcher.variables), its_engines
+    return made[axis, names]
 
 
 def executor_of(
     launcher: Launcher, engines: EngineSelector, options: Options, config: LaunchConfig
 ) -> Executor:
-    made = _windowed.setdefault(engines, {})
-
     def monitor(engines: EngineSelector) -> MonitorChunk:
         return functools.partial(monitors.run_chunk, engines, bool(options.opt))
 
     def windowed(axis: int) -> WindowedExecutor:
-        if axis not in made:
-            window = rewrite_for_windows(launcher.kernel, axis, cut_buffers(launcher.kernel.image))
-            engines.for_windows = its_engines = options.engines(window.kernel)
-            own = Launcher(window.kernel, launcher.variables)
-            made[axis] = WindowedExecutor(window, own, its_engines.choose, monitor(its_engines))
-        return made[axis]
+        cut = cut_buffers(launcher.kernel.image)
+        window, own, its_engines = windowed_kernel(launcher, engines, options, axis, cut)
+        return WindowedExecutor(window, own, its_engines.choose, monitor(its_engines))
 
     limits = options.seconds, options.limit
     return Executor(launcher, engines.choose, monitor(engines), windowed, config, *limits)

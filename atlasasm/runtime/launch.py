@@ -136,6 +136,8 @@ class Launch:
     timeout: float | None = None  # seconds, from when the first lane starts
     shared_views: Mapping[str, BoundView] = field(default_factory=dict)
     program: HostProgram | None = None
+    # If given, a CPU engine leaves here each summed buffer's accumulators: see `runtime/sums.py`.
+    sums: dict[str, NDArray[np.uint64]] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -133,6 +133,7 @@ class PreparedLaunch:
     allocated_bytes: int = 0  # what the call has taken of the memory limit
     other_buffers: dict[int, BufferMemory] | None = None  # by handle; they replace declared ones
     _launch: Launch | None = None
+    sums: dict[str, Array] | None = None  # as in `Launch`
 
     @property
     def launch(self) -> Launch:
@@ -405,6 +406,7 @@ class Launcher:
         scalars = binding.scalars | prepared.scalars
         launch = Launch(binding.geometry, memory, scalars, arrays, binding.shared_bytes)
         launch.timeout, launch.shared_views = binding.timeout, binding.shared_views
+        launch.sums = prepared.sums
         if resonance is not None:
             # Not `sum`, which compensates for rounding since Python 3.12.
             launch.resonance_sum = functools.reduce(operator.add, resonance.tolist())

@@ -8,6 +8,10 @@ This is Demmel and Nguyen's binned summation.
 
 The element holds its accumulator, rounded. If it is found to hold anything else, another
 instruction has written it, and the sum starts again from there.
+
+A launch can hand its accumulators out, so that the chunks of a stream add up as one launch would.
+Each is then five u64s, as in compiled code: the two integers, low word first, and the high bin's
+number. In the bin `NOT_FINITE` the integers count the terms that are +inf and -inf; a NaN is both.
 """
 
 from atlasasm.isa.image import Image
@@ -15,6 +19,7 @@ from atlasasm.isa.signature import Buffer
 from atlasasm.isa.types import Type
 
 ACCUMULATOR_BYTES = 40
+NOT_FINITE = 34
 
 
 def summed_buffers(image: Image) -> list[Buffer]:

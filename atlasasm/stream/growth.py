@@ -90,7 +90,8 @@ def launch_extent(signature: Signature) -> Extent:
 
 def with_extent(signature: Signature, axis: int, count: Expression) -> Signature:
     declared = launch_extent(signature)
-    extent = replace(declared, axes=(*declared.axes[:axis], count, *declared.axes[axis + 1 :]))
+    faster = (*declared.axes, 1)[:axis]  # a call's own grid may have more axes
+    extent = replace(declared, axes=(*faster, count, *declared.axes[axis + 1 :]))
     return replace(signature, lanes=extent) if signature.lanes else replace(signature, grid=extent)
 
 

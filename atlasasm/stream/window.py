@@ -48,7 +48,7 @@ FIRST_BLOCK, BLOCKS, EXTENT = "window.first", "window.blocks", "window.extent"
 _MAX_OFFSET = 1 << 62
 
 
-def _rows_name(buffer: str) -> str:
+def rows_name(buffer: str) -> str:
     return f"{buffer}.rows"
 
 
@@ -74,7 +74,7 @@ def _signature(image: Image, axis: int, cut: Collection[str]) -> Signature:
             return buffer
         if buffer.direction == "out" and not buffer.merge:  # the stream initialises it
             buffer = replace(buffer, direction="inout")
-        return replace(buffer, dimensions=(_rows_name(buffer.name), *buffer.dimensions[1:]))
+        return replace(buffer, dimensions=(rows_name(buffer.name), *buffer.dimensions[1:]))
 
     old = image.signature
     starts = (name for buffer in cut for name in start_names(buffer))
@@ -82,7 +82,7 @@ def _signature(image: Image, axis: int, cut: Collection[str]) -> Signature:
     return replace(
         with_extent(old, axis, EXTENT),
         parameters=(*old.parameters, *added),
-        sizes=(*old.sizes, EXTENT, *map(_rows_name, cut)),
+        sizes=(*old.sizes, EXTENT, *map(rows_name, cut)),
         buffers=tuple(map(changed, old.buffers)),
         stream=None,
     )
@@ -95,7 +95,7 @@ def _make(name: str, type_: Type, *operands: Operand, source: Type | None = None
 class _Rewriter:
     def __init__(self, kernel: CheckedKernel, axis: int, cut: Collection[str]) -> None:
         self._kernel, self._image, self._axis, self._cut = kernel, kernel.image, "xyz"[axis], cut
-        self._is_1d = len(launch_extent(self._image.signature).axes) == 1
+        self._is_1d = axis == 0 and len(launch_extent(self._image.signature).axes) == 1
         self._handles, self._targets = own_handles(kernel), pointer_targets(kernel)
         self._handles |= variable_handles(kernel.image)
         self._byte_starts = {self._handles[x]: ScalarName(start_names(x)[1]) for x in cut}

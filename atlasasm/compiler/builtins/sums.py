@@ -1,7 +1,7 @@
 """Float sums that no order of their terms can change. `runtime/sums.py` explains the method.
 
 Bin b has the bits from 2^(64 b - 1056) up. An accumulator is two signed integers of 128 bits, for
-its highest bin and the one below, then that bin's number and a lock. In the bin `_NOT_FINITE` the
+its highest bin and the one below, then that bin's number and a lock. In the bin `NOT_FINITE` the
 two integers count the terms that are +inf and -inf, and a NaN counts as both.
 
 An adder is one thread's way to a buffer. If the buffer is a reduction, an addition waits in the
@@ -29,11 +29,10 @@ from atlasasm.compiler.ir.types import (
     vector_of,
 )
 from atlasasm.isa.types import Type
-from atlasasm.runtime.sums import ACCUMULATOR_BYTES
+from atlasasm.runtime.sums import ACCUMULATOR_BYTES, NOT_FINITE
 
 LEAST_TERMS = 8  # fewer are added faster one by one
 
-_NOT_FINITE = 34
 _MOST_CACHED_ACCUMULATORS = 1 << 12
 _BIN_OFFSET, _LOCK_OFFSET = 32, 36
 _QUEUE_LENGTH = 16
@@ -202,7 +201,7 @@ def _finite_term(b: FunctionBuilder, term: Op) -> tuple[_Sum, Op]:
 def _term(b: FunctionBuilder, term: Op) -> _Sum:
     (finite, is_finite), zero = _finite_term(b, term), b.bits(0)
     above, below = (b.convert(b.not_(b.compare(x, term, 0)), _U64) for x in ("lt", "gt"))
-    return _choose(b, is_finite, finite, _Sum(above, zero, below, zero, b.bits(_NOT_FINITE)))
+    return _choose(b, is_finite, finite, _Sum(above, zero, below, zero, b.bits(NOT_FINITE)))
 
 
 def _choose(b: FunctionBuilder, condition: Op, x: _Sum, y: _Sum) -> _Sum:
@@ -222,7 +221,7 @@ def _combined(b: FunctionBuilder, x: _Sum, y: _Sum) -> _Sum:
 def _rounded(type_: Type) -> Function:
     b = FunctionBuilder(f"sum_rounded_{type_}", [_U64] * 5)
     total = _Sum._make(b.parameters)
-    with b.unless(b.compare("ne", total.bin, _NOT_FINITE)):
+    with b.unless(b.compare("ne", total.bin, NOT_FINITE)):
         above, below = (b.compare("ne", b.or_(*total[n : n + 2]), 0) for n in (0, 2))
         infinity, nan = b.bits(type_.infinity_bits, type_), b.bits(type_.nan_bits, type_)
         negative = b.select(above, nan, b.bits(type_.infinity_bits | type_.sign_bit, type_))

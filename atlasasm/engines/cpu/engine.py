@@ -112,6 +112,8 @@ class CpuLaunch:
             record = self._idle.pop()
         except IndexError:
             record = self._new_record()
+        if prepared.sums is not None:
+            record.kept_sums = prepared.sums
         if self._uses_machine:
             stop = self._run_on_machine(record, prepared)
         else:

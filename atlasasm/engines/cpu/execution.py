@@ -25,6 +25,7 @@ from atlasasm.runtime.abi import (
 from atlasasm.runtime.arrays import address_of
 from atlasasm.runtime.launch import Launch, Stop
 from atlasasm.runtime.packing import accumulator_bytes, fault_values
+from atlasasm.runtime.sums import ACCUMULATOR_BYTES
 
 # Helper threads start if a launch has run this long, or the kernel's previous one suggests so.
 ALONE_NANOSECONDS = 30_000
@@ -102,6 +103,7 @@ class LaunchRecord:
         self.address = words.buffer_info()[0]
         self._pointer = _pointer_to(self.address)
         self._sums = accumulator_bytes(code.descriptor.arguments, launch) if code.has_sums else {}
+        self.kept_sums: dict[str, NDArray[np.uint64]] | None = None  # `Launch.sums`, for one run
         self._own = _Worker(code.descriptor, launch.shared_bytes, 1)  # the calling thread's
         self._workers = [self._own]
         self._is_deep = code.descriptor.frame_bytes > _USUAL_STACK_BYTES
@@ -170,8 +172,12 @@ class LaunchRecord:
 
     def _new_accumulators(self) -> list[NDArray[np.uint8]]:
         memories = [np.zeros(size, np.uint8) for size in self._sums.values()]
+        kept, self.kept_sums = self.kept_sums, None
         for position, memory in zip(self._sums, memories, strict=True):
             self.words[_ARGUMENTS + position] = address_of(memory)
+            if kept is not None:
+                name = str(self._descriptor.arguments[position].key)
+                kept[name] = memory.view(np.uint64).reshape(-1, ACCUMULATOR_BYTES // 8)
         return memories
 
     def _start_on_deep_stacks(self) -> None:

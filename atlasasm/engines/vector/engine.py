@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from atlasasm.engines.vector import sums
 from atlasasm.engines.vector.decode import DecodedKernel
 from atlasasm.engines.vector.events import StepObserver
 from atlasasm.engines.vector.interpreter import Allocate, Interpreter
@@ -56,6 +57,10 @@ class VectorEngine:
             raise
         finally:
             interpreter.batch.prints.store(launch.memory.prints)
+        if launch.sums is not None:
+            names = {x.handle: name for name, x in launch.arrays.items()}
+            for (handle, _), accumulators in interpreter.batch.sums.items():
+                launch.sums[names[int(handle)]] = sums.exported(accumulators)
         return interpreter.early_stop("Timeout") or interpreter.fault
 
 

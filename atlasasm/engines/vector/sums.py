@@ -8,6 +8,7 @@ import numpy as np
 from atlasasm.engines.vector import atomics, floats
 from atlasasm.engines.vector.values import DTYPES, Array, unsigned
 from atlasasm.isa.types import Type
+from atlasasm.runtime.sums import NOT_FINITE
 
 ACCUMULATOR = np.dtype(
     [
@@ -66,6 +67,45 @@ def fetch_and_add(
     old = atomics.old_values(order, segments, elements[touched], after)
     _write(elements, accumulators, touched, sums.at(ends), after[ends])
     return old
+
+
+def exported(accumulators: Array) -> Array:
+    """In the form in which a launch hands them out."""
+    return _as_words(_Sums(*(accumulators[name].T for name in _Sums._fields)))
+
+
+@np.errstate(all="ignore")
+def combined(left: Array, right: Array) -> Array:
+    """Exported accumulators that hold the terms of both."""
+    a, b = _from_words(left), _from_words(right)
+    bins = np.maximum(a.bin, b.bin)
+    a, b = _raised_to(a, bins), _raised_to(b, bins)
+    remainders = a.remainders + b.remainders
+    carries = a.carries + b.carries + (remainders < a.remainders)
+    return _as_words(_Sums(remainders, carries, bins, a.special + b.special))
+
+
+@np.errstate(all="ignore")
+def rounded(words: Array, type_: Type) -> Array:
+    """The elements for some exported accumulators."""
+    return _rounded(_from_words(words), type_) if len(words) else np.empty(0, DTYPES[type_])
+
+
+def _as_words(sums: _Sums) -> Array:
+    (high, low), (high_carries, low_carries) = sums.remainders, unsigned(sums.carries)
+    words = np.stack([high, high_carries, low, low_carries, sums.bin.astype(np.uint64)], axis=1)
+    (places,) = sums.special.nonzero()
+    special, words[places] = sums.special[places], (0, 0, 0, 0, NOT_FINITE)
+    words[places, 0], words[places, 2] = ~(special < 0), ~(special > 0)
+    return words
+
+
+def _from_words(words: Array) -> _Sums:
+    is_finite, special = words[:, 4] != NOT_FINITE, np.zeros(len(words), np.float16)
+    above, below = (~is_finite & (words[:, at] | words[:, at + 1] != 0) for at in (0, 2))
+    special[above], special[below], special[above & below] = np.inf, -np.inf, np.nan
+    fields = words.T * is_finite
+    return _Sums(fields[0:4:2], fields[1:4:2].view(np.int64), fields[4].astype(np.int16), special)
 
 
 def _distinct(scratch: Array, indices: Array) -> tuple[Array, Array]:
