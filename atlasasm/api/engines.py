@@ -20,7 +20,7 @@ from atlasasm.runtime.strided_names import unit_strides
 from atlasasm.support.forks import delaying_forks
 
 if TYPE_CHECKING:
-    from atlasasm.engines.cpu.engine import NativeEngine
+    from atlasasm.engines.cpu.engine import CpuEngine, NativeEngine
     from atlasasm.engines.cpu.tuned import Tuning
     from atlasasm.engines.vector import VectorEngine
 
@@ -146,6 +146,20 @@ class EngineSelector:
         if self._name == "native" or (self._name == "auto" and self._compiling_pays(launch, count)):
             return self._native
         return self._vector()
+
+    @property
+    def cpu_engine(self) -> "CpuEngine | None":
+        """The engine for a long launch, if that runs compiled code on this processor."""
+        from atlasasm.engines.cpu.engine import CpuEngine
+
+        if self._name not in ("auto", "native", "c") or availability.obstacle():
+            return None
+        engine = self._fixed or self._native
+        return engine if isinstance(engine, CpuEngine) else None
+
+    def is_guarding(self, launch: Launch) -> bool:
+        """Whether `choose` would still look for races in this launch, on its arrays."""
+        return not self._race_guard.is_settled(launch)
 
     @property
     def tuning(self) -> "Tuning | None":

@@ -9,7 +9,8 @@ from atlasasm.workloads.graph import Task, TaskGraph
 from atlasasm.workloads.memory import MemoryPlan, plan_memory
 from atlasasm.workloads.placement import join_device_steps, place_tasks
 from atlasasm.workloads.schedule import Decision, Schedule
-from atlasasm.workloads.steps import LaunchStep, Step, overwritten_arrays
+from atlasasm.workloads.steps import Step
+from atlasasm.workloads.tiling.choosing import tile_tasks
 
 # Smaller temporaries stay in the cache anyway, so a new kernel would not pay for its compiling.
 _LEAST_GROUPED_BYTES = 256 << 10
@@ -41,11 +42,10 @@ def make_plan(traced: TaskGraph, schedule: Schedule) -> Plan:
             decisions.append(Decision("fuse", names, False, reason))
     graph = placed
     # FUSION: graph, more = fuse_tasks(graph, schedule)
-    # TILING: steps, more = tile_tasks(graph, schedule); with a `depth`, CHANNELS makes the steps
-    steps: tuple[Step, ...] = tuple(
-        LaunchStep(x, overwritten_arrays(graph, x)) for x in graph.tasks
-    )
-    steps = join_device_steps(graph, steps)
+    # With a `depth`, CHANNELS makes the steps
+    tiled, more = tile_tasks(graph, schedule)
+    decisions += more
+    steps = join_device_steps(graph, tiled)
     ancestors = step_ancestors(graph, steps) if any(map(is_narrow, graph.tasks)) else ()
     overlapping = overlapping_steps(steps, ancestors) if ancestors else frozenset[int]()
     memory = plan_memory(graph, steps, ancestors if overlapping else None)

@@ -178,6 +178,10 @@ class CpuEngine(ABC):
         launch = CpuLaunch(self, prepared)
         return BoundLaunch(self.name, launch.run, launch.records)
 
+    def code_for(self, launch: Launch) -> LoadedKernel:
+        """For a caller that makes its own launch records."""
+        return self._loaded(self._specialisation(launch))
+
     def _specialisation(self, launch: Launch) -> Specialisation:
         # A kernel with `.lanes` tests the extent even when it need not, to be compiled only once.
         block, ragged = launch.geometry.block, self._has_lanes or launch.geometry.is_ragged

@@ -235,12 +235,15 @@ class LaunchRecord:
             self.words[_LAST_BLOCK] = self._blocks
             return None
         worker = min(stopped, key=lambda worker: worker.words[WorkerWord.BLOCK])
+        return self._stop_of(worker, self._descriptor, self._block_size)
+
+    def _stop_of(self, worker: _Worker, descriptor: KernelDescriptor, block_size: int) -> Stop:
         words = worker.words
-        site = self._descriptor.sites[words[WorkerWord.SITE] - 1]
+        site = descriptor.sites[words[WorkerWord.SITE] - 1]
         kind = "Interrupted" if self._error else "Timeout" if site.kind == ABANDONED else site.kind
         calls = site.location.calls
-        if self._descriptor.call_stack_bytes:
-            calls = worker.call_stack(self._descriptor, self._block_size) + calls
+        if descriptor.call_stack_bytes:
+            calls = worker.call_stack(descriptor, block_size) + calls
         values = fault_values(site, words[WorkerWord.VALUES :]) if kind == site.kind else ()
         return Stop(
             kind, site.location.pc, words[WorkerWord.BLOCK], words[WorkerWord.LANE], calls, values

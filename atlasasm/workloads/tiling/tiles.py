@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from atlasasm.runtime.sums import summed_buffers
 from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.graph import Operand, Task, TaskGraph
 from atlasasm.workloads.tiling.accesses import Access, Integers, accesses_of
@@ -145,7 +146,7 @@ def cut_into_tiles(graph: TaskGraph, tasks: Sequence[Task], rows: int) -> Tiling
     tasks, accesses = tuple(tasks), tuple(accesses_of(tasks))
     slabs = [footprints_of(task).slabs for task in tasks]
     step = max(min(-(-rows // slab_rows(tasks[-1])), slabs[-1]), 1)
-    last = np.append(np.arange(0, slabs[-1] or 1, step, np.int64), slabs[-1])
+    last = np.append(np.arange(0, slabs[-1] or 1, step), slabs[-1])
     bounds = np.zeros((len(tasks), len(last)), np.int64)
     conflicts = [*_conflicts(accesses)]
     for stage in reversed(range(len(tasks))):
@@ -200,8 +201,10 @@ def _may_be_windows(
 ) -> frozenset[int]:
     """The arrays that start as zeros, and through which no task's slabs communicate."""
     refused = {x.operand.view.array for x in fills}
+    summed = [{x.name for x in summed_buffers(task.checked.image)} for task in tasks]
     for x in accesses:
-        if x.operand.is_scalar or (x.slabs > 1 and not x.pitch):
+        is_summed = x.operand.name in summed[x.stage]  # all threads share its accumulators
+        if is_summed or x.operand.is_scalar or (x.slabs > 1 and not x.pitch):
             refused.add(x.array)
         elif x.writes and x.slabs > 1:
             is_merged = footprints_of(tasks[x.stage]).operands[x.operand.name].merge is not None

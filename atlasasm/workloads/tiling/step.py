@@ -1,0 +1,110 @@
+"""The step that runs a group of tasks tile by tile on a CPU."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from atlasasm.engines.cpu.stages import StagedRecord, StageTable
+from atlasasm.runtime.arrays import BYTE, address_of, bits_of, zeros
+from atlasasm.runtime.launcher import PreparedLaunch
+from atlasasm.workloads.graph import Memory, Task
+from atlasasm.workloads.steps import run_task
+from atlasasm.workloads.tasks import placeholder, prepare_task, scalar_bits
+from atlasasm.workloads.tiling.commands import TableBuilder, Value, clearing
+from atlasasm.workloads.tiling.runs import share_tiles
+from atlasasm.workloads.tiling.tiles import Tiling
+
+if TYPE_CHECKING:
+    from atlasasm.engines.cpu.engine import CpuEngine, LoadedKernel
+
+
+class _Bound(NamedTuple):
+    table: StageTable
+    values: dict[Value, int]
+    kernels: list["LoadedKernel"]  # their code stays loaded as long as they live
+    idle: list[StagedRecord]  # each thread that calls at once needs its own
+
+
+def engine_of(task: Task) -> "CpuEngine":
+    engine = task.kernel._engines.cpu_engine
+    assert engine
+    return engine
+
+
+def threads_of(tasks: Sequence[Task]) -> int:
+    return min(engine_of(task).threads for task in tasks)
+
+
+class TiledStep:
+    def __init__(self, tiling: Tiling) -> None:
+        self.tasks, threads = tiling.tasks, threads_of(tiling.tasks)
+        self.tiling = tiling = tiling.made_independent() if threads > 1 else tiling
+        self.runs = share_tiles(tiling, threads)
+        self.threads = min(threads, self.runs.count)
+        self.private = tiling.windowed - tiling.exported
+        overwritten, cleared = clearing(self.runs)
+        self.initialised = overwritten.union(cleared, tiling.exported) - self.private
+        self.scratch_bytes = self.threads * sum(x.capacity for x in self.runs.windows.values())
+        self._bound: dict[object, _Bound] = {}
+
+    def run(self, memory: Memory, scalars: Sequence[int]) -> None:
+        bits = [scalar_bits(task, memory, scalars) for task in self.tasks]
+        key = tuple(
+            task.kernel._engines.scalars_key({**task.fixed_bits, **own})
+            for task, own in zip(self.tasks, bits, strict=True)
+            if task.kernel._engines.keys_scalars
+        )
+        bound = self._bound.get(key) or self._bind(memory, scalars)
+        if bound is None:
+            self._run_whole(memory, scalars)
+            return
+        self._bound[key] = bound
+        try:
+            record = bound.idle.pop()
+        except IndexError:
+            record = StagedRecord(bound.table, self.threads)
+        accumulators = []
+        for (kind, number, name, size), place in bound.values.items():
+            if kind == "scalar":
+                record.set_value(place, bits[number][name])
+            elif kind == "sums":
+                accumulators.append(np.zeros(size, BYTE))
+                record.set_value(place, address_of(accumulators[-1]))
+            else:
+                whole = memory[number]
+                assert whole is not None
+                record.set_value(place, address_of(whole))
+        for operand, pattern in self.tiling.fills:
+            bits_of(operand.view.of(memory[operand.view.array]))[...] = pattern
+        if stop := record.run():
+            raise self._prepare(memory, scalars)[record.stopped_stage].failure(stop)
+        bound.idle.append(record)
+
+    def _prepare(self, memory: Memory, scalars: Sequence[int]) -> list[PreparedLaunch]:
+        """Launches to describe, not to run."""
+        memory = memory.copy()
+        for number in self.private:
+            array = self.tiling.graph.arrays[number]
+            memory[number] = np.ndarray(array.shape, array.dtype, placeholder(array.nbytes))
+        return [prepare_task(task, memory, scalars, clears=False)[0] for task in self.tasks]
+
+    def _bind(self, memory: Memory, scalars: Sequence[int]) -> _Bound | None:
+        launches = [prepared.launch for prepared in self._prepare(memory, scalars)]
+        pairs = list(zip(self.tasks, launches, strict=True))
+        if any(task.kernel._engines.is_guarding(launch) for task, launch in pairs):
+            return None
+        kernels = [engine_of(task).code_for(launch) for task, launch in pairs]
+        builder = TableBuilder(self.runs)
+        return _Bound(builder.build(launches, kernels), builder.values, kernels, [])
+
+    def _run_whole(self, memory: Memory, scalars: Sequence[int]) -> None:
+        """The race guard must see a kernel's first launches on real arrays, as in plain calls."""
+        memory, arrays = memory.copy(), self.tiling.graph.arrays
+        for number in self.private | self.initialised:
+            if number in self.private:
+                memory[number] = zeros(arrays[number].shape, arrays[number].dtype)
+            elif (whole := memory[number]) is not None:
+                whole.reshape(-1).view(BYTE).fill(0)
+        for task in self.tasks:
+            run_task(task, memory, scalars)
