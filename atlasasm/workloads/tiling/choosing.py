@@ -82,8 +82,6 @@ def _obstacle(graph: TaskGraph, tasks: Tasks) -> str | None:
             return f"{task.name} runs on the engine {engine}, which takes only whole launches"
         if options.tune:
             return f"{task.name} is tuned by timing whole launches"
-        if task.kernel._timeout is not None:
-            return f"{task.name} has a timeout, which is for a whole launch"
         if task.binding.empty:
             return f"{task.name} starts no lane"
         if launcher.usage.changes_machine or launcher.print_words:

@@ -70,7 +70,7 @@ class Tiling:
                     firsts[stage] = np.minimum(firsts[stage], x.first_from(needed[x.array]))
             for x in own:
                 if not x.writes:
-                    needed[x.array] = np.minimum(needed[x.array], _starts([x], firsts))
+                    needed[x.array] = np.minimum(needed[x.array], starts_from([x], firsts))
         return firsts
 
     def slabs(self, stage: int, tile: int, is_first: bool = False) -> range:
@@ -81,8 +81,8 @@ class Tiling:
     def window(self, array: int, is_first: bool = False) -> Window:
         """Of any array. It includes what earlier tiles have left for later ones."""
         accesses = [x for x in self.accesses if x.array == array]
-        ends = _ends(accesses, self.bounds[:, 1:])
-        starts = _starts(accesses, self.firsts if is_first else self.bounds[:, :-1])
+        ends = ends_before(accesses, self.bounds[:, 1:])
+        starts = starts_from(accesses, self.firsts if is_first else self.bounds[:, :-1])
         if array in self.exported:
             starts = np.minimum(starts, self.finished(array)[:-1])
         return Window(np.minimum(starts, ends), ends)
@@ -90,7 +90,7 @@ class Tiling:
     def finished(self, array: int) -> Integers:
         """Tile `t` leaves the bytes from item `t` up to item `t + 1` as they will stay."""
         writes = [x for x in self.accesses if x.array == array and x.writes]
-        return np.minimum(_starts(writes, self.bounds), _ends(writes, self.bounds))
+        return np.minimum(starts_from(writes, self.bounds), ends_before(writes, self.bounds))
 
     @cached_property
     def ordered_arrays(self) -> frozenset[int]:
@@ -98,9 +98,9 @@ class Tiling:
         done, firsts = self.bounds[:, 1:-1], self.firsts[:, 1:]
         whole = [x for x in self.accesses if x.array not in self.windowed]
         ordered = {x.array for x in whole if x.writes and (firsts < done)[x.stage].any()}
-        for pair in _conflicts(whole):
+        for pair in conflicts(whole):
             for before, after in (pair, pair[::-1]):
-                if (_ends([before], done) > _starts([after], firsts)).any():
+                if (ends_before([before], done) > starts_from([after], firsts)).any():
                     ordered.add(before.array)
         return frozenset(ordered)
 
@@ -123,6 +123,8 @@ def cutting_obstacle(graph: TaskGraph, tasks: Sequence[Task]) -> str | None:
     for stage, task in enumerate(tasks):
         if not task.is_direct:
             return f"{task.name} needs a copy of an argument"
+        if task.kernel._timeout is not None:
+            return f"{task.name} has a timeout, which is for a whole launch"
         cleared = task.kernel._launcher.usage.cleared_outputs
         for operand in task.operands:
             name = graph.arrays[operand.view.array].name
@@ -132,7 +134,7 @@ def cutting_obstacle(graph: TaskGraph, tasks: Sequence[Task]) -> str | None:
                     return f"{task.name} starts by clearing {name}, which {other.name} uses"
                 if operand.is_scalar and any(x.writes for x in used):
                     return f"{task.name} takes {name} as a scalar, after {other.name} has ended"
-    for pair in _conflicts([*accesses_of(tasks)]):
+    for pair in conflicts([*accesses_of(tasks)]):
         for x in pair:
             if x.slabs > 1 and not x.pitch:
                 task, name = tasks[x.stage], graph.arrays[x.array].name
@@ -148,11 +150,11 @@ def cut_into_tiles(graph: TaskGraph, tasks: Sequence[Task], rows: int) -> Tiling
     step = max(min(-(-rows // slab_rows(tasks[-1])), slabs[-1]), 1)
     last = np.append(np.arange(0, slabs[-1] or 1, step), slabs[-1])
     bounds = np.zeros((len(tasks), len(last)), np.int64)
-    conflicts = [*_conflicts(accesses)]
+    pairs = [*conflicts(accesses)]
     for stage in reversed(range(len(tasks))):
-        waiting = [(own, later) for own, later in conflicts if own.stage == stage]
+        waiting = [(own, later) for own, later in pairs if own.stage == stage]
         for own, later in waiting:
-            bounds[stage] = np.maximum(bounds[stage], own.slabs_below(_ends([later], bounds)))
+            bounds[stage] = np.maximum(bounds[stage], own.slabs_below(ends_before([later], bounds)))
         if not waiting:  # it keeps pace with the last task
             bounds[stage] = last * slabs[stage] // (slabs[-1] or 1)
         bounds[stage, -1] = slabs[stage]
@@ -161,7 +163,7 @@ def cut_into_tiles(graph: TaskGraph, tasks: Sequence[Task], rows: int) -> Tiling
     return Tiling(graph, tasks, step * slab_rows(tasks[-1]), bounds, accesses, fills, windowed)
 
 
-def _conflicts(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
+def conflicts(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
     """The pairs, of an earlier task and a later one, whose order matters."""
     by_array: dict[int, list[Access]] = {}
     for x in accesses:
@@ -170,7 +172,7 @@ def _conflicts(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
         earlier.append(x)
 
 
-def _starts(accesses: Iterable[Access], firsts: Integers) -> Integers:
+def starts_from(accesses: Iterable[Access], firsts: Integers) -> Integers:
     """For each column, the lowest byte that the slabs from those on may touch."""
     starts = np.full(firsts.shape[1], _BEYOND)
     for x in accesses:
@@ -179,7 +181,7 @@ def _starts(accesses: Iterable[Access], firsts: Integers) -> Integers:
     return starts
 
 
-def _ends(accesses: Iterable[Access], stops: Integers) -> Integers:
+def ends_before(accesses: Iterable[Access], stops: Integers) -> Integers:
     """For each column, the end of the bytes that the slabs before those may touch."""
     ends = np.zeros(stops.shape[1], np.int64)
     for x in accesses:
