@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from atlasasm.api.engines import EngineSelector
     from atlasasm.api.observers import Observer
 
-_LIBRARIES = frozenset({"atlasasm", "numba", "numba_cuda", "triton", "torch", "dask"})
+_LIBRARIES = frozenset({"atlasasm", "numba", "numba_cuda", "triton", "jax", "torch", "dask"})
 _COMMANDS = "atlasasm.cli."
 
 

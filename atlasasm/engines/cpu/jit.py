@@ -39,9 +39,9 @@ class JitLibrary:
         weakref.finalize(self, _unload, tracker, [jit]).atexit = False
 
 
-def bundled_library(file_name: str, names: Iterable[str]) -> JitLibrary:
-    """Load one of this folder's `.ll` files, through the disk cache."""
-    text = resources.files(__package__).joinpath(file_name).read_text()
+def bundled_library(file_name: str, names: Iterable[str], package: str | None = None) -> JitLibrary:
+    """Load a `.ll` file of this folder or of another package, through the disk cache."""
+    text = resources.files(package or __package__).joinpath(file_name).read_text()
     key = cache.key_of(text)
     code = cache.read_entry(key, toolchain.fingerprint())
     if code is None:

@@ -1,0 +1,1 @@
+"""Kernels, fused functions and workloads as operations of JAX and PyTorch."""

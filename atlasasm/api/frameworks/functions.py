@@ -1,0 +1,189 @@
+"""A workload or a fused function as an `Operation`."""
+
+import inspect
+import secrets
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from atlasasm.api.frameworks.operations import (
+    NO_DEFAULT,
+    ArrayType,
+    CallType,
+    Parameter,
+    Result,
+    array_type,
+    named_leaves,
+)
+from atlasasm.runtime.arrays import BYTE, Array, address_of
+from atlasasm.runtime.errors import ArgumentError, counted, suggestion
+from atlasasm.support.diagnostics import listed
+from atlasasm.support.errors import AtlasError
+
+_NOWHERE = np.empty((0, 0), BYTE)
+
+
+class TracedCall(NamedTuple):
+    """`result` has an `ArgumentName` for each array that is an argument, and an `ArrayType` for others."""
+
+    result: Any
+    written: Collection[str] = ()
+
+
+class Declared(NamedTuple):
+    """What `to_jax` and `to_torch` are told of a function that cannot be traced."""
+
+    results: Any = None  # arrays' types, or a function of the arguments that gives them
+    writes: Collection[str] = ()
+
+
+class FunctionOperation:
+    """`call_into` calls the function, and tries to make its results in the arrays that it gets."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        trace: Callable[[Mapping[str, Any]], TracedCall],
+        call_into: Callable[[Sequence[Array], Mapping[str, Any]], Any],
+        declared: Declared,
+    ) -> None:
+        self.name: str = getattr(function, "__name__", "function")
+        self.identity = secrets.token_hex(16)  # what it computes may depend on any global
+        self._trace, self._call_into = trace, call_into
+        self.parameters: dict[str, Parameter] = {}
+        for x in inspect.signature(function).parameters.values():
+            if x.kind not in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY):
+                message = f"each argument of {self.name} needs a name that a call can use"
+                raise ArgumentError(message, hint=f"{x} is {x.kind.description}")
+            is_required = x.default is x.empty
+            self.parameters[x.name] = Parameter(
+                is_required, NO_DEFAULT if is_required else x.default
+            )
+        self._results = declared.results
+        self._writes = (
+            (declared.writes,) if isinstance(declared.writes, str) else (*declared.writes,)
+        )
+        for name in (x for x in self._writes if x not in self.parameters):
+            message = f"writes= names {name}, but {self.name} has no such argument"
+            raise ArgumentError(message, hint=suggestion(str(name), self.parameters))
+
+    def type_of_call(self, arguments: Mapping[str, Any]) -> CallType:
+        if missing := [
+            k for k, x in self.parameters.items() if x.is_required and k not in arguments
+        ]:
+            noun = "an argument" if len(missing) == 1 else "arguments"
+            raise ArgumentError(f"{self.name} is missing {noun}, {listed(missing)}")
+        is_declared = self._results is not None or self._writes
+        structure, written = self._declared(arguments) if is_declared else self._traced(arguments)
+        results, outputs = [], []
+        for name, leaf in named_leaves(structure):
+            is_argument = type(leaf) is ArgumentName
+            results.append(Result(name, str(leaf) if is_argument else None))
+            if not is_argument:
+                outputs.append(self._output_type(name, leaf))
+        if len({x.name for x in results}) < len(results):
+            raise ArgumentError(f"two results of {self.name} have the same name")
+        arrays = (x for x in self.parameters if type(arguments.get(x)) is ArrayType)
+        in_order = tuple(x for x in arrays if x in written)
+        return CallType(in_order, tuple(results), tuple(outputs), structure)
+
+    def _output_type(self, name: str, leaf: Any) -> ArrayType:
+        if not (hasattr(leaf, "dtype") and hasattr(leaf, "shape")):
+            message = f"the {name} of {self.name} is {leaf!r:.48}, which has no dtype and shape"
+            raise ArgumentError(message, hint="give results= an array like it; 0-d for a number")
+        return array_type(name, leaf)
+
+    def _declared(self, arguments: Mapping[str, Any]) -> TracedCall:
+        if not callable(self._results):
+            return TracedCall(self._results, self._writes)
+        defaults = {k: x.default for k, x in self.parameters.items() if not x.is_required}
+        values = [(defaults | {**arguments})[name] for name in self.parameters]
+        return TracedCall(self._results(*values), self._writes)
+
+    def _traced(self, arguments: Mapping[str, Any]) -> TracedCall:
+        """Host code may compute with scalars that are traced, if no shape depends on them."""
+        concrete = {name: _concrete(x) for name, x in arguments.items()}
+        try:
+            return self._trace(concrete)
+        except AtlasError as error:
+            scalars = {k: x for k, x in concrete.items() if type(x) is ArrayType and not x.shape}
+            try:
+                if scalars:
+                    return self._trace(concrete | {k: x.dtype.type(1) for k, x in scalars.items()})
+            except (AtlasError, ArithmeticError):
+                pass
+            if error.kind == "HostCode":
+                error.add_note(
+                    f"note: give results= to to_jax or to_torch, and then {self.name} is not traced"
+                )
+            raise
+
+    def run(self, arguments: dict[str, Any], results: dict[str, Array | None]) -> None:
+        memory = [_NOWHERE if x is None else x for x in results.values()]
+        leaves = [x for _, x in named_leaves(self._call_into(memory, arguments))]
+        if len(leaves) != len(results):
+            raise self._surprise(f"{counted(len(leaves), 'result')}, not {len(results)}")
+        for (name, output), leaf in zip(results.items(), leaves, strict=True):
+            if output is None:
+                if not any(_is_same(leaf, x) for x in arguments.values()):
+                    raise self._surprise(f"a {name} that is none of its arguments")
+            elif not _is_same(leaf, output):
+                output[...] = self._checked(name, leaf, output)
+
+    def _checked(self, name: str, leaf: Any, output: Array) -> Array:
+        value = np.asarray(leaf)
+        # A Python number has no dtype of its own.
+        is_number = type(leaf) in (bool, int, float)
+        if is_number and np.can_cast(value.dtype, output.dtype, "same_kind"):
+            value = np.asarray(leaf, output.dtype)
+        found, wanted = (ArrayType(x.dtype, x.shape) for x in (value, output))
+        if found != wanted:
+            raise self._surprise(f"{found} as its {name}, not {wanted}")
+        return value
+
+    def _surprise(self, found: str) -> ArgumentError:
+        hint = "its results' dtypes and shapes must not depend on the values in arrays"
+        if self._results is not None or self._writes:
+            hint = "results= must say what it returns"
+        return ArgumentError(f"{self.name} returned {found}", hint=hint)
+
+
+class ArgumentName(str):
+    """In a traced result, it stands for that argument itself."""
+
+
+def _concrete(value: Any) -> Any:
+    """A function may branch on a symbolic number, so compiled code must be tied to its value."""
+    if type(value) is ArrayType:
+        return ArrayType(value.dtype, (*map(int, value.shape),))
+    kind = {"SymInt": int, "SymFloat": float, "SymBool": bool}.get(type(value).__name__)
+    return kind(value) if kind else value
+
+
+def _is_same(leaf: object, array: object) -> bool:
+    if leaf is array:
+        return True
+    if not (isinstance(leaf, np.ndarray) and isinstance(array, np.ndarray)):
+        return False
+    first, second = ((address_of(x), x.dtype, x.shape, x.strides) for x in (leaf, array))
+    return first == second
+
+
+def fused_operation(
+    function: Callable[..., Any],
+    call: Callable[..., Any],
+    rehearse: Callable[..., Any],
+    declared: Declared,
+) -> FunctionOperation:
+    """`rehearse` returns results that hold no values, and reads no array."""
+
+    def trace(arguments: Mapping[str, Any]) -> TracedCall:
+        arrays = {k: x for k, x in arguments.items() if type(x) is ArrayType}
+        stand_ins = {k: np.broadcast_to(np.ones((), x.dtype), x.shape) for k, x in arrays.items()}
+        return TracedCall(rehearse(**{**arguments, **stand_ins}))
+
+    def call_into(outputs: Sequence[Array], arguments: Mapping[str, Any]) -> Any:
+        return call(**arguments, out=outputs[0] if len(outputs) == 1 else None)
+
+    return FunctionOperation(function, trace, call_into, declared)

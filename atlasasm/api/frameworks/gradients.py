@@ -1,0 +1,95 @@
+"""Joins an operation to its backward operation, by the names of their arguments.
+
+The backward one may take the forward one's arguments and outputs, and `grad_` of its results. It
+gives `grad_` of the arguments.
+"""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from atlasasm.api.frameworks.operations import NO_DEFAULT, Operation, array_type, is_floating
+from atlasasm.runtime.errors import ArgumentError, suggestion
+from atlasasm.support.diagnostics import listed
+
+_PREFIX = "grad_"
+
+
+def no_backward(operation: Operation, method: str) -> ArgumentError:
+    return ArgumentError(
+        f"{operation.name} cannot be differentiated, since it has no backward kernel",
+        hint=f"give one to {method}(backward=...). A backward kernel has none of its own",
+    )
+
+
+class Backward:
+    """Its arrays are those of either framework."""
+
+    def __init__(self, forward: Operation, operation: Operation) -> None:
+        self._forward, self.operation = forward, operation
+
+    def needs(self, name: str) -> bool:
+        """Whether it takes the forward call's argument or output of this name."""
+        parameter = self.operation.parameters.get(name)
+        return parameter is not None and not parameter.is_output
+
+    def arguments(
+        self,
+        saved: Mapping[str, Any],
+        incoming: Mapping[str, Callable[[], Any]],
+        zeros: Mapping[str, Callable[[], Any]],
+    ) -> dict[str, Any]:
+        """`saved` has what it `needs`. The others make, by name, the gradient of each
+        floating-point result, and zeros like each floating-point array argument."""
+        defaults = {k: x.default for k, x in self._forward.parameters.items()}
+        gradients = {_PREFIX + name: make for name, make in {**zeros, **incoming}.items()}
+        arguments = {}
+        for name, parameter in self.operation.parameters.items():
+            if name in saved:
+                arguments[name] = saved[name]
+            elif name in gradients:
+                value = gradients[name]()
+                if value.shape or not parameter.is_output:  # a scalar's may be an array of one
+                    arguments[name] = value
+            elif defaults.get(name, NO_DEFAULT) is not NO_DEFAULT:
+                arguments[name] = defaults[name]
+            elif parameter.is_required:
+                known = [*defaults, *(x for x in incoming if x not in defaults)]
+                known += [_PREFIX + x for x in incoming]
+                message = f"{self._title} takes {name}, which the forward call does not have"
+                hint = suggestion(name, known) or f"it may take {listed(known)}"
+                raise ArgumentError(message, hint=hint)
+        return arguments
+
+    def gradients(
+        self, results: Mapping[str, Any], types: Mapping[str, Any], wanted: Collection[str]
+    ) -> dict[str, Any]:
+        """Of the `wanted` arguments, whose `ArrayType`s are among `types`."""
+        order, found = [*self._forward.parameters], {}
+        for name, array in results.items():
+            if name.startswith(_PREFIX):
+                found[name.removeprefix(_PREFIX)] = array
+            elif place := re.fullmatch(r"result(\d*)", name):
+                found |= dict.fromkeys(order[int(place[1] or 0) :][:1], array)
+        gradients = {}
+        for name in wanted:
+            if name not in found:
+                raise ArgumentError(
+                    f"{self._title} gives no {_PREFIX}{name}, but {name} is being differentiated",
+                    hint=f"add that output, or pass {name} through stop_gradient or detach",
+                )
+            array, own = found[name], types[name]
+            if not own.shape and array.shape == (1,):
+                array = array.reshape(())
+            given = array_type(_PREFIX + name, array)
+            # A scalar is converted to its parameter's type, so its gradient is converted back.
+            is_converted = not own.shape and not given.shape and is_floating(given.dtype)
+            if given != own and not is_converted:
+                message = f"{self._title} gives {_PREFIX}{name} as {given}, but {name} is {own}"
+                raise ArgumentError(message)
+            gradients[name] = array
+        return gradients
+
+    @property
+    def _title(self) -> str:
+        return f"{self.operation.name}, the backward kernel of {self._forward.name},"
