@@ -25,7 +25,7 @@ _NOWHERE = np.empty((0, 0), BYTE)
 
 
 class TracedCall(NamedTuple):
-    """`result` has an `ArgumentName` for each array that is an argument, and an `ArrayType` for others."""
+    """`result` has an `ArgumentName` for each argument in it, and an `ArrayType` for others."""
 
     result: Any
     written: Collection[str] = ()

@@ -74,4 +74,4 @@ def _require(framework: str) -> None:
     except ModuleNotFoundError as error:
         how = f"install atlasasm's extra, as with pip install '.[{framework}]'"
         message = f"to_{framework} needs {error.name}: {how}"
-        raise AtlasError("MissingDependency", message) from None
+        raise AtlasError("MissingExtra", message) from None

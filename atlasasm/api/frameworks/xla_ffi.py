@@ -111,7 +111,7 @@ def _answer_query(frame: xla.CallFrame) -> bool:
             f"this jaxlib has version {version.major_version}.{version.minor_version} of XLA's "
             f"FFI, but atlasasm needs {xla.API_MAJOR}.{xla.API_MINOR} or a later {xla.API_MAJOR}.x"
         )
-        raise AtlasError("MissingDependency", message)
+        raise AtlasError("UnsupportedVersion", message)
     metadata = xla.MetadataExtension.from_address(frame.extension_start).metadata[0]
     size = ctypes.sizeof(xla.ApiVersion)
     metadata.api_version = xla.ApiVersion(size, None, xla.API_MAJOR, xla.API_MINOR)
