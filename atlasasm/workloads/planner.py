@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from atlasasm.runtime.budget import format_size
 from atlasasm.workloads.concurrency import is_narrow, overlapping_steps, step_ancestors
+from atlasasm.workloads.fusion import fuse_tasks
 from atlasasm.workloads.graph import Task, TaskGraph
 from atlasasm.workloads.memory import MemoryPlan, plan_memory
 from atlasasm.workloads.placement import join_device_steps, place_tasks
@@ -40,8 +41,8 @@ def make_plan(traced: TaskGraph, schedule: Schedule) -> Plan:
         if len(names := tuple(x.name for x in placed.tasks)) > 1:
             reason = f"the arrays between them take only {format_size(size)}"
             decisions.append(Decision("fuse", names, False, reason))
-    graph = placed
-    # FUSION: graph, more = fuse_tasks(graph, schedule)
+    graph, fused = fuse_tasks(placed, schedule)
+    decisions += fused
     # With a `depth`, CHANNELS makes the steps
     tiled, more = tile_tasks(graph, schedule)
     decisions += more

@@ -1,0 +1,117 @@
+"""Chooses the groups of tasks to fuse, and replaces each with one task."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+
+from atlasasm.api.backend import compile
+from atlasasm.api.kernel import CompiledKernel
+from atlasasm.api.options import Options
+from atlasasm.api.program import Program, program_of
+from atlasasm.isa.limits import MAX_LOCAL_BYTES
+from atlasasm.support.diagnostics import Location
+from atlasasm.workloads.fusion.errors import CannotFuseError
+from atlasasm.workloads.fusion.launches import FusedLaunch, fused_launch
+from atlasasm.workloads.fusion.stages import Stage, stage_of
+from atlasasm.workloads.fusion.storage import Storage, plan_storage
+from atlasasm.workloads.fusion.writer import write_module
+from atlasasm.workloads.graph import Task, TaskGraph
+from atlasasm.workloads.grouping import Tasks, group_tasks
+from atlasasm.workloads.schedule import Decision, Schedule
+from atlasasm.workloads.tasks import make_task
+
+# Compiling takes more than linear time, and a much longer kernel gets no fast version.
+_MOST_STAGES, _MOST_OPERATIONS, _MOST_BUFFERS = 32, 1500, 24
+_OPERATIONS = {"transcendental": 50, "memory": 6, "atomic": 20}  # that one instruction becomes
+_MOST_INSTRUCTIONS = 20_000  # even if a schedule asks for more
+
+
+def fuse_tasks(graph: TaskGraph, schedule: Schedule) -> tuple[TaskGraph, list[Decision]]:
+    if not schedule.fuse or len(graph.tasks) < 2:
+        return graph, []
+    fuser, required = _Fuser(graph, schedule), () if schedule.fuse is True else schedule.fuse
+    groups, decisions = group_tasks(graph, "fuse", fuser.obstacle, required, fuser.drawback)
+    if len(groups) == len(graph.tasks):
+        return graph, decisions
+    tasks = tuple(fuser.fused(group) if group[1:] else group[0] for group in groups)
+    return dataclasses.replace(graph, tasks=tasks), decisions
+
+
+class _Fuser:
+    def __init__(self, graph: TaskGraph, schedule: Schedule) -> None:
+        self._graph = graph
+        self._named = {*schedule.layout}
+        self._named.update(schedule.depth if isinstance(schedule.depth, Mapping) else ())
+        self._stages: dict[Task, Stage | str] = {}
+        self._layouts: dict[Tasks, tuple[list[Stage], FusedLaunch, list[Storage]]] = {}
+
+    def _stage(self, task: Task) -> Stage:
+        if task not in self._stages:
+            try:
+                self._stages[task] = stage_of(task)
+            except CannotFuseError as error:
+                self._stages[task] = str(error)
+        if isinstance(stage := self._stages[task], str):
+            raise CannotFuseError(stage)
+        return stage
+
+    def obstacle(self, group: Tasks) -> str | None:
+        try:
+            stages = [*map(self._stage, group)]
+            _check_options(group)
+            _check_limits(stages)
+            launch = fused_launch(stages)
+            self._layouts[group] = stages, launch, plan_storage(self._graph, stages, launch)
+        except CannotFuseError as error:
+            return str(error)
+        return None
+
+    def drawback(self, group: Tasks) -> str | None:
+        """Why a group that has no obstacle is better left apart."""
+        stages, launch, storages = self._layouts[group]
+        for storage in storages:
+            name = self._graph.arrays[storage.array].name
+            if name in self._named and storage.uses[1:]:
+                return f"the schedule names {name}"
+        operations = sum(_OPERATIONS.get(x.category, 1) for s in stages for x in s.code.values())
+        if len(stages) > _MOST_STAGES or operations > _MOST_OPERATIONS:
+            return "one kernel would take too long to compile"
+        if sum(bool(storage.placing) for storage in storages) > _MOST_BUFFERS:
+            return "one kernel would sweep too many arrays at once"
+        for stage in stages:
+            if 2 * math.prod(stage.extent) < math.prod(launch.extent):
+                return f"{stage.name} would leave most of the lanes idle"
+            if stage.cooperation and stage.flow.has_long_loop:
+                return f"{stage.name} {stage.cooperation} and a long loop, so it would gain little"
+        return None
+
+    def fused(self, group: Tasks) -> Task:
+        module, arguments = write_module(*self._layouts[group])
+        (body,), options = module.bodies, group[0].kernel._options
+        kernel = _compiled(program_of(module), body.locations, options)
+        name = "+".join(task.name for task in group)
+        task, _ = make_task(name, kernel, arguments, self._graph.arrays, group[0].at)
+        return dataclasses.replace(task, parts=tuple(x for task in group for x in task.originals))
+
+
+def _check_options(group: Tasks) -> None:
+    first = group[0]
+    for task in group[1:]:
+        for name in Options.__slots__:
+            if getattr(first.kernel._options, name) != getattr(task.kernel._options, name):
+                raise CannotFuseError(f"{first.name} and {task.name} differ in the option {name}")
+
+
+def _check_limits(stages: list[Stage]) -> None:
+    local = (x for stage in stages for x in stage.task.checked.image.local.values())
+    if sum(array.nbytes for array in local) > MAX_LOCAL_BYTES // 2:
+        raise CannotFuseError("one kernel would need too much local memory")
+    if sum(len(stage.code) for stage in stages) > _MOST_INSTRUCTIONS:
+        raise CannotFuseError("one kernel would be too long")
+
+
+@functools.lru_cache(maxsize=128)
+def _compiled(program: Program, _lines: tuple[Location, ...], options: Options) -> CompiledKernel:
+    """Graphs of other sizes share its code. Equal programs may come from different lines."""
+    return compile(program, **{name: getattr(options, name) for name in Options.__slots__})

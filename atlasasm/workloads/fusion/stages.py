@@ -1,0 +1,138 @@
+"""One task as a stage of a fused kernel, and the tasks that can never be one."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+
+from atlasasm.api.kernel import KernelSource
+from atlasasm.engines.loading import factory_for
+from atlasasm.isa.instruction import Instruction
+from atlasasm.isa.module import ModuleVariable
+from atlasasm.isa.opcode import Effect
+from atlasasm.isa.operands import ConstantName, Discard, FunctionName, SharedName
+from atlasasm.runtime.sums import summed_buffers
+from atlasasm.workloads.fusion.analysis import Flow, Point, follow_lanes
+from atlasasm.workloads.fusion.errors import CannotFuseError
+from atlasasm.workloads.fusion.lanes import box_of
+from atlasasm.workloads.graph import Task
+
+_MOST_FRAME_BYTES = 256  # an inlined call clears its function's local arrays with single stores
+_COMMUTING = ("atom.add", "atom.min", "atom.max", "atom.and", "atom.or", "atom.xor")
+_UNFUSED = {
+    "class": "uses the class extension",
+    "pool": "uses pools",
+    "output": "prints",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    task: Task
+    flow: Flow  # of the lanes within `extent`
+    extent: tuple[int, ...]  # its other lanes do nothing, as those do that fail `i < n`
+    # What makes its results depend on its blocks, such as "has barriers". It then keeps them.
+    cooperation: str | None
+
+    @property
+    def name(self) -> str:
+        return self.task.name
+
+    @cached_property
+    def code(self) -> dict[Point, Instruction]:
+        return _code(self.task, self.flow)
+
+
+def stage_of(task: Task) -> Stage:
+    if clause := _launch_obstacle(task):
+        raise CannotFuseError(f"{task.name} {clause}")
+    extent: tuple[int, ...] = task.binding.geometry.extent
+    flow = follow_lanes(task, box_of(extent))
+    code = _code(task, flow)
+    if clause := _code_obstacle(task, flow, code):
+        raise CannotFuseError(f"{task.name} {clause}")
+    cooperation = next(filter(None, (_cooperation(task, flow, *x) for x in code.items())), None)
+    busy = tuple(last + 1 for _, last in flow.busy or box_of((1, 1, 1)))
+    if busy != extent and not cooperation:
+        flow, extent = follow_lanes(task, box_of(busy)), busy
+    return Stage(task, flow, extent, cooperation)
+
+
+def _code(task: Task, flow: Flow) -> dict[Point, Instruction]:
+    return {point: task.checked.image.code[point[-1]] for point in sorted(flow.points)}
+
+
+def _launch_obstacle(task: Task) -> str | None:
+    kernel, binding = task.kernel, task.binding
+    unpassed = task.checked.image.buffers.keys() - {x.name for x in task.operands}
+    obstacles = {
+        "is a relayout": task.role != "launch",
+        "has a timeout": kernel._timeout,
+        "is tuned": kernel._options.tune,
+        "is observed, or runs on a backend": kernel._observers
+        or not isinstance(kernel._owner, KernelSource),
+        "runs a package's code": kernel._options.engine == "auto" and factory_for(task.checked),
+        "has no lanes": binding.empty,
+        "has shared memory that is sized at launch": binding.shared_bytes or binding.shared_views,
+        "takes a struct, a list or a null pointer": unpassed,
+        "needs a copy of an argument": not (task.is_direct or _repeats_a_pointer(task)),
+        "chooses the array of an access as it runs": kernel._launcher.usage.reaches_any_buffer,
+        "may read a register that is empty or has another type": any(
+            task.checked.unproven.values()
+        ),
+    }
+    return next((clause for clause, holds in obstacles.items() if holds), None)
+
+
+def _repeats_a_pointer(task: Task) -> bool:
+    """A CUDA kernel's pointers to the same bytes are one buffer, just as a fused kernel's are."""
+    image, operands = task.checked.image, [x for x in task.operands if not x.is_scalar]
+    if not image.is_cuda or task.kernel._launcher.usage.alignments:
+        return False
+    pairs = [(a.view, b.view) for a, b in itertools.combinations(operands, 2)]
+    same = [(a.offset, a.nbytes) == (b.offset, b.nbytes) for a, b in pairs if a.array == b.array]
+    return bool(same) and all(same) and all(x.name in image.buffers for x in operands)
+
+
+def is_table(variable: ModuleVariable) -> bool:
+    """Whether it never changes. nvcc's tables, such as that of `sinf`, are not declared const."""
+    is_fixed = variable.access == "const" or variable.symbol.startswith("__cudart_")
+    return is_fixed and len(variable.shape) == 1 and not variable.relocations
+
+
+def _code_obstacle(task: Task, flow: Flow, code: dict[Point, Instruction]) -> str | None:
+    image = task.checked.image
+    for point, instruction in code.items():
+        if clause := _UNFUSED.get(instruction.category):
+            return clause
+        if instruction.opcode.name == "activemask":
+            return "depends on which lanes of a warp run together"
+        for leaf in instruction.leaves():
+            variable = image.variables.get(leaf.name) if isinstance(leaf, ConstantName) else None
+            if variable and not is_table(variable):
+                return f"uses the variable {variable.shown_name}"
+            if isinstance(leaf, FunctionName):
+                frame = image.placement_at(image.targets[point[-1]]).frame
+                if sum(image.local[name].nbytes for name in frame) > _MOST_FRAME_BYTES:
+                    return f"calls {leaf.name}, which has large local arrays"
+    for access in flow.accesses.values():
+        if access.stores and not image.is_writable(access.buffer):
+            return f"may store to its input {access.buffer}"
+    return None
+
+
+def _cooperation(task: Task, flow: Flow, point: Point, instruction: Instruction) -> str | None:
+    name, effects = instruction.opcode.name, instruction.opcode.effects
+    if Effect.BARRIER in effects:
+        return "has barriers"
+    if Effect.WARP in effects:
+        return "has warp instructions"
+    if name.startswith("shared.") or any(isinstance(x, SharedName) for x in instruction.leaves()):
+        return "uses shared memory"
+    if not instruction.is_atomic:
+        return None
+    assert instruction.type
+    access, summed = flow.accesses.get(point), summed_buffers(task.checked.image)
+    is_summed = access and any(x.name == access.buffer for x in summed)
+    rounds = name == "atom.add" and instruction.type.is_float and not is_summed
+    commutes = name in _COMMUTING and instruction.operands[0] == Discard() and not rounds
+    return None if commutes else "has atomics whose order matters"

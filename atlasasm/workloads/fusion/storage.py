@@ -1,0 +1,231 @@
+"""Whether stages may share their arrays lane by lane, and where the fused kernel keeps each."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from atlasasm.isa.operands import Element
+from atlasasm.isa.signature import Buffer
+from atlasasm.isa.types import Type
+from atlasasm.runtime.arrays import Shape
+from atlasasm.workloads.fusion.analysis import Access
+from atlasasm.workloads.fusion.errors import CannotFuseError
+from atlasasm.workloads.fusion.lanes import is_constant
+from atlasasm.workloads.fusion.launches import FusedLaunch
+from atlasasm.workloads.fusion.stages import Stage
+from atlasasm.workloads.graph import Operand, TaskGraph, View
+
+_MOST_LOCAL_BYTES = 256  # of one array, in one lane
+
+
+class Placing(NamedTuple):
+    """The elements of a buffer, and where in its array they lie."""
+
+    start: int
+    end: int
+    type: Type
+    shape: Shape
+
+
+class Use:
+    """A buffer of one stage."""
+
+    def __init__(self, stage: Stage, operand: Operand) -> None:
+        task, view = stage.task, operand.view
+        self.stage, self.operand, self.view = stage, operand, view
+        self.buffer: Buffer = task.checked.image.buffers[operand.name]
+        shape = task.binding.shapes[operand.name]
+        self.placing = Placing(view.offset, view.offset + view.nbytes, self.buffer.type, shape)
+        self.is_cleared = operand.name in task.kernel._launcher.usage.cleared_outputs
+        self.mentions = [x for x in stage.flow.accesses.values() if x.buffer == operand.name]
+        self.loads = [x for x in self.mentions if x.loads]
+        self.stores = [x for x in self.mentions if x.stores]
+        self.accesses = [x for x in self.mentions if x.loads or x.stores]
+
+    def fits(self, placing: Placing) -> bool:
+        """Whether its code has the same faults with a buffer that is declared in this way."""
+        if placing == self.placing:
+            return True
+        has_own_bounds = placing[:2] == self.placing[:2]
+        return all(
+            _is_movable(x) or (has_own_bounds and not isinstance(x.instruction.memory, Element))
+            for x in self.mentions
+        )
+
+
+def _is_movable(access: Access) -> bool:
+    instruction = access.instruction
+    if not instruction.is_memory_access:
+        return not isinstance(instruction.memory, Element)
+    return not instruction.is_atomic and all(visit.is_inside for visit in access.visits)
+
+
+class LocalOffset(NamedTuple):
+    """`displacement`, plus `scale` times the register that counts a loop, if there is one."""
+
+    displacement: int
+    counter: tuple[int, Type] | None = None
+    scale: int = 0
+
+
+def local_offset(access: Access) -> LocalOffset | None:
+    """The part of its offset that is the same in all lanes."""
+    offsets = [visit.offset.base for visit in access.visits if visit.offset]
+    if len(set(offsets)) == 1:
+        return LocalOffset(offsets[0])
+    for index, (_, type_, _) in sorted(access.visits[0].registers.items()):
+        values = [visit.registers.get(index) for visit in access.visits]
+        forms = [x.form for x in values if x and x.form and x.type is type_ and not x.array]
+        counts = [x.base for x in forms if is_constant(x) and x.base >= 0]
+        if type_ and len(counts) == len(offsets) and len(set(counts)) > 1:
+            pairs = sorted(zip(counts, offsets, strict=True))
+            (first, start), (last, end) = pairs[0], pairs[-1]
+            scale = (end - start) // (last - first)
+            if all(offset == start + scale * (count - first) for count, offset in pairs):
+                return LocalOffset(start - scale * first, (index, type_), scale)
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """The place of some uses whose views overlap: a buffer, a local array, or both.
+
+    With both, stores go to each and loads to the local array.
+    """
+
+    uses: tuple[Use, ...]
+    placing: Placing | None  # of the buffer
+    direction: Literal["in", "out", "inout"]
+    window: range | None = None  # the bytes in the local array, which are these for lane 0
+
+    @property
+    def array(self) -> int:
+        return self.uses[0].view.array
+
+
+def plan_storage(graph: TaskGraph, stages: Sequence[Stage], launch: FusedLaunch) -> list[Storage]:
+    """In the order in which the stages first use them."""
+    planner = _Planner(graph, stages, launch)
+    planner.check_scalars()
+    uses = [Use(stage, x) for stage in stages for x in stage.task.operands if not x.is_scalar]
+    storages = [x for group in _overlapping(uses) for x in planner.storages(group)]
+    return sorted(storages, key=lambda x: uses.index(x.uses[0]))
+
+
+def _overlapping(uses: Sequence[Use]) -> Iterator[list[Use]]:
+    group: list[Use] = []
+    for use in sorted(uses, key=lambda x: (x.view.array, x.view.offset, x.view.nbytes)):
+        if group and not any(use.view.overlaps(x.view) for x in group):
+            yield sorted(group, key=uses.index)
+            group = []
+        group.append(use)
+    if group:
+        yield sorted(group, key=uses.index)
+
+
+class _Planner:
+    def __init__(self, graph: TaskGraph, stages: Sequence[Stage], launch: FusedLaunch) -> None:
+        self._graph, self._launch, self._tasks = graph, launch, [stage.task for stage in stages]
+        self._private = graph.private_arrays(self._tasks)
+
+    def _name(self, view: View) -> str:
+        return self._graph.arrays[view.array].name
+
+    def check_scalars(self) -> None:
+        operands = [(task, x) for task in self._tasks for x in task.operands]
+        for reader, scalar in (pair for pair in operands if pair[1].is_scalar):
+            for writer, x in operands:
+                if x.writes and x.view.overlaps(scalar.view):
+                    takes = f"{reader.name} takes {scalar.argument} from {self._name(x.view)}"
+                    raise CannotFuseError(f"{takes}, which {writer.name} writes")
+
+    def storages(self, uses: list[Use]) -> Iterator[Storage]:
+        if not any(use.operand.writes for use in uses):
+            for placing in dict.fromkeys(use.placing for use in uses):
+                yield Storage(tuple(x for x in uses if x.placing == placing), placing, "in")
+            return
+        for earlier, later in itertools.combinations(uses, 2):
+            if earlier.buffer.merge or later.is_cleared:
+                raise self._whole_array(
+                    *((later, earlier) if later.is_cleared else (earlier, later))
+                )
+            if earlier.stage is not later.stage and earlier.view.overlaps(later.view):
+                self._check_order(earlier, later)
+        first, array = uses[0], uses[0].view.array
+        is_zeros, loads = self._starts_as_zeros(array), any(use.loads for use in uses)
+        merges = bool(first.buffer.merge)
+        window = self._lane_window(uses) if is_zeros and not merges else None
+        if window and array in self._private:
+            yield Storage(tuple(uses), None, "out", window)
+            return
+        placing = self._placing(uses)
+        clears = first.is_cleared and not is_zeros
+        # Only a load makes a launch clear an output.
+        if clears and not merges and (not loads or placing[:2] != first.placing[:2]):
+            raise CannotFuseError(f"{first.stage.name} clears {self._name(first.view)}")
+        window = window if loads else None
+        is_output = is_zeros or all(use.buffer.direction != "inout" for use in uses)
+        is_output = merges or clears or (is_output and bool(window or not loads))
+        yield Storage(tuple(uses), placing, "out" if is_output else "inout", window)
+
+    def _whole_array(self, owner: Use, other: Use) -> CannotFuseError:
+        verb, name = "merges into" if owner.buffer.merge else "clears", self._name(owner.view)
+        return CannotFuseError(f"{owner.stage.name} {verb} {name}, which {other.stage.name} uses")
+
+    def _starts_as_zeros(self, array: int) -> bool:
+        """Whatever order the groups run in."""
+        users = self._graph.users[array]
+        count = sum(task in self._tasks for task in users)
+        return not self._graph.arrays[array].is_given and {*users[:count]} <= {*self._tasks}
+
+    def _check_order(self, earlier: Use, later: Use) -> None:
+        name, first, second = self._name(later.view), earlier.stage.name, later.stage.name
+        for accesses, own, verb, does in (
+            (earlier.stores, later.loads, "read", "write"),
+            (earlier.loads, later.stores, "overwrite", "read"),
+            (earlier.stores, later.stores, "overwrite", "write"),
+        ):
+            if accesses and own and not self._window([(earlier, accesses), (later, own)]):
+                elements = f"elements of {name} that other lanes of {first} {does}"
+                raise CannotFuseError(f"{second} may {verb} {elements}")
+
+    def _window(self, accesses: Iterable[tuple[Use, list[Access]]]) -> range | None:
+        """The bytes around those of lane 0, if no two lanes can touch the same byte."""
+        steps, ends = set(), list[int]()
+        for use, group in accesses:
+            for access, offset in ((x, visit.offset) for x in group for visit in x.visits):
+                if offset is None:
+                    return None
+                steps.add(self._launch.steps(use.stage, offset))
+                ends += (start := use.view.offset + offset.base), start + access.size
+        if len(steps) != 1:
+            return None
+        reach = max(ends) - min(ends)
+        for step, count in sorted(zip(map(abs, *steps), self._launch.extent, strict=True)):
+            if count > 1 and step < reach:
+                return None
+            reach += step * (count - 1)
+        return range(min(ends), max(ends))
+
+    def _lane_window(self, uses: list[Use]) -> range | None:
+        """If a small local array can stand for the uses' memory."""
+        if not all(_is_movable(x) for use in uses for x in use.mentions):
+            return None
+        window = self._window((use, use.accesses) for use in uses)
+        if window is None or len(window) > _MOST_LOCAL_BYTES:
+            return None
+        return window if all(local_offset(x) for use in uses for x in use.accesses) else None
+
+    def _placing(self, uses: list[Use]) -> Placing:
+        """One declaration for all of them, since a launch refuses outputs that overlap."""
+        start, end = min(x.placing.start for x in uses), max(x.placing.end for x in uses)
+        placings = [x.placing for x in uses if x.placing[:2] == (start, end)]
+        placings.sort(key=lambda x: (-len(x.shape), -x.type.size))
+        for placing in (*placings, Placing(start, end, Type.u8, (end - start,))):
+            if not (misfits := [use for use in uses if not use.fits(placing)]):
+                return placing
+        raise CannotFuseError(
+            f"they declare {self._name(uses[0].view)} in different ways, "
+            f"and {misfits[0].stage.name} may go outside it"
+        )
