@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from fractions import Fraction
 
 from atlasasm.isa.python_terms import in_source_terms
 from atlasasm.runtime.budget import format_size
@@ -59,9 +60,13 @@ def with_chunks(
     return replace(plan, chunk=chunk_length(plan, chunk, pool))
 
 
-def _check_request(plan: StreamPlan, chunk: int | None, pool: int | None) -> None:
+def check_one_size(chunk: int | None, pool: int | None) -> None:
     if chunk is not None and pool is not None:
         raise ArgumentError("the size of a chunk is given as chunk or as pool, not both")
+
+
+def _check_request(plan: StreamPlan, chunk: int | None, pool: int | None) -> None:
+    check_one_size(chunk, pool)
     if chunk is not None and chunk % plan.granule:
         nearest = max(chunk - chunk % plan.granule, plan.granule)
         message = f"a chunk of {chunk:,} is no multiple of the granule, {plan.granule:,}"
@@ -107,16 +112,17 @@ def _lookahead(cuts: tuple[CutBuffer, ...], growth: Growth, margin: int) -> int:
 def chunk_length(plan: StreamPlan, chunk: int | None = None, pool: int | None = None) -> int:
     """`chunk`, or else the longest that fits the pool, as a multiple of the granule."""
     granule = plan.granule
-    if pool is not None and plan.slot_bytes(granule) > pool // SLOTS:
-        least = f"{SLOTS} chunks of {granule:,} need {SLOTS * plan.slot_bytes(granule):,} bytes"
-        halos = ", with their halos" if any(cut.halo for cut in plan.cuts) else ""
+    copies = [*((SLOTS, cut) for cut in plan.cuts), *((1, cut) for cut in plan.scratch)]
+    if pool is not None and plan.pool_bytes_for(granule) > pool:
+        least = f"{SLOTS} chunks of {granule:,} need {plan.pool_bytes_for(granule):,} bytes"
+        halos = ", with their halos" if any(cut.halo for _, cut in copies) else ""
         raise ArgumentError(f"a pool of {format_size(pool)} is too small: {least}{halos}")
     if chunk is None:
-        room = (pool or DEFAULT_POOL_BYTES) // SLOTS
-        halos_bytes = sum(cut.halo * cut.row_bytes for cut in plan.cuts)
-        room = room if pool else max(room, 2 * halos_bytes)
-        count = (room - halos_bytes) // (sum(cut.nbytes(granule) for cut in plan.cuts) or granule)
-        while count > 1 and plan.slot_bytes(count * granule) > room:
+        halos_bytes = sum(n * cut.halo * cut.row_bytes for n, cut in copies)
+        room = pool or max(DEFAULT_POOL_BYTES, 2 * halos_bytes)
+        step = sum(n * Fraction(x.factor * x.row_bytes, x.divisor) for n, x in copies) * granule
+        count = (room - halos_bytes) // (step or SLOTS * granule)
+        while count > 1 and plan.pool_bytes_for(count * granule) > room:
             count -= 1
         chunk = count * granule
     chunk = max(chunk if plan.total is None else min(chunk, plan.total), 1)

@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 from atlasasm.stream.job import StreamJob
-from atlasasm.stream.launches import Executor
+from atlasasm.stream.launches import Streamable
 from atlasasm.stream.plan import StreamPlan
 from atlasasm.stream.reader import Chunk, ChunkReader, allocate_windows
 from atlasasm.stream.sinks import RowSink
@@ -38,8 +38,8 @@ def part_length(plan: StreamPlan, max_bytes: int, threads: int = 1) -> int:
     return max(min(counts), 1) * plan.chunk
 
 
-def run_on_cluster(job: StreamJob, client: Any, recipe: Callable[[], Executor]) -> None:
-    """The counterpart of `job.run_here`. `recipe` makes the job's executor on a worker."""
+def run_on_cluster(job: StreamJob, client: Any, recipe: Callable[[], Streamable]) -> None:
+    """The counterpart of `job.run_here`. `recipe` makes the job's program on a worker."""
     job.check_parallel("stream it on one machine")
     with _cluster_errors():
         _ClusterRun(job, client, recipe).run()
@@ -48,16 +48,14 @@ def run_on_cluster(job: StreamJob, client: Any, recipe: Callable[[], Executor]) 
 class _ClusterRun:
     """Collects the parts in order, so that merges, faults and pipes behave as on one machine."""
 
-    def __init__(self, job: StreamJob, client: Any, recipe: Callable[[], Executor]) -> None:
+    def __init__(self, job: StreamJob, client: Any, recipe: Callable[[], Streamable]) -> None:
         self._job, self._client = job, client
         self._pending: deque[tuple[int, Any]] = deque()
         self._last_worker_seen = time.monotonic()
         while not self._threads():
             time.sleep(_POLL_SECONDS / 10)
         reads, writes = self._shared_files(job.sources), self._shared_files(job.sinks)
-        self._config = TaskConfig(
-            pickle.dumps(recipe), job.plan, job.fixed, reads, writes, job.executor.is_checked
-        )
+        self._config = TaskConfig.of(job, recipe, reads, writes)
 
     def _threads(self) -> int:
         """The number of worker threads. Raises an error if there have been none for too long."""

@@ -14,7 +14,7 @@ from atlasasm.runtime.arrays import Array, public_dtype
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.stream.cluster import part_length
 from atlasasm.stream.job import StreamJob
-from atlasasm.stream.launches import Executor, PartialResult, merge_partials
+from atlasasm.stream.launches import PartialResult, Streamable, merge_partials
 from atlasasm.stream.plan import CutBuffer, InputShape
 from atlasasm.stream.sources import IteratorSource, RowSource
 from atlasasm.stream.worker import PartResult, TaskConfig, run_part
@@ -36,9 +36,21 @@ def dask_source(buffer: Buffer, array: Any) -> RowSource:
 
 
 def lazy_outputs(
-    job: StreamJob, arrays: Mapping[str, Any], recipe: Callable[[], Executor]
+    job: StreamJob, arrays: Mapping[str, Any], recipe: Callable[[], Streamable]
 ) -> dict[str, Any]:
     """Each output as a dask array. `arrays` holds every cut input, as a dask or NumPy array."""
+    results, total_partial = lazy_parts(job, arrays, recipe)
+    for buffer in job.plan.merged:
+        name, dtype = buffer.name, public_dtype(buffer.type)
+        merged = dask.delayed(_merged_output)(total_partial, name, dtype)
+        results[name] = da.from_delayed(merged, job.plan.uncut_shapes[name], dtype)
+    return results
+
+
+def lazy_parts(
+    job: StreamJob, arrays: Mapping[str, Any], recipe: Callable[[], Streamable]
+) -> tuple[dict[str, Any], Any]:
+    """The cut outputs as dask arrays, and the `PartialResult` of all chunks, delayed."""
     plan, total = job.plan, job.plan.total or 0
     job.check_parallel("pass an output, so that the call runs at once, on one machine")
     step = part_length(plan, _PART_BYTES)
@@ -48,7 +60,7 @@ def lazy_outputs(
         cut.buffer.name: _windows(cut, da.asarray(arrays[cut.buffer.name]), origins, total)
         for cut in plan.inputs
     }
-    config = TaskConfig(pickle.dumps(recipe), plan, job.fixed, {}, {}, job.executor.is_checked)
+    config = TaskConfig.of(job, recipe, {}, {})
     common = dask.delayed(pickle.loads)(pickle.dumps(config))
     tasks = [
         dask.delayed(run_part)(
@@ -60,17 +72,12 @@ def lazy_outputs(
     for cut in plan.outputs:
         name, dtype = cut.buffer.name, public_dtype(cut.buffer.type)
         parts = [
-            da.from_delayed(dask.delayed(_rows)(task, name, dtype), cut.shape(length), dtype)
-            for task, length in zip(tasks, lengths, strict=True)
+            da.from_delayed(dask.delayed(_rows)(task, name, dtype), cut.own_shape(*span), dtype)
+            for task, *span in zip(tasks, origins, lengths, strict=True)
         ]
         results[name] = da.concatenate(parts)
     partials = [dask.delayed(_partials)(task) for task in tasks]
-    total_partial = dask.delayed(_merge_parts)(common, *partials)
-    for buffer in plan.merged:
-        name, dtype = buffer.name, public_dtype(buffer.type)
-        merged = dask.delayed(_merged_output)(total_partial, name, dtype)
-        results[name] = da.from_delayed(merged, plan.uncut_shapes[name], dtype)
-    return results
+    return results, dask.delayed(_merge_parts)(common, *partials)
 
 
 def _windows(cut: CutBuffer, array: Any, origins: range, total: int) -> Any:

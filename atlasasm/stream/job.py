@@ -17,14 +17,14 @@ from atlasasm.runtime.machine import Machine
 from atlasasm.runtime.printing import HeldOutput
 from atlasasm.stream.chunking import chunk_length, with_chunks
 from atlasasm.stream.launches import (
-    ChunkLauncher,
     Executor,
     PartialResult,
+    Streamable,
     merge_partials,
     prepare_whole,
 )
 from atlasasm.stream.pipeline import Pipeline
-from atlasasm.stream.plan import InputShape, make_plan
+from atlasasm.stream.plan import InputShape, StreamPlan, make_plan
 from atlasasm.stream.reader import Chunk, ChunkReader, allocate_windows
 from atlasasm.stream.sinks import RowSink
 from atlasasm.stream.sources import PushbackSource, RowSource
@@ -46,12 +46,81 @@ class Progress:
 
 
 class StreamJob:
-    """Making a job checks the arguments and plans the chunks. It reads only files' headers.
+    """`fixed` holds the arguments that are the same for every chunk, and `sources` the cut inputs.
 
-    `uncut` holds the scalars and the arrays that are not cut. `sources` holds the cut inputs, and
-    the cut outputs that the caller has given initial values. The caller then sets `sinks`, with one
-    for each cut output, and calls `start`, `run_here` and `finish`.
+    The caller sets `sinks`, with one for each cut output, and calls `start`, `run_here` and
+    `finish`.
     """
+
+    def __init__(
+        self,
+        program: Streamable,
+        plan: StreamPlan,
+        machine: Machine,
+        fixed: Mapping[str, object],
+        sources: Mapping[str, RowSource],
+    ) -> None:
+        machine.claim("the pool", plan.pool_bytes)
+        self.program, self.plan, self.fixed, self.sources = program, plan, fixed, sources
+        self._machine = machine
+        self.sinks: dict[str, RowSink] = {}
+        self._on_progress: Callable[[Progress], object] | None = None
+        self.engine_name: str | None = None
+        self._merged: PartialResult | None = None
+        self._done, self._started = 0, time.monotonic()
+
+    @property
+    def may_be_refused(self) -> bool:
+        """Whether an input or an access outside a window could still stop the stream midway."""
+        return not (self.plan.is_proven and all(x.is_known_to_fit for x in self.sources.values()))
+
+    def start(self, on_progress: Callable[[Progress], object] | None) -> None:
+        """Start the clock. `on_progress` is called after each chunk, or each part on a cluster."""
+        self._on_progress, self._started = on_progress, time.monotonic()
+
+    def run_here(self) -> None:
+        launches = self.program.runner(self.plan, self.fixed, self._machine)
+
+        def compute(chunk: Chunk) -> None:
+            self.record(chunk.length, [launches.run(chunk)])
+            self.engine_name = launches.engine_name
+
+        reader = ChunkReader(self.plan, self.sources)
+        with contextlib.closing(launches):
+            Pipeline(self.plan, reader, self.sinks).run(compute)
+
+    def check_parallel(self, hint: str) -> None:
+        """Refuse a stream that cannot run on a cluster, or as a graph of tasks."""
+        self.plan.check_independent(hint)
+
+    def record(self, length: int, partials: list[PartialResult]) -> None:
+        """Record the results of the next chunks, in order. Together they are `length` long."""
+        so_far = [self._merged] if self._merged else []
+        self._merged = merge_partials(self.plan, *so_far, *partials)
+        self._done += length
+        if self._on_progress:
+            self._on_progress(self.progress())
+
+    def progress(self) -> Progress:
+        plan, done, seconds = self.plan, self._done, time.monotonic() - self._started
+        sizes = done, plan.total, plan.chunk, plan.input_bytes(done), plan.pool_bytes
+        return Progress(*sizes, seconds, self._merged and self._merged.resonance)
+
+    def finish(self) -> dict[str, Array]:
+        """Close the sinks. Returns the `merge` outputs, and those that the sinks have kept."""
+        assert self._merged
+        kept = {name: sink.finish(self._done) for name, sink in self.sinks.items()}
+        return self._merged.merged | {n: x for n, x in kept.items() if x is not None}
+
+
+class KernelJob(StreamJob):
+    """Making one checks the arguments and plans the chunks. It reads only files' headers.
+
+    `uncut` holds the scalars and the arrays that are not cut. `sources` also holds the cut outputs
+    that the caller has given initial values.
+    """
+
+    program: Executor
 
     def __init__(
         self,
@@ -76,94 +145,46 @@ class StreamJob:
         shapes |= {name: source.input_shape for name, source in sources.items()}
         bits = default_bits(signature) | scalars
         plan = make_plan(image, executor.config, shaping_values(signature, bits), shapes)
-        self.plan = plan = with_chunks(plan, launcher, executor.config, bits, chunk, pool)
-        machine.claim("the pool", plan.pool_bytes)
-        # The arguments that are the same for every chunk.
-        self.fixed: dict[str, object] = {name: uncut[name] for name in scalars}
-        self.fixed |= {size: self.plan.values.get(size, 0) for size in signature.sizes}
+        plan = with_chunks(plan, launcher, executor.config, bits, chunk, pool)
+        fixed: dict[str, object] = {name: uncut[name] for name in scalars}
+        fixed |= {size: plan.values.get(size, 0) for size in signature.sizes}
         for name, argument in taken.items():
             if given[name].direction == "in":
-                self.fixed[name] = argument.array.reshape(plan.uncut_shapes[name])
-        self.executor = executor._replace(memory_limit=machine.limit - machine.used)
-        cleared = launcher.usage.cleared_outputs
-        self.sources = {name: x for name, x in sources.items() if name not in cleared}
-        self._machine = machine
-        self.sinks: dict[str, RowSink] = {}
-        self._on_progress: Callable[[Progress], object] | None = None
-        self.engine_name: str | None = None
-        self._merged: PartialResult | None = None
-        self._done, self._started = 0, time.monotonic()
+                fixed[name] = argument.array.reshape(plan.uncut_shapes[name])
+        sources = {k: x for k, x in sources.items() if k not in launcher.usage.cleared_outputs}
+        super().__init__(executor, plan, machine, fixed, sources)
+        self.program = executor._replace(memory_limit=machine.limit - machine.used)
 
     def warnings(self) -> tuple[Diagnostic, ...]:
-        launcher, plan = self.executor.launcher, self.plan
+        launcher, plan = self.program.launcher, self.plan
         values = plan.values | {plan.size: plan.total or 0}
-        image, config = launcher.kernel.image, self.executor.config
+        image, config = launcher.kernel.image, self.program.config
         return tuple(launch_warnings(image, launcher.usage, config, values))
 
-    @property
-    def may_be_refused(self) -> bool:
-        """Whether an input or an access outside a window could still stop the stream midway."""
-        return not (self.plan.is_proven and all(x.is_known_to_fit for x in self.sources.values()))
-
-    def start(self, on_progress: Callable[[Progress], object] | None) -> None:
-        """Start the clock. `on_progress` is called after each chunk, or each part on a cluster."""
-        self._on_progress, self._started = on_progress, time.monotonic()
-
-    def run_here(self) -> None:
-        launches = ChunkLauncher(self.executor, self.plan, self.fixed, self._machine)
-
-        def compute(chunk: Chunk) -> None:
-            self.record(chunk.length, [launches.run(chunk)])
-            self.engine_name = launches.engine_name
-
-        reader = ChunkReader(self.plan, self.sources)
-        with contextlib.closing(launches.transcript):
-            Pipeline(self.plan, reader, self.sinks).run(compute)
-
     def check_parallel(self, hint: str) -> None:
-        """Refuse a kernel that cannot run on a cluster, or as a graph of tasks."""
-        self.plan.check_independent(hint)
-        image = self.executor.launcher.kernel.image
+        super().check_parallel(hint)
+        image = self.program.launcher.kernel.image
         for instruction, location in zip(image.code, image.locations, strict=True):
             if instruction.opcode.name == "print":
                 raise ArgumentError("a worker's prints cannot be shown", at=location, hint=hint)
 
-    def record(self, length: int, partials: list[PartialResult]) -> None:
-        """Record the results of the next chunks, in order. Together they are `length` long."""
-        so_far = [self._merged] if self._merged else []
-        self._merged = merge_partials(self.plan, *so_far, *partials)
-        self._done += length
-        if self._on_progress:
-            self._on_progress(self.progress())
-
-    def progress(self) -> Progress:
-        plan, done, seconds = self.plan, self._done, time.monotonic() - self._started
-        sizes = done, plan.total, plan.chunk, plan.input_bytes(done), plan.pool_bytes
-        return Progress(*sizes, seconds, self._merged and self._merged.resonance)
-
-    def finish(self) -> dict[str, Array]:
-        """Close the sinks. Returns the `merge` outputs, and those that the sinks have kept."""
-        assert self._merged
-        kept = {name: sink.finish(self._done) for name, sink in self.sinks.items()}
-        return self._merged.merged | {n: x for n, x in kept.items() if x is not None}
-
 
 def observe_start(
-    job: StreamJob, run: Callable[[PreparedLaunch], object], *, is_checked: bool
+    job: KernelJob, run: Callable[[PreparedLaunch], object], *, is_checked: bool
 ) -> int | None:
     """Pass the first default-sized chunk to `run` as a whole launch, for observers to watch.
 
     Returns its length, or None if it is the whole input. The rows are pushed back, so the job still
     streams them all.
     """
-    plan, job.executor = job.plan.without_halos(), job.executor._replace(is_checked=is_checked)
+    plan, job.program = job.plan.without_halos(), job.program._replace(is_checked=is_checked)
     length = chunk_length(plan)
     first = ChunkReader(plan, job.sources).next_chunk(allocate_windows(plan.cuts, length), length)
     assert first
     job.sources = {name: PushbackSource(x, first.arrays[name]) for name, x in job.sources.items()}
     is_all = first.length == first.total and not first.may_go_on
     arrays = {name: aligned_copy(rows) for name, rows in first.arrays.items()}
-    prepared = prepare_whole(job.executor, {**job.fixed, plan.size: first.length, **arrays})
+    prepared = prepare_whole(job.program, {**job.fixed, plan.size: first.length, **arrays})
     # These rows print when they are streamed, unless a fault ends the run here.
     launcher, prepared.launcher = prepared.launcher, copy.copy(prepared.launcher)
     prepared.launcher.print_output = held = HeldOutput()

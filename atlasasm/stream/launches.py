@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from atlasasm.engines.vector import floats
+from atlasasm.engines.vector import floats, sums
 from atlasasm.engines.vector.semantics import TYPED_FUNCTIONS
 from atlasasm.engines.vector.values import DTYPES
 from atlasasm.isa.classes import BOUNDARY_HANDLE
@@ -53,12 +53,40 @@ class Executor(NamedTuple):
     memory_limit: int
     is_checked: bool = False
 
+    def runner(
+        self, plan: StreamPlan, fixed: Mapping[str, object], machine: Machine
+    ) -> "ChunkRunner":
+        return ChunkLauncher(self, plan, fixed, machine)
+
 
 class PartialResult(NamedTuple):
     """The `merge` outputs and the resonance vector of one chunk, or of several combined."""
 
     merged: dict[str, Array]
     resonance: Array | None
+
+
+class ChunkRunner(Protocol):
+    """Computes the chunks of a stream, or of one part, in order."""
+
+    @property
+    def engine_name(self) -> str | None: ...
+
+    def run(self, chunk: Chunk) -> PartialResult: ...
+
+    def close(self) -> None: ...
+
+
+class Streamable(Protocol):
+    """What a stream runs: a kernel's `Executor`, or the tasks of a workload."""
+
+    @property
+    def memory_limit(self) -> int: ...
+
+    def runner(
+        self, plan: StreamPlan, fixed: Mapping[str, object], machine: Machine
+    ) -> ChunkRunner:
+        """`fixed` holds the arguments that are not cut."""
 
 
 def prepare_whole(executor: Executor, arguments: Mapping[str, object]) -> PreparedLaunch:
@@ -89,7 +117,7 @@ class ChunkLauncher:
         self._executor, self._plan, self._fixed = executor, plan, fixed
         self._machine = machine
         self._engine: Engine | None = None
-        self.transcript = Transcript(executor.launcher.print_output)
+        self._transcript = Transcript(executor.launcher.print_output)
         self._windowed = plan.growth and executor.windowed(plan.growth.axis)
         narrowest, _ = executor.launcher.usage.narrowest_reads.get(plan.size, (Type.u64, 0))
         self._largest_size = narrowest.highest
@@ -124,10 +152,13 @@ class ChunkLauncher:
         merged = {buffer.name: prepared.arrays[buffer.name] for buffer in self._plan.merged}
         return PartialResult(merged, resonance)
 
+    def close(self) -> None:
+        self._transcript.close()
+
     def _run(self, prepared: PreparedLaunch, chunk: Chunk, bind: Bind) -> None:
         stop = None if prepared.binding.empty else bind(prepared).run(prepared)
         if prepared.launcher.print_words:
-            self.transcript.add(prepared.launcher.kernel, prepared.launch, stop)
+            self._transcript.add(prepared.launcher.kernel, prepared.launch, stop)
         if stop:
             if not self._windowed:
                 raise prepared.failure(stop)
@@ -178,16 +209,18 @@ def merge_partials(plan: StreamPlan, first: PartialResult, *others: PartialResul
     merged, resonance = first
     for later in others:
         merged = later.merged | {
-            x.name: _apply(str(x.merge), x.type, merged[x.name], later.merged[x.name])
+            x.name: sums.combined(merged[x.name], later.merged[x.name])
+            if x.name in plan.summed
+            else apply_merge(str(x.merge), x.type, merged[x.name], later.merged[x.name])
             for x in plan.merged
             if x.name not in plan.carried
         }
         if resonance is not None and later.resonance is not None:
-            resonance = _apply("add", Type.f64, resonance, later.resonance)
+            resonance = apply_merge("add", Type.f64, resonance, later.resonance)
     return PartialResult(merged, resonance)
 
 
-def _apply(opcode: str, type_: Type, left: Array, right: Array) -> Array:
+def apply_merge(opcode: str, type_: Type, left: Array, right: Array) -> Array:
     """Apply an instruction to each pair of elements, with the bits that the engines give."""
     if not left.size:
         return left

@@ -36,9 +36,20 @@ class CutBuffer(NamedTuple):
     initial_bits: int = 0  # what an output without a source is filled with
     before: int = 0
     after: int = 0
+    # The streamed size and the rows of the whole buffer, if those are only roughly in proportion.
+    whole: tuple[int, int] | None = None
+    is_recomputed: bool = False  # then no chunk passes on what it has written to its halo
 
     def rows(self, length: int) -> int:
-        return -(-length * self.factor // self.divisor)
+        rows = -(-length * self.factor // self.divisor)
+        if self.whole is None:
+            return rows
+        total, count = self.whole
+        return count if length >= total else min(rows, count)
+
+    def own_shape(self, origin: int, length: int) -> Shape:
+        """Of the rows that belong to a chunk, or to a run of chunks."""
+        return self.rows(origin + length) - self.rows(origin), *self.row
 
     def shape(self, length: int) -> Shape:
         return self.rows(length), *self.row
@@ -92,6 +103,8 @@ class StreamPlan:
     is_proven: bool = True  # whether no access can leave its window
     carried: frozenset[str] = frozenset()  # the `merge` outputs that pass from chunk to chunk
     dependence: tuple[str, Location] | None = None  # why the chunks must run in order, if they must
+    scratch: tuple[CutBuffer, ...] = ()  # windows that only the chunk being computed has
+    summed: frozenset[str] = frozenset()  # the `merge` outputs that are accumulators of float sums
 
     @cached_property
     def inputs(self) -> tuple[CutBuffer, ...]:
@@ -107,7 +120,10 @@ class StreamPlan:
 
     @property
     def pool_bytes(self) -> int:
-        return SLOTS * self.slot_bytes(self.chunk)
+        return self.pool_bytes_for(self.chunk)
+
+    def pool_bytes_for(self, length: int) -> int:
+        return SLOTS * self.slot_bytes(length) + sum(x.window_bytes(length) for x in self.scratch)
 
     def slot_bytes(self, length: int) -> int:
         return sum(cut.window_bytes(length) for cut in self.cuts)

@@ -20,15 +20,22 @@ class Chunk(NamedTuple):
     arrays: dict[str, Array]  # the window on each cut buffer
 
     def final_rows(self, cut: CutBuffer) -> Array:
-        """The rows of the window that no later window holds."""
-        rows, end = self.arrays[cut.buffer.name], self.origin + self.length
-        if not cut.halo or end == self.total:
-            return rows
-        return rows[: cut.start(end) - cut.start(self.origin)]
+        """The rows of the window that no later chunk changes, or supplies."""
+        rows, start = self.arrays[cut.buffer.name], cut.start(self.origin)
+        if cut.is_recomputed:
+            return rows[cut.rows(self.origin) - start : cut.rows(self.origin + self.length) - start]
+        return rows[: self._passed(cut)] if cut.halo else rows
 
     def overlap(self, cut: CutBuffer) -> Array:
         """A copy of the rows that the next window also holds."""
-        return self.arrays[cut.buffer.name][len(self.final_rows(cut)) :].copy()
+        return self.arrays[cut.buffer.name][self._passed(cut) :].copy()
+
+    def _passed(self, cut: CutBuffer) -> int:
+        """How many rows of the window no later window holds."""
+        end = self.origin + self.length
+        if end == self.total:
+            return len(self.arrays[cut.buffer.name])
+        return cut.start(end) - cut.start(self.origin)
 
 
 def allocate_windows(

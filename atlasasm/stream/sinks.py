@@ -27,7 +27,7 @@ from atlasasm.runtime.elements import as_elements, dtype_of
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.runtime.interop import write_back
 from atlasasm.runtime.machine import Machine
-from atlasasm.stream.plan import CutBuffer, StreamPlan
+from atlasasm.stream.plan import CutBuffer
 from atlasasm.stream.sources import PageReleaser, SharedFile
 from atlasasm.support.files import PendingOutput, pending_output
 from atlasasm.tools.datafiles.binary import npy_header
@@ -226,11 +226,11 @@ class _PendingFileSink(FileSink):
 
 
 def file_sink(
-    cut: CutBuffer, plan: StreamPlan, path: str, format_: str, files: contextlib.ExitStack
+    cut: CutBuffer, total: int | None, path: str, format_: str, files: contextlib.ExitStack
 ) -> FileSink:
     """The file is renamed into place when `files` closes without an exception."""
     output = files.enter_context(pending_output(path, buffered=False))
-    return _PendingFileSink(cut, plan.total, output, path, format_)
+    return _PendingFileSink(cut, total, output, path, format_)
 
 
 class SpoolSink(FileSink):

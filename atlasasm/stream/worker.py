@@ -15,7 +15,8 @@ from typing import TypeVar
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.runtime.machine import Machine
-from atlasasm.stream.launches import ChunkLauncher, Executor, PartialResult, merge_partials
+from atlasasm.stream.job import StreamJob
+from atlasasm.stream.launches import Executor, PartialResult, Streamable, merge_partials
 from atlasasm.stream.pipeline import Pipeline
 from atlasasm.stream.plan import CutBuffer, StreamPlan
 from atlasasm.stream.reader import Chunk, ChunkReader
@@ -32,12 +33,23 @@ _File = TypeVar("_File", bound=io.FileIO)
 class TaskConfig:
     """What all parts of a stream have in common."""
 
-    recipe: bytes  # a pickled function that makes the `Executor`, from the linked program's bytes
+    recipe: bytes  # a pickled function that makes the `Streamable`, from linked programs' bytes
     plan: StreamPlan
     fixed: Mapping[str, object]
     reads: Mapping[str, SharedFile]  # the inputs that workers read for themselves
     writes: Mapping[str, SharedFile]  # the outputs that they write for themselves
     is_checked: bool
+
+    @classmethod
+    def of(
+        cls,
+        job: StreamJob,
+        recipe: Callable[[], Streamable],
+        reads: Mapping[str, SharedFile],
+        writes: Mapping[str, SharedFile],
+    ) -> "TaskConfig":
+        is_checked = isinstance(job.program, Executor) and job.program.is_checked
+        return cls(pickle.dumps(recipe), job.plan, job.fixed, reads, writes, is_checked)
 
 
 @dataclass(frozen=True)
@@ -48,9 +60,9 @@ class PartResult:
 
 
 @functools.lru_cache(maxsize=16)
-def _executor(recipe: bytes) -> Executor:
-    executor: Executor = pickle.loads(recipe)()
-    return executor
+def program_of(recipe: bytes) -> Streamable:
+    program: Streamable = pickle.loads(recipe)()
+    return program
 
 
 def run_part(
@@ -65,10 +77,12 @@ def run_part(
 
     `windows` has only the inputs that are not in a shared file.
     """
-    executor = _executor(config.recipe)._replace(is_checked=config.is_checked)
+    program = program_of(config.recipe)
+    if isinstance(program, Executor):
+        program = program._replace(is_checked=config.is_checked)
     plan = replace(config.plan, total=total)
-    machine = Machine(executor.memory_limit)
-    launches = ChunkLauncher(executor, plan, config.fixed, machine)
+    machine = Machine(program.memory_limit)
+    launches = program.runner(plan, config.fixed, machine)
     partials: list[PartialResult] = []
     with contextlib.ExitStack() as files:
         sources: dict[str, RowSource] = {}
@@ -85,7 +99,8 @@ def run_part(
                 outputs.append(_opened(file, cut.nbytes(origin), OutputFile, "r+", files))
                 sinks[name] = FileSink(cut, None, outputs[-1], file.name, "bin")
             elif cut in plan.outputs:
-                sinks[name] = MemorySink(cut, length, machine)
+                own = CutBuffer(cut.buffer, 1, 1, cut.row)
+                sinks[name] = MemorySink(own, cut.own_shape(origin, length)[0], machine)
 
         def compute(chunk: Chunk) -> None:
             partials.append(launches.run(chunk))

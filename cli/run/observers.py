@@ -24,7 +24,7 @@ from .options import RunOptions
 from .outputs import check_writable, display_columns
 
 if TYPE_CHECKING:
-    from atlasasm.stream.job import StreamJob
+    from atlasasm.stream.job import KernelJob
 
 
 class RunObservers:
@@ -85,11 +85,11 @@ class RunObservers:
         self._has_run = True
         observe(self._observers, kernel, prepared, numbered, engines, optimise=self._optimise)
 
-    def run_stream_start(self, job: "StreamJob") -> None:
+    def run_stream_start(self, job: "KernelJob") -> None:
         """Observe only the start of a stream, which may be far too long to observe whole."""
         from atlasasm.stream.job import observe_start
 
-        kernel = job.executor.launcher.kernel
+        kernel = job.program.launcher.kernel
         run = functools.partial(self.run, kernel, numbered={})
         if length := observe_start(job, run, is_checked=self._check is not None):
             self._scope = f" in the input's start, with {job.plan.size} = {length}"

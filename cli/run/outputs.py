@@ -118,7 +118,7 @@ class Destinations:
                 raw = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
                 found[name] = sinks.FileSink(cut, plan.total, raw, "<stdout>", format_)
             else:
-                found[name] = sinks.file_sink(cut, plan, path, format_, files)
+                found[name] = sinks.file_sink(cut, plan.total, path, format_, files)
         return found
 
     def write(self, results: Mapping[str, Array], machine: Machine) -> dict[str, Array]:

@@ -11,7 +11,7 @@ from atlasasm.api.streams import executor_of, worker_recipe
 from atlasasm.runtime.budget import format_size
 from atlasasm.runtime.elements import as_elements
 from atlasasm.runtime.errors import ArgumentError, counted
-from atlasasm.stream.job import Progress, StreamJob
+from atlasasm.stream.job import KernelJob, Progress
 from atlasasm.stream.opening import value_source
 from atlasasm.stream.plan import cut_buffers
 from atlasasm.support.signals import unwind_on_signal
@@ -51,7 +51,7 @@ class StreamSession(RunSession):
             self._json_fields["stream"] = _json_summary(done)
         return self._show(shown, done.resonance, job.engine_name)
 
-    def _make_job(self, files: contextlib.ExitStack) -> StreamJob:
+    def _make_job(self, files: contextlib.ExitStack) -> KernelJob:
         launcher, machine, assignments = self._launcher, self._machine, self._assignments
         executor = executor_of(launcher, self._engines, self._options, self._given.config)
         cut = cut_buffers(launcher.kernel.image)
@@ -69,10 +69,10 @@ class StreamSession(RunSession):
                 if x.name in cut
             }
             _, chunk, pool, _ = self._given.streaming
-            return StreamJob(executor, machine, inputs.arguments, sources, chunk=chunk, pool=pool)
+            return KernelJob(executor, machine, inputs.arguments, sources, chunk=chunk, pool=pool)
 
     def _run_job(
-        self, job: StreamJob, files: contextlib.ExitStack, running: contextlib.ExitStack
+        self, job: KernelJob, files: contextlib.ExitStack, running: contextlib.ExitStack
     ) -> None:
         client = None
         if (address := self._given.streaming.cluster) is not None:
@@ -93,7 +93,7 @@ class StreamSession(RunSession):
 
 
 @contextlib.contextmanager
-def _progress_bar(job: StreamJob) -> Iterator[Callable[[Progress], None] | None]:
+def _progress_bar(job: KernelJob) -> Iterator[Callable[[Progress], None] | None]:
     """A bar on a terminal, erased at the end. It counts input bytes, or else output bytes."""
     if not sys.stderr.isatty():
         yield None
