@@ -8,6 +8,7 @@ import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from threading import get_ident
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from atlasasm.api.fusion_arrays import (
 from atlasasm.api.kernel import CompiledKernel
 from atlasasm.api.options import Options
 from atlasasm.api.program import Program, program_of
+from atlasasm.api.tracers import tracers
 from atlasasm.frontends.fusion.graph import (
     CallSite,
     Dtype,
@@ -58,7 +60,8 @@ _kernels: dict[object, CompiledKernel] = {}
 class Runner(NamedTuple):
     """Launches the kernels of fused functions and ops, with one set of options.
 
-    With a list of `programs` it only collects them there, and its results hold no values.
+    With a list of `programs` it only collects them there, and its results hold no values. A
+    workload records the launches with a subclass, so an op touches elements only through this.
     """
 
     options: Options
@@ -90,16 +93,18 @@ class Runner(NamedTuple):
         return new_result(shape, dtype)
 
     def fused(self, function: Callable[..., Any], *values: Any, **named: Any) -> Any:
-        return self.traced(function, values, named, None)
+        graph, result = self.trace(function, values, named, Inputs())
+        return self.compute(graph, result, None)
 
-    def traced(
+    def trace(
         self,
         function: Callable[..., Any],
         values: Sequence[Any],
         named: Mapping[str, Any],
-        out: Any,
-    ) -> Any:
-        code, inputs = getattr(function, "__code__", None), Inputs()
+        inputs: Inputs,
+    ) -> tuple[FusionGraph, Any]:
+        """Run the function on tracers. Returns their graph, and what the function returns."""
+        code = getattr(function, "__code__", None)
         root = self._root(code, 0, function.__globals__) if code else self._root(*caller())
         graph = FusionGraph(getattr(function, "__name__", ""), root, inputs.capture)
         stand_ins, keywords, take = [], {}, inputs.take
@@ -111,21 +116,42 @@ class Runner(NamedTuple):
         for name, value in named.items():
             is_array = type(value) is ndarray or _is_array(value)
             keywords[name] = trace_input(graph, value, name, take) if is_array else value
-        result = trace(function, stand_ins, keywords)
+        return graph, trace(function, stand_ins, keywords)
+
+    def compute(self, graph: FusionGraph, result: Any, out: Any) -> Any:
+        """Launch the kernels of a trace."""
         if type(result) is Traced and result.graph is graph:
             node = result.node
             is_direct = out is not None and _is_direct(out, node, graph.arrays)
             array = out if is_direct else self.empty(node.shape, node.step.dtype)
             self._run(graph, (node,), [array], None)
-            return _delivered(array, out)
+            return self.delivered(array, out)
         if isinstance(result, Reduced):
-            return _delivered(self._reduce(result), out)
+            return self.delivered(self._reduce(result), out)
         if isinstance(result, tuple) and out is not None:
             raise ArgumentError("out takes the one result, but this function has several")
         nodes = _several_results(graph, result)
         arrays = [self.empty(node.shape, node.step.dtype) for node in nodes]
         self._run(graph, nodes, arrays, None)
-        return tuple([_delivered(array, None) for array in arrays])
+        return tuple([self.delivered(array, None) for array in arrays])
+
+    def delivered(self, result: Array, out: Any = None) -> Any:
+        """What a call returns: `out` filled with the result, or the result, as a scalar if 0-d."""
+        if out is None or out is result:
+            return result[()] if out is None and not result.ndim else result
+        if not isinstance(out, np.ndarray) or not out.flags.writeable:
+            raise ArgumentError("out takes a NumPy array that can be written")
+        if (out.shape, out.dtype) != (result.shape, result.dtype):
+            wanted, given = (f"{x.dtype}{list(x.shape)}" for x in (result, out))
+            raise ArgumentError(f"the result is {wanted}, but out is {given}")
+        self.assign(out, result)
+        return out
+
+    def assign(self, target: Array, source: Array) -> None:
+        target[...] = source
+
+    def contiguous(self, array: Array) -> Array:
+        return np.asarray(array, order="C")
 
     def _root(self, code: CodeType, offset: int, namespace: dict[str, Any]) -> Node:
         """A program that is only collected gets its own call's lines, so it shares no steps."""
@@ -276,19 +302,6 @@ def _is_direct(out: Any, result: Node, inputs: Sequence[Array]) -> bool:
     return True
 
 
-def _delivered(result: Array, out: Any) -> Any:
-    """What the call returns: `out` filled with the result, or the result, as a scalar if 0-d."""
-    if out is None or out is result:
-        return result[()] if out is None and not result.ndim else result
-    if not isinstance(out, np.ndarray) or not out.flags.writeable:
-        raise ArgumentError("out takes a NumPy array that can be written")
-    if (out.shape, out.dtype) != (result.shape, result.dtype):
-        wanted, given = (f"{x.dtype}{list(x.shape)}" for x in (result, out))
-        raise ArgumentError(f"the result is {wanted}, but out is {given}")
-    out[...] = result
-    return out
-
-
 class Fused:
     """What `fuse` returns. Call it like the function; `out=` is an array to take the result."""
 
@@ -301,7 +314,10 @@ class Fused:
             for value in (*values, *named.values()) if named else values:
                 if type(value) is Traced:  # it becomes a part of its caller's kernel
                     return self._function(*values, **named)
-        return self._runner.traced(self._function, values, named, out)
+        if tracers and (tracer := tracers.get(get_ident())):
+            return tracer.call(self, values, named if out is None else named | {"out": out})
+        graph, result = self._runner.trace(self._function, values, named, Inputs())
+        return self._runner.compute(graph, result, out)
 
     def programs(self, /, *values: Any, **named: Any) -> tuple[Program, ...]:
         """The programs that this call would launch, in order. Nothing runs."""
@@ -310,19 +326,23 @@ class Fused:
         return tuple(programs)
 
     def __reduce__(self) -> str | tuple[object, ...]:
-        """Pickle it by name if another process can import it, and otherwise by its code."""
-        import cloudpickle
-
-        name = getattr(self, "__qualname__", "")
-        with contextlib.suppress(AttributeError, KeyError):
-            is_named = operator.attrgetter(name)(sys.modules[self.__module__]) is self
-            if is_named and self.__module__ != "__main__":
-                return name
-        return _unpickled, (cloudpickle.dumps(self._function), self._runner)
+        return pickled(self, self._function, self._runner)
 
 
-def _unpickled(function: bytes, runner: Runner) -> Fused:
-    return Fused(pickle.loads(function), runner)
+def pickled(wrapper: Any, function: Callable[..., Any], *others: Any) -> str | tuple[object, ...]:
+    """Pickle a wrapper by name if another process can import it, and otherwise by its code."""
+    import cloudpickle
+
+    name = getattr(wrapper, "__qualname__", "")
+    with contextlib.suppress(AttributeError, KeyError):
+        is_named = operator.attrgetter(name)(sys.modules[wrapper.__module__]) is wrapper
+        if is_named and wrapper.__module__ != "__main__":
+            return name
+    return _unpickled, (type(wrapper), cloudpickle.dumps(function), *others)
+
+
+def _unpickled(kind: Callable[..., Any], function: bytes, *others: Any) -> Any:
+    return kind(pickle.loads(function), *others)
 
 
 def fuse(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:

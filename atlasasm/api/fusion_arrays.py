@@ -63,7 +63,7 @@ def as_array(name: str, value: object) -> Array:
     kind = type(value)
     if kind is np.ndarray:
         return view_of(name, value)
-    is_foreign = isinstance(value, np.ndarray) and not hasattr(value, "mask")  # see `view_of`
+    is_foreign = issubclass(kind, np.ndarray) and not hasattr(value, "mask")  # see `view_of`
     if is_foreign and any(getattr(kind, x) is not getattr(np.ndarray, x) for x in _OPERATORS):
         message = f"{name} is a {kind.__name__}, whose operators are not those of an array"
         raise ArgumentError(message, hint=f"pass np.asarray({name}), to work on its elements")

@@ -6,6 +6,7 @@ import functools
 import operator
 import warnings
 from collections.abc import Callable, Mapping
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from atlasasm.api.engines import EngineSelector
 from atlasasm.api.fast_paths import FastCall, FastPaths, explain_failure, no_fast_call
 from atlasasm.api.options import Options
 from atlasasm.api.signature import SignatureInfo, signature_of
-from atlasasm.api.tracers import current_tracer, tracers
+from atlasasm.api.tracers import tracers
 from atlasasm.isa.signature import Buffer
 from atlasasm.runtime.arrays import public_dtype
 from atlasasm.runtime.config import LaunchConfig
@@ -123,8 +124,8 @@ class CompiledKernel(Configurable["CompiledKernel"]):
         return (operator.getitem, (make(), self._config)) if self._config else (make, ())
 
     def __call__(self, /, *unnamed: Any, **arguments: Any) -> Any:
-        if tracers and (tracer := current_tracer()):
-            return tracer.launch(self, self._by_name(unnamed, arguments) if unnamed else arguments)
+        if tracers and (tracer := tracers.get(get_ident())):
+            return tracer.call(self, unnamed, arguments)
         result = self._fast_call(unnamed, arguments)
         if result is not MISSED:
             return result

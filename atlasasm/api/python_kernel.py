@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from types import FunctionType
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, overload
 
 from atlasasm.api.configuring import MISSED, Configurable
 from atlasasm.api.program import Program, program_of
-from atlasasm.api.tracers import current_tracer, tracers
+from atlasasm.api.tracers import tracers
 from atlasasm.frontends.python.captures import Captures
 from atlasasm.frontends.python.kernels import KernelDefinition, translated
 from atlasasm.frontends.python.library import module_of
@@ -67,9 +68,9 @@ class _CallableKernel(Configurable["_CallableKernel"]):
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         if (captures := self._captures) is not None and captures.watched:
             captures.check()
+        if tracers and (tracer := tracers.get(get_ident())):
+            return tracer.call(self, values, named)
         compiled = self._compiled
-        if tracers and (tracer := current_tracer()):
-            return tracer.launch(compiled, self._by_name(values, named) if values else named)
         result = compiled._fast_call(values, named)
         if result is not MISSED:
             return result

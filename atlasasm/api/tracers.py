@@ -1,13 +1,12 @@
-"""The hook through which a workload sees the launches of its own thread."""
+"""The hook through which a workload sees the calls of its own thread."""
 
-from collections.abc import Mapping
 from threading import get_ident
 from typing import Any, Protocol
 
 
 class Tracer(Protocol):
-    def launch(self, kernel: Any, arguments: Mapping[str, Any]) -> Any:
-        """Record a call of a `CompiledKernel`, and return what stands for its result."""
+    def call(self, callee: Any, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """Record a call of a kernel, a fused function or an op. Returns its lazy result."""
 
 
 tracers: dict[int, Tracer] = {}  # by thread. It is usually empty, which a call tests first

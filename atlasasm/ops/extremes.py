@@ -28,7 +28,8 @@ def first_extreme(runner: Runner, x: Array, axis: int, *, is_max: bool) -> Array
     order = sorted(range(x.ndim), key=lambda each: -x.strides[each])
     if not x.flags.c_contiguous and x.transpose(order).flags.c_contiguous:
         found = first_extreme(runner, x.transpose(order), order.index(axis), is_max=is_max)
-        return found.transpose(np.argsort([x for x in order if x != axis])).copy()
+        return runner.contiguous(found.transpose(np.argsort([x for x in order if x != axis])))
+    x = runner.contiguous(x)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     outer, length, inner = math.prod(before), x.shape[axis], math.prod(after)
     values = (x.view(np.uint8) if x.dtype == np.bool_ else x).reshape(outer, length, inner)

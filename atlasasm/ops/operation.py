@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from atlasasm.api.fusion_arrays import as_array
 from atlasasm.api.options import Options
 from atlasasm.api.program import Program
 from atlasasm.api.python_kernel import Kernel
+from atlasasm.api.tracers import tracers
 from atlasasm.frontends.fusion.tracing import Traced
 from atlasasm.frontends.python.types import dtype_named
 from atlasasm.runtime.arrays import Array
@@ -31,22 +33,24 @@ class ArrayOp:
         self.__signature__ = signature.replace(parameters=[*signature.parameters.values()][1:])
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
-        return self._run(None, values, named)
+        if tracers and (tracer := tracers.get(get_ident())):
+            return tracer.call(self, values, named)
+        runner = self._take_runner(named)
+        return self.on(runner, *values, **named)
 
     def programs(self, /, *values: Any, **named: Any) -> tuple[Program, ...]:
         """The programs that this call would launch, in order. Nothing runs."""
-        self._run(programs := list[Program](), values, named)
+        runner = self._take_runner(named)._replace(programs=(programs := list[Program]()))
+        self.on(runner, *values, **named)
         return tuple(programs)
 
-    def _run(self, programs: list[Program] | None, values: Any, named: dict[str, Any]) -> Any:
+    def _take_runner(self, named: dict[str, Any]) -> Runner:
+        """It removes the options from a call's arguments."""
         options = {name: named.pop(name) for name in [*named] if name in Options.__slots__}
         try:
-            runner = _runner(**options)
+            return _runner(**options)
         except TypeError:  # a value without a hash, which `Options` refuses more clearly
-            runner = Runner(Options(**options))
-        if programs is not None:
-            runner = runner._replace(programs=programs)
-        return self.on(runner, *values, **named)
+            return Runner(Options(**options))
 
     def __reduce__(self) -> str:
         return self.on.__name__

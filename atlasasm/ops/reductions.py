@@ -55,8 +55,8 @@ def _first_index(runner: Runner, extreme: ArrayOp, x: Array, axis: int | None) -
     axis = None if axis is None or (not x.ndim and axis in (0, -1)) else axis_of(axis, x)
     if not x.size:  # this refuses an empty axis
         return np.zeros(extreme.on(runner, x, axis).shape, np.int64)
-    terms = x.reshape(-1) if axis is None else x
-    return first_extreme(runner, terms, axis or 0, is_max=extreme is max)[()]
+    terms = runner.contiguous(x).reshape(-1) if axis is None else x
+    return runner.delivered(first_extreme(runner, terms, axis or 0, is_max=extreme is max))
 
 
 @ArrayOp
@@ -93,7 +93,7 @@ def adding_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 @ArrayOp
 def cumsum(runner: Runner, x: Any, axis: int | None = None) -> Any:
     """The inclusive prefix sum, along an axis or in C order."""
-    x = array_of("x", x)
+    x = runner.contiguous(array_of("x", x))
     x = x.reshape(-1) if axis is None or not x.ndim else x
     axis = axis_of(axis or 0, x)
     shape = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])

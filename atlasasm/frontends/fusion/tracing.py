@@ -21,7 +21,7 @@ from atlasasm.frontends.python.types import dtype_named
 from atlasasm.support.diagnostics import Diagnostic, Location
 from atlasasm.support.errors import AssemblyError
 
-_INTERNAL_MODULES = ("numpy", "atlasasm.frontends.", "atlasasm.api.fusion")
+_INTERNAL_MODULES = ("numpy", "atlasasm.frontends.", "atlasasm.api.fusion", "atlasasm.workloads")
 _NUMBERS = (int, float, np.generic)
 _REDUCTIONS = {"add": "sum", "minimum": "min", "maximum": "max"}
 _ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
@@ -42,6 +42,19 @@ _HINTS = {
 }
 
 _refusals: ContextVar[list[AssemblyError]] = ContextVar("refusals")
+
+
+class PendingScalar:
+    """A NumPy scalar that a workload may not have computed yet."""
+
+    __slots__ = ()
+
+    def _value(self) -> Any:
+        raise NotImplementedError
+
+    def _unless_known(self) -> Any:
+        """Its value if that is at hand, or else a lazy array of no axes."""
+        raise NotImplementedError
 
 
 def caller() -> CallSite:
@@ -197,6 +210,7 @@ class Traced(NDArrayOperatorsMixin):
                 refuse("this array belongs to another call of a fused function")
             return value
         if isinstance(value, _NUMBERS):
+            value = value._value() if issubclass(type(value), PendingScalar) else value
             return np.bool_(value) if isinstance(value, bool) else value
         if isinstance(value, Reduced):
             value.refuse_use()
@@ -208,6 +222,9 @@ class Traced(NDArrayOperatorsMixin):
         """The result of `apply(operation, operands)`, by a shortcut if a call has done the same."""
         graph, operands, numbers, parts = self.graph, [], [], [operation]
         for value in values:
+            # An array of no axes gives the same bits, except as an exponent.
+            if issubclass(type(value), PendingScalar) and operation is not np.power:
+                value = value._unless_known()
             operands.append(operand := self._operand(value))
             if type(operand) is Traced:
                 parts.append(operand.node)

@@ -1,27 +1,444 @@
-"""What a workload's function has in place of arrays."""
+"""What a workload's function has in place of arrays and of the results of reductions.
 
-from typing import Any, Protocol
+Views, shapes and copies need no values. For anything else the recorded launches run, and NumPy
+does the work.
+"""
+
+import copy
+import math
+import operator
+from collections.abc import Callable, Iterator
+from sys import getrefcount
+from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from atlasasm.runtime.arrays import Array, Shape
+from atlasasm.frontends.fusion.tracing import PendingScalar, Traced
+from atlasasm.runtime.arrays import Array, zeros
+from atlasasm.runtime.conversion import NUMBER_TYPES
+from atlasasm.workloads.tracing.layout import Layout, is_plain, memory_of, whole_layout
+from atlasasm.workloads.tracing.storage import UNUSED, Recorder, Storage, new_storage
+
+_BINARY = (
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
+    *("and", "or", "xor", "lshift", "rshift"),
+)
+_COMPARISONS = "lt", "le", "eq", "ne", "gt", "ge"
+_UNARY = {"neg": operator.neg, "pos": operator.pos, "abs": abs, "invert": operator.invert}
+_CONVERSIONS: dict[str, Callable[..., Any]] = {
+    **{x.__name__: x for x in (bool, int, float, complex, str, repr, format)},
+    "index": operator.index,
+}
+_QUERIES = ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "device")
+_QUERY_FUNCTIONS = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
+_VIEW_FUNCTIONS = (
+    *(np.transpose, np.swapaxes, np.moveaxis, np.squeeze),
+    *(np.expand_dims, np.flip, np.broadcast_to),
+)
 
 
-class Recording(Protocol):
-    def flush(self) -> None:
-        """Run the launches that are recorded."""
+class Lazy:
+    __slots__ = "__weakref__", "_layout", "_real", "_storage"
+
+    _layout: Layout
+    _real: Any  # the array or the scalar, once host code has needed it
+    _storage: Storage
+
+    def _computed(self) -> Array:
+        storage = self._storage
+        storage.recorder.settle()
+        if storage.memory is None:
+            dtype, shape = self._layout.whole
+            storage.memory = zeros(shape, dtype)
+        return storage.memory
 
 
-class LazyArray:
-    __slots__ = "__weakref__", "dtype", "memory", "name", "number", "recording", "shape"
+for _name in _QUERIES:
+    setattr(Lazy, _name, property(operator.attrgetter(f"_layout.sample.{_name}")))
 
-    def __init__(
-        self, recording: Recording, name: str, dtype: np.dtype[Any], shape: Shape, memory: Any
-    ) -> None:
-        self.recording, self.name, self.dtype, self.shape = recording, name, dtype, shape
-        self.memory: Array | None = memory
-        self.number = -1  # in the graph that is being recorded
+
+class LazyScalar(Lazy, PendingScalar):
+    __slots__ = ()
+    __array_priority__ = -1.0  # NumPy's scalars leave an operator to it, and arrays do not
+    __iter__ = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._layout.dtype.type
+
+    def _value(self) -> Any:
+        if (value := self._real) is None:
+            layout, memory = self._layout, self._storage.memory
+            if memory is None:
+                memory = self._computed()
+            value = self._real = memory[0] if layout.is_only_item else layout.over(memory)[()]
+        return value
+
+    def _unless_known(self) -> Any:
+        if self._storage.memory is not None:
+            return self._value()
+        return new_lazy(self._layout.changed(is_writable=False, is_scalar=False), self._storage)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        self.recording.flush()
-        return np.array(self.memory, dtype, copy=copy)
+        return np.asarray(self._value(), dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._value(), name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._value().__reduce_ex__(protocol)
+
+
+def _scalar_operator(apply: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
+    def method(self: LazyScalar, other: Any) -> Any:
+        if (kind := type(other)) is LazyScalar:
+            other = other._value()
+        elif kind is Traced:
+            return NotImplemented
+        value = self._value() if self._real is None else self._real
+        return apply(other, value) if is_reflected else apply(value, other)
+
+    return method
+
+
+def _scalar_function(apply: Callable[..., Any]) -> Any:
+    return lambda self, *others: apply(self._value(), *others)
+
+
+class LazyArray(Lazy):
+    __slots__ = ()
+    __hash__ = None  # type: ignore[assignment]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(x, np.ndarray)` takes the branch that it would for the array."""
+        return ndarray if self._real is None else type(self._real)
+
+    def _array(self) -> Array:
+        """For a use that keeps no view of it."""
+        memory, layout = self._computed(), self._layout
+        if self._real is None:
+            self._real = memory if layout.is_whole else layout.over(memory)
+        array: Array = self._real
+        return array
+
+    def _lent(self) -> Array:
+        """For host code, which may keep it."""
+        array = self._array()
+        if self._storage.recorder.is_finished:
+            return array
+        return self._layout.over(self._storage.lend())
+
+    def _view(self, key: object, view: Callable[[Array], Array]) -> Any:
+        layout = self._layout.viewed(key, view)
+        return view(self._lent()) if layout is None else new_lazy(layout, self._storage)
+
+    def _view_by(self, function: Callable[..., Array], *values: Any, **named: Any) -> Any:
+        values = replaced(values, _scalar_value)
+        key = function, repr(values), repr(named)
+        return self._view(key, lambda x: function(x, *values, **named))
+
+    def __len__(self) -> int:
+        return len(self._layout.sample)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        if (key := _view_key(index, len(self._layout.shape))) is not None:
+            return self._view(key, operator.itemgetter(index))
+        if type(index) is int and not self._layout.dtype.names:
+            return self._array()[index]
+        return _on_host(operator.getitem, (self, index), {})
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        is_view = type(value) is LazyArray and _view_key(index, len(self._layout.shape)) is not None
+        if not is_view or self._storage.recorder.copy(value, self[index]) is None:
+            self._array()[replaced(index, real)] = replaced(value, real)
+
+    @property
+    def T(self) -> Any:  # noqa: N802
+        return self._view("T", ndarray.transpose)
+
+    def transpose(self, *axes: Any) -> Any:
+        return self._view_by(ndarray.transpose, *axes)
+
+    def swapaxes(self, first: int, second: int, /) -> Any:
+        return self._view_by(ndarray.swapaxes, first, second)
+
+    def squeeze(self, axis: Any = None) -> Any:
+        return self._view_by(ndarray.squeeze, axis)
+
+    def view(self, *values: Any, **named: Any) -> Any:
+        if type(self._layout.sample.view(*values, **named)) is not ndarray:
+            return self._lent().view(*values, **named)
+        return self._view_by(ndarray.view, *values, **named)
+
+    def reshape(self, *shape: Any, order: Any = "C", copy: bool | None = None) -> Any:
+        if not copy:
+            try:
+                return self._view_by(ndarray.reshape, *shape, order=order, copy=False)
+            except ValueError:
+                if copy is False or self._layout.is_contiguous and order == "C":
+                    raise
+        if order == "C":
+            return self.copy().reshape(*shape)
+        return _on_host(ndarray.reshape, (self, *shape), {"order": order, "copy": copy})
+
+    def ravel(self, order: Any = "C") -> Any:
+        if order != "C":
+            return _on_host(ndarray.ravel, (self, order), {})
+        return (self if self._layout.is_contiguous else self.copy())._view("ravel", ndarray.ravel)
+
+    def flatten(self, order: Any = "C") -> Any:
+        return self.copy().ravel() if order == "C" else _on_host(ndarray.flatten, (self, order), {})
+
+    def copy(self, order: Any = "C") -> Any:
+        is_c_order = order == "C" or (order in ("K", "A") and self._layout.is_contiguous)
+        if is_c_order and (made := self._storage.recorder.copy(self, None)) is not None:
+            return made
+        return _on_host(ndarray.copy, (self, order), {})
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy("K")
+
+    @property
+    def flags(self) -> Any:
+        return _Flags(self)
+
+    def setflags(self, write: bool | None = None) -> None:
+        if write is not None:
+            self._array().setflags(write=write)
+            self._layout = self._layout.changed(is_writable=bool(write), is_scalar=False)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._array() if copy else self._lent(), dtype, copy=copy)
+
+    def __dlpack__(self, **named: Any) -> Any:
+        return self._lent().__dlpack__(**named)
+
+    def __dlpack_device__(self) -> Any:
+        return self._layout.sample.__dlpack_device__()
+
+    def __buffer__(self, flags: int) -> memoryview:
+        return self._lent().data
+
+    def __bytes__(self) -> bytes:
+        return self._array().tobytes()
+
+    def __contains__(self, item: Any) -> bool:
+        return replaced(item, real) in self._array()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._lent().__reduce_ex__(protocol)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, /, *values: Any, **named: Any) -> Any:
+        if Traced in map(type, values):
+            return NotImplemented
+        return _on_host(getattr(ufunc, method), values, named, self, keeps_views=False)
+
+    def __array_function__(self, function: Any, types: Any, values: Any, named: Any) -> Any:
+        if Traced in types:
+            return NotImplemented
+        if function in _QUERY_FUNCTIONS:
+            return function(*replaced(values, lambda x: x._layout.sample), **named)
+        is_first = bool(values) and values[0] is self
+        if is_first and function in _VIEW_FUNCTIONS:
+            return self._view_by(function, *values[1:], **named)
+        if (special := _FUNCTIONS.get(function)) and not self._storage.recorder.is_finished:
+            try:
+                result = special(self, *values[is_first:], **named)
+            except TypeError:  # NumPy takes other arguments, or words the error
+                result = None
+            if result is not None:
+                return result
+        return _on_host(function, values, named, self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if not hasattr(ndarray, name):  # it may be a memmap's
+            return getattr(self._array() if hasattr(self.__class__, name) else self._real, name)
+        if callable(method := getattr(ndarray, name)):
+            return lambda *values, **named: _on_host(method, (self, *values), named)
+        return _on_host(operator.attrgetter(name), (self,), {})
+
+
+class _Flags:
+    __slots__ = ("_lazy",)
+
+    def __init__(self, lazy: LazyArray) -> None:
+        object.__setattr__(self, "_lazy", lazy)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lazy._layout.sample.flags, name)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._lazy._layout.sample.flags[name]
+
+    def __setattr__(self, name: str, value: bool) -> None:
+        if name != "writeable":
+            raise AttributeError(f"the flag {name} cannot be set in a workload")
+        self._lazy.setflags(value)
+
+    def __repr__(self) -> str:
+        return repr(self._lazy._layout.sample.flags)
+
+
+def _zeros(like: LazyArray, shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    lengths = np.broadcast_shapes(replaced(shape, _scalar_value))
+    if order != "C" or not is_plain(sample := np.empty(0, dtype)) or sample.ndim > 1:
+        return None
+    return new_lazy(whole_layout(sample.dtype, lengths), new_storage(like._storage.recorder, None))
+
+
+def _zeros_like(like: LazyArray, dtype: Any = None, *, shape: Any = None) -> Any:
+    dtype = like._layout.dtype if dtype is None else dtype
+    if like._layout.is_contiguous or len(like._layout.shape) == 1:
+        return _zeros(like, like._layout.shape if shape is None else shape, dtype)
+    if shape is not None:
+        return None
+    # NumPy keeps the order of the axes in memory.
+    order = np.argsort([-abs(x) for x in like._layout.strides], kind="stable").tolist()
+    made = _zeros(like, tuple(like._layout.shape[x] for x in order), dtype)
+    return made if made is None else made.transpose(np.argsort(order).tolist())
+
+
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.zeros: _zeros,
+    np.empty: _zeros,
+    np.zeros_like: _zeros_like,
+    np.empty_like: _zeros_like,
+    np.reshape: lambda x, shape, order="C", copy=None: x.reshape(shape, order=order, copy=copy),
+    np.ravel: LazyArray.ravel,
+    np.copy: lambda x, order="K": x.copy(order),
+}
+
+
+def _array_operator(apply: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
+    def method(self: LazyArray, other: Any) -> Any:
+        if type(other) is Traced:
+            return NotImplemented
+        return _on_host(apply, (other, self) if is_reflected else (self, other), {}, self, False)
+
+    return method
+
+
+def _array_function(apply: Callable[..., Any]) -> Any:
+    return lambda self, *others: _on_host(apply, (self, *others), {}, self, False)
+
+
+def _define_operators(kind: type, binary: Callable[..., Any], unary: Callable[..., Any]) -> None:
+    applied = {x: getattr(operator, f"__{x}__") for x in (*_BINARY, *_COMPARISONS)}
+    for name, apply in (applied | {"divmod": divmod}).items():
+        setattr(kind, f"__{name}__", binary(apply))
+        if name not in _COMPARISONS:
+            setattr(kind, f"__r{name}__", binary(apply, is_reflected=True))
+    for name, apply in (_UNARY | _CONVERSIONS).items():
+        setattr(kind, f"__{name}__", unary(apply))
+
+
+_define_operators(LazyScalar, _scalar_operator, _scalar_function)
+_define_operators(LazyArray, _array_operator, _array_function)
+for _name in _BINARY:
+    setattr(LazyArray, f"__i{_name}__", _array_operator(getattr(operator, f"__i{_name}__")))
+for _function in (hash, round, math.trunc, math.floor, math.ceil, operator.getitem, copy.copy):
+    setattr(LazyScalar, f"__{_function.__name__}__", _scalar_function(_function))
+
+LAZY_TYPES = frozenset({LazyArray, LazyScalar})
+_PASSIVE_TYPES = frozenset({*NUMBER_TYPES, *LAZY_TYPES, ndarray, complex})
+
+
+def new_lazy(layout: Layout, storage: Storage) -> Any:
+    lazy = LazyScalar() if layout.is_scalar else LazyArray()
+    lazy._layout, lazy._storage, lazy._real = layout, storage, None
+    return lazy
+
+
+def lazy_of(recorder: Recorder, array: Array) -> LazyArray:
+    """For a plain array."""
+    memory, layout = memory_of(array if type(array) is ndarray else np.asarray(array))
+    lazy: LazyArray = new_lazy(layout, new_storage(recorder, memory))
+    lazy._real = array
+    return lazy
+
+
+def real(lazy: Any) -> Any:
+    return lazy._array() if type(lazy) is LazyArray else lazy._value()
+
+
+def _scalar_value(lazy: Any) -> Any:
+    return lazy._value() if type(lazy) is LazyScalar else lazy._array().tolist()
+
+
+def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
+    """With `change` applied to what is lazy in nested tuples, lists and dicts. It makes copies."""
+    kind = type(value)
+    if kind in LAZY_TYPES:
+        return change(value)
+    if kind is dict:
+        return {key: replaced(x, change) for key, x in value.items()}
+    if (kind is tuple or kind is list) and not NUMBER_TYPES.issuperset(map(type, value)):
+        return kind([replaced(x, change) for x in value])
+    if issubclass(kind, tuple) and hasattr(kind, "_make"):
+        return value._make([replaced(x, change) for x in value])
+    if issubclass(kind, list) and kind is not list:
+        return [replaced(x, change) for x in value]
+    return value
+
+
+def _view_key(index: Any, rank: int) -> object:
+    """What identifies an index that gives a view. None for any other."""
+    key: list[object] = []
+    integers = 0
+    for part in index if type(index) is tuple else (index,):
+        if type(part) is slice:
+            ends = part.start, part.stop, part.step
+            key.append(tuple([x if x is None else operator.index(x) for x in ends]))
+        elif part is None or part is Ellipsis:
+            key.append(part)
+        elif isinstance(part, int | np.integer) and type(part) is not bool:
+            key.append(operator.index(part))
+            integers += 1
+        else:
+            return None
+    return None if integers == rank == len(key) else tuple(key)
+
+
+def _on_host(
+    function: Callable[..., Any],
+    values: Any,
+    named: dict[str, Any],
+    first: LazyArray | None = None,
+    keeps_views: bool = True,
+) -> Any:
+    """Call it on the real arrays. Its new arrays become lazy, so that launches can wait again."""
+    recorder = (values[0] if first is None else first)._storage.recorder
+    lends = keeps_views or not _PASSIVE_TYPES.issuperset(map(type, values))
+    passed: list[tuple[Array, LazyArray]] = []
+
+    def take(lazy: Any) -> Any:
+        if type(lazy) is LazyScalar:
+            return lazy._value()
+        passed.append((lazy._lent() if lends else lazy._array(), lazy))
+        return passed[-1][0]
+
+    results = [function(*replaced(values, take), **replaced(named, take))]
+    if is_tuple := type(results[0]) is tuple:
+        results = [*results.pop()]
+    for place, count in enumerate([*map(getrefcount, results)]):
+        result = results[place]
+        if type(result) is not ndarray and type(result) is not np.memmap:
+            continue
+        if count == UNUSED and result.base is None:
+            if not recorder.is_finished and is_plain(result):
+                results[place] = lazy_of(recorder, result)
+        else:
+            results[place] = next((lazy for array, lazy in passed if array is result), result)
+    return tuple(results) if is_tuple else results[0]

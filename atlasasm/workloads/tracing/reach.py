@@ -1,0 +1,233 @@
+"""What a function can reach besides its lazy arguments, and whether it may write to arrays.
+
+It follows the names in the bytecode through globals, closures, attributes and containers. Code of
+other packages is not read: it can reach only what it is given.
+"""
+
+import builtins
+import dis
+import functools
+import gc
+import math
+import sys
+import sysconfig
+from collections.abc import Mapping
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from atlasasm.api.configuring import Configurable
+from atlasasm.runtime.conversion import NUMBER_TYPES
+from atlasasm.workloads.tracing.lazy import LazyArray, LazyScalar
+
+_MOST_OBJECTS = 2000
+_ATOMS = frozenset({*NUMBER_TYPES, str, bytes, complex, range, slice, type(None), LazyScalar})
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(x) for x in ("stdlib", "purelib", "platlib")})
+_STORES = ("STORE_SUBSCR", "STORE_SLICE")
+_ROOTS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "IMPORT_FROM")
+_REFLECTION = frozenset({"globals", "eval", "exec", "__import__", "__globals__", "_getframe"})
+_ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
+_READING_ATTRIBUTES = (
+    *("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "T", "transpose"),
+    *("reshape", "ravel", "view", "squeeze", "swapaxes", "copy", "astype", "item", "tolist"),
+)
+_WRITING_ATTRIBUTES = frozenset(dir(ndarray)).difference(_READING_ATTRIBUTES)
+_READING_FUNCTIONS = frozenset(
+    map(
+        id,
+        (
+            *(abs, all, any, bool, dict, divmod, enumerate, float, int, isinstance, len, list),
+            *(max, min, print, range, reversed, round, slice, str, sum, super, tuple, zip),
+            *(np.zeros, np.empty, np.ones, np.full, np.arange, np.array, np.dtype, ndarray),
+            *(np.zeros_like, np.empty_like, np.ones_like, np.full_like, np.reshape, np.ravel),
+            *NUMBER_TYPES,
+            *vars(math).values(),
+        ),
+    )
+)
+
+
+class Usage(NamedTuple):
+    """Of a function's code, with that of the functions that it defines."""
+
+    chains: tuple[tuple[str, ...], ...]  # a global or a free variable, and attributes of it
+    attributes: frozenset[str]  # of anything else
+    imports: tuple[str, ...]
+    stores: bool  # into a subscript, or by an operator such as `+=`
+
+
+@functools.lru_cache(maxsize=1024)
+def _usage(code: CodeType) -> Usage:
+    chains: list[list[str]] = []
+    attributes, imports, stores, is_chained = set[str](), [], False, False
+    for x in dis.get_instructions(code):
+        if x.opname == "EXTENDED_ARG":
+            continue
+        is_chained = is_chained and x.opname in _ATTRIBUTES and not x.is_jump_target
+        if is_chained:
+            chains[-1].append(x.argval)
+        elif x.opname in _ROOTS:
+            chains.append([x.argval])
+            is_chained = True
+        elif x.opname in _ATTRIBUTES:
+            attributes.add(x.argval)
+        elif x.opname == "IMPORT_NAME":
+            imports += [x.argval, x.argval.partition(".")[0]]
+        stores |= x.opname in _STORES or (x.opname == "BINARY_OP" and x.argrepr.endswith("="))
+    found = {tuple(x) for x in chains}
+    for inner in (_usage(x) for x in code.co_consts if type(x) is CodeType):
+        found.update(inner.chains)
+        attributes |= inner.attributes
+        imports += inner.imports
+        stores |= inner.stores
+    return Usage(tuple(sorted(found)), frozenset(attributes), tuple(imports), stores)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_library(module: str | None) -> bool:
+    if str(module).partition(".")[0] in ("atlasasm", "numpy", "builtins"):
+        return True
+    found = sys.modules.get(str(module))
+    file = getattr(found, "__file__", None)
+    if module == "__main__" or not isinstance(file, str):
+        return module in sys.builtin_module_names
+    return file.startswith(_LIBRARY_FOLDERS)
+
+
+class Reach:
+    """The package that defines `function` counts as the user's, also if it is installed."""
+
+    def __init__(self, function: Any, others: list[tuple[str, Any]]) -> None:
+        self.arrays: list[tuple[str, Any]] = []  # with a name for each
+        self.containers: list[Any] = []  # the lists and dicts in which a lazy array may be left
+        self.may_write = False
+        self.is_complete = True  # or else it may reach any memory
+        self._package = str(getattr(function, "__module__", "")).partition(".")[0]
+        self._names: set[str] = set()
+        self._takes_any_name = False
+        self._namespaces: list[Mapping[str, Any]] = []
+        self._pending = pending = [("", function), *others]
+        seen: dict[int, object] = {}
+        while pending and self.is_complete:
+            name, value = pending.pop()
+            if type(value) not in _ATOMS and id(value) not in seen:
+                seen[id(value)] = value
+                self._visit(name, value)
+                self.is_complete &= len(seen) + len(pending) < _MOST_OBJECTS
+        self.may_write |= not self.is_complete
+
+    def _is_foreign(self, module: Any) -> bool:
+        module = str(module)
+        is_own = module.partition(".")[0] == self._package != "atlasasm"
+        return not is_own and _is_library(module)
+
+    def _visit(self, name: str, value: Any) -> None:
+        kind = type(value)
+        if issubclass(kind, Configurable) or id(value) in _READING_FUNCTIONS:
+            return
+        if kind is FunctionType:
+            self._visit_function(value)
+        elif issubclass(kind, ndarray):
+            self.arrays.append((name, value))
+            self.is_complete &= not value.dtype.hasobject
+        elif kind is LazyArray:
+            if value._storage.memory is not None:
+                self.arrays.append((name, value._storage.memory))
+        elif kind is dict:
+            self.containers.append(value)
+            if not _ATOMS.issuperset(map(type, value.values())):
+                self._pending += [(k if type(k) is str else name, x) for k, x in value.items()]
+        elif kind is list or kind is tuple:
+            self.containers += [value] * (kind is list)
+            if not _ATOMS.issuperset(map(type, value)):
+                self._pending += [(name, x) for x in value]
+        elif issubclass(kind, ModuleType | type):
+            if not self._is_foreign(value.__name__ if kind is ModuleType else value.__module__):
+                self._add_namespace(vars(value))
+                self._pending += [(name, x) for x in getattr(value, "__bases__", ())]
+            elif value is not object and value is not tuple:
+                self.may_write |= not (isinstance(value, type) and issubclass(value, Exception))
+        else:
+            self._visit_instance(name, value)
+
+    def _visit_function(self, function: FunctionType) -> None:
+        code, scope = function.__code__, function.__globals__
+        cells = {}
+        if function.__closure__:
+            for name, cell in zip(code.co_freevars, function.__closure__, strict=True):
+                cells |= {name: x for x in gc.get_referents(cell)}
+        if self._is_foreign(scope.get("__name__")):
+            self.may_write = True
+            self._pending += cells.items()
+            return
+        chains, attributes, imports, stores = _usage(code)
+        self.may_write |= stores
+        pending = self._pending
+        for chain in chains:
+            name, used = chain[0], 1
+            value = cells[name] if name in cells else scope.get(name, vars(builtins).get(name))
+            while type(value) is ModuleType and used < len(chain):
+                name, used = chain[used], used + 1
+                value = getattr(value, name, None)
+            pending.append((name, value))
+            if used < len(chain):
+                attributes = attributes.union(chain[used:])
+            if name in _REFLECTION or name in _ANY_ATTRIBUTE:
+                attributes |= {name}
+        pending += [(x, sys.modules.get(x)) for x in imports]
+        if function.__defaults__ or function.__kwdefaults__:
+            names = reversed(code.co_varnames[: code.co_argcount])
+            pending += zip(names, reversed(function.__defaults__ or ()), strict=False)
+            pending += (function.__kwdefaults__ or {}).items()
+        if function.__dict__:
+            self._add_namespace(function.__dict__)
+        if attributes:
+            self._add_names(attributes - self._names)
+
+    def _visit_instance(self, name: str, value: Any) -> None:
+        kind = type(value)
+        module = kind.__module__
+        if module.startswith("atlasasm."):  # a fused function or a workload has code to follow
+            self._pending += [(name, getattr(value, x, None)) for x in ("_function", "__self__")]
+            return
+        if issubclass(kind, np.dtype | np.number) or module == "logging":
+            return
+        if not self._is_foreign(module):
+            self._pending.append((name, kind))
+            if hasattr(value, "__dict__"):
+                self._add_namespace(vars(value))
+                self.containers.append(vars(value))
+                if all(x is object or not self._is_foreign(x.__module__) for x in kind.__mro__):
+                    if not any(getattr(x, "__slots__", ()) for x in kind.__mro__):
+                        return
+        elif issubclass(kind, memoryview | bytearray) or hasattr(kind, "__array__"):
+            self.is_complete = False  # it may be another view of an argument
+        elif kind.__name__ not in ("method", "partial", "property", "SimpleNamespace"):
+            self.may_write |= not kind.__name__.endswith(("descriptor", "getter"))
+        self._pending += [(name, x) for x in gc.get_referents(value) if x is not kind]
+
+    def _add_namespace(self, namespace: Mapping[str, Any]) -> None:
+        self._namespaces.append(namespace)
+        self._pending += [
+            (name, x)
+            for name, x in [*namespace.items()]
+            if name in self._names or self._takes_any_name or _is_implicit(name, x)
+        ]
+
+    def _add_names(self, names: frozenset[str]) -> None:
+        self._names |= names
+        self.may_write |= not names.isdisjoint(_WRITING_ATTRIBUTES)
+        self.is_complete &= names.isdisjoint(_REFLECTION)
+        self._takes_any_name |= (takes_any := not names.isdisjoint(_ANY_ATTRIBUTE))
+        for namespace in self._namespaces:
+            wanted = [*namespace] if takes_any else names
+            self._pending += [(x, namespace[x]) for x in wanted if x in namespace]
+
+
+def _is_implicit(name: str, value: Any) -> bool:
+    """Whether Python may call it without its name, as for an operator."""
+    is_special = type(value) is FunctionType and name.startswith("__")
+    return is_special and value.__code__.co_filename != "<string>"  # not a dataclass's own

@@ -1,0 +1,156 @@
+"""Makes a call's arguments lazy, and its results real."""
+
+
+import dataclasses
+import inspect
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from numpy.lib.array_utils import byte_bounds
+
+from atlasasm.runtime.arrays import Array, address_of
+from atlasasm.runtime.conversion import NUMBER_TYPES
+from atlasasm.workloads.tracing.layout import is_plain, memory_of, whole_layout
+from atlasasm.workloads.tracing.lazy import LAZY_TYPES, LazyArray, lazy_of, new_lazy, real
+from atlasasm.workloads.tracing.storage import Recorder, new_storage
+
+_LEAVES = frozenset({*NUMBER_TYPES, ndarray, str, type(None)})
+
+
+def positional_names(function: Callable[..., Any]) -> tuple[tuple[str, ...], str]:
+    """Of its parameters, and of its `*args`."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return (), "args"
+    names = tuple(x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD)
+    return names, next((x.name for x in parameters if x.kind is x.VAR_POSITIONAL), "args")
+
+
+def names_for(positional: tuple[tuple[str, ...], str]) -> Iterator[str]:
+    names, rest = positional
+    return itertools.chain(names, (f"{rest}[{x}]" for x in itertools.count()))
+
+
+class Arguments:
+    """A list or a dict stays the caller's own, so its arrays are shared, as captured ones are."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._by_id: dict[int, LazyArray] = {}
+        self.arrays: dict[str, LazyArray] = {}
+        self.others: list[tuple[str, Any]] = []
+
+    def take(self, name: str, value: Any) -> Any:
+        kind = type(value)
+        if kind in NUMBER_TYPES:
+            return value
+        if kind in LAZY_TYPES and value._storage.recorder.is_finished:
+            value = real(value)
+            kind = type(value)
+        if (kind is ndarray or kind is np.memmap) and is_plain(value):
+            if (lazy := self._by_id.get(id(value))) is None:
+                lazy = self._by_id[id(value)] = self.arrays[name] = lazy_of(self._recorder, value)
+            return lazy
+        if _is_tuple(kind) and not NUMBER_TYPES.issuperset(map(type, value)):
+            return tuple.__new__(kind, [self.take(*x) for x in _items(name, value)])
+        self.others.append((name, value))
+        return value
+
+    def share(self, reached: Iterable[Array] | None) -> None:
+        """Those that overlap each other, or one of the arrays. None stands for any memory."""
+        storages = [x._storage for x in self.arrays.values()]
+        arrays = [*(x._real for x in self.arrays.values()), *(reached or ())]
+        if reached is None:
+            for storage in storages:
+                storage.share()
+        elif any(x.base is not None for x in arrays) or len({*map(id, arrays)}) < len(arrays):
+            bounds = [_bounds(x) for x in arrays]
+            for storage, own in zip(storages, bounds, strict=False):
+                if any(x is not own and x[0] < own[1] and own[0] < x[1] for x in bounds):
+                    storage.share()
+
+
+def _bounds(array: Array) -> list[int]:
+    if type(array) is ndarray and array.flags.forc:
+        return [start := address_of(array), start + array.nbytes]
+    return [*byte_bounds(array)]
+
+
+class Placeholders(Arguments):
+    """For a call that will not run. Anything with a `dtype` and a `shape` is an array."""
+
+    def take(self, name: str, value: Any) -> Any:
+        kind = type(value)
+        if kind is dict:
+            return {key: self.take(f"{name}[{key!r}]", x) for key, x in value.items()}
+        if kind is list or _is_tuple(kind):
+            items = [self.take(*x) for x in _items(name, value)]
+            return items if kind is list else tuple.__new__(kind, items)
+        if isinstance(value, np.generic | type) or not hasattr(value, "shape"):
+            self.others.append((name, value))
+            return value
+        if not hasattr(value, "dtype") or hasattr(value, "nnz"):  # a sparse matrix is an object
+            self.others.append((name, value))
+            return value
+        layout = whole_layout(np.dtype(value.dtype), tuple(map(int, value.shape)))
+        if kind is ndarray and value.flags.fnc and is_plain(value):
+            layout = memory_of(value)[1]
+        self.arrays[name] = new_lazy(layout, new_storage(self._recorder, layout.sample))
+        return self.arrays[name]
+
+
+def _is_tuple(kind: type) -> bool:
+    return kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+
+
+def _items(name: str, items: Any) -> Iterator[tuple[str, Any]]:
+    if fields := getattr(items, "_fields", None):
+        return zip((f"{name}.{x}" for x in fields), items, strict=True)
+    return ((f"{name}[{position}]", x) for position, x in enumerate(items))
+
+
+def resolved(value: Any, change: Callable[[Any], Any], seen: set[int] | None = None) -> Any:
+    """With `change` applied to what is lazy. Lists, dicts and dataclasses change in place."""
+    kind = type(value)
+    if kind in LAZY_TYPES:
+        return change(value)
+    if kind in _LEAVES:
+        return value
+    seen = set() if seen is None else seen
+    if _is_tuple(kind):
+        items = [resolved(x, change, seen) for x in value]
+        is_same = all(x is y for x, y in zip(items, value, strict=True))
+        return value if is_same else tuple.__new__(kind, items)
+    if id(value) not in seen:
+        seen.add(id(value))
+        for key, item, store in _mutable_items(value):
+            if (new := resolved(item, change, seen)) is not item:
+                store(value, key, new)
+    return value
+
+
+def _mutable_items(value: Any) -> list[tuple[Any, Any, Callable[[Any, Any, Any], None]]]:
+    if isinstance(value, list | dict):
+        if _LEAVES.issuperset(map(type, value.values() if isinstance(value, dict) else value)):
+            return []
+        pairs = value.items() if isinstance(value, dict) else enumerate(value)
+        return [(key, x, operator.setitem) for key, x in [*pairs]]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [x.name for x in dataclasses.fields(value)]
+        return [(x, getattr(value, x, None), object.__setattr__) for x in names]
+    return [(key, x, setattr) for key, x in vars(value).items()] if type(value) is SimpleNamespace else []
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Depth first, through tuples, lists and the values of dicts. None is left out."""
+    if isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    elif value is not None:
+        yield value
