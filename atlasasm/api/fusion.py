@@ -6,7 +6,7 @@ import math
 import operator
 import pickle
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from threading import get_ident
 from types import CodeType
@@ -17,6 +17,7 @@ from numpy import ndarray
 
 from atlasasm.api.backend import compile
 from atlasasm.api.configuring import MISSED
+from atlasasm.api.frameworks.methods import Exportable
 from atlasasm.api.fusion_arrays import (
     Inputs,
     Operand,
@@ -302,7 +303,7 @@ def _is_direct(out: Any, result: Node, inputs: Sequence[Array]) -> bool:
     return True
 
 
-class Fused:
+class Fused(Exportable):
     """What `fuse` returns. Call it like the function; `out=` is an array to take the result."""
 
     def __init__(self, function: Callable[..., Any], runner: Runner) -> None:
@@ -324,6 +325,14 @@ class Fused:
         programs: list[Program] = []
         self._runner._replace(programs=programs).fused(self._function, *values, **named)
         return tuple(programs)
+
+    def _operation(self, results: Any = None, writes: Collection[str] = ()) -> Any:
+        from atlasasm.api.frameworks.functions import Declared, fused_operation
+
+        def rehearse(**named: Any) -> Any:
+            return self._runner._replace(programs=[]).fused(self._function, **named)
+
+        return fused_operation(self._function, self, rehearse, Declared(results, writes))
 
     def __reduce__(self) -> str | tuple[object, ...]:
         return pickled(self, self._function, self._runner)

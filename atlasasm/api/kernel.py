@@ -5,7 +5,7 @@ import contextlib
 import functools
 import operator
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +17,7 @@ from atlasasm.api.backend_state import BackendState
 from atlasasm.api.configuring import MISSED, Configurable
 from atlasasm.api.engines import EngineSelector
 from atlasasm.api.fast_paths import FastCall, FastPaths, explain_failure, no_fast_call
+from atlasasm.api.frameworks.methods import Exportable, refuse_declarations
 from atlasasm.api.options import Options
 from atlasasm.api.signature import SignatureInfo, signature_of
 from atlasasm.api.tracers import tracers
@@ -31,6 +32,7 @@ from atlasasm.support.errors import AtlasWarning, Fault
 
 if TYPE_CHECKING:
     from atlasasm.api.debugger import Debugger, Replay
+    from atlasasm.api.frameworks.operations import Operation
     from atlasasm.api.observers import Observer
     from atlasasm.api.program import Program
     from atlasasm.engines.cpu.tuned import Tuning
@@ -44,7 +46,7 @@ class KernelSource(NamedTuple):
     make: Callable[[], "CompiledKernel"]
 
 
-class CompiledKernel(Configurable["CompiledKernel"]):
+class CompiledKernel(Configurable["CompiledKernel"], Exportable):
     """Call it with arguments by name; `kernel[grid, block]` or `kernel[config]` sets the launch.
 
     It returns its one output, a named tuple of several, or None if it has none. A CUDA kernel
@@ -113,6 +115,15 @@ class CompiledKernel(Configurable["CompiledKernel"]):
         watching = checked_observers((*self._observers, *observers))
         parts = self._launcher, self._engines, self._options, self._owner, self._config
         return CompiledKernel(*parts, watching)
+
+    def _operation(
+        self, results: Any = None, writes: Collection[str] = (), call: Any = None
+    ) -> "Operation":
+        from atlasasm.api.frameworks.kernels import kernel_operation
+
+        refuse_declarations(results, writes)
+        program = self._owner.program if isinstance(self._owner, KernelSource) else None
+        return kernel_operation(call or self, self._launcher, self._config, program)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process compiles it again, for its own processor."""

@@ -6,11 +6,12 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from types import FunctionType
 from threading import get_ident
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, overload
 
 from atlasasm.api.configuring import MISSED, Configurable
+from atlasasm.api.frameworks.methods import Exportable
 from atlasasm.api.program import Program, program_of
 from atlasasm.api.tracers import tracers
 from atlasasm.frontends.python.captures import Captures
@@ -26,6 +27,7 @@ from atlasasm.support.warning_filters import unlocked_property
 if TYPE_CHECKING:
     from atlasasm.api.backend import Backend
     from atlasasm.api.debugger import Debugger, Replay
+    from atlasasm.api.frameworks.operations import Operation
     from atlasasm.api.kernel import CompiledKernel
     from atlasasm.api.observers import Observer
     from atlasasm.api.signature import SignatureInfo
@@ -36,7 +38,7 @@ _STREAM_OPTIONS = ("chunk", "pool", "client", "progress")
 _DIRECTIVES = KernelOptions._fields[:-1]
 
 
-class _CallableKernel(Configurable["_CallableKernel"]):
+class _CallableKernel(Configurable["_CallableKernel"], Exportable):
     """A compiled kernel that also takes arguments by position, and checks its captured values.
 
     A pickled copy has no `captures`, since its code can no longer go out of date.
@@ -118,6 +120,9 @@ class _CallableKernel(Configurable["_CallableKernel"]):
         own = {name: x for name, x in named.items() if name not in _STREAM_OPTIONS}
         arguments = values[0] if is_mapping else self._by_name(values, own)
         return self._compiled.stream(arguments, **named)
+
+    def _operation(self, results: Any = None, writes: Collection[str] = ()) -> "Operation":
+        return self._compiled._operation(results, writes, self)
 
     def __reduce__(self) -> tuple[object, ...]:
         about = {name: x for name, x in vars(self).items() if name in ("__name__", "__doc__")}

@@ -1,38 +1,90 @@
 """`@workload`: a function that calls kernels, as one program."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MethodType
 from typing import Any
 
 from atlasasm.api import monitors
+from atlasasm.api.frameworks.methods import Exportable
+from atlasasm.api.fusion import pickled
 from atlasasm.api.tracers import current_tracer
-from atlasasm.workloads.executor import Executor
+from atlasasm.runtime.arrays import Array
+from atlasasm.runtime.errors import ArgumentError
 from atlasasm.workloads.schedule import DEFAULT_SCHEDULE, Schedule
-from atlasasm.workloads.tracing.tracer import Trace, Tracer
+from atlasasm.workloads.tracing.tracer import Ending, Trace, Tracer
+from atlasasm.workloads.tracing.trie import Trie
+from atlasasm.workloads.tracing.values import names_for, positional_names
 
 
-class Workload:
+class Workload(Exportable):
     """What `@workload` makes. Call it like its function."""
 
     def __init__(self, function: Callable[..., Any], schedule: Schedule) -> None:
-        functools.update_wrapper(self, function)
+        functools.update_wrapper(self, function, updated=())
         self._function, self._schedule = function, schedule
-        self._executors: dict[Any, Executor] = {}
+        self._trie, self._positional = Trie(), positional_names(function)
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         if monitors.active or current_tracer():
             return self._function(*values, **named)
-        return Tracer(self._schedule, self._executors).call(self._function, values, named)
+        tracer = Tracer(self._schedule, self._trie)
+        return tracer.run(self._function, names_for(self._positional), values, named)
+
+    def _call_into(self, outputs: Sequence[Array], named: Mapping[str, Any]) -> Any:
+        """A call that computes the arrays of its result in `outputs`, where it can."""
+        if monitors.active or current_tracer():
+            return self._function(**named)
+        return Tracer(self._schedule, self._trie).run(self._function, iter(()), (), named, outputs)
 
     def _trace(self, /, *values: Any, **named: Any) -> Trace:
         """It reads only the dtypes and shapes of the arrays, and refuses host code."""
-        return Tracer(self._schedule, {}, runs=False).trace(self._function, values, named)
+        tracer = Tracer(self._schedule, Trie(), runs=False)
+        return tracer.trace(self._function, names_for(self._positional), values, named)
+
+    def _watch(
+        self, watch: Callable[[Ending], None], values: Sequence[Any], named: Mapping[str, Any]
+    ) -> None:
+        """A call that shows each graph before it runs it, and does not run the last."""
+        tracer = Tracer(self._schedule, Trie(), watch=watch)
+        tracer.run(self._function, names_for(self._positional), values, named)
+
+    def _operation(self, results: Any = None, writes: Collection[str] = ()) -> Any:
+        from atlasasm.workloads.exporting import workload_operation
+
+        return workload_operation(self._function, self._trace, self._call_into, results, writes)
 
     def schedule(self, **choices: Any) -> "Workload":
         """The same workload, under this schedule."""
         return Workload(self._function, self._schedule.changed(choices))
 
+    def __get__(self, instance: Any, owner: type | None = None) -> "Workload":
+        """As a method. All instances share what it has recorded."""
+        if instance is None:
+            return self
+        bound, method = object.__new__(Workload), MethodType(self._function, instance)
+        names, rest = self._positional
+        vars(bound).update(
+            vars(self), _function=method, __wrapped__=method, _positional=(names[1:], rest)
+        )
+        return bound
+
+    def __reduce__(self) -> str | tuple[object, ...]:
+        function = self._function
+        if isinstance(function, MethodType):  # pickle would look for the method by its name
+            return _bound, (Workload(function.__func__, self._schedule), function.__self__)
+        return pickled(self, function, self._schedule)
+
+    def __repr__(self) -> str:
+        return f"<Workload {getattr(self, '__qualname__', self._function)}>"
+
+
+def _bound(method: Workload, instance: Any) -> Workload:
+    return method.__get__(instance)
+
 
 def workload(function: Callable[..., Any], /) -> Workload:
     """Run the kernels that a function calls as one program, with the bits of plain calls."""
+    if not callable(function):
+        raise ArgumentError(f"workload takes a function, not {function!r}")
     return Workload(function, DEFAULT_SCHEDULE)

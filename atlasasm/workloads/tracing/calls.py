@@ -142,7 +142,9 @@ def _op_operand(value: Any) -> Any:
     if type(value) is LazyScalar:
         return value._value()
     parts = value if type(value) is tuple else (value,)
-    if is_array(value) or all(x is None or type(x) is str or type(x) in NUMBER_TYPES for x in parts):
+    if is_array(value) or all(
+        x is None or type(x) is str or type(x) in NUMBER_TYPES for x in parts
+    ):
         return value
     raise NotATask(f"an argument is of type {value.__class__.__name__}")
 

@@ -29,8 +29,7 @@ from atlasasm.workloads.tasks import Slot, make_task, placeholder, signature_nam
 from atlasasm.workloads.tracing.layout import Dtype, Layout, layout_in, size_of, whole_layout
 
 
-
-class NotATask(Exception):  # noqa: N818
+class NotATask(Exception):
     """The call must run at once, as a plain call. The text says why."""
 
 

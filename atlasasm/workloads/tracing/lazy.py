@@ -160,7 +160,7 @@ class LazyArray(Lazy):
             self._array()[replaced(index, real)] = replaced(value, real)
 
     @property
-    def T(self) -> Any:  # noqa: N802
+    def T(self) -> Any:
         return self._view("T", ndarray.transpose)
 
     def transpose(self, *axes: Any) -> Any:
@@ -182,7 +182,7 @@ class LazyArray(Lazy):
             try:
                 return self._view_by(ndarray.reshape, *shape, order=order, copy=False)
             except ValueError:
-                if copy is False or self._layout.is_contiguous and order == "C":
+                if copy is False or (self._layout.is_contiguous and order == "C"):
                     raise
         if order == "C":
             return self.copy().reshape(*shape)

@@ -155,10 +155,10 @@ class Reach:
 
     def _visit_function(self, function: FunctionType) -> None:
         code, scope = function.__code__, function.__globals__
-        cells = {}
+        cells: dict[str, Any] = {}
         if function.__closure__:
             for name, cell in zip(code.co_freevars, function.__closure__, strict=True):
-                cells |= {name: x for x in gc.get_referents(cell)}
+                cells[name] = next(iter(gc.get_referents(cell)), None)  # it may be empty
         if self._is_foreign(scope.get("__name__")):
             self.may_write = True
             self._pending += cells.items()
@@ -200,9 +200,9 @@ class Reach:
             if hasattr(value, "__dict__"):
                 self._add_namespace(vars(value))
                 self.containers.append(vars(value))
-                if all(x is object or not self._is_foreign(x.__module__) for x in kind.__mro__):
-                    if not any(getattr(x, "__slots__", ()) for x in kind.__mro__):
-                        return
+                bases = kind.__mro__[:-1]
+                if not any(self._is_foreign(x.__module__) or "__slots__" in vars(x) for x in bases):
+                    return
         elif issubclass(kind, memoryview | bytearray) or hasattr(kind, "__array__"):
             self.is_complete = False  # it may be another view of an argument
         elif kind.__name__ not in ("method", "partial", "property", "SimpleNamespace"):

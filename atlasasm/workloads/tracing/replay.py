@@ -68,7 +68,10 @@ class _Writer:
     def guard_call(self, callee: Any, count: int, named: dict[str, Any]) -> None:
         keys = f"[*named] == {self._constant([*named])}" if named else "not named"
         self._unless(f"callee is {self._constant(callee)}", f"len(values) == {count}", keys)
-        for first, stop, source in ((0, count, "values"), (count, count + len(named), "named.values()")):
+        for first, stop, source in (
+            (0, count, "values"),
+            (count, count + len(named), "named.values()"),
+        ):
             if first < stop:
                 self._lines.append(f"{''.join(f'x{x}, ' for x in range(first, stop))}= {source}")
         self._lines.append("storages = tracer.storages")
@@ -79,7 +82,7 @@ class _Writer:
             conditions.append(f"(frame := {source}).f_lasti == {offset}")
             conditions.append(f"frame.f_code is {self._constant(code)}")
             source = "frame.f_back"
-        self._unless(*conditions, "frame.f_back is tracer.frame")
+        self._unless(*conditions, f"{source} is tracer.frame")
 
     def take(self, name: str, given: Any, operand: Any, taken: Any) -> bool:
         """Returns whether it can guard such an argument."""
@@ -114,7 +117,9 @@ class _Writer:
         elif place.number < self._known + len(joined):
             conditions.append(f"{storage} is {joined[place.number - self._known]}")
         else:
-            conditions.append(f"{storage}.memory is {'not ' * (lazy._storage.memory is not None)}None")
+            conditions.append(
+                f"{storage}.memory is {'not ' * (lazy._storage.memory is not None)}None"
+            )
             conditions += [f"{storage} not in storages"] * bool(self._known)
             conditions += [f"{storage} is not {x}" for x in joined]
             joined.append(storage)

@@ -67,6 +67,7 @@ class Trace(NamedTuple):
     arguments: dict[str, View]  # the arrays among the call's arguments, by name
     constants: dict[int, np.ndarray[Any, Any]]  # the contents of the other arrays that are given
     result: Any  # what the function returns, with a `View` for each array
+    scalar_results: frozenset[View] = frozenset()  # those that a call gives as NumPy scalars
 
 
 class Ending(NamedTuple):
@@ -153,7 +154,7 @@ class Tracer:
                 kept.append(lazy := self._contiguous(lazy))
                 return self.view(lazy)
 
-            result = self._called(resolved, (replaced(result, keep), keep), {})
+            result = self._called(resolved, (result, keep), {})
             self._check_names()
             arrays = self._arguments.arrays
             views = {name: self._whole_view(x) for name, x in arrays.items()}
@@ -163,7 +164,8 @@ class Tracer:
                 for number, x in enumerate(self.storages)
                 if x.memory is not None and x not in own
             }
-            return Trace(self._graph(), self.scalars, views, constants, result)
+            scalars = frozenset(self.view(x) for x in kept if x._layout.is_scalar)
+            return Trace(self._graph(), self.scalars, views, constants, result, scalars)
         finally:
             self._finish()
 
@@ -304,7 +306,10 @@ class Tracer:
     def _refuse(self, reason: str) -> NoReturn:
         hint = "here the whole call must be one graph, of launches on its arguments and results"
         message = f"the workload is not one graph: {reason}"
-        self._fail(WorkloadError("HostCode", message, at=user_location(), hint=hint))
+        error = WorkloadError("HostCode", message, at=user_location(), hint=hint)
+        if self.is_finished:
+            raise error
+        self._fail(error)
 
     # Recording a call
 
@@ -312,7 +317,9 @@ class Tracer:
         with self._lock:
             return self.node.replay(self, callee, values, named, 3)
 
-    def record(self, callee: Any, values: tuple[Any, ...], named: dict[str, Any], depth: int) -> Any:
+    def record(
+        self, callee: Any, values: tuple[Any, ...], named: dict[str, Any], depth: int
+    ) -> Any:
         """For a call that no replay takes. Its caller is `depth` frames up."""
         if self._failure:
             raise _Unwinding
@@ -451,7 +458,9 @@ class Tracer:
             result = call.describe(draft, [*taken])
         except NotATask as error:
             return str(error)
-        written = frozenset(x for task in draft.tasks[len(node.tasks) :] for x in task.written_arrays)
+        written = frozenset(
+            x for task in draft.tasks[len(node.tasks) :] for x in task.written_arrays
+        )
         after = Node(tuple(draft.arrays), tuple(draft.tasks))
         handled = is_handled(frame, self.frame)
         return Edge(after, draft.constants, result, written, draft.warnings, handled)
@@ -462,7 +471,9 @@ class Tracer:
         names += [name for name, x in self._reach.arrays if x is lazy._real]
         draft.add_array(names[0] if names else "", *lazy._layout.whole, storage.memory is not None)
 
-    def _overlaps(self, storages: list[Storage], written: frozenset[int] | set[int], used: set[int]) -> bool:
+    def _overlaps(
+        self, storages: list[Storage], written: frozenset[int] | set[int], used: set[int]
+    ) -> bool:
         """Whether an earlier task uses some of the shared memory that a call writes."""
         others = {
             number

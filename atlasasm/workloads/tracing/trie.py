@@ -10,7 +10,7 @@ from atlasasm.workloads.graph import GraphArray, Task, TaskGraph
 from atlasasm.workloads.schedule import Schedule
 from atlasasm.workloads.tracing.storage import UNUSED
 
-# It takes the tracer, and a call's callee, values and keywords, and how many frames up the caller is.
+# It takes the tracer, a call's callee, values and keywords, and how many frames up its caller is.
 Replay = Callable[[Any, Any, tuple[Any, ...], dict[str, Any], int], Any]
 
 _MOST_NODES = 4096

@@ -1,6 +1,5 @@
 """Makes a call's arguments lazy, and its results real."""
 
-
 import dataclasses
 import inspect
 import itertools
@@ -15,7 +14,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from atlasasm.runtime.arrays import Array, address_of
 from atlasasm.runtime.conversion import NUMBER_TYPES
-from atlasasm.workloads.tracing.layout import is_plain, memory_of, whole_layout
+from atlasasm.workloads.tracing.layout import is_plain, whole_layout
 from atlasasm.workloads.tracing.lazy import LAZY_TYPES, LazyArray, lazy_of, new_lazy, real
 from atlasasm.workloads.tracing.storage import Recorder, new_storage
 
@@ -92,15 +91,11 @@ class Placeholders(Arguments):
         if kind is list or _is_tuple(kind):
             items = [self.take(*x) for x in _items(name, value)]
             return items if kind is list else tuple.__new__(kind, items)
-        if isinstance(value, np.generic | type) or not hasattr(value, "shape"):
-            self.others.append((name, value))
-            return value
-        if not hasattr(value, "dtype") or hasattr(value, "nnz"):  # a sparse matrix is an object
+        is_array = hasattr(value, "dtype") and hasattr(value, "shape")
+        if not is_array or isinstance(value, np.generic | type) or hasattr(value, "nnz"):  # sparse
             self.others.append((name, value))
             return value
         layout = whole_layout(np.dtype(value.dtype), tuple(map(int, value.shape)))
-        if kind is ndarray and value.flags.fnc and is_plain(value):
-            layout = memory_of(value)[1]
         self.arrays[name] = new_lazy(layout, new_storage(self._recorder, layout.sample))
         return self.arrays[name]
 
@@ -144,7 +139,11 @@ def _mutable_items(value: Any) -> list[tuple[Any, Any, Callable[[Any, Any, Any],
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [x.name for x in dataclasses.fields(value)]
         return [(x, getattr(value, x, None), object.__setattr__) for x in names]
-    return [(key, x, setattr) for key, x in vars(value).items()] if type(value) is SimpleNamespace else []
+    return (
+        [(key, x, setattr) for key, x in vars(value).items()]
+        if type(value) is SimpleNamespace
+        else []
+    )
 
 
 def leaves(value: Any) -> Iterator[Any]:
