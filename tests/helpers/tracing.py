@@ -1,4 +1,5 @@
 """Compares workloads with their functions."""
+# ruff: noqa: F821
 
 import dataclasses
 

@@ -10,7 +10,7 @@ import atlasasm
 from atlasasm import ops
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.graph import View
-from tests.helpers.tracing import agree, floats, graphs_of, saxpy, tasks_of
+from helpers.tracing import agree, floats, graphs_of, saxpy, tasks_of
 
 centre = atlasasm.fuse(lambda x, mean: (x - mean) * 0.5)
 both = atlasasm.fuse(lambda x, y: (x + y, x > y))
