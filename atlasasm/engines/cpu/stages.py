@@ -4,6 +4,7 @@ Each thread has memory of its own, with a launch record for each stage. A table 
 `stages.ll` obeys, sets the words of those records, moves and clears bytes, and calls the kernels.
 """
 
+import array
 import contextlib
 import dataclasses
 import functools
@@ -121,8 +122,9 @@ class StagedRecord(LaunchRecord):
         super().__init__(code, launch, threads, [*addresses, pitch, *[0] * table.value_count])
         self.stopped_stage = 0
 
-    def set_value(self, number: int, value: int) -> None:
-        self.words[_FIRST_VALUE + number] = value
+    def set_values(self, values: Sequence[int]) -> None:
+        """Those that follow `NOTHING`."""
+        self.words[_FIRST_VALUE + NOTHING + 1 :] = array.array("Q", values)
 
     def abort(self, error: BaseException) -> None:
         super().abort(error)

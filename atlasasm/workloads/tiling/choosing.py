@@ -9,7 +9,7 @@ from atlasasm.workloads.graph import Task, TaskGraph
 from atlasasm.workloads.grouping import Tasks, group_tasks
 from atlasasm.workloads.schedule import Decision, Schedule, is_named
 from atlasasm.workloads.steps import LaunchStep, Step, overwritten_arrays
-from atlasasm.workloads.tiling.runs import halo_share
+from atlasasm.workloads.tiling.runs import best_runs, halo_share, seam_share
 from atlasasm.workloads.tiling.step import TiledStep, threads_of
 from atlasasm.workloads.tiling.tiles import Tiling, cut_into_tiles, cutting_obstacle, slab_rows
 
@@ -18,6 +18,7 @@ _TILE_BYTES = 256 << 10
 _LEAST_PASSED_BYTES = 2 << 20  # a smaller array is still in the cache when the next task reads it
 _MOST_WINDOW_BYTES = 4 << 20  # a thread's share of the last-level cache
 _MOST_REPEATED = 0.1  # of the work, if each thread takes one run
+_MOST_SEAMS = 0.25  # of the work, which then runs outside the cache
 _LEAST_TILES_FOR_A_THREAD = 4
 _LEAST_TILE_TO_MERGED = 64  # each call of a kernel fills and merges a copy of a small output
 
@@ -103,13 +104,13 @@ def _no_gain(graph: TaskGraph, tasks: Tasks) -> str | None:
     if reason := _undivided(tasks):
         return reason
     tiling, threads = cut_into_tiles(graph, tasks, default_rows(graph, tasks)), threads_of(tasks)
-    if threads > 1:
-        tiling = tiling.made_independent()
-        for array in sorted(tiling.ordered_arrays):
-            name = graph.arrays[array].name
-            return f"each tile needs the one before it for {name}, so only one thread could work"
-        if halo_share(tiling) * (threads - 1) > _MOST_REPEATED:
-            return "the threads would spend too long on computing halos twice"
+    runs = best_runs(tiling, threads)
+    if threads > 1 and (ordered := runs.tiling.ordered_arrays):
+        name = graph.arrays[min(ordered)].name
+        if tiling.windowed or runs.count < threads or seam_share(runs) > _MOST_SEAMS:
+            return f"tiles depend on each other through {name}, so threads could hardly share them"
+    elif halo_share(runs.tiling) * (threads - 1) > _MOST_REPEATED:
+        return "the threads would spend too long on computing halos twice"
     if tiling.count < _LEAST_TILES_FOR_A_THREAD * threads:
         return "there would be too few tiles to keep the threads busy"
     if (size := _window_bytes(tiling)) > _MOST_WINDOW_BYTES:
@@ -129,7 +130,7 @@ def _summary(step: TiledStep) -> str:
     unit = ("lane", "row", "plane")[footprints_of(last).axis]
     size = f"{tiling.rows:,} {unit}{'s' * (tiling.rows != 1)}"
     summary = f"in {tiling.count:,} tile{'s' * (tiling.count != 1)} of {size}"
-    for array in sorted(tiling.ordered_arrays):
-        name = tiling.graph.arrays[array].name
-        return f"{summary}, on one thread, since each needs the one before it for {name}"
+    if step.threads == 1 < threads_of(step.tasks) and tiling.ordered_arrays:
+        name = tiling.graph.arrays[min(tiling.ordered_arrays)].name
+        return f"{summary}, on one thread, since they depend on each other through {name}"
     return summary

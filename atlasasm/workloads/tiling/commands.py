@@ -69,7 +69,10 @@ class TableBuilder:
         self._steps: list[Integers] = []
         self._size, self._bases = CACHE_LINE, dict[int, Integers]()
 
-    def build(self, launches: Sequence[Launch], kernels: Sequence[LoadedKernel]) -> StageTable:
+    def build(
+        self, launches: Sequence[Launch], kernels: Sequence[LoadedKernel]
+    ) -> list[StageTable]:
+        """One for the runs, and then one for any seams."""
         tiling = self._tiling
         for array in self._runs.windows:
             self._slide(array)
@@ -84,7 +87,13 @@ class TableBuilder:
         runs = starts[np.append(self._runs.is_first, True)]
         margin = max((tiling.graph.arrays[x].nbytes for x in tiling.windowed), default=0)
         count = NOTHING + 1 + len(self.values)
-        return StageTable(stages, steps[is_needed], runs, count, self._size, margin)
+        commands, phases = (
+            steps[is_needed],
+            (runs[: self._runs.count + 1], runs[self._runs.count :]),
+        )
+        return [
+            StageTable(stages, commands, x, count, self._size, margin) for x in phases if len(x) > 1
+        ]
 
     def _add(
         self,
@@ -94,7 +103,7 @@ class TableBuilder:
         first: Integers | int = 0,
         end: Integers | int = 0,
     ) -> None:
-        step = np.empty((self._tiling.count, 7), np.int64)
+        step = np.empty((len(self._runs.is_first), 7), np.int64)
         for place, column in enumerate((command, *target, *source, first, end)):
             step[:, place] = column
         self._steps.append(step)
@@ -151,7 +160,7 @@ class TableBuilder:
             for position, argument in enumerate(kernel.descriptor.arguments):
                 words[position] = Type.u64.mask if argument.kind == "streaming" else words[position]
         blocks = launch.geometry.block_count // footprints_of(task).slabs
-        first, end = self._runs.firsts[number] * blocks, self._tiling.bounds[number, 1:] * blocks
+        first, end = self._runs.firsts[number] * blocks, self._runs.stops[number] * blocks
         self._add(Command.CALL, (OWN_MEMORY, record), (NOTHING, kernel.code.address), first, end)
         block_size = launch.geometry.block_size
         stage = Stage(kernel.descriptor, block_size, launch.shared_bytes, record, words)

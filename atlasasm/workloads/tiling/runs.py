@@ -1,8 +1,12 @@
 """Shares tiles among threads, and places each window in a thread's memory. It is plain data.
 
-A run is some consecutive tiles, which one thread takes. Only its first computes halos again.
+A run is some consecutive tiles, which one thread takes. Its first computes its halos again, as in
+overlapped tiling. If tasks work in place, that is impossible. Then, as in split tiling, each run
+leaves out what depends on the run before it, and these seams follow when all runs have ended.
 """
 
+import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,13 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from atlasasm.runtime.abi import CACHE_LINE
-from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.tiling.accesses import Integers
-from atlasasm.workloads.tiling.tiles import Tiling
+from atlasasm.workloads.tiling.tiles import Tiling, conflicts, ends_before
 
-# A run is this many times as long as the halos that it computes again. The last ones are shorter,
-# so that the threads end together.
-_LONG_RUN, _SHORT_RUN = 64, 8
+# A run is this many times as long as its halos or its seam. The last ones are shorter, so that the
+# threads end together.
+_LONG_RUN, _SHORT_RUN = 128, 16
 _RUNS_FOR_A_THREAD = 16  # if halos cost nothing
 _ROOM = 1  # XXX
 
@@ -38,17 +41,20 @@ class SlidingWindow(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Runs:
+    """In tile `t`, task `i` runs from the slab `firsts[i, t]` up to `stops[i, t]`.
+
+    Any `seams` follow the tiles in these tables, each as a run of one tile.
+    """
+
     tiling: Tiling
     is_first: NDArray[np.bool_]  # for each tile, whether it starts a run
+    firsts: Integers
+    stops: Integers
+    seams: int = 0
 
     @property
     def count(self) -> int:
-        return int(self.is_first.sum())
-
-    @cached_property
-    def firsts(self) -> Integers:
-        """In tile `t`, task `i` runs from the slab `firsts[i, t]` up to `bounds[i, t + 1]`."""
-        return np.where(self.is_first, self.tiling.firsts, self.tiling.bounds[:, :-1])
+        return int(self.is_first.sum()) - self.seams
 
     @cached_property
     def windows(self) -> dict[int, SlidingWindow]:
@@ -69,24 +75,67 @@ class Runs:
         """If tiles can clear a whole array as they come to it: how far each does."""
         ends = self.tiling.window(array).ends
         starts = self.tiling.window(array, is_first=True).starts
-        if (self.is_first[1:] & (starts[1:] < ends[:-1])).any():
+        if self.seams or (self.is_first[1:] & (starts[1:] < ends[:-1])).any():
             return None
         return np.append(ends[:-1], self.tiling.graph.arrays[array].nbytes)
 
 
-def halo_share(tiling: Tiling) -> float:
-    """The work that starting a run repeats, as a share of all, if the tasks take equally long."""
-    slabs = np.array([footprints_of(task).slabs or 1 for task in tiling.tasks])
-    return float(((tiling.bounds[:, :-1] - tiling.firsts).max(axis=1) / slabs).mean())
-
-
 def share_tiles(tiling: Tiling, threads: int) -> Runs:
+    """With no seams. So tiles that depend on each other make a single run."""
     is_first = np.arange(tiling.count) == 0
     if threads > 1 and not tiling.ordered_arrays:
-        halo, share = halo_share(tiling) * tiling.count, -(-tiling.count // threads)
-        longest = max(_LONG_RUN * halo, share / _RUNS_FOR_A_THREAD)
-        shortest, tile = min(max(_SHORT_RUN * halo, 1), share), 0
-        while tile < tiling.count:
-            is_first[tile] = True
-            tile += round(max(min((tiling.count - tile) / (2 * threads), longest), shortest))
-    return Runs(tiling, is_first)
+        is_first[[*_run_starts(tiling, threads, halo_share(tiling))]] = True
+    firsts = np.where(is_first, tiling.firsts, tiling.bounds[:, :-1])
+    return Runs(tiling, is_first, firsts, tiling.bounds[:, 1:])
+
+
+def best_runs(tiling: Tiling, threads: int) -> Runs:
+    """For several threads if possible, even if that takes copies, or seams and whole arrays."""
+    tiling = tiling.made_independent() if threads > 1 else tiling
+    if threads > 1 and tiling.ordered_arrays:
+        split = _split_tiles(dataclasses.replace(tiling, windowed=frozenset()), threads)
+        if split.seams:
+            return split
+    return share_tiles(tiling, threads)
+
+
+def halo_share(tiling: Tiling) -> float:
+    """The work that starting a run repeats, as a share of all, if the tasks take equally long."""
+    return _share(tiling, (tiling.bounds[:, :-1] - tiling.firsts).max(axis=1))
+
+
+def seam_share(runs: Runs) -> float:
+    """The same for the work of all seams."""
+    return _share(runs.tiling, (runs.stops - runs.firsts)[:, runs.tiling.count :].sum(axis=1))
+
+
+def _share(tiling: Tiling, slabs: Integers) -> float:
+    return float((slabs / np.maximum(tiling.bounds[:, -1], 1)).mean())
+
+
+def _run_starts(tiling: Tiling, threads: int, cost: float) -> Iterator[int]:
+    """`cost` is that of starting a run, as a share of all the work."""
+    halo, share = cost * tiling.count, -(-tiling.count // threads)
+    longest = max(_LONG_RUN * halo, share / _RUNS_FOR_A_THREAD)
+    shortest, tile = min(max(_SHORT_RUN * halo, 1), share), 0
+    while tile < tiling.count:
+        yield tile
+        tile += round(max(min((tiling.count - tile) / (2 * threads), longest), shortest))
+
+
+def _split_tiles(tiling: Tiling, threads: int) -> Runs:
+    bounds = tiling.bounds
+    free = bounds.copy()  # if a run starts at tile `t`, the first slabs that wait for no other run
+    for earlier, later in sorted(conflicts(tiling.accesses), key=lambda pair: pair[1].stage):
+        unaffected = later.first_from(ends_before([earlier], free))
+        free[later.stage, 1:] = np.maximum(free[later.stage], unaffected)[1:]
+    starts = [0]
+    for tile in _run_starts(tiling, threads, _share(tiling, (free - bounds).max(axis=1)) / 4):
+        is_after_seam = (free[:, starts[-1]] <= bounds[:, tile]).all()
+        if tile and is_after_seam and (free[:, tile] < bounds[:, -1]).any():
+            starts.append(tile)
+    is_first = np.isin(np.arange(tiling.count), starts)
+    lowest, cuts = free[:, starts][:, is_first.cumsum() - 1], starts[1:]
+    firsts = np.hstack([np.maximum(bounds[:, :-1], lowest), bounds[:, cuts]])
+    stops = np.hstack([np.maximum(bounds[:, 1:], lowest), free[:, cuts]])
+    return Runs(tiling, np.append(is_first, np.ones(len(cuts), bool)), firsts, stops, len(cuts))

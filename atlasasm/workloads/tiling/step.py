@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from atlasasm.engines.cpu.stages import StagedRecord, StageTable
-from atlasasm.runtime.arrays import BYTE, address_of, bits_of, zeros
+from atlasasm.runtime.arrays import BYTE, Array, address_of, bits_of, zeros
 from atlasasm.runtime.launcher import PreparedLaunch
 from atlasasm.workloads.graph import Memory, Task
 from atlasasm.workloads.steps import run_task
 from atlasasm.workloads.tasks import placeholder, prepare_task, scalar_bits
 from atlasasm.workloads.tiling.commands import TableBuilder, Value, clearing
-from atlasasm.workloads.tiling.runs import share_tiles
+from atlasasm.workloads.tiling.runs import best_runs
 from atlasasm.workloads.tiling.tiles import Tiling
 
 if TYPE_CHECKING:
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 
 class _Bound(NamedTuple):
-    table: StageTable
-    values: dict[Value, int]
+    tables: list[StageTable]
+    values: list[Value]
     kernels: list["LoadedKernel"]  # their code stays loaded as long as they live
-    idle: list[StagedRecord]  # each thread that calls at once needs its own
+    idle: list[list[StagedRecord]]  # each thread that calls at once needs its own
 
 
 def engine_of(task: Task) -> "CpuEngine":
@@ -36,11 +36,16 @@ def threads_of(tasks: Sequence[Task]) -> int:
     return min(engine_of(task).threads for task in tasks)
 
 
+def _address(array: Array | None) -> int:
+    assert array is not None
+    return address_of(array)
+
+
 class TiledStep:
     def __init__(self, tiling: Tiling) -> None:
         self.tasks, threads = tiling.tasks, threads_of(tiling.tasks)
-        self.tiling = tiling = tiling.made_independent() if threads > 1 else tiling
-        self.runs = share_tiles(tiling, threads)
+        self.runs = best_runs(tiling, threads)
+        self.tiling = tiling = self.runs.tiling
         self.threads = min(threads, self.runs.count)
         self.private = tiling.windowed - tiling.exported
         overwritten, cleared = clearing(self.runs)
@@ -61,25 +66,23 @@ class TiledStep:
             return
         self._bound[key] = bound
         try:
-            record = bound.idle.pop()
+            records = bound.idle.pop()
         except IndexError:
-            record = StagedRecord(bound.table, self.threads)
-        accumulators = []
-        for (kind, number, name, size), place in bound.values.items():
-            if kind == "scalar":
-                record.set_value(place, bits[number][name])
-            elif kind == "sums":
+            records = [StagedRecord(table, self.threads) for table in bound.tables]
+        values, accumulators = [], []
+        for kind, number, name, size in bound.values:
+            if kind == "sums":
                 accumulators.append(np.zeros(size, BYTE))
-                record.set_value(place, address_of(accumulators[-1]))
+                values.append(address_of(accumulators[-1]))
             else:
-                whole = memory[number]
-                assert whole is not None
-                record.set_value(place, address_of(whole))
+                values.append(bits[number][name] if kind == "scalar" else _address(memory[number]))
         for operand, pattern in self.tiling.fills:
             bits_of(operand.view.of(memory[operand.view.array]))[...] = pattern
-        if stop := record.run():
-            raise self._prepare(memory, scalars)[record.stopped_stage].failure(stop)
-        bound.idle.append(record)
+        for record in records:
+            record.set_values(values)
+            if stop := record.run():
+                raise self._prepare(memory, scalars)[record.stopped_stage].failure(stop)
+        bound.idle.append(records)
 
     def _prepare(self, memory: Memory, scalars: Sequence[int]) -> list[PreparedLaunch]:
         """Launches to describe, not to run."""
@@ -96,7 +99,7 @@ class TiledStep:
             return None
         kernels = [engine_of(task).code_for(launch) for task, launch in pairs]
         builder = TableBuilder(self.runs)
-        return _Bound(builder.build(launches, kernels), builder.values, kernels, [])
+        return _Bound(builder.build(launches, kernels), [*builder.values], kernels, [])
 
     def _run_whole(self, memory: Memory, scalars: Sequence[int]) -> None:
         """The race guard must see a kernel's first launches on real arrays, as in plain calls."""

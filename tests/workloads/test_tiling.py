@@ -1,0 +1,434 @@
+"""Groups of tasks that run tile by tile, against plain calls."""
+
+import functools
+import random
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import atlasasm
+from atlasasm.engines.cpu.stages import StagedRecord
+from atlasasm.lang import *
+from atlasasm.workloads.errors import WorkloadError
+from atlasasm.workloads.planner import make_plan
+from atlasasm.workloads.tiling.runs import halo_share
+from atlasasm.workloads.tiling.step import TiledStep
+from atlasasm.workloads.tiling.tiles import cut_into_tiles
+from helpers.cuda_source import require_nvrtc
+
+POISON = 0xA5
+
+
+def clamp(index, length):
+    return min(max(index, 0), length - 1)
+
+
+def stencil(x: In[u32, "h", "w"], up: i32, down: i32, y: Out[u32, "h", "w"]):
+    j, i = global_id(0), global_id(1)
+    above, below = x[clamp(i - up, h), clamp(j + 1, w)], x[clamp(i + down, h), clamp(j - 1, w)]
+    y[i, j] = 3 * above + 5 * below + 7 * x[i, j] + u32(i)
+
+
+def inner(x: In[u32, "h", "w"], y: Out[u32, "h", "w"]):
+    """It leaves the border as it is."""
+    j, i = global_id(0), global_id(1)
+    if 0 < i < h - 1 and j > 0:
+        y[i, j] = x[i - 1, j] + 3 * x[i + 1, j - 1]
+
+
+def update(x: In[u32, "h", "w"], y: InOut[u32, "h", "w"]):
+    j, i = global_id(0), global_id(1)
+    y[i, j] = 9 * y[i, j] + x[clamp(i + 1, h), j]
+
+
+def fork(x: In[u32, "h", "w"], y: Out[u32, "h", "w"], z: Out[u32, "h", "w"]):
+    j, i = global_id(0), global_id(1)
+    y[i, j] = x[i, j] + 1
+    z[i, j] = 3 * x[clamp(i - 1, h), j]
+
+
+def splat(x: In[u32, "h", "w"], y: Out[u32, "h", "w"]):
+    j, i = global_id(0), global_id(1)
+    atomic_add(y, (clamp(i + 1, h), j), x[i, j])
+    atomic_add(y, (i, j), u32(1))
+
+
+def halve(x: In[u32, "r", "w"], y: Out[u32, "h", "w"]):
+    j, i = global_id(0), global_id(1)
+    y[i, j] = x[clamp(2 * i, r), j] + 3 * x[clamp(2 * i + 1, r), j]
+
+
+def double(x: In[u32, "r", "w"], y: Out[u32, "h", "w"]):
+    j, i = global_id(0), global_id(1)
+    y[i, j] = x[clamp(i // 2, r), j] + u32(i)
+
+
+def count(x: In[u32, "h", "w"], bins: Out[u32, 8]):
+    atomic_add(bins, x[global_id(1), global_id(0)] % 8, u32(1))
+
+
+def least(x: In[u32, "h", "w"], rows: Out[u32, "h"]):
+    atomic_min(rows, global_id(1), x[global_id(1), global_id(0)])
+
+
+def total(x: In[u32, "h", "w"], result: Out[f32, 1]):
+    atomic_add(result, 0, f32(x[global_id(1), global_id(0)]))
+
+
+def scale(x: In[u32, "h", "w"], factor: f32, y: Out[f32, "h", "w"]):
+    y[global_id(1), global_id(0)] = factor * f32(x[global_id(1), global_id(0)])
+
+
+def flip(x: In[u32, "h", "w"], y: Out[u32, "h", "w"]):
+    y[global_id(1), global_id(0)] = x[h - 1 - global_id(1), global_id(0)]
+
+
+def look_up(x: In[u32, "h", "w"], table: In[u32, "n"], y: Out[u32, "h", "w"]):
+    y[global_id(1), global_id(0)] = table[x[global_id(1), global_id(0)]]
+
+
+def spin(x: In[u32, "h", "w"], y: Out[u32, "h", "w"]):
+    value = x[global_id(1), global_id(0)]
+    while value % 2:
+        value += 2
+    y[global_id(1), global_id(0)] = value
+
+
+MERGES = {count: {"bins": "add"}, least: {"rows": "min"}, total: {"result": "add"}}
+
+
+@functools.cache
+def made(function, rows=2, threads=3, engine="native", **options):
+    options |= {"merge": MERGES[function]} if function in MERGES else {}
+    options |= {"block": (16, rows), "threads": threads, "engine": engine}
+    return kernel(lanes="w, h", nowarn="partial-block", **options)(function)
+
+
+def picture(height=40, width=21, seed=0):
+    return np.random.default_rng(seed).integers(0, 1 << 32, (height, width), np.uint32)
+
+
+def plan_of(function, *arguments, **choices):
+    workload = atlasasm.workload(function).schedule(**{"fuse": False, **choices})
+    return make_plan(workload._trace(*arguments).graph, workload._schedule)
+
+
+@pytest.fixture(autouse=True)
+def tiled_runs(monkeypatch):
+    """The steps that have run tile by tile. All that they must set themselves holds garbage."""
+    steps, running, run_step, run_record = [], threading.local(), TiledStep.run, StagedRecord.run
+
+    def poison_outputs(step, memory, scalars):
+        for number in step.initialised:
+            memory[number].reshape(-1).view(np.uint8).fill(POISON)
+        running.step = step
+        run_step(step, memory, scalars)
+
+    def poison_windows(record):
+        record.memory[:, 64 : record._table.stages[0].record] = POISON
+        steps.append(running.step)
+        # Threads would hardly join so short a launch.
+        record._code.nanoseconds_a_block = 1e9
+        return run_record(record)
+
+    monkeypatch.setattr(TiledStep, "run", poison_outputs)
+    monkeypatch.setattr(StagedRecord, "run", poison_windows)
+    return steps
+
+
+def outcome(function, arguments):
+    copies = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
+    results = function(*copies)
+    results = results if isinstance(results, tuple) else (results,)
+    return [np.asarray(x).tobytes() for x in (*results, *copies) if x is not None]
+
+
+def compare(function, *arguments, tile=4, calls=2):
+    workload = atlasasm.workload(function).schedule(fuse=False, tile=tile)
+    expected = outcome(function, arguments)
+    for _ in range(calls):
+        assert outcome(workload, arguments) == expected
+
+
+def chain(x, threads=3, engine="native"):
+    step = made(stencil, threads=threads, engine=engine)
+    return step(step(step(x, 1, 1), 2, 0), 0, 3)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("tile", [1, 6, 1000])
+def test_a_chain_of_stencils_never_has_whole_intermediates(tiled_runs, tile, threads):
+    def by_numpy(x, up, down):
+        i, j = np.indices(x.shape)
+        padded = np.pad(x, 3, mode="edge")
+        return (
+            3 * padded[i + 3 - up, j + 4] + 5 * padded[i + 3 + down, j + 2] + 7 * x + i.astype("u4")
+        )
+
+    x = picture(301)
+    workload = atlasasm.workload(lambda x: chain(x, threads)).schedule(fuse=False, tile=tile)
+    assert np.array_equal(workload(x), by_numpy(by_numpy(by_numpy(x, 1, 1), 2, 0), 0, 3))
+    (step,) = tiled_runs
+    assert len(step.private) == 2 and step.threads == (threads if tile < 1000 else 1)
+    assert tile == 1000 or step.scratch_bytes < threads * x.nbytes / 4
+
+
+def test_tiles_are_plain_data():
+    graph = plan_of(chain, picture(12, 4)).traced
+    tiling = cut_into_tiles(graph, graph.tasks, 3)
+    assert (tiling.rows, tiling.count) == (4, 3)
+    assert tiling.bounds.tolist() == [[0, 4, 6, 6], [0, 4, 6, 6], [0, 2, 4, 6]]
+    assert tiling.firsts.tolist() == [[0, 1, 3], [0, 2, 4], [0, 2, 4]]
+    assert tiling.slabs(0, 1) == range(4, 6) and tiling.slabs(0, 1, is_first=True) == range(1, 6)
+    (first,) = graph.tasks[0].written_arrays
+    assert [(x // 16).tolist() for x in tiling.window(first)] == [[0, 6, 12], [8, 12, 12]]
+    assert not tiling.ordered_arrays
+
+
+def test_a_result_that_later_tasks_read_is_copied_out(tiled_runs):
+    def function(x):
+        y, z = made(fork)(x)
+        return y, made(stencil)(made(inner)(z), 1, 1), made(stencil)(y, 3, 0)
+
+    compare(function, picture())
+    assert tiled_runs[0].threads == 3 and len(tiled_runs[0].tiling.exported) == 1
+
+
+def test_tiles_clear_what_no_lane_stores(tiled_runs):
+    compare(lambda x: made(inner)(made(inner)(made(splat)(x))), picture())
+    assert len(tiled_runs[0].private) == 2 and len(tiled_runs[0].initialised) == 1
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_steps_between_two_of_the_callers_arrays(tiled_runs, threads):
+    def function(a, b):
+        for _ in range(3):
+            made(inner, threads=threads)(a, b)
+            made(update, threads=threads)(b, a)
+
+    compare(function, picture(300), picture(300, seed=1))
+    step = tiled_runs[0]
+    assert (
+        len(step.tasks) == 6 and step.threads == threads and bool(step.runs.seams) == (threads > 1)
+    )
+
+
+def test_pictures_of_several_sizes(tiled_runs):
+    def function(x):
+        return made(double, 3)(made(stencil)(made(halve)(x, h=31), 1, 1), h=61)
+
+    compare(function, picture(61))
+    assert len(tiled_runs[0].private) == 2 and tiled_runs[0].tiling.count > 8
+
+
+@pytest.mark.parametrize("consumer", [count, least, total])
+def test_a_reduction_takes_each_lane_once(tiled_runs, consumer):
+    def function(x):
+        y = made(stencil)(x, 1, 1)
+        return made(consumer)(y), made(stencil)(y, 2, 2)
+
+    compare(function, picture(200))
+    assert len(tiled_runs[0].tasks) == 3 and tiled_runs[0].threads == 3
+
+
+def test_scalars_and_arrays_change_between_calls(tiled_runs):
+    def function(x, factor):
+        return made(scale)(made(stencil)(x, 1, 1), factor)
+
+    workload = atlasasm.workload(function).schedule(fuse=False, tile=4)
+    for seed in range(3):
+        arguments = picture(seed=seed), seed + 0.5
+        assert outcome(workload, arguments) == outcome(function, arguments)
+    assert tiled_runs[0] is tiled_runs[2] and len(tiled_runs[0]._bound) == 1
+
+
+def test_threads_may_call_at_once(tiled_runs):
+    workload, right = atlasasm.workload(chain).schedule(fuse=False, tile=2), []
+
+    def call(x):
+        right.extend(np.array_equal(workload(x), chain(x)) for _ in range(10))
+
+    callers = [threading.Thread(target=call, args=(picture(900, seed=n),)) for n in range(3)]
+    for action in (threading.Thread.start, threading.Thread.join):
+        for caller in callers:
+            action(caller)
+    assert right == [True] * 30 and len(tiled_runs) == 30
+
+
+def generated(seed):
+    """Some launches on three arrays of the caller's, with fresh or reused outputs."""
+    rng = random.Random(seed)
+    threads, in_place = rng.choice([1, 3, 3]), rng.choice([0, 0, 0.3, 1])
+    height, width, choices = rng.randint(1, 150), rng.randint(1, 40), rng.random()
+
+    def function(*given):
+        rng, arrays, results = random.Random(choices), [*given], []
+        for _ in range(rng.randint(2, 7)):
+            x = arrays[-1] if rng.random() < 0.7 else rng.choice(arrays)
+            other = rng.choice([y for y in arrays if y is not x])
+            output = [other] if rng.random() < in_place else []
+            kind = rng.choice([stencil] * 4 + [inner, update, fork, splat, halve, least, total])
+            launch = made(kind, rng.choice([2, 3]) if kind is stencil else 2, threads)
+            if kind is stencil:
+                arrays.append(launch(x, rng.randint(-1, 4), rng.randint(0, 4), *output))
+            elif kind is halve:
+                arrays.append(made(double, 3, threads)(launch(x, h=-(-height // 2)), h=height))
+            elif kind is fork:
+                arrays += launch(x, *output)
+            elif kind in MERGES:
+                results.append(launch(x))
+            else:
+                arrays.append(launch(x, other) if kind is update else launch(x, *output))
+        return arrays[-1], *results, *(x for x in arrays if rng.random() < 0.15)
+
+    return function, [picture(height, width, seed + n) for n in range(3)], rng.randint(1, 12)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_generated_chains(tiled_runs, seed):
+    for number in range(20 * seed, 20 * seed + 20):
+        function, arrays, tile = generated(number)
+        compare(function, *arrays, tile=tile)
+    assert len(tiled_runs) > 20
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_fault_is_that_of_plain_calls(tiled_runs, threads):
+    def function(x, first, second):
+        launch = made(look_up, threads=threads)
+        return launch(launch(x, first), second)
+
+    x, table = np.zeros((40, 21), np.uint32), np.array([1, 7], np.uint32)
+    x[0, 0], x[33, 5] = 1, 9  # a tile meets the later kernel's fault first
+    workload, messages = atlasasm.workload(function).schedule(fuse=False, tile=2), []
+    for call in (function, workload):
+        with pytest.raises(atlasasm.Fault) as caught:
+            call(x, table, table)
+        messages.append(str(caught.value))
+    assert messages[0] == messages[1] and "table[9]" in messages[0] and tiled_runs
+    assert (workload(x * 0, table, table) == 7).all()
+
+
+def test_a_fault_stops_a_thread_that_would_never_end(tiled_runs):
+    x = np.zeros((40, 21), np.uint32)
+    x[0, 0], x[2:] = 2, 1
+    table = np.array([0, 1], np.uint32)
+    workload = atlasasm.workload(lambda x, table: made(spin)(made(look_up)(x, table)))
+    with pytest.raises(atlasasm.Fault, match=r"table\[2\]"):
+        workload.schedule(fuse=False, tile=2)(x, table)
+    assert tiled_runs
+
+
+def test_ctrl_c_stops_every_thread(tiled_runs):
+    workload = atlasasm.workload(lambda x: made(spin)(made(inner)(x))).schedule(fuse=False, tile=2)
+    x = np.zeros((40, 21), np.uint32)
+    workload(x)
+    x[:, ::2] = 1
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        workload(x)
+    assert len(tiled_runs) == 2 and not workload(x * 0).any()
+
+
+@kernel(lanes="n", block=32, engine="native")
+def reverse(x: In[u32, "n"], waits: i32, y: Out[u32, "n"]):
+    held = shared(u32, 32)
+    held[lane_id()] = x[global_id()]
+    if waits:
+        barrier()
+    y[global_id()] = held[31 - lane_id()]
+
+
+def test_the_race_guard_sees_each_kernel(tiled_runs):
+    def function(x, waits):
+        return reverse(reverse(reverse(x, 1), waits), 1)
+
+    compare(function, picture().reshape(-1)[:640], 1, tile=64, calls=5)
+    assert len(tiled_runs[0].tasks) == 3
+    with pytest.raises(atlasasm.Fault, match="race"):
+        atlasasm.workload(function).schedule(fuse=False, tile=64)(np.arange(640, dtype="u4"), 0)
+
+
+CUDA = """
+__global__ void smooth(const float *x, float *y, int w, int h) {
+    int j = blockIdx.x * blockDim.x + threadIdx.x, i = blockIdx.y * blockDim.y + threadIdx.y;
+    if (i < h && j < w)
+        y[i * w + j] = x[max(i - 1, 0) * w + j] * 0.3f + x[min(i + 1, h - 1) * w + j];
+}
+"""
+
+
+def test_cuda_kernels(tiled_runs, tmp_path):
+    require_nvrtc()
+    (tmp_path / "smooth.cu").write_text(CUDA)
+    smooth = atlasasm.compile(tmp_path / "smooth.cu", threads=3)[(2, 50), (16, 4)]
+
+    def function(x, y):
+        between = np.zeros_like(x)
+        smooth(x, between, 21, 199)
+        smooth(between, y, 21, 199)
+
+    compare(function, picture(199).astype(np.float32), np.ones((199, 21), np.float32))
+    assert tiled_runs[0].tiling.count == 50
+
+
+def test_the_c_engine(tiled_runs):
+    if not made(stencil, engine="c")._compiled:
+        pass
+    compare(lambda x: chain(x, engine="c"), picture())
+    assert tiled_runs
+
+
+def refusal(function, *arguments, **choices):
+    (decision,) = (x for x in plan_of(function, *arguments, **choices).decisions)
+    assert decision.action == "tile" and not decision.is_done
+    return decision.reason
+
+
+@pytest.mark.parametrize(
+    ("consumer", "reason"),
+    [
+        (made(flip), "what flip may read of inner.y does not advance with its blocks"),
+        (made(inner, engine="vector"), "inner.2 runs on the engine vector, which takes only whole"),
+        (made(inner, timeout=9), "inner.2 has a timeout, which is for a whole launch"),
+        (made(inner, 64), "inner.2 has a single block, so all would be one tile"),
+    ],
+)
+def test_a_decision_says_why_not(consumer, reason):
+    assert reason in refusal(lambda x: consumer(made(inner)(x)), picture(width=8), tile=4)
+
+
+def test_a_named_group_is_required():
+    def function(x):
+        return made(flip)(made(stencil)(made(inner)(x), 1, 1))
+
+    plan = plan_of(function, picture(), tile={("inner", "stencil"): 5})
+    assert [(x.tasks, x.reason) for x in plan.decisions] == [
+        (("inner", "stencil"), "in 7 tiles of 6 rows")
+    ]
+    with pytest.raises(WorkloadError, match="cannot tile stencil and flip: what flip may read"):
+        plan_of(function, picture(), tile=["stencil", "flip"])
+    assert not plan_of(function, picture(), tile=False).decisions
+
+
+def test_by_default_only_what_gains_is_tiled():
+    def function(x):
+        return made(inner)(made(inner)(x))
+
+    assert "stays in the cache anyway" in refusal(function, picture())
+    assert "does not stay in the cache" in refusal(function, np.empty((64, 1 << 19), "u4"))
+    (step,) = plan_of(function, np.empty((4096, 4096), "u4")).steps
+    assert step.scratch_bytes < 3 << 20
+
+
+def test_many_time_steps_make_groups_whose_halos_pay():
+    def function(x):
+        for _ in range(60):
+            x = made(inner, 8)(x)
+        return x
+
+    steps = plan_of(function, np.empty((2048, 1024), "u4")).steps
+    assert 2 <= len(steps) <= 15
+    assert all(halo_share(x.tiling) <= 0.05 for x in steps if x.tasks[1:])
