@@ -17,6 +17,7 @@ from atlasasm.workloads.tiling.runs import halo_share
 from atlasasm.workloads.tiling.step import TiledStep
 from atlasasm.workloads.tiling.tiles import cut_into_tiles
 from helpers.cuda_source import require_nvrtc
+from helpers.engines import FAST_NATIVE, PLAIN_NATIVE, C
 
 POISON = 0xA5
 
@@ -374,11 +375,34 @@ def test_cuda_kernels(tiled_runs, tmp_path):
     assert tiled_runs[0].tiling.count == 50
 
 
-def test_the_c_engine(tiled_runs):
-    if not made(stencil, engine="c")._compiled:
-        pass
-    compare(lambda x: chain(x, engine="c"), picture())
+GATHER = """
+.in  x u32[n]
+.out y u32[n]
+.lanes n
+.block 32
+    and.u64 r0, %gid, 3
+    beq.u64 r0, 0, done
+    xor.u64 r0, %gid, 21
+    rem.u64 r0, r0, 32
+    mad.u64 r0, %block, 32, r0
+    ldg.u32 r1, x[r0]
+    stg.u32 y[%gid], r1
+done:
+    exit
+"""
+
+
+@pytest.mark.parametrize("setup", [PLAIN_NATIVE, FAST_NATIVE, C], ids=str, indirect=True)
+def test_other_code_for_the_same_kernels(tiled_runs, setup):
+    step = setup.compile(made(stencil, 8).program, threads=2)
+    compare(lambda x: step(x=step(x=x, up=1, down=1), up=9, down=0), picture(300, 100))
     assert tiled_runs
+
+
+def test_inactive_lanes_may_read_far_from_a_window(tiled_runs):
+    gather = atlasasm.compile(atlasasm.assemble(GATHER), engine="native")
+    compare(lambda x: gather(x=gather(x=x)), np.arange(1 << 22, dtype="u4"), tile=4096, calls=1)
+    assert tiled_runs[0].private
 
 
 def refusal(function, *arguments, **choices):

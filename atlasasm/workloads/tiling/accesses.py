@@ -61,6 +61,13 @@ class Access(NamedTuple):
         end = min(self.end(self.slabs), other.end(other.slabs))
         return bool(max(self.start(0), other.start(0)) < end)
 
+    def keeps_apart(self, other: "Access") -> bool:
+        """Whether each byte that both accesses of one task may touch belongs to a single slab."""
+        if self.operand.view.offset != other.operand.view.offset:
+            return False
+        same_pace = (self.pitch, self.scale) == (other.pitch, other.scale)
+        return same_pace and max(self.high - other.low, other.high - self.low) <= self.pitch
+
     def _in_array(self, place: Integers | int) -> Integers:
         view = self.operand.view
         return np.minimum(np.maximum(place, 0), view.nbytes) + np.int64(view.offset)

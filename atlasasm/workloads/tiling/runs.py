@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from atlasasm.runtime.abi import CACHE_LINE
+from atlasasm.workloads.grouping import may_fault
 from atlasasm.workloads.tiling.accesses import Integers
 from atlasasm.workloads.tiling.tiles import Tiling, conflicts, ends_before
 
@@ -92,7 +93,8 @@ def share_tiles(tiling: Tiling, threads: int) -> Runs:
 def best_runs(tiling: Tiling, threads: int) -> Runs:
     """For several threads if possible, even if that takes copies, or seams and whole arrays."""
     tiling = tiling.made_independent() if threads > 1 else tiling
-    if threads > 1 and tiling.ordered_arrays:
+    # A block that may fault may also wait for an earlier one, which a seam would put after it.
+    if threads > 1 and tiling.ordered_arrays and not any(map(may_fault, tiling.tasks)):
         split = _split_tiles(dataclasses.replace(tiling, windowed=frozenset()), threads)
         if split.seams:
             return split

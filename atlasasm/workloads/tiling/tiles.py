@@ -213,14 +213,6 @@ def _may_be_windows(
             reads = (y for y in accesses if y.stage == x.stage and not y.writes)
             for y in reads:
                 is_own_merge = is_merged and y.operand == x.operand
-                if y.conflicts_with(x) and not is_own_merge and not _keep_apart(x, y):
+                if y.conflicts_with(x) and not is_own_merge and not x.keeps_apart(y):
                     refused.add(x.array)
     return graph.fresh_arrays(tasks).intersection(x.array for x in accesses) - refused
-
-
-def _keep_apart(one: Access, other: Access) -> bool:
-    """Whether each byte that both accesses of a task may touch belongs to one slab."""
-    if one.operand.view.offset != other.operand.view.offset:
-        return False
-    same_pace = (one.pitch, one.scale) == (other.pitch, other.scale)
-    return same_pace and max(one.high - other.low, other.high - one.low) <= one.pitch
