@@ -2,6 +2,7 @@
 
 import collections
 import math
+import runpy
 
 import numpy as np
 import pytest
@@ -118,6 +119,18 @@ def test_blur(rng):
     assert np.array_equal(
         atlasasm.compile(atlasasm.load(EXAMPLES / "blur.py"))(image=image), wanted
     )
+
+
+def test_edges(rng):
+    def weighted(picture, weights):
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(picture, 1, "edge"), (3, 3))
+        return (windows * weights).sum((2, 3))
+
+    picture, sobel = rng.integers(0, 99, (40, 70)), np.outer([1, 2, 1], [-1, 0, 1])
+    sums = weighted(picture, 1)
+    slope = abs(weighted(sums, sobel)) + abs(weighted(sums, sobel.T))
+    edges = runpy.run_path(EXAMPLES / "edges.py")["edges"].schedule(tile=8)
+    assert np.array_equal(edges(picture.astype(np.float32), 721 / 9), slope > 721)
 
 
 def python_example(name, engine):
