@@ -333,7 +333,7 @@ def test_ctrl_c_stops_every_thread(tiled_runs):
     assert len(tiled_runs) == 2 and not workload(x * 0).any()
 
 
-@kernel(lanes="n", block=32, engine="native")
+@kernel(grid="n / 32", block=32, engine="native")
 def reverse(x: In[u32, "n"], waits: i32, y: Out[u32, "n"]):
     held = shared(u32, 32)
     held[lane_id()] = x[global_id()]
