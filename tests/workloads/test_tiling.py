@@ -307,7 +307,7 @@ def test_the_fault_is_that_of_plain_calls(tiled_runs, threads):
     for call in (function, workload):
         with pytest.raises(atlasasm.Fault) as caught:
             call(x, table, table)
-        messages.append(str(caught.value))
+        messages.append(str(caught.value).removesuffix("\nnote: the array passed as y may be partly written"))
     assert messages[0] == messages[1] and "table[9]" in messages[0] and tiled_runs
     assert (workload(x * 0, table, table) == 7).all()
 
@@ -364,7 +364,7 @@ __global__ void smooth(const float *x, float *y, int w, int h) {
 def test_cuda_kernels(tiled_runs, tmp_path):
     require_nvrtc()
     (tmp_path / "smooth.cu").write_text(CUDA)
-    smooth = atlasasm.compile(tmp_path / "smooth.cu", threads=3)[(2, 50), (16, 4)]
+    smooth = atlasasm.compile(atlasasm.load(tmp_path / "smooth.cu"), threads=3)[(2, 50), (16, 4)]
 
     def function(x, y):
         between = np.zeros_like(x)
@@ -381,13 +381,13 @@ GATHER = """
 .lanes n
 .block 32
     and.u64 r0, %gid, 3
-    beq.u64 r0, 0, done
+    bra.eq.u64 r0, 0, @done
     xor.u64 r0, %gid, 21
     rem.u64 r0, r0, 32
     mad.u64 r0, %block, 32, r0
     ldg.u32 r1, x[r0]
     stg.u32 y[%gid], r1
-done:
+@done:
     exit
 """
 

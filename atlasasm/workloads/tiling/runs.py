@@ -129,7 +129,7 @@ def _split_tiles(tiling: Tiling, threads: int) -> Runs:
     bounds = tiling.bounds
     free = bounds.copy()  # if a run starts at tile `t`, the first slabs that wait for no other run
     for earlier, later in sorted(conflicts(tiling.accesses), key=lambda pair: pair[1].stage):
-        unaffected = later.first_from(ends_before([earlier], free))
+        unaffected = later.slabs_below(ends_before([earlier], free))
         free[later.stage, 1:] = np.maximum(free[later.stage], unaffected)[1:]
     starts = [0]
     for tile in _run_starts(tiling, threads, _share(tiling, (free - bounds).max(axis=1)) / 4):
