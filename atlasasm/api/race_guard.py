@@ -79,7 +79,8 @@ class RaceGuard:
         self._integers = [x.name for x in parameters if is_needed and not x.type.is_float]
         bases = self._inputs_of([next(code[pc].reads()) for pc in indirect]) if indirect else set()
         self._pointers = [name for name in self._integers if ScalarName(name) in bases]
-        self.watches_parameters = bool(self._exact or self._integers)
+        self.watched_parameters = (*self._exact, *self._integers)
+        self.watches_parameters = bool(self.watched_parameters)
 
     def parameter_key(self, scalars: Mapping[str, int]) -> tuple[int, ...]:
         """Calls of one binding are of different kinds if they differ in this."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from atlasasm.isa.expressions import Exact
 from atlasasm.isa.types import Type
-from atlasasm.stream.abstract_values import BASIS, UNBOUNDED, AffineForm, Case, Facts, join_cases
+from atlasasm.stream.abstract_values import UNBOUNDED, AffineForm, Case, Facts, join_cases
 
 Name = int | str  # a register's number, a special operand's name, or "size" for the streamed size
 Term = Name | AffineForm
@@ -57,6 +57,10 @@ def _nodes(formula: Formula) -> Iterator[Formula]:
     if isinstance(formula, Connective):
         for part in formula.parts:
             yield from _nodes(part)
+
+
+def inequalities(formula: Formula) -> list[Inequality]:
+    return [node for node in _nodes(formula) if isinstance(node, Inequality)]
 
 
 def _map_inequalities(formula: Formula, change: Callable[[Inequality], Inequality]) -> Formula:
@@ -115,13 +119,13 @@ class AbstractState:
             if isinstance(node, Inequality) and (
                 self.value(node.left).reads_size or self.value(node.right).reads_size
             ):
-                for facts, left, right in self._operand_cases(node):
+                for facts, left, right in self.operand_cases(node):
                     low, high = facts.difference_bounds(right, left)
                     if low < node.gap <= high:
                         return True
         return False
 
-    def _operand_cases(self, test: Inequality) -> list[tuple[Facts, AffineForm, AffineForm]]:
+    def operand_cases(self, test: Inequality) -> list[tuple[Facts, AffineForm, AffineForm]]:
         """The exact values that the two sides can have together."""
         return [
             (both, left, right)
@@ -134,7 +138,7 @@ class AbstractState:
         if isinstance(formula, Opaque):
             return self.copy()
         if isinstance(formula, Inequality):
-            return join(*(self._narrowed(formula, *case) for case in self._operand_cases(formula)))
+            return join(*(self._narrowed(formula, *case) for case in self.operand_cases(formula)))
         if not formula.is_and:
             return join(*map(self.assuming, formula.parts))
         state: AbstractState | None = self.copy()
@@ -160,10 +164,23 @@ class AbstractState:
                 state.values[term] = value
         return state
 
-    def widened(self, later: "AbstractState", entry: Facts, loop_test: Formula) -> "AbstractState":
-        """A state that covers both, loosely enough for a loop to reach a fixed point quickly."""
-        both, limits = _join_two(self, later), list(_THRESHOLDS)
-        for test in (node for node in _nodes(loop_test) if isinstance(node, Inequality)):
+    def mapped(self, change: Callable[[AffineForm], AffineForm], facts: Facts) -> "AbstractState":
+        """With each form changed, in predicates too."""
+
+        def changed(test: Inequality) -> Inequality:
+            left, right = (change(x) if isinstance(x, AffineForm) else x for x in test[1:3])
+            return test._replace(left=left, right=right)
+
+        predicates = {n: _map_inequalities(x, changed) for n, x in self.predicates.items()}
+        return AbstractState(facts, {n: change(x) for n, x in self.values.items()}, predicates)
+
+    def widened(self, later: "AbstractState", facts: Facts, loop_test: Formula) -> "AbstractState":
+        """A state that covers `later`, loosely enough for a loop to reach a fixed point quickly.
+
+        It has the given facts, and covers this state too if they do.
+        """
+        values, limits = later.values | self.values, list(_THRESHOLDS)
+        for test in inequalities(loop_test):
             for term in (test.left, test.right):
                 if (bound := later.value(term)).has_same_range(self.value(term)):  # loop-invariant
                     for end in (bound.low, bound.high):
@@ -176,12 +193,13 @@ class AbstractState:
                 high = old.high if new.high <= old.high else _next_limit(limits, new.high)
                 imprecise = old.imprecise or new.imprecise or (low, high) != (old.low, old.high)
                 tainted = old.tainted or new.tainted
-                holds = old.minimum is not None and later.facts.bounds(new)[0] >= old.minimum
-                minimum = old.minimum if holds else None
-                both.values[name] = AffineForm(old.coeffs, low, high, tainted, imprecise, minimum)
-        stable = {key: x for key, x in both.facts.ranges.items() if x == self.facts.ranges[key]}
-        ranges = {unit: entry.ranges[unit] for unit in BASIS} | stable
-        return both.copy(Facts(ranges, entry.pitch, entry.max_size))
+                least, most = later.facts.bounds(later.values[name])
+                minimum = None if old.minimum is None or least < old.minimum else old.minimum
+                maximum = None if old.maximum is None or most > old.maximum else old.maximum
+                values[name] = AffineForm(
+                    old.coeffs, low, high, tainted, imprecise, minimum, maximum
+                )
+        return AbstractState(facts, values, _joined_predicates(self, later))
 
 
 def _next_limit(limits: Iterable[Exact], end: Exact) -> Exact:
@@ -195,11 +213,17 @@ def join(*states: AbstractState | None) -> AbstractState | None:
 
 
 def _join_two(a: AbstractState, b: AbstractState) -> AbstractState:
-    values, predicates = b.values | a.values, b.predicates | a.predicates
+    values, facts = b.values | a.values, a.facts.join(b.facts)
     for name, value in b.values.items():
         if value is not values[name] and value != values[name]:
-            values[name] = join_cases(Case(a.facts, values[name]), Case(b.facts, value))
+            cases = Case(a.facts, values[name]), Case(b.facts, value)
+            values[name] = join_cases(*cases, joined=facts)
+    return AbstractState(facts, values, _joined_predicates(a, b))
+
+
+def _joined_predicates(a: AbstractState, b: AbstractState) -> dict[int, Formula]:
+    predicates = b.predicates | a.predicates
     for number, formula in b.predicates.items():
         if formula != predicates[number]:
             predicates[number] = Opaque(a.reads_size(predicates[number]) or b.reads_size(formula))
-    return AbstractState(a.facts.join(b.facts), values, predicates)
+    return predicates

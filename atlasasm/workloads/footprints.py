@@ -1,12 +1,37 @@
 """Which bytes of its operands each part of a task's launch may touch."""
 
 import functools
-from collections.abc import Mapping
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from atlasasm.api.race_guard import RaceGuard
+from atlasasm.engines.vector import VectorEngine
 from atlasasm.isa.checked import CheckedKernel
-from atlasasm.workloads.graph import Task
+from atlasasm.isa.expressions import Exact
+from atlasasm.isa.opcode import Effect
+from atlasasm.isa.operands import BufferName
+from atlasasm.isa.types import Type
+from atlasasm.runtime.arrays import type_of
+from atlasasm.runtime.binding import ShapeBinding, shaping_scalars
+from atlasasm.runtime.strided_names import unit_strides
+from atlasasm.stream.abstract_execution import GiveUpError
+from atlasasm.stream.abstract_values import BLOCK
+from atlasasm.workloads.analysis.accesses import Access, AccessFinder
+from atlasasm.workloads.analysis.code import code_shape
+from atlasasm.workloads.analysis.coverage import is_covered
+from atlasasm.workloads.analysis.execution import slab_axis
+from atlasasm.workloads.analysis.scalars import indexing_scalars
+from atlasasm.workloads.graph import Task, View
+
+_MOST_PITCHES = 4
+_MERGES = {f"atom.{x}": x for x in ("add", "min", "max", "and", "or", "xor")} | {
+    "atom.addftz": "add"
+}
 
 
 class Span(NamedTuple):
@@ -31,7 +56,7 @@ class Footprint(NamedTuple):
 
     reads: Span | None
     writes: Span | None
-    # The lanes store to every byte, and read none that they have not stored.
+    # Unless the launch faults, its lanes store to every byte. They read none.
     is_overwritten: bool = False
     # It is only updated by atomics of this operation, whose results are unused.
     merge: str | None = None
@@ -51,20 +76,130 @@ class TaskFootprints(NamedTuple):
     may_fault: bool  # or loop forever, or wait for another block
 
 
+class _Uses(NamedTuple):
+    """A buffer's footprint, before its view is known."""
+
+    footprint: Footprint
+    merged_type: Type | None = None
+
+
 @functools.lru_cache(maxsize=1024)
 def footprints_of(task: Task) -> TaskFootprints:
-    grid = task.binding.geometry.grid
-    axis = max((axis for axis in range(3) if grid[axis] > 1), default=0)
+    """They describe the lanes. A launch also fills its `cleared_outputs` before any lane starts."""
+    geometry = task.binding.geometry
+    axis = slab_axis(geometry)
+    scalars = tuple(sorted(task.fixed_bits.items()))
+    found = _analyse(task.checked, task.binding, scalars) if task.is_direct else None
+    buffers, may_fault = found or ({}, True)
     operands = {}
     for x in task.operands:
         whole = Span(0, 0, x.view.nbytes)
-        operands[x.name] = Footprint(whole, whole if x.writes else None)
-    return TaskFootprints(axis, grid[axis], operands, True)
+        footprint, type_ = buffers.get(x.name) or _Uses(
+            Footprint(whole, whole if x.writes else None)
+        )
+        is_alone = not any(x.view.overlaps(y.view) for y in task.operands if y is not x)
+        merges = is_alone and type_ and _merges_elements(footprint.merge, type_, x.view.dtype)
+        operands[x.name] = footprint._replace(
+            is_overwritten=footprint.is_overwritten and is_alone,
+            merge=footprint.merge if merges else None,
+            other_axis=_other_axis(footprint, x.view, geometry.grid[axis]),
+        )
+    return TaskFootprints(axis, geometry.grid[axis], operands, may_fault)
 
 
+@functools.lru_cache(maxsize=1024)
 def fixed_scalars(kernel: CheckedKernel) -> frozenset[str]:
-    """The scalars that footprints may depend on. They are the same in each run of a graph."""
+    """The scalars that footprints or a bound launch depend on. A graph has one value of each."""
     signature = kernel.image.signature
-    return frozenset(
-        [*signature.sizes, *(x.name for x in signature.parameters if not x.type.is_float)]
+    if not signature.parameters:
+        return frozenset(signature.sizes)
+    has_integers = not all(x.type.is_float for x in signature.parameters)
+    return shaping_scalars(signature).union(
+        indexing_scalars(kernel) if has_integers else (),
+        RaceGuard(kernel, lambda: VectorEngine(kernel)).watched_parameters,
+        dict(unit_strides(kernel.image)),
     )
+
+
+@functools.lru_cache(maxsize=1024)
+def _analyse(
+    kernel: CheckedKernel, binding: ShapeBinding, scalars: tuple[tuple[str, int], ...]
+) -> tuple[dict[str, _Uses], bool] | None:
+    """The uses of the buffers that are known, and whether the launch may fault."""
+    launch = kernel, binding, dict(scalars)
+    found, code, buffers = AccessFinder(*launch), kernel.image.code, {}
+    slabs = binding.geometry.grid[slab_axis(binding.geometry)]
+    try:
+        if not binding.empty:
+            found.run()
+        for name, buffer in kernel.image.buffers.items():
+            nbytes = math.prod(binding.shapes[name]) * buffer.type.size
+            accesses = found.accesses.get(BufferName(name), [])
+            pcs = found.strays | {x.pc for x in accesses}
+            spans = []
+            for effect in (Effect.LOADS, Effect.STORES):
+                own = {pc for pc in pcs if effect in code[pc].opcode.effects}
+                if not own or (effect is Effect.STORES and buffer.direction == "in"):
+                    spans.append(None)
+                elif own & found.strays:
+                    spans.append(Span(0, 0, nbytes))
+                else:
+                    spans.append(_span([x for x in accesses if x.pc in own], slabs, nbytes))
+            reads, writes = spans
+            is_overwritten = (
+                not reads and bool(writes) and is_covered(found, launch, BufferName(name), nbytes)
+            )
+            merge, type_ = _merge(kernel, accesses) if writes and not found.strays else (None, None)
+            buffers[name] = _Uses(Footprint(reads, writes, is_overwritten, merge), type_)
+    except GiveUpError:
+        return None
+    return buffers, bool(found.faults) or found.may_loop_forever or binding.timeout is not None
+
+
+def _span(accesses: Sequence[Access], slabs: int, nbytes: int) -> Span:
+    """The narrowest, of those whose pitch is that of an access, or 0."""
+
+    def with_pitch(pitch: Exact) -> Span:
+        lows, highs = [], []
+        for _, facts, offset, size in accesses:
+            relative = facts.rebased(offset, (pitch, 0, 0, 0, 0))
+            (least, most), (first, last) = facts.bounds(offset), facts.range_of(relative.coeffs)
+            lows.append(max(relative.low, least - last))
+            highs.append(min(relative.high, most - first) + size)
+        return Span(pitch, min(lows), max(highs))
+
+    def touched(span: Span) -> int:
+        return sum(len(span.bytes_of(x, x + 1, nbytes)) for x in (0, slabs // 2, slabs - 1))
+
+    pitches = Counter(x.facts.block_part(x.offset.coeffs)[BLOCK] for x in accesses)
+    moving = [pitch for pitch, _ in pitches.most_common(_MOST_PITCHES) if pitch]
+    return min(map(with_pitch, (*moving, 0)), key=touched)
+
+
+def _merge(kernel: CheckedKernel, accesses: Sequence[Access]) -> tuple[str | None, Type | None]:
+    """The operation and the type of the atomics, if they are all alike, and only update."""
+    code, kinds = kernel.image.code, set()
+    for pc in {x.pc for x in accesses}:
+        written = code[pc].written()
+        if written and code_shape(kernel).is_used(pc, written[0]):
+            return None, None
+        kinds.add((_MERGES.get(code[pc].opcode.name), code[pc].type))
+    return kinds.pop() if len(kinds) == 1 else (None, None)
+
+
+def _merges_elements(merge: str | None, type_: Type, dtype: np.dtype[Any]) -> bool:
+    """Whether atomics of this type combine elements as that operation does for the dtype."""
+    if type_.is_float or merge in ("min", "max"):
+        return type_of(dtype) is type_
+    return dtype.kind in "iu" and dtype.itemsize == type_.size
+
+
+def _other_axis(footprint: Footprint, view: View, slabs: int) -> int | None:
+    for span in filter(None, (footprint.writes, footprint.reads)):
+        strides = [
+            view.dtype.itemsize * math.prod(view.shape[x + 1 :]) for x in range(len(view.shape))
+        ]
+        axis = next((x for x, stride in enumerate(strides) if stride <= abs(span.pitch)), 0)
+        if axis and abs(span.pitch) * (slabs - 1) < strides[axis - 1] < span.high - span.low:
+            return axis
+    return None

@@ -1,0 +1,159 @@
+"""Holds a task's footprints to the accesses that the vector engine makes."""
+
+import contextlib
+import random
+import warnings
+
+import numpy as np
+
+import atlasasm
+from atlasasm.engines.vector import VectorEngine
+from atlasasm.engines.vector.events import StepObserver
+from atlasasm.support.diagnostics import Location
+from atlasasm.workloads.footprints import footprints_of
+from atlasasm.workloads.graph import GraphArray, View
+from atlasasm.workloads.tasks import make_task, prepare_task
+from helpers import barrier_programs, generator
+from helpers.index_programs import PARAMETERS, generate_indices
+
+
+def task_and_memory(kernel, **arguments):
+    given = {name: x for name, x in arguments.items() if isinstance(x, np.ndarray)}
+    arrays = [GraphArray(name, x.dtype, x.shape, is_given=True) for name, x in given.items()]
+    views = {x.name: View(number, 0, x.dtype, x.shape) for number, x in enumerate(arrays)}
+    kernel = kernel if type(kernel) is atlasasm.CompiledKernel else atlasasm.compile(kernel.program)
+    at: Location = kernel._launcher.kernel.image.locations[0]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", atlasasm.AtlasWarning)
+        task, outputs = make_task("task", kernel, arguments | views, arrays, at)
+    return task, [*(x.copy() for x in given.values()), *(np.zeros(x.shape, x.dtype) for x in outputs)]
+
+
+class _TooLongError(Exception):
+    pass
+
+
+class _Recorder(StepObserver):
+    """Checks each access. It goes on after one that is out of bounds, to see more of them."""
+
+    def __init__(self, task, launch, most_steps):
+        self.found, self.launch, self.steps = footprints_of(task), launch, most_steps
+        self.names = {x.handle: name for name, x in launch.arrays.items()}
+        self.stored = {x.name: np.zeros(x.view.nbytes, bool) for x in task.operands}
+        self.has_strayed = False
+
+    def before_step(self, batch, operation, group):
+        self.steps -= 1
+        if self.steps < 0:
+            raise _TooLongError
+
+    def excuses(self, first, last, count):
+        self.has_strayed = True
+        return True
+
+    def before_transfer(self, batch, transfer):
+        name = transfer.area.kind == "buffer" and self.names.get(transfer.area.key)
+        if name not in self.stored:
+            return
+        footprint, stored = self.found.operands[name], self.stored[name]
+        offsets, size = transfer.offsets().astype(np.int64), transfer.type.size
+        blocks = batch.first_block + transfer.lanes.ids.ravel() // batch.layout.width
+        slabs = blocks // (self.launch.geometry.block_count // self.found.slabs)
+        for span in [footprint.reads] * transfer.loads + [footprint.writes] * transfer.stores:
+            assert span, name
+            for slab in np.unique(slabs).tolist():
+                own, allowed = offsets[slabs == slab], span.bytes_of(slab, slab + 1, len(stored))
+                assert allowed.start <= own.min() <= own.max() + size <= allowed.stop, (name, slab)
+        assert not footprint.merge or (transfer.loads and transfer.stores), name
+        for byte in range(size * transfer.stores):
+            stored[offsets + byte] = True
+
+
+def checked_footprints(task, memory, most_steps=100_000):
+    """They must hold for a run of the task on this memory."""
+    prepared, _ = prepare_task(task, memory, [])
+    recorder = _Recorder(task, prepared.launch, most_steps)
+    with contextlib.suppress(_TooLongError):
+        engine = VectorEngine(task.checked)
+        stop = None if task.binding.empty else engine.run(prepared.launch, [recorder])
+        if stop or recorder.has_strayed:
+            assert recorder.found.may_fault, stop
+        else:
+            for name, footprint in recorder.found.operands.items():
+                assert recorder.stored[name].all() or not footprint.is_overwritten, name
+    return recorder.found
+
+
+def compiled(source):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", atlasasm.AtlasWarning)
+        return atlasasm.compile(atlasasm.assemble(source))
+
+
+def check_indices(seed):
+    """Also with arrays that are just long enough, and just too short."""
+    program, pick = generate_indices(seed), random.Random(seed)
+    kernel, found = compiled(program.loading), []
+    numbers = [0, 1, 2, 3, 4, 5, 8, 16, 17, 64, 100, 128] * 3 + [-1, -3, 1 << 31, 1 << 32, 1 << 62]
+    arguments = {name: pick.choice(numbers) for name in PARAMETERS}
+    shape = [size * pick.randint(1, 4) + pick.choice((0, 0, 1)) for size in program.block[::-1]]
+    arguments |= {"totals": np.zeros(shape, np.uint32), "highests": np.zeros(shape, np.uint64)}
+    counts = {300}
+    with contextlib.suppress(atlasasm.Fault):
+        traced = {name: np.copy(x) if np.ndim(x) else x for name, x in arguments.items()}
+        compiled(program.tracing)(x=np.zeros((1,) * program.rank, np.uint32), **traced)
+        highest = int(traced["highests"].max())
+        counts = {highest, highest + 1} if highest**program.rank < 1 << 20 else counts
+    for count in counts:
+        x = np.zeros((count,) * program.rank, np.uint32)
+        found.append(checked_footprints(*task_and_memory(kernel, x=x, **arguments), 2000))
+    return found
+
+
+def check_program(seed):
+    source, arguments = generator.generate(seed, statements=8, faulty=seed % 3 == 0, brief=True)
+    return [checked_footprints(*task_and_memory(compiled(source), **arguments))]
+
+
+def check_stores(seed):
+    """A kernel that fills its output, in one of the usual ways, but perhaps with a slip."""
+    pick = random.Random(seed)
+
+    def near(number):
+        return max(number + pick.choice((-1, 1)), 0) if pick.random() < 0.1 else number
+
+    w, h, parts = pick.randint(1, 20), pick.randint(1, 12), pick.choice((1, 1, 2, 3))
+    lines = [".inout out u16[h, w]", ".reg x, y, i, at, end"]
+    way, rounds = pick.choice(("plane", "flat", "rows", "strides")), pick.choice((w, 40))
+    if way == "plane":
+        lanes = near(w) + pick.choice((0, 5)), near(h) + pick.choice((0, 3))
+        lines += f".lanes {lanes[0]}, {lanes[1]}", f".block {pick.choice((4, 8))}, 2"
+        lines += "mov.i32 x, %global.x", "mov.i32 y, %global.y"
+    elif way == "rows":
+        lines += f".lanes {near(h)}", ".block 4", "mov.i32 y, %gid", f"mov.i32 x, {near(0)}", "@top:"
+    else:
+        lanes = near(w * h) if way == "flat" else 8
+        lines += f".lanes {lanes}", ".block 4", "mov.i32 i, %gid", "@top:"
+        lines += f"div.i32 y, i, {max(near(w), 1)}", f"rem.i32 x, i, {max(near(w), 1)}"
+    lines += f"bra.ge.i32 x, {near(w)}, @end", f"bra.ge.i32 y, {near(h)}, @end"
+    if pick.random() < 0.15:
+        test = pick.choice(("eq", "gt")), pick.choice("xy"), pick.randrange(12)
+        lines.append(f"bra.{test[0]}.i32 {test[1]}, {test[2]}, @{pick.choice(('next', 'end'))}")
+    lines += f"mad.i32 at, y, {near(w)}, x", f"mul.i32 at, at, {near(parts)}"
+    if is_reversed := pick.random() < 0.2:
+        lines.append(f"sub.i32 at, {near(w * h * parts - 1)}, at")
+    lines.append("cvt.u64.i32 at, at")
+    for part in range(parts):
+        store = f"stg.u16 [out + at*2 {'+-'[is_reversed]} {2 * near(part)}], 1"
+        if pick.random() < 0.3:
+            arms = [store if pick.random() < 0.9 else "" for _ in range(2)]
+            store = f"bra.lt.i32 x, 3, @a{part}\n{arms[0]}\nbra @b{part}\n@a{part}:\n{arms[1]}\n@b{part}:"
+        lines.append(store)
+    lines.append("@next:")
+    if way == "rows":
+        lines += f"add.i32 x, x, {near(1)}", f"bra.{pick.choice(('lt', 'ne'))}.i32 x, {rounds}, @top"
+    elif way == "strides":
+        lines += f"add.i32 i, i, {near(8)}", "bra @top"
+    kernel = compiled("\n".join([*lines, "@end:", "exit"]))
+    out = np.zeros((h, w * parts), np.uint16)
+    return [checked_footprints(*task_and_memory(kernel, out=out), 3000)]
