@@ -26,7 +26,10 @@ def task_and_memory(kernel, **arguments):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", atlasasm.AtlasWarning)
         task, outputs = make_task("task", kernel, arguments | views, arrays, at)
-    return task, [*(x.copy() for x in given.values()), *(np.zeros(x.shape, x.dtype) for x in outputs)]
+    return task, [
+        *(x.copy() for x in given.values()),
+        *(np.zeros(x.shape, x.dtype) for x in outputs),
+    ]
 
 
 class _TooLongError(Exception):
@@ -130,7 +133,13 @@ def check_stores(seed):
         lines += f".lanes {lanes[0]}, {lanes[1]}", f".block {pick.choice((4, 8))}, 2"
         lines += "mov.i32 x, %global.x", "mov.i32 y, %global.y"
     elif way == "rows":
-        lines += f".lanes {near(h)}", ".block 4", "mov.i32 y, %gid", f"mov.i32 x, {near(0)}", "@top:"
+        lines += (
+            f".lanes {near(h)}",
+            ".block 4",
+            "mov.i32 y, %gid",
+            f"mov.i32 x, {near(0)}",
+            "@top:",
+        )
     else:
         lanes = near(w * h) if way == "flat" else 8
         lines += f".lanes {lanes}", ".block 4", "mov.i32 i, %gid", "@top:"
@@ -151,7 +160,10 @@ def check_stores(seed):
         lines.append(store)
     lines.append("@next:")
     if way == "rows":
-        lines += f"add.i32 x, x, {near(1)}", f"bra.{pick.choice(('lt', 'ne'))}.i32 x, {rounds}, @top"
+        lines += (
+            f"add.i32 x, x, {near(1)}",
+            f"bra.{pick.choice(('lt', 'ne'))}.i32 x, {rounds}, @top",
+        )
     elif way == "strides":
         lines += f"add.i32 i, i, {near(8)}", "bra @top"
     kernel = compiled("\n".join([*lines, "@end:", "exit"]))
