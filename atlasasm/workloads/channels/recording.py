@@ -1,0 +1,376 @@
+"""Runs each stage once, on tiles without values, and records what it does.
+
+Channels are as good as unbounded meanwhile, so a stage waits only for a tile that is yet to be put.
+"""
+
+import collections
+import copy
+import functools
+import inspect
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from sys import getrefcount
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+
+from atlasasm.api.fusion import Fused
+from atlasasm.api.kernel import CompiledKernel
+from atlasasm.api.monitors import is_library
+from atlasasm.api.tracers import current_tracer, tracers
+from atlasasm.frontends.fusion.graph import CallSite
+from atlasasm.frontends.fusion.tracing import located
+from atlasasm.runtime.arrays import zeros
+from atlasasm.runtime.conversion import NUMBER_TYPES
+from atlasasm.runtime.errors import ArgumentError
+from atlasasm.support.diagnostics import Location
+from atlasasm.workloads.channels import effects
+from atlasasm.workloads.channels.coroutines import Coroutine, run_while_ready
+from atlasasm.workloads.channels.effects import Effects, TracedFunction, is_array
+from atlasasm.workloads.channels.host_arrays import HostArrays, change_error
+from atlasasm.workloads.channels.sharing import SharedMemory
+from atlasasm.workloads.channels.sites import Site, user_frame, user_frames, variables_of
+from atlasasm.workloads.channels.work import Call, Part, Put, Tile, Work, assign
+from atlasasm.workloads.errors import WorkloadError
+from atlasasm.workloads.network import Action
+from atlasasm.workloads.tracing import calls
+from atlasasm.workloads.tracing.draft import NotATask, Passed
+from atlasasm.workloads.tracing.layout import Layout, is_plain, whole_layout
+from atlasasm.workloads.tracing.lazy import LAZY_TYPES, LazyScalar, new_lazy
+from atlasasm.workloads.tracing.sites import user_location
+from atlasasm.workloads.tracing.storage import UNUSED, Storage, new_storage
+from atlasasm.workloads.tracing.values import leaves
+
+_MOST_AHEAD = 1 << 16  # tiles beyond a channel's depth, at which even an endless producer stops
+_HOST_HINT = (
+    "a stage is recorded before its kernels run, so compute with kernels, fused functions and ops, "
+    "and store a tile with channel.get(out=array)"
+)
+
+
+class Queue:
+    """A channel's tiles, while the stages are recorded."""
+
+    def __init__(self, number: int, depth: int) -> None:
+        self.number, self.limit = number, depth + _MOST_AHEAD
+        self.tiles: collections.deque[Tile] = collections.deque()
+        self.producers: set[StageRecorder] = set()
+        self.is_abandoned = False  # no stage will put a first tile
+
+    def has_room(self) -> bool:
+        return len(self.tiles) < self.limit
+
+    def has_news(self) -> bool:
+        """Whether it has a tile, or will never have another."""
+        has_ended = self.producers and all(x.coroutine.has_ended for x in self.producers)
+        return bool(self.tiles or has_ended or self.is_abandoned)
+
+
+class Recording:
+    """Of all the stages. Unless it `runs`, a workload's lazy arrays have no memory."""
+
+    def __init__(self, functions: Sequence[Callable[[], Any]], names: list[str], runs: bool) -> None:
+        self.names, self.runs, self.is_finished = names, runs, False
+        self.stages = [StageRecorder(self, *x) for x in enumerate(functions)]
+        self.queues: dict[Any, Queue] = {}  # by channel
+        self.tiles: dict[Storage, Tile] = {}
+        self.shared, self.host_arrays = SharedMemory(), HostArrays()
+        self.effects: dict[object, Effects] = {}
+
+    def record(self) -> None:
+        coroutines = [x.coroutine for x in self.stages]
+        try:
+            run_while_ready(coroutines)
+            while empty := [x.iterated for x in self.stages if x.iterated and not x.iterated.producers]:
+                empty[0].is_abandoned = True
+                run_while_ready(coroutines)
+            self.unfinished = [x for x in self.stages if not x.coroutine.has_ended]
+            self._guess_ends()
+        finally:
+            for coroutine in coroutines:
+                coroutine.cancel()
+            self.host_arrays.release()
+
+    def _guess_ends(self) -> None:
+        """To name a cycle: a channel's missing end is the other waiting stage that knows of it."""
+        done = {x[:2] for stage in self.stages for x in stage.actions}
+        for stage in self.unfinished:
+            stage.actions.append(stage.awaited)
+        for stage in self.unfinished:
+            missing = Action("put" if stage.awaited.kind == "get" else "get", stage.awaited.channel)
+            channel = id([*self.queues][missing.channel])
+            knowing = [x for x in self.unfinished if x is not stage and channel in x.known()]
+            if missing[:2] not in done and len(knowing) == 1:
+                knowing[0].actions.append(missing)
+
+    def outliving(self) -> dict[Storage, Tile]:
+        """The tiles that host code still has. Each must then have memory of its own."""
+        storages, tiles = [*self.tiles], [*self.tiles.values()]
+        self.tiles.clear()
+        counts = [*map(getrefcount, storages)]
+        kept = {x: tile for x, tile, n in zip(storages, tiles, counts, strict=True) if n > UNUSED}
+        for tile in kept.values():
+            tile.writes += 1
+        return kept
+
+    # As the recorder of lazy arrays
+
+    def settle(self) -> None:
+        if not self.is_finished:
+            _refuse("host code needs the values of a tile")
+
+    def copy(self, source: Any, target: Any) -> Any:
+        stage = current_tracer()
+        if not isinstance(stage, StageRecorder) or source._storage.recorder is not self:
+            return None
+        if target is None:
+            target = new_lazy(whole_layout(source.dtype, source.shape), new_storage(self, None))
+        return stage.assign(target, source)
+
+
+class StageRecorder:
+    """The tracer of one stage's thread."""
+
+    def __init__(self, recording: Recording, number: int, function: Callable[[], Any]) -> None:
+        self._recording, self._number, self._function = recording, number, function
+        self.coroutine = Coroutine(self._run)
+        self.actions: list[Action] = []
+        self.work: Work = collections.deque()
+        self.result: Any = None
+        self.awaited = Action("run")
+        self.iterated: Queue | None = None  # on which a `for` loop waits
+        self._frames: list[Any] = []  # while it waits
+        self._sites: dict[object, Site] = {}
+        self._interned: dict[Any, Any] = {}
+
+    def _run(self) -> None:
+        thread = threading.get_ident()
+        try:
+            tracers[thread] = self
+            self.result = self._function()
+        except ValueError as error:
+            if "read-only" not in str(error) or not self._recording.host_arrays:
+                raise
+            message = "host code changes an array that a kernel or a channel has yet to use"
+            raise change_error(message, _raised_at(error)) from None
+        finally:
+            tracers.pop(thread, None)
+        if inspect.isgenerator(self.result) or inspect.iscoroutine(self.result):
+            self.result.close()
+            name = self._recording.names[self._number]
+            message = f"the stage {name} must be a plain function, without yield or async"
+            raise ArgumentError(message, hint="pass a tile on with channel.put(tile)")
+
+    def known(self) -> set[int]:
+        """The ids of its variables' values."""
+        return {id(x) for frame in self._frames for x in variables_of(frame).values()}
+
+    def refuse_host_code(self) -> NoReturn:
+        _refuse("host code uses the elements of a workload's array")
+
+    # Channels
+
+    def put(self, channel: Any, value: Any) -> None:
+        site, queue = self._site(), self._queue(channel)
+        value = self._argument(value)
+        if isinstance(value, np.generic) and type(value) not in LAZY_TYPES:
+            value = np.asarray(value)
+        if not is_array(value) or not (type(value) in LAZY_TYPES or is_plain(value)):
+            given = value.dtype if is_array(value) else type(value).__name__
+            hint = "`for tile in channel:` ends by itself" if value is None else None
+            raise ArgumentError(f"a tile is an array of numbers, not {given}", at=site.at, hint=hint)
+        source, layout = self._operand(value, site, 0, False), whole_layout(value.dtype, value.shape)
+        if type(value) is LazyScalar:
+            layout = layout.changed(is_writable=False, is_scalar=True)
+        whole = source.tile if type(source) is Part else source
+        put = Put(site, source, whole.writes if type(whole) is Tile else 0, Tile(layout, -1))
+        self._act("put", queue, site, queue.has_room)
+        queue.producers.add(self)
+        queue.tiles.append(put.tile)
+        self.work.append(put)
+
+    def get(self, channel: Any, out: Any) -> Any:
+        site, queue = self._site(), self._queue(channel)
+        self._act("get", queue, site, queue.tiles.__len__)
+        tile = queue.tiles.popleft()
+        tile.stage, lazy = self._number, self._lazy(tile)
+        if out is None:
+            return lazy
+        target = self._argument(out)
+        if not is_array(target):
+            raise ArgumentError(f"out takes an array, not {type(out).__name__}", at=site.at)
+        if self.assign(target, lazy) is None:
+            given, wanted = (f"{x.dtype}{list(x.shape)}" for x in (target, lazy))
+            raise ArgumentError(f"the tile is {wanted}, but out is {given}", at=site.at)
+        return out
+
+    def has_more(self, channel: Any) -> bool:
+        site, queue = self._site(), self._queue(channel)
+        self.iterated = queue
+        self._wait(Action("get", queue.number, site.at), queue.has_news)
+        self.iterated = None
+        return bool(queue.tiles)
+
+    def _queue(self, channel: Any) -> Queue:
+        queues = self._recording.queues
+        if channel not in queues:
+            queues[channel] = Queue(len(queues), channel.depth)
+        return queues[channel]
+
+    def _act(
+        self, kind: Literal["put", "get"], queue: Queue, site: Site, is_ready: Callable[[], object]
+    ) -> None:
+        action = self._action(kind, queue.number, site)
+        self._wait(action, is_ready)
+        self.actions.append(action)
+
+    def _action(self, kind: Literal["put", "get", "run"], channel: int, site: Site) -> Action:
+        if (action := self._interned.get(key := (kind, channel, site))) is None:
+            action = self._interned[key] = Action(kind, channel, site.at)
+        return action
+
+    def _wait(self, action: Action, is_ready: Callable[[], object]) -> None:
+        if not is_ready():
+            self.awaited, self._frames = action, [*user_frames()]
+            self.coroutine.wait_until(is_ready)
+            self._frames = []
+
+    def _site(self) -> Site:
+        frame = user_frame()
+        if (site := self._sites.get(key := (frame.f_code, frame.f_lasti))) is None:
+            site = self._sites[key] = Site(frame)
+        return site
+
+    # Calls
+
+    def call(self, callee: Any, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        site, kernel = self._site(), getattr(callee, "_compiled", callee)
+        try:
+            if isinstance(callee, Fused):
+                return self._call_fused(site, callee, values, named)
+            values = tuple(map(self._argument, values))
+            named = {name: self._argument(x) for name, x in named.items()}
+            if not isinstance(kernel, CompiledKernel):
+                return self._add(site, callee, values, named, self._of(calls.op_call(callee, values, named), site))
+            self._note_state(kernel, site)
+            arguments = callee._by_name(values, named) if values else named
+            known, key = self._recording.effects, effects.kernel_key(kernel, arguments)
+            if key not in known:
+                known[key] = effects.kernel_effects(kernel, arguments, site.at)
+            return self._add(site, callee, values, named, known[key])
+        except NotATask as error:
+            _refuse(f"{calls.name_of(callee)} cannot be recorded, since {error}", None)
+
+    def _call_fused(self, site: Site, fused: Fused, values: Any, named: dict[str, Any]) -> Any:
+        runner, name, out = fused._runner, calls.name_of(fused), named.pop("out", None)
+        graph, result = runner.trace(fused._function, values, named, calls.LazyInputs())
+        found = self._of(calls.fused_call(runner, graph, result, out, name), site)
+        arrays, graph.arrays = tuple(graph.arrays), []
+        traced = TracedFunction(runner, graph, result, name)
+        return self._add(site, traced, arrays, {} if out is None else {"out": out}, found)
+
+    def _of(self, call: calls.Call, site: Site) -> Effects:
+        known, key = self._recording.effects, effects.call_key(call)
+        if key not in known:
+            known[key] = effects.call_effects(call, site.at)
+        return known[key]
+
+    def assign(self, target: Any, source: Any) -> Any:
+        """Returns the target, or None if this would not be a plain copy."""
+        if (target.dtype, target.shape) != (source.dtype, source.shape):
+            return None
+        self._add(self._site(), assign, (target, source), {}, Effects(frozenset([0]), (), tuple))
+        return target
+
+    def _note_state(self, kernel: CompiledKernel, site: Site) -> None:
+        if kernel._backend:
+            raise NotATask("it runs on a backend")
+        launcher, usage = kernel._launcher, kernel._launcher.usage
+        for name in usage.variables:
+            is_written = name in usage.written_variables
+            is_written |= usage.may_write_variables and usage.stores_anywhere
+            self._recording.shared.use_whole((launcher.variables, name), self._number, is_written, site.at)
+
+    def _add(
+        self, site: Site, callee: Any, values: tuple[Any, ...], named: dict[str, Any], found: Effects
+    ) -> Any:
+        given = (*values, *named.values())
+        arguments = tuple(
+            self._operand(x, site, place, place in found.written) if is_array(x) else x
+            for place, x in enumerate(given)
+        )
+        tiles = [Tile(x, self._number) if isinstance(x, Layout) else None for x in found.results]
+        names = self._interned.setdefault(tuple(named), tuple(named))
+        self.work.append(Call(site, callee, arguments, names, tuple(tiles) if any(tiles) else ()))
+        self.actions.append(self._action("run", -1, site))
+        results = [self._lazy(x) if x else None for x in tiles]
+        for place, x in enumerate(found.results):
+            if isinstance(x, Passed):
+                results[place] = given[x.position]
+        return found.pack(results)
+
+    def _argument(self, value: Any) -> Any:
+        """As an array, or else as a value that nothing else can change."""
+        if type(value) in NUMBER_TYPES or is_array(value):
+            return value
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+        if isinstance(value, bytearray | memoryview):
+            return np.asarray(value)
+        if any(map(is_array, leaves(value))):
+            _refuse(f"a stage cannot pass arrays in a {type(value).__name__}", None)
+        return copy.deepcopy(value)
+
+    def _lazy(self, tile: Tile) -> Any:
+        storage = new_storage(self._recording, None)
+        self._recording.tiles[storage] = tile
+        return new_lazy(tile.layout, storage)
+
+    def _operand(self, array: Any, site: Site, place: int, writes: bool) -> Any:
+        """What the replay needs to find it."""
+        recording, is_exposed = self._recording, True
+        if type(array) in LAZY_TYPES:
+            storage, layout = array._storage, array._layout
+            if writes and not layout.is_writable:
+                raise ArgumentError("this call writes an array that is read-only", at=site.at)
+            if storage.recorder is recording:
+                return self._tile(storage, layout, site, writes)
+            is_exposed = recording.runs and (storage.is_shared() or storage.recorder.is_finished)
+            if recording.runs:
+                if storage.memory is None:
+                    storage.memory = zeros(layout.whole[1], layout.whole[0])
+                array = array._value() if layout.is_scalar else layout.over(storage.memory)
+                if layout.is_scalar:
+                    return array
+        if is_exposed:
+            recording.host_arrays.watch(array, site.at)
+            if writes and not recording.host_arrays.is_writable(array):
+                raise ArgumentError("this call writes an array that is read-only", at=site.at)
+        recording.shared.use(array, self._number, writes, site.at, place)
+        return array
+
+    def _tile(self, storage: Storage, layout: Layout, site: Site, writes: bool) -> Tile | Part:
+        recording = self._recording
+        if (tile := recording.tiles.get(storage)) is None:  # such as from `np.zeros_like`
+            tile = recording.tiles[storage] = Tile(whole_layout(*layout.whole), self._number)
+        if tile.stage != self._number:
+            user, owner = (recording.names[x] for x in (self._number, tile.stage))
+            message = f"{user} uses a tile of {owner}, which has not come through a channel"
+            raise WorkloadError("InvalidChannel", message, at=site.at)
+        tile.writes += writes
+        return tile if layout is tile.layout else Part(tile, layout)
+
+
+def _refuse(reason: str, hint: str | None = _HOST_HINT) -> NoReturn:
+    raise WorkloadError("HostCode", f"in a stage, {reason}", at=user_location(), hint=hint)
+
+
+def _raised_at(error: Exception) -> Location | None:
+    at, entry = None, error.__traceback__
+    while entry:
+        frame = entry.tb_frame
+        if not is_library(frame.f_globals) and not frame.f_globals["__name__"].startswith("numpy"):
+            at = located(CallSite(frame.f_code, entry.tb_lasti, frame.f_globals))
+        entry = entry.tb_next
+    return at
