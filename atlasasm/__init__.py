@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from atlasasm.support.errors import AssemblyError, AtlasError, AtlasWarning, Fault
     from atlasasm.targets.target import Target
     from atlasasm.tools.observe.check.findings import Finding
+    from atlasasm.workloads.channels.pipeline import Channel, pipeline
     from atlasasm.workloads.workload import Workload, workload
 
 __version__ = VERSION
@@ -36,6 +37,7 @@ __all__ = [
     "AtlasWarning",
     "Backend",
     "Builder",
+    "Channel",
     "Check",
     "CheckError",
     "CompiledKernel",
@@ -57,6 +59,7 @@ __all__ = [
     "disassemble",
     "fuse",
     "load",
+    "pipeline",
     "workload",
 ]
 
@@ -73,6 +76,7 @@ _MODULES = {
     "api.fusion": ("fuse",),
     "isa.instruction": ("Instruction",),
     "tools.observe.check.findings": ("Finding",),
+    "workloads.channels.pipeline": ("Channel", "pipeline"),
     "workloads.workload": ("Workload", "workload"),
     "runtime.config": ("LaunchConfig",),
     "stream.job": ("Progress",),

@@ -16,6 +16,7 @@ from atlasasm.isa.checked import CheckedKernel
 from atlasasm.runtime.arrays import BYTE, Array, Shape
 from atlasasm.runtime.binding import ShapeBinding
 from atlasasm.support.diagnostics import Location
+from atlasasm.workloads.network import Network
 
 # For each array of a graph: C-contiguous memory of its dtype and shape, or None if it has none.
 Memory = list[Array | None]
@@ -135,12 +136,21 @@ class Edge(NamedTuple):
         return self.first_operand.view.array
 
 
+class TracedNetwork(NamedTuple):
+    """A user's pipeline. Its tasks are in the graph, in an order that respects its depths."""
+
+    network: Network
+    tasks: tuple[tuple[tuple[str, ...], ...], ...]  # by stage and action. A put may have a copy
+    tiles: tuple[tuple[View, ...], ...]  # that pass through each channel
+
+
 @dataclass(frozen=True, eq=False)
 class TaskGraph:
     """It means what its tasks do when they run one after another."""
 
     arrays: tuple[GraphArray, ...]
     tasks: tuple[Task, ...]
+    networks: tuple[TracedNetwork, ...] = ()  # only in a graph from `Workload._trace`
 
     @cached_property
     def edges(self) -> tuple[Edge, ...]:

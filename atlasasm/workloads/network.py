@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 from atlasasm.support.diagnostics import Location
 
+DEFAULT_DEPTH = 2  # one tile is filled while the other is read
+
 
 class Fifo(NamedTuple):
     name: str

@@ -125,7 +125,9 @@ def _check_channels(network: Network, unfinished: Collection[int]) -> None:
                 )
     for channel, fifo in enumerate(network.channels):
         puts, gets = counts["put", channel], counts["get", channel]
-        more, fewer, role = ("put", "get", "consumer") if puts > gets else ("get", "put", "producer")
+        more, fewer, role = (
+            ("put", "get", "consumer") if puts > gets else ("get", "put", "producer")
+        )
         ahead, behind = (producers, consumers) if puts > gets else (consumers, producers)
         if puts == gets or any(x in unfinished for x in behind[channel]):
             continue
@@ -134,7 +136,9 @@ def _check_channels(network: Network, unfinished: Collection[int]) -> None:
         least, most = sorted((puts, gets))
         name, action = uses(more, channel)[least]
         if not behind[channel]:
-            message = f"the channel {fifo.name} has no {role}: no stage {fewer}s what {name} {more}s"
+            message = (
+                f"the channel {fifo.name} has no {role}: no stage {fewer}s what {name} {more}s"
+            )
         else:
             amount = "more" if ahead[channel][0] in unfinished else f"{most:,}"
             message = (
@@ -182,4 +186,6 @@ def _awaited(simulation: Simulation, action: Action) -> str:
     if action.kind == "put":
         return f"for room in {name}, which is full with {counted(held, 'tile')}"
     state = f"holds {held}" if held else "is empty"
-    return f"for {'a tile' if action.count == 1 else f'{action.count} tiles'} of {name}, which {state}"
+    return (
+        f"for {'a tile' if action.count == 1 else f'{action.count} tiles'} of {name}, which {state}"
+    )

@@ -8,6 +8,7 @@ from atlasasm.workloads.concurrency import is_narrow, overlapping_steps, step_an
 from atlasasm.workloads.fusion import fuse_tasks
 from atlasasm.workloads.graph import Task, TaskGraph
 from atlasasm.workloads.memory import MemoryPlan, plan_memory
+from atlasasm.workloads.pipelining.choosing import is_pipelined, pipeline_tasks
 from atlasasm.workloads.placement import join_device_steps, place_tasks
 from atlasasm.workloads.schedule import Decision, Schedule
 from atlasasm.workloads.steps import Step
@@ -41,10 +42,15 @@ def make_plan(traced: TaskGraph, schedule: Schedule) -> Plan:
         if len(names := tuple(x.name for x in placed.tasks)) > 1:
             reason = f"the arrays between them take only {format_size(size)}"
             decisions.append(Decision("fuse", names, False, reason))
+    has_depth = is_pipelined(placed, schedule)
+    if has_depth and schedule.fuse is True:  # each task is a stage, unless `fuse` names a group
+        schedule = dataclasses.replace(schedule, fuse=False)
     graph, fused = fuse_tasks(placed, schedule)
     decisions += fused
-    # With a `depth`, CHANNELS makes the steps
-    tiled, more = tile_tasks(graph, schedule)
+    if has_depth:
+        tiled, more = pipeline_tasks(graph, schedule, traced.networks)
+    else:
+        tiled, more = tile_tasks(graph, schedule)
     decisions += more
     steps = join_device_steps(graph, tiled)
     ancestors = step_ancestors(graph, steps) if any(map(is_narrow, graph.tasks)) else ()

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -48,8 +49,23 @@ class Schedule:
             message = f"the schedule names {name}, but the workload has no such task"
             raise WorkloadError("IllegalSchedule", message, hint=hint)
 
+    def check_depths(self, known: Collection[str]) -> None:
+        """Refuse a name that matches none of a whole call's channels and arrays."""
+        for name in self.depth if isinstance(self.depth, Mapping) else ():
+            if name not in known:
+                hint = (
+                    suggestion(name, known)
+                    or f"it has {listed(sorted(filter(None, known)) or ['none'])}"
+                )
+                message = (
+                    f"the schedule names {name}, but the workload has no such channel or array"
+                )
+                raise WorkloadError("IllegalSchedule", message, hint=hint)
+
 
 DEFAULT_SCHEDULE = Schedule(is_explicit=False)
+# Of a workload that is called plainly, as under `checking()`. Its channels still get its depths.
+plain_schedule: ContextVar[Schedule] = ContextVar("plain_schedule")
 
 
 def _name(value: Any) -> str:

@@ -1,6 +1,6 @@
 """What a call would write and return. It is worked out once for all tiles of one shape."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,10 +58,8 @@ def kernel_key(kernel: CompiledKernel, arguments: dict[str, Any]) -> object:
     return kernel._launcher, kernel._config, *arguments, *parts
 
 
-def kernel_effects(
-    kernel: CompiledKernel, arguments: dict[str, Any], given: Sequence[Any], at: Location
-) -> Effects:
-    """`arguments` are the `given` ones, by name. It checks them as a launch would."""
+def kernel_effects(kernel: CompiledKernel, arguments: dict[str, Any], at: Location) -> Effects:
+    """It checks the arguments as a launch would."""
     arrays, call = list[GraphArray](), dict(arguments)
     for name, x in arguments.items():
         if isinstance(x, np.ndarray) and type(x) not in LAZY_TYPES and not x.ndim:
@@ -71,7 +69,7 @@ def kernel_effects(
             call[name] = View(len(arrays), 0, x.dtype, x.shape)
             arrays.append(GraphArray(name, x.dtype, x.shape, is_given=True))
     task, _ = make_task("", kernel, call, arrays, at)
-    places = dict(zip(arguments, range(len(given)), strict=True))
+    places = {name: place for place, name in enumerate(arguments)}
     made = {x.argument: whole_layout(x.view.dtype, x.view.shape) for x in task.operands}
     results = (
         Passed(places[x.name]) if x.name in places else made[x.name]

@@ -13,12 +13,13 @@ from atlasasm.api.tracers import current_tracer, tracers
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.workloads.channels.recording import Recording, StageRecorder
 from atlasasm.workloads.channels.sites import user_frame, variables_of
-from atlasasm.workloads.channels.work import Part, Replay
+from atlasasm.workloads.channels.work import Part, Replay, Tile
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.network import DEFAULT_DEPTH, Fifo, Network, Stage
 from atlasasm.workloads.network_checks import check_network
 from atlasasm.workloads.schedule import plain_schedule
-from atlasasm.workloads.tracing.lazy import lazy_of, real
+from atlasasm.workloads.tracing.layout import whole_layout
+from atlasasm.workloads.tracing.lazy import real
 from atlasasm.workloads.tracing.sites import user_location
 from atlasasm.workloads.tracing.tracer import Tracer
 from atlasasm.workloads.tracing.values import resolved

@@ -5,10 +5,8 @@ Channels are as good as unbounded meanwhile, so a stage waits only for a tile th
 
 import collections
 import copy
-import functools
 import inspect
 import threading
-import traceback
 from collections.abc import Callable, Sequence
 from sys import getrefcount
 from typing import Any, Literal, NoReturn
@@ -70,7 +68,9 @@ class Queue:
 class Recording:
     """Of all the stages. Unless it `runs`, a workload's lazy arrays have no memory."""
 
-    def __init__(self, functions: Sequence[Callable[[], Any]], names: list[str], runs: bool) -> None:
+    def __init__(
+        self, functions: Sequence[Callable[[], Any]], names: list[str], runs: bool
+    ) -> None:
         self.names, self.runs, self.is_finished = names, runs, False
         self.stages = [StageRecorder(self, *x) for x in enumerate(functions)]
         self.queues: dict[Any, Queue] = {}  # by channel
@@ -82,7 +82,9 @@ class Recording:
         coroutines = [x.coroutine for x in self.stages]
         try:
             run_while_ready(coroutines)
-            while empty := [x.iterated for x in self.stages if x.iterated and not x.iterated.producers]:
+            while empty := [
+                x.iterated for x in self.stages if x.iterated and not x.iterated.producers
+            ]:
                 empty[0].is_abandoned = True
                 run_while_ready(coroutines)
             self.unfinished = [x for x in self.stages if not x.coroutine.has_ended]
@@ -179,8 +181,13 @@ class StageRecorder:
         if not is_array(value) or not (type(value) in LAZY_TYPES or is_plain(value)):
             given = value.dtype if is_array(value) else type(value).__name__
             hint = "`for tile in channel:` ends by itself" if value is None else None
-            raise ArgumentError(f"a tile is an array of numbers, not {given}", at=site.at, hint=hint)
-        source, layout = self._operand(value, site, 0, False), whole_layout(value.dtype, value.shape)
+            raise ArgumentError(
+                f"a tile is an array of numbers, not {given}", at=site.at, hint=hint
+            )
+        source, layout = (
+            self._operand(value, site, 0, False),
+            whole_layout(value.dtype, value.shape),
+        )
         if type(value) is LazyScalar:
             layout = layout.changed(is_writable=False, is_scalar=True)
         whole = source.tile if type(source) is Part else source
@@ -252,7 +259,13 @@ class StageRecorder:
             values = tuple(map(self._argument, values))
             named = {name: self._argument(x) for name, x in named.items()}
             if not isinstance(kernel, CompiledKernel):
-                return self._add(site, callee, values, named, self._of(calls.op_call(callee, values, named), site))
+                return self._add(
+                    site,
+                    callee,
+                    values,
+                    named,
+                    self._of(calls.op_call(callee, values, named), site),
+                )
             self._note_state(kernel, site)
             arguments = callee._by_name(values, named) if values else named
             known, key = self._recording.effects, effects.kernel_key(kernel, arguments)
@@ -290,10 +303,17 @@ class StageRecorder:
         for name in usage.variables:
             is_written = name in usage.written_variables
             is_written |= usage.may_write_variables and usage.stores_anywhere
-            self._recording.shared.use_whole((launcher.variables, name), self._number, is_written, site.at)
+            self._recording.shared.use_whole(
+                (launcher.variables, name), self._number, is_written, site.at
+            )
 
     def _add(
-        self, site: Site, callee: Any, values: tuple[Any, ...], named: dict[str, Any], found: Effects
+        self,
+        site: Site,
+        callee: Any,
+        values: tuple[Any, ...],
+        named: dict[str, Any],
+        found: Effects,
     ) -> Any:
         given = (*values, *named.values())
         arguments = tuple(

@@ -75,7 +75,9 @@ class Replay:
                 try:
                     tile = self._do(work[stage].popleft())
                 except Fault as fault:
-                    fault.add_note(f"in call {calls[stage]:,} of the stage {network.stages[stage].name}")
+                    fault.add_note(
+                        f"in call {calls[stage]:,} of the stage {network.stages[stage].name}"
+                    )
                     raise
                 if tracer and tile is not None:
                     tiles[action.channel].append(tracer.view(tile))
@@ -140,4 +142,6 @@ class Replay:
 
 
 def _has_gaps(array: Any) -> bool:
-    return not (array._layout.is_contiguous if type(array) in LAZY_TYPES else array.flags.c_contiguous)
+    return not (
+        array._layout.is_contiguous if type(array) in LAZY_TYPES else array.flags.c_contiguous
+    )

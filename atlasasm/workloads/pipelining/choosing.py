@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 
 from atlasasm.runtime.errors import counted
 from atlasasm.runtime.sums import summed_buffers
 from atlasasm.support.diagnostics import listed
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.footprints import footprints_of
-from atlasasm.workloads.graph import TaskGraph
+from atlasasm.workloads.graph import TaskGraph, TracedNetwork
 from atlasasm.workloads.grouping import Tasks, group_tasks
 from atlasasm.workloads.network_checks import check_network, curing_depths
 from atlasasm.workloads.pipelining.pipelines import Pipeline, links_of, make_pipeline
@@ -29,8 +29,11 @@ def is_pipelined(graph: TaskGraph, schedule: Schedule) -> bool:
     return isinstance(depth, int) or any(x.name in (depth or ()) for x in graph.arrays)
 
 
-def pipeline_tasks(graph: TaskGraph, schedule: Schedule) -> tuple[list[Step], list[Decision]]:
-    obstacle = functools.partial(_obstacle, graph)
+def pipeline_tasks(
+    graph: TaskGraph, schedule: Schedule, networks: Sequence[TracedNetwork]
+) -> tuple[list[Step], list[Decision]]:
+    staged = {name for x in networks for stage in x.tasks for names in stage for name in names}
+    obstacle = functools.partial(_obstacle, graph, staged)
     required = schedule.tile if isinstance(schedule.tile, Mapping) else ()
     groups, decisions = group_tasks(graph, "pipeline", obstacle, required)
     steps: list[Step] = []
@@ -52,12 +55,10 @@ def pipeline_tasks(graph: TaskGraph, schedule: Schedule) -> tuple[list[Step], li
     return steps, [x._replace(reason=summaries[x.tasks]) if x.is_done else x for x in decisions]
 
 
-def _obstacle(graph: TaskGraph, tasks: Tasks) -> str | None:
+def _obstacle(graph: TaskGraph, staged: Set[str], tasks: Tasks) -> str | None:
     for task in tasks:
-        if any(x.has_task(original.name) for x in graph.networks for original in task.originals):
+        if any(x.name in staged for x in task.originals):
             return f"{task.name} is already in a stage of a pipeline"
-        if task.kernel._timeout is not None:
-            return f"{task.name} has a timeout, which is for a whole launch"
         for buffer in summed_buffers(task.checked.image):
             return f"{task.name} rounds the sums in {buffer.name} only once, after its last block"
     if reason := cutting_obstacle(graph, tasks):

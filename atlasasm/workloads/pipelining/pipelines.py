@@ -5,7 +5,6 @@ then puts tile `t` in each of its channels. No slab runs twice, so a stage reads
 earlier tiles, which it leaves in the channel for as long as it needs them.
 """
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,11 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from atlasasm.workloads.graph import Task
-from atlasasm.workloads.network import Action, Fifo, Network, Stage
+from atlasasm.workloads.network import DEFAULT_DEPTH, Action, Fifo, Network, Stage
 from atlasasm.workloads.tiling.accesses import Access, Integers, accesses_of
-from atlasasm.workloads.tiling.tiles import Tiling, ends_before, starts_from
-
-DEFAULT_DEPTH = 2
+from atlasasm.workloads.tiling.tiles import Tiling, conflicts, ends_before, starts_from
 
 
 class Link(NamedTuple):
@@ -40,9 +37,8 @@ class Pipeline:
 
 
 def links_of(tasks: Sequence[Task]) -> list[Link]:
-    pairs = itertools.combinations(accesses_of(tasks), 2)
-    ordered = ((x, y) for x, y in pairs if x.stage < y.stage and x.conflicts_with(y))
-    return list(dict.fromkeys(Link(x.array, x.stage, y.stage) for x, y in ordered))
+    pairs = conflicts([*accesses_of(tasks)])
+    return list(dict.fromkeys(Link(x.array, x.stage, y.stage) for x, y in pairs))
 
 
 def make_pipeline(tiling: Tiling) -> Pipeline:

@@ -71,7 +71,9 @@ class PipelineStep:
     @functools.cached_property
     def _windowed(self) -> list[WindowedTask]:
         return [
-            WindowedTask(task, frozenset(x.name for x in task.operands if x.view.array in self.private))
+            WindowedTask(
+                task, frozenset(x.name for x in task.operands if x.view.array in self.private)
+            )
             for task in self.tasks
         ]
 
