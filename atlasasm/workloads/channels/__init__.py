@@ -1,1 +1,1 @@
-"""`Channel` and `pipeline`: stages that the user writes, which are recorded, checked and then run."""
+"""`Channel` and `pipeline`: the user's own stages, which are recorded, checked and then run."""

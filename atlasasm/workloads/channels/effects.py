@@ -62,10 +62,8 @@ def kernel_effects(kernel: CompiledKernel, arguments: dict[str, Any], at: Locati
     """It checks the arguments as a launch would."""
     arrays, call = list[GraphArray](), dict(arguments)
     for name, x in arguments.items():
-        if isinstance(x, np.ndarray) and type(x) not in LAZY_TYPES and not x.ndim:
-            if signature_names(kernel).get(name, name) not in kernel._launcher.buffers:
-                continue
-        if is_array(x):
+        is_buffer = signature_names(kernel).get(name, name) in kernel._launcher.buffers
+        if type(x) in LAZY_TYPES or (is_array(x) and (is_buffer or x.ndim)):
             call[name] = View(len(arrays), 0, x.dtype, x.shape)
             arrays.append(GraphArray(name, x.dtype, x.shape, is_given=True))
     task, _ = make_task("", kernel, call, arrays, at)

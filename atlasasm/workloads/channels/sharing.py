@@ -36,11 +36,10 @@ class SharedMemory:
         """The uses with one `role` tend to follow each other in memory, and are then one."""
         space, start, stop, strided = _extent(array)
         latest = self._latest.get(key := (space, stage, writes, id(at), role))
-        if latest and strided is None and latest.strided is None:
-            if start <= latest.stop and latest.start <= stop:
-                latest.start, latest.stop = min(start, latest.start), max(stop, latest.stop)
-                return
-        if start < stop:
+        is_dense = strided is None and latest and latest.strided is None
+        if latest and is_dense and start <= latest.stop and latest.start <= stop:
+            latest.start, latest.stop = min(start, latest.start), max(stop, latest.stop)
+        elif start < stop:
             self._latest[key] = _Use(start, stop, stage, writes, at, strided)
             self._uses.setdefault(space, []).append(self._latest[key])
 

@@ -1,4 +1,4 @@
-"""What the stages have recorded, and how it runs. It is kept small, since there is some for each tile."""
+"""What the stages have recorded, and how it runs. It grows with the tiles, so it is small."""
 
 import collections
 import operator

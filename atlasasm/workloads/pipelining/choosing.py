@@ -48,10 +48,10 @@ def pipeline_tasks(
         steps.append(PipelineStep(pipeline))
         summaries[tuple(x.name for x in tasks)] = _summary(pipeline)
         carried.update(x.array for x in pipeline.links)
+    named = schedule.depth if isinstance(schedule.depth, Mapping) else ()
     for number, array in enumerate(graph.arrays):
-        if isinstance(schedule.depth, Mapping) and array.name in schedule.depth:
-            if number not in carried:
-                raise _refusal(graph, number, decisions)
+        if array.name in named and number not in carried:
+            raise _refusal(graph, number, decisions)
     return steps, [x._replace(reason=summaries[x.tasks]) if x.is_done else x for x in decisions]
 
 
