@@ -51,16 +51,11 @@ class Schedule:
 
     def check_depths(self, known: Collection[str]) -> None:
         """Refuse a name that matches none of a whole call's channels and arrays."""
-        for name in self.depth if isinstance(self.depth, Mapping) else ():
-            if name not in known:
-                hint = (
-                    suggestion(name, known)
-                    or f"it has {listed(sorted(filter(None, known)) or ['none'])}"
-                )
-                message = (
-                    f"the schedule names {name}, but the workload has no such channel or array"
-                )
-                raise WorkloadError("IllegalSchedule", message, hint=hint)
+        named = self.depth if isinstance(self.depth, Mapping) else ()
+        for name in (x for x in named if x not in known):
+            hint = suggestion(name, known) or f"it has {listed(sorted(known) or ['none'])}"
+            message = f"the schedule names {name}, but the workload has no such channel or array"
+            raise WorkloadError("IllegalSchedule", message, hint=hint)
 
 
 DEFAULT_SCHEDULE = Schedule(is_explicit=False)

@@ -1,6 +1,6 @@
-import _thread
 import functools
 import inspect
+import signal
 import threading
 import tracemalloc
 
@@ -64,7 +64,11 @@ def traced(function):
     return call
 
 
-@pytest.fixture(params=[lambda x: x, atlasasm.workload, checked, traced], ids="pwct")
+def plain(function):
+    return function
+
+
+@pytest.fixture(params=[plain, atlasasm.workload, checked, traced])
 def way(request):
     return request.param
 
@@ -330,7 +334,11 @@ def getting(channel, count):
         ([], [1], "has no producer: no stage puts what consumer gets"),
         ([1, 1], [2], "has more than one producer: producer and producer.2"),
         ([2], [1, 1], "has more than one consumer: consumer and consumer.2"),
-        ([1 << 60], [1], "needs as many puts as gets: consumer gets 1 tile, but producer puts more"),
+        (
+            [1 << 60],
+            [1],
+            "needs as many puts as gets: consumer gets 1 tile, but producer puts more",
+        ),
     ],
 )
 def test_invalid_channels(puts, gets, text, monkeypatch):
@@ -463,7 +471,7 @@ def test_an_error_or_ctrl_c_ends_every_stage(error):
 
     def fails():
         if error is KeyboardInterrupt:
-            _thread.interrupt_main()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             while True:
                 pass
         raise error

@@ -1,6 +1,5 @@
 """Keeps host code from changing a NumPy array that a recorded call has yet to use."""
 
-import contextlib
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +18,7 @@ class HostArrays:
 
     def __init__(self) -> None:
         self._frozen: dict[int, Array] = {}
+        self._unfrozen: dict[int, Array] = {}
         self._checksums: dict[object, tuple[Array, int, Location]] = {}
 
     def __bool__(self) -> bool:
@@ -34,13 +34,16 @@ class HostArrays:
         if id(owner) in self._frozen:
             self._frozen[id(array)] = array  # a view of a frozen array is born read-only
             array.flags.writeable = False
-        elif _can_thaw(owner):
+        elif id(owner) not in self._unfrozen:
             named = (x for frame in user_frames() for x in variables_of(frame).values())
-            views = (x for x in named if issubclass(type(x), np.ndarray) and _owner(x) is owner)
-            for x in (owner, array, *views):
-                if x.flags.writeable:
-                    self._frozen[id(x)] = x
+            views = [x for x in named if issubclass(type(x), np.ndarray) and _owner(x) is owner]
+            found = {id(x): x for x in (owner, array, *views)}
+            if all(x.flags.writeable for x in found.values()) and _can_thaw(owner):
+                self._frozen |= found
+                for x in found.values():
                     x.flags.writeable = False
+            else:  # a view that the user has made read-only must stay so
+                self._unfrozen[id(owner)] = owner
 
     def is_writable(self, array: Array) -> bool:
         """Once it has been released."""
@@ -48,9 +51,9 @@ class HostArrays:
 
     def release(self) -> None:
         for array in self._frozen.values():  # an owner comes before its views
-            with contextlib.suppress(ValueError):  # as for a broadcast scalar
-                array.flags.writeable = True
+            array.flags.writeable = True
         self._frozen.clear()
+        self._unfrozen.clear()
 
     def check(self) -> None:
         while self._checksums:
@@ -61,7 +64,7 @@ class HostArrays:
 
 def change_error(message: str, at: Location | None) -> WorkloadError:
     hint = "a stage's calls run only when all stages have ended, so give each a new array"
-    return WorkloadError("HostCode", message, at=at, hint=hint)
+    return WorkloadError("HostCode", f"in a stage, {message}", at=at, hint=hint)
 
 
 def _owner(array: Array) -> Array:
@@ -72,8 +75,6 @@ def _owner(array: Array) -> Array:
 
 def _can_thaw(owner: Array) -> bool:
     """NumPy will not make an array writable again whose memory is, for example, a tensor's."""
-    if not owner.flags.writeable:
-        return False
     try:
         owner.flags.writeable = True
     except ValueError:

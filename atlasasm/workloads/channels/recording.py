@@ -154,7 +154,7 @@ class StageRecorder:
         except ValueError as error:
             if "read-only" not in str(error) or not self._recording.host_arrays:
                 raise
-            message = "host code changes an array that a kernel or a channel has yet to use"
+            message = "host code changes an array that is yet to be used"
             raise change_error(message, _raised_at(error)) from None
         finally:
             tracers.pop(thread, None)

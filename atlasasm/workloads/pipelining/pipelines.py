@@ -55,9 +55,9 @@ def make_pipeline(tiling: Tiling) -> Pipeline:
     for array, producer, consumer in links:
         name, others = tiling.graph.arrays[array].name, [x for x in links if x.array == array]
         if any(x.producer != producer for x in others):
-            name += f" from {tasks[producer].name}"
+            name = f"{tasks[producer].name}->{name}"
         if any(x.consumer != consumer for x in others):
-            name += f" to {tasks[consumer].name}"
+            name += f"->{tasks[consumer].name}"
         fifos.append(Fifo(name, DEFAULT_DEPTH, tasks[producer].at))
     stages = (
         Stage(task.name, tuple(_actions(tiling, links, edges, stage)))
