@@ -137,7 +137,7 @@ def _check_channels(network: Network, unfinished: Collection[int]) -> None:
         name, action = uses(more, channel)[least]
         if not behind[channel]:
             message = (
-                f"the channel {fifo.name} has no {role}: no stage {fewer}s what {name} {more}s"
+                f"the channel {fifo.name} has no {role}: no other stage {fewer}s what {name} {more}s"
             )
         else:
             amount = "more" if ahead[channel][0] in unfinished else f"{most:,}"
@@ -156,7 +156,7 @@ def _deadlock(simulation: Simulation, hint: str | None) -> WorkloadError:
     cycle = _cycle({number: peer[0] for number, peer in peers.items() if peer})
     names = [network.stages[x].name for x in cycle or waits]
     if not cycle:
-        message = f"{listed(names)} wait for one another"
+        message = f"{listed(names)} all wait, and no other stage is left"
     elif len(cycle) == 1:
         message = f"{names[0]} waits for itself"
     else:

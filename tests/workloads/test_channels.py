@@ -330,8 +330,8 @@ def getting(channel, count):
     [
         ([3], [2], "needs as many puts as gets: consumer gets 2 tiles, but producer puts 3"),
         ([1], [3], "needs as many puts as gets: producer puts 1 tile, but consumer gets more"),
-        ([1], [], "has no consumer: no stage gets what producer puts"),
-        ([], [1], "has no producer: no stage puts what consumer gets"),
+        ([1], [], "has no consumer: no other stage gets what producer puts"),
+        ([], [1], "has no producer: no other stage puts what consumer gets"),
         ([1, 1], [2], "has more than one producer: producer and producer.2"),
         ([2], [1, 1], "has more than one consumer: consumer and consumer.2"),
         (

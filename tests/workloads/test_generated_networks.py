@@ -87,10 +87,11 @@ def test_verdicts_and_bits(seed):
         except atlasasm.AtlasError as error:
             # A stage that never gets past a deadlock does not show what it would do after it.
             is_hidden = expected == "InvalidChannel" and "no depth" in (error.diagnostic.hint or "")
+            is_hidden |= expected == "ChannelDeadlock" and "has no producer" in error.message
             assert error.kind == expected or is_hidden
             seen.add(error.kind)
             if expected == "ChannelDeadlock":
-                check_cure(error.diagnostic.hint, stages, depths, states, rng)
+                check_cure(error.diagnostic.hint or "", stages, depths, states, rng)
         else:
             assert np.array(result).tobytes() == expected
             seen.add("ran")

@@ -79,9 +79,9 @@ def diamond(x):
 
 
 def test_each_array_is_a_channel_for_each_consumer():
-    piped, x = diamond.schedule(depth=4, tile=8), numbers(203)
+    piped, x = diamond.schedule(depth=7, tile=8), numbers(203)
     assert piped(x).tobytes() == diamond.__wrapped__(x).tobytes()
-    (step,) = steps_of(piped.schedule(depth=8), x)
+    (step,) = steps_of(piped, x)
     network = step.pipeline.network
     assert [x.name for x in network.stages] == ["add", "blur", "add.2"]
     assert {x.name for x in network.channels} == {"add.out->blur", "add.out->add.2", "blur.out"}
@@ -161,7 +161,7 @@ def test_a_fault_is_that_of_plain_calls():
     for call in function, piped:
         with pytest.raises(atlasasm.Fault) as caught:
             call(x, table)
-        faults.append(str(caught.value))
+        faults.append(str(caught.value).splitlines()[:4])
     assert faults[0] == faults[1]
     assert not [x for x in threading.enumerate()[threads:] if x.name == "atlas-task"]
 

@@ -21,16 +21,21 @@ class Coroutine:
         if not is_ready():
             self.is_ready = is_ready
             self._paused.put(None)
-            if not self._resumed.get():
-                self._resumed.put(False)  # in case it waits again as it unwinds
-                raise GeneratorExit
+            self._wait()
+
+    def _wait(self) -> None:
+        if not self._resumed.get():
+            self._resumed.put(False)  # in case it waits again as it unwinds
+            raise GeneratorExit
+
+    def _run(self) -> None:
+        self._wait()  # until `cancel` can find its job
+        self._work()
 
     def resume(self) -> None:
         """Until it waits or ends. Raises what it raises."""
-        if self._job:
-            self._resumed.put(True)
-        else:
-            self._job = Job(self._work, self._paused.put)
+        self._job = self._job or Job(self._run, self._paused.put)
+        self._resumed.put(True)
         if ended := self._paused.get():
             self.has_ended = True
             if ended.error:

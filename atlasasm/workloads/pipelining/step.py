@@ -87,15 +87,22 @@ class PipelineStep:
                     fill_cleared(task, operand, whole[operand.view.array])
         fifos, jobs = list(map(_Fifo, self.pipeline.network.depths)), list[Job]()
         ended: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        starts, windowed = [_Fifo(1) for _ in self.tasks], self._windowed
+
+        def work(stage: int) -> None:
+            starts[stage].peek(1)  # no stage runs before Ctrl-C can find them all
+            self._run_stage(stage, windowed[stage], fifos, whole, bits[stage])
+
         try:
-            for stage, task in enumerate(self._windowed):
-                work = functools.partial(self._run_stage, stage, task, fifos, whole, bits[stage])
-                jobs.append(Job(work, ended.put))
+            for stage in range(len(starts)):
+                jobs.append(Job(functools.partial(work, stage), ended.put))
+            for start in starts:
+                start.put(_NOTHING)
             for _ in jobs:
                 if error := ended.get().error:
                     raise error
         finally:
-            for fifo in fifos:
+            for fifo in starts + fifos:
                 fifo.close()
             stop_all(jobs)
 
