@@ -131,8 +131,9 @@ def _check_channels(network: Network, unfinished: Collection[int]) -> None:
         ahead, behind = (producers, consumers) if puts > gets else (consumers, producers)
         if puts == gets or any(x in unfinished for x in behind[channel]):
             continue
-        if not behind[channel] and any(x not in ahead[channel] for x in unfinished):
-            continue
+        waits = [stages[x].actions[-1][:2] for x in unfinished]
+        if not behind[channel] and waits not in ([], [(more, channel)]):
+            continue  # the other end may be in a stage that has yet to come to it
         least, most = sorted((puts, gets))
         name, action = uses(more, channel)[least]
         if not behind[channel]:

@@ -130,6 +130,9 @@ class Recording:
             target = new_lazy(whole_layout(source.dtype, source.shape), new_storage(self, None))
         return stage.assign(target, source)
 
+    def fill(self, target: Any, value: Any) -> None:
+        """It is left to host code, and so is refused."""
+
 
 class StageRecorder:
     """The tracer of one stage's thread."""
