@@ -1,0 +1,442 @@
+"""Fusion through `@workload`: what is fused, what is not and why, and that no bit changes."""
+
+import inspect
+import pickle
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import atlasasm
+from atlasasm import ops
+from atlasasm.compiler.vectoriser.block import BlockEmitter
+from atlasasm.lang import *
+from atlasasm.workloads.errors import WorkloadError
+from atlasasm.workloads.footprints import footprints_of
+from atlasasm.workloads.fusion import fuse_tasks
+from atlasasm.workloads.schedule import Schedule
+from helpers.cuda_source import require_nvrtc
+from helpers.engines import FAST_NATIVE, SETUPS, Setup, on_every_engine, ready
+from helpers.fusion_graphs import check_seed
+
+N = 1000
+POINT = np.dtype([("weight", "f4"), ("tag", "i2"), ("place", "f8")], align=True)
+
+
+@kernel(lanes="n")
+def saxpy(a: f32, x: In[f32, "n"], y: In[f32, "n"], z: Out[f32, "n"]):
+    i = global_id()
+    z[i] = a * x[i] + y[i]
+
+
+@kernel(lanes="n")
+def scale(a: f32, x: InOut[f32, "n"]):
+    x[global_id()] *= a
+
+
+@kernel
+def guarded(x: In[f32, "n"], z: Out[f32, "n"]):
+    i = block_id() * block_dim() + lane_id()
+    if i >= n or x[i] < 0:
+        return
+    z[i] = x[i] + 1
+
+
+@kernel(lanes="n")
+def mirror(x: In[f32, "n"], z: Out[f32, "n"]):
+    z[global_id()] = x[n - 1 - global_id()]
+
+
+@kernel(lanes=("w", "h"), block=(16, 4))
+def gradient(x: In[f32, "h", "w"], z: Out[f32, "h", "w"]):
+    column, row = global_id(0), global_id(1)
+    if 0 < row < h - 1 and 0 < column < w - 1:
+        z[row, column] = x[row, column + 1] - x[row - 1, column]
+
+
+@kernel(lanes="n", merge={"counts": "add"})
+def histogram(x: In[f32, "n"], counts: Out[u32, 8]):
+    atomic_add(counts, i32(abs(x[global_id()])) & 7, 1)
+
+
+@kernel(lanes="n", merge={"total": "add"})
+def block_total(x: In[f32, "n"], total: Out[f32, 1]):
+    part = block_sum(x[global_id()])
+    if lane_id() == 0:
+        atomic_add(total, 0, part)
+
+
+def sample(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape or N).astype(np.float32)
+
+
+def fused(function, *arguments, **choices):
+    """The tasks after fusion, and the decisions. A call must give the bits of plain calls."""
+    workload = atlasasm.workload(function).schedule(**choices)
+    outcomes = []
+    for call in (function, workload):
+        copies = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
+        result = call(*copies)
+        results = result if isinstance(result, tuple) else (result,)
+        outcomes.append([np.asarray(x).tobytes() for x in (*results, *copies) if x is not None])
+    assert outcomes[0] == outcomes[1]
+    graph, decisions = fuse_tasks(workload._trace(*arguments).graph, Schedule().changed(choices))
+    return graph.tasks, decisions
+
+
+def one_task(function, *arguments, **choices):
+    tasks, decisions = fused(function, *arguments, **choices)
+    assert len(tasks) == 1, decisions
+    return tasks[0]
+
+
+def directions(task):
+    return [x.direction for x in task.checked.image.signature.buffers]
+
+
+def chain(a, x, y):
+    for _ in range(4):
+        x = saxpy(a, x, y)
+    return x
+
+
+@pytest.mark.parametrize("seed", range(64))
+def test_generated_graphs_keep_their_bits_and_faults(seed):
+    check_seed(seed, Setup("vector"))
+
+
+@pytest.mark.parametrize("seed", range(64, 72))
+def test_generated_graphs_in_native_code(seed):
+    check_seed(seed, FAST_NATIVE if seed % 2 else Setup("native"))
+
+
+def test_generated_graphs_are_fused_and_some_fault():
+    labels = {label for seed in range(4) for label in check_seed(seed, Setup("vector"))}
+    assert labels == {"fused", "eliminated", "fused fault"}
+
+
+@on_every_engine()
+def test_a_chain_keeps_no_array_between_its_kernels(setup):
+    step = setup.compile(saxpy)
+    x, y = sample(), sample(seed=1)
+
+    def twice(a, x, y):
+        return step(a=a, x=step(a=2, x=x, y=y), y=y)
+
+    task = one_task(twice, 1.5, x, y)
+    assert (task.name, directions(task)) == ("saxpy+saxpy.2", ["in", "in", "out"])
+    assert task.kernel._options == step._options
+    wanted = np.float32(1.5) * (2 * x + y) + y
+    assert atlasasm.workload(twice).schedule()(1.5, x, y).tobytes() == wanted.tobytes()
+
+
+def test_the_program_is_an_ordinary_one_with_the_lines_of_its_parts():
+    task = one_task(chain, 1.5, sample(), sample(seed=1))
+    program = task.kernel._owner.program
+    assert atlasasm.assemble(str(program)) == program
+    assert atlasasm.Program.from_bytes(program.to_bytes()) == program
+    assert pickle.loads(pickle.dumps(task.kernel)).signature == task.kernel.signature
+    assert set(task.checked.image.locations) <= set(task.parts[0].checked.image.locations)
+
+
+def test_other_sizes_share_the_kernel():
+    first, second = (one_task(chain, 1.5, sample(n), sample(n)) for n in (300, 777))
+    assert first.kernel is second.kernel
+
+
+def test_footprints_are_as_exact_as_those_of_the_parts():
+    task = one_task(chain, 1.5, sample(), sample(seed=1))
+    assert footprints_of(task) == footprints_of(task.parts[0])
+    assert not footprints_of(task).may_fault
+
+
+def test_a_kept_intermediate_is_stored_and_never_loaded():
+    def both(x, y):
+        return (between := saxpy(2, x, y)), saxpy(3, between, y)
+
+    task = one_task(both, sample(), sample(seed=1))
+    assert directions(task) == ["in", "in", "out", "out"]
+    assert not task.kernel._launcher.usage.cleared_outputs
+
+
+def test_updates_in_place_and_a_write_after_a_read():
+    def update(x, y):
+        z = saxpy(2, x, y)
+        scale(3, x)
+        saxpy(4, x, z, y)
+
+    assert directions(one_task(update, sample(), sample(seed=1))) == ["inout", "inout"]
+
+
+def test_an_element_that_is_not_written_reads_as_zero_under_any_blocks():
+    def skipping(x):
+        return guarded[11, 96](saxpy(1, guarded[143, 7](x), x))
+
+    task = one_task(skipping, sample())
+    assert task.binding.geometry.extent == (N, 1, 1)
+    assert not {"div", "rem"} & {x.opcode.name for x in task.checked.image.code}
+
+
+def test_rows_and_records_stay_in_local_arrays():
+    @kernel(lanes="n")
+    def spread(x: In[f32, "n"], rows: Out[f32, "n", 3], points: Out[POINT, "n"]):
+        i = global_id()
+        for j in range(3):
+            rows[i, j] = x[i] * f32(j + 1)
+        points[i].weight, points[i].tag = x[i], i16(i)
+
+    @kernel(lanes="n")
+    def gather(flat: In[f32, "3 * n"], points: In[POINT, "n"], z: Out[f64, "n"]):
+        i = global_id()
+        total = points[i].place + points[i].tag
+        for j in range(3):
+            total += flat[3 * i + j] * points[i].weight
+        z[i] = total
+
+    def both(x):
+        rows, points = spread(x)
+        return gather(rows.reshape(-1), points)
+
+    task = one_task(both, sample())
+    assert [x.nbytes for x in task.checked.image.local.values()] == [12, 16]
+
+
+@pytest.mark.parametrize("setup", [*SETUPS, FAST_NATIVE], ids=str, indirect=True)
+def test_halves_are_rounded_and_nans_kept_as_a_store_would(setup):
+    @kernel(lanes="n", engine=setup.engine, opt=setup.opt)
+    def narrow(x: In[f32, "n"], half: Out[f16, "n"], copy: Out[f32, "n"], more: Out[f32, "n"]):
+        i = global_id()
+        half[i], copy[i], more[i] = f16(x[i]) * f16(1.3), x[i], x[i] + 1
+
+    @kernel(lanes="n", engine=setup.engine, opt=setup.opt)
+    def show(half: In[f16, "n"], copy: In[u32, "n"], more: In[u32, "n"], z: Out[u32, "n", 3]):
+        i = global_id()
+        z[i, 0], z[i, 1], z[i, 2] = bitcast(f32(half[i]) * 3, u32), copy[i], more[i]
+
+    def both(x):
+        half, copy, more = narrow(x)
+        return show(half, copy.view(np.uint32), more.view(np.uint32))
+
+    x = sample() * 40_000
+    x.view(np.uint32)[::7] = 0xFFA00123
+    assert directions(one_task(both, x)) == ["in", "out"]
+
+
+def test_a_stencil_takes_its_pointwise_consumers():
+    def edges(picture):
+        return atlasasm.fuse(lambda x: x > 0.5)(ops.relu(gradient(picture)))
+
+    task = one_task(edges, sample(21, 37))
+    assert (directions(task), task.binding.geometry.extent) == (["in", "out"], (37, 21, 1))
+
+
+@pytest.mark.parametrize("last", [histogram, block_total])
+def test_a_merge_can_be_the_last_stage(last):
+    task = one_task(lambda x: last(guarded[8, 128](saxpy(2, x, x))), sample())
+    assert [x.merge for x in task.checked.image.signature.buffers] == [None, "add"]
+
+
+def test_slices_that_match_are_fused():
+    def halves(x):
+        z = np.zeros_like(x)
+        saxpy(2, x[:500], x[500:], z[500:])
+        return saxpy(3, z[500:], x[1:501])
+
+    assert directions(one_task(halves, sample())) == ["in", "in", "in", "out"]
+
+
+CUDA = """
+__global__ void wave(int n, float a, const float *x, float *z) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) z[i] = sinf(a * x[i]);
+}
+__global__ void strided(size_t n, const float4 *x, float4 *z) {
+    for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)
+        z[i] = make_float4(x[i].w, x[i].x + 1, x[i].y, x[i].z);
+}
+__global__ void across(int w, int h, const float *x, float *z) {
+    int c = blockIdx.x * blockDim.x + threadIdx.x, r = blockIdx.y * blockDim.y + threadIdx.y;
+    if (c < 1 || c >= w - 1 || r >= h) return;
+    z[r * w + c] = x[r * w + c + 1] - x[r * w + c - 1];
+}
+__global__ void count(int n, const float *x, unsigned *counts) {
+    __shared__ unsigned own[8];
+    if (threadIdx.x < 8) own[threadIdx.x] = 0;
+    __syncthreads();
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) atomicAdd(&own[(int)fabsf(x[i]) & 7], 1);
+    __syncthreads();
+    if (threadIdx.x < 8) atomicAdd(&counts[threadIdx.x], own[threadIdx.x]);
+}
+"""
+
+
+def test_cuda_kernels_fuse_with_each_other_and_with_python():
+    require_nvrtc()
+    program = atlasasm.assemble(CUDA, name="stages.cu")
+    wave, strided, across, count = (atlasasm.compile(program, x) for x in program.kernels)
+
+    def mixed(x):
+        z, counts = np.zeros_like(x), np.zeros(8, np.uint32, like=x)
+        wave[8, 128](N, 1e6, saxpy(2, x, x), z)
+        wave[16, 64](N, 3.0, z, z)
+        count[4, 256](N, saxpy(5, z, x), counts)
+        return counts
+
+    def vectors(x):
+        first, second = np.zeros_like(x), np.zeros_like(x)
+        strided[2, 128](N // 4, x, first)
+        strided[8, 32](N // 4, first, second)
+        return second
+
+    def picture(x):
+        z = np.zeros_like(x)
+        across[(3, 2), (16, 16)](40, 25, x, z)
+        return saxpy(2, z, x)
+
+    for function in (mixed, vectors, picture):
+        assert len(one_task(function, sample()).operands) == 2
+
+
+def test_the_fast_version_runs_every_block(monkeypatch):
+    monkeypatch.setenv("ATLAS_CACHE_DIR", "")
+    x, emit = sample(4096), BlockEmitter.emit
+    workload = atlasasm.workload(lambda x: guarded[64, 64](saxpy(0.25, x, x)))
+    wanted = np.where(x < 0, 0, np.float32(0.25) * x + x + 1)
+    with (
+        mock.patch.object(BlockEmitter, "emit", lambda x, *row: x._kernel.guard and emit(x, *row)),
+        ready(FAST_NATIVE),
+    ):
+        assert workload.schedule(place="native")(x).tobytes() == wanted.tobytes()
+
+
+def test_a_second_process_finds_the_code_in_the_cache(tmp_path, monkeypatch):
+    script, cache = tmp_path / "chain.py", tmp_path / "cache"
+    head = "import numpy as np, atlasasm\nfrom atlasasm.lang import *\n"
+    call = "atlasasm.workload(chain).schedule(place='native')(2, *np.ones((2, 99), 'f4'))"
+    script.write_text("\n".join([head, *map(inspect.getsource, (saxpy, chain)), call]))
+    monkeypatch.setenv("ATLAS_CACHE_DIR", str(cache))
+    entries = []
+    for seed in "12":
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        subprocess.run([sys.executable, script], check=True)
+        entries.append({x: x.stat().st_ino for x in cache.rglob("*") if x.is_file()})
+    assert entries[0]
+    assert entries[0] == entries[1]
+
+
+def test_a_store_outside_an_intermediate_still_faults():
+    @kernel(lanes="n + 1")
+    def overrun(x: In[f32, "n"], z: Out[f32, "n"]):
+        z[global_id()] = x[0]
+
+    def through(x):
+        return saxpy(2, overrun(x), x)
+
+    workload, faults = atlasasm.workload(through).schedule(fuse=["overrun", "saxpy"]), []
+    for call in (through, workload):
+        with pytest.raises(atlasasm.Fault, match=r"z\[1000\] is outside") as caught:
+            call(sample())
+        faults.append(str(caught.value))
+    assert faults[0] == faults[1]
+
+
+def overwrite_mirrored(x):
+    z = mirror(x)
+    scale(2, x)
+    return z
+
+
+def scale_by_a_result(x):
+    return saxpy(saxpy(2, x[:1], x[:1]).reshape(()), x, x)
+
+
+def after_a_merge(x):
+    return saxpy(2, total := block_total(x), total)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (
+            lambda x: mirror(saxpy(2, x, x)),
+            "mirror may read elements of saxpy.z that other lanes of saxpy write",
+        ),
+        (
+            lambda x: saxpy(2, saxpy(2, x, x)[1:], x[1:]),
+            "saxpy.2 may read elements of saxpy.z that other lanes of saxpy write",
+        ),
+        (overwrite_mirrored, "scale may overwrite elements of x that other lanes of mirror read"),
+        (scale_by_a_result, "saxpy.2 takes a from saxpy.z, which saxpy writes"),
+        (after_a_merge, "block_total merges into block_total.total, which saxpy uses"),
+        (
+            lambda x: atlasasm.compile(saxpy, timeout=60)(a=2, x=saxpy(2, x, x), y=x),
+            "saxpy.2 has a timeout",
+        ),
+        (
+            lambda x: atlasasm.compile(saxpy, threads=1)(a=2, x=saxpy(2, x, x), y=x),
+            "saxpy and saxpy.2 differ in the option threads",
+        ),
+    ],
+)
+def test_a_schedule_that_cannot_fuse_is_refused_with_the_reason(function, reason):
+    workload = atlasasm.workload(function)
+    names = [x.name for x in workload._trace(sample()).graph.tasks]
+    assert len(fused(function, sample())[0]) == 2
+    with pytest.raises(WorkloadError) as caught:
+        workload.schedule(fuse=names)(sample())
+    assert caught.value.diagnostic.message.endswith(reason)
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("lea r1, x[0]\ncvt.f32.u64 r0, r1", "uses an address as a number"),
+        ("cvt.f32.u64 r0, x", "uses the handle of an array"),
+        ("phase.adv 1", "uses the class extension"),
+        ("activemask r1", "depends on which lanes of a warp run together"),
+        ("ld.f32 r0, offset[0]", "uses the variable offset"),
+        ("mov.u32 r1, 2\ncall @down", "is recursive"),
+        (
+            "bra.eq.u64 %gid, n, @skip\nmov.f32 r1, 1\n@skip:\nadd.f32 r0, r0, r1",
+            "may read a register that is empty or has another type",
+        ),
+    ],
+)
+def test_code_that_would_change_in_another_kernel_is_left_alone(code, reason):
+    source = f"""
+    .global offset f32[1]
+    .func down
+        seteq.u32 p0, r1, 0
+        ret.p0
+        sub.u32 r1, r1, 1
+        call @down
+    .end
+    .kernel odd
+    .in x f32[n]
+    .out z f32[n]
+    .lanes n
+        ld.f32 r0, x[%gid]
+        {code}
+        st.f32 z[%gid], r0
+    .end
+    """
+    odd = atlasasm.compile(atlasasm.assemble(source))
+    workload = atlasasm.workload(lambda x: odd(x=saxpy(2, x, x)))
+    _, decisions = fuse_tasks(workload._trace(sample()).graph, Schedule())
+    assert [x.reason for x in decisions] == [f"odd {reason}"]
+
+
+def test_a_long_chain_is_cut_unless_the_schedule_names_it():
+    def long(x):
+        for _ in range(40):
+            x = saxpy(0.5, x, x)
+        return x
+
+    tasks, decisions = fused(long, sample(8))
+    assert [len(x.parts) for x in tasks] == [32, 8]
+    assert decisions[-1].reason == "one kernel would take too long to compile"
+    assert len(one_task(long, sample(8), fuse=["saxpy"]).parts) == 40
+    assert len(fused(long, sample(8), fuse=False)[0]) == 40
