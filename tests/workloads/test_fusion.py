@@ -63,7 +63,7 @@ def histogram(x: In[f32, "n"], counts: Out[u32, 8]):
 
 @kernel(lanes="n", merge={"total": "add"})
 def block_total(x: In[f32, "n"], total: Out[f32, 1]):
-    part = block_sum(x[global_id()])
+    part = block_add(x[global_id()])
     if lane_id() == 0:
         atomic_add(total, 0, part)
 
@@ -138,7 +138,7 @@ def test_the_program_is_an_ordinary_one_with_the_lines_of_its_parts():
     assert atlasasm.assemble(str(program)) == program
     assert atlasasm.Program.from_bytes(program.to_bytes()) == program
     assert pickle.loads(pickle.dumps(task.kernel)).signature == task.kernel.signature
-    assert set(task.checked.image.locations) <= set(task.parts[0].checked.image.locations)
+    assert task.checked.image.locations[:-1] == task.parts[0].checked.image.locations[:-1] * 4
 
 
 def test_other_sizes_share_the_kernel():
@@ -192,7 +192,7 @@ def test_rows_and_records_stay_in_local_arrays():
         i = global_id()
         total = points[i].place + points[i].tag
         for j in range(3):
-            total += flat[3 * i + j] * points[i].weight
+            total += f64(flat[3 * i + j] * points[i].weight)
         z[i] = total
 
     def both(x):
@@ -213,7 +213,7 @@ def test_halves_are_rounded_and_nans_kept_as_a_store_would(setup):
     @kernel(lanes="n", engine=setup.engine, opt=setup.opt)
     def show(half: In[f16, "n"], copy: In[u32, "n"], more: In[u32, "n"], z: Out[u32, "n", 3]):
         i = global_id()
-        z[i, 0], z[i, 1], z[i, 2] = bitcast(f32(half[i]) * 3, u32), copy[i], more[i]
+        z[i, 0], z[i, 1], z[i, 2] = bitcast(u32, f32(half[i]) * 3), copy[i], more[i]
 
     def both(x):
         half, copy, more = narrow(x)
@@ -297,7 +297,7 @@ def test_cuda_kernels_fuse_with_each_other_and_with_python():
         return saxpy(2, z, x)
 
     for function in (mixed, vectors, picture):
-        assert len(one_task(function, sample()).operands) == 2
+        assert len(one_task(function, sample()).arrays) == 2
 
 
 def test_the_fast_version_runs_every_block(monkeypatch):
@@ -339,7 +339,7 @@ def test_a_store_outside_an_intermediate_still_faults():
     for call in (through, workload):
         with pytest.raises(atlasasm.Fault, match=r"z\[1000\] is outside") as caught:
             call(sample())
-        faults.append(str(caught.value))
+        faults.append(str(caught.value).partition('\nnote')[0])
     assert faults[0] == faults[1]
 
 
@@ -397,7 +397,6 @@ def test_a_schedule_that_cannot_fuse_is_refused_with_the_reason(function, reason
         ("cvt.f32.u64 r0, x", "uses the handle of an array"),
         ("phase.adv 1", "uses the class extension"),
         ("activemask r1", "depends on which lanes of a warp run together"),
-        ("ld.f32 r0, offset[0]", "uses the variable offset"),
         ("mov.u32 r1, 2\ncall @down", "is recursive"),
         (
             "bra.eq.u64 %gid, n, @skip\nmov.f32 r1, 1\n@skip:\nadd.f32 r0, r0, r1",
@@ -407,7 +406,6 @@ def test_a_schedule_that_cannot_fuse_is_refused_with_the_reason(function, reason
 )
 def test_code_that_would_change_in_another_kernel_is_left_alone(code, reason):
     source = f"""
-    .global offset f32[1]
     .func down
         seteq.u32 p0, r1, 0
         ret.p0

@@ -1,6 +1,5 @@
 """The names, arrays and scalars of a fused kernel, and the arguments of its call."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -140,10 +139,8 @@ class Declarations:
         if isinstance(array, SharedName):
             self.shared.append(replace(image.shared[array.name], name=self._new_name(array.name)))
             return SharedName(self.shared[-1].name)
-        table = image.static(array.name)
-        assert table
-        key = table.type, table.data.ljust(math.prod(table.shape) * table.type.size, b"\0")
-        if key not in self.constants:
+        table = image.constants[array.name]
+        if (key := (table.type, table.data)) not in self.constants:
             self.constants[key] = Constant(self._new_name(array.name), *key, False, table.location)
         return ConstantName(self.constants[key].name)
 

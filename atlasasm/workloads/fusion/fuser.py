@@ -10,7 +10,7 @@ from atlasasm.api.kernel import CompiledKernel
 from atlasasm.api.options import Options
 from atlasasm.api.program import Program, program_of
 from atlasasm.isa.limits import MAX_LOCAL_BYTES
-from atlasasm.support.diagnostics import Location
+from atlasasm.support.diagnostics import Location, listed
 from atlasasm.workloads.fusion.errors import CannotFuseError
 from atlasasm.workloads.fusion.launches import FusedLaunch, fused_launch
 from atlasasm.workloads.fusion.stages import Stage, stage_of
@@ -79,6 +79,8 @@ class _Fuser:
             return "one kernel would take too long to compile"
         if sum(bool(storage.placing) for storage in storages) > _MOST_BUFFERS:
             return "one kernel would sweep too many arrays at once"
+        if len(looping := [stage.name for stage in stages if stage.flow.has_long_loop]) > 1:
+            return f"{listed(looping)} have long loops, so they would gain little"
         for stage in stages:
             if 2 * math.prod(stage.extent) < math.prod(launch.extent):
                 return f"{stage.name} would leave most of the lanes idle"

@@ -4,12 +4,10 @@ import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
-from atlasasm.api.kernel import KernelSource
 from atlasasm.engines.loading import factory_for
 from atlasasm.isa.instruction import Instruction
-from atlasasm.isa.module import ModuleVariable
 from atlasasm.isa.opcode import Effect
-from atlasasm.isa.operands import ConstantName, Discard, FunctionName, SharedName
+from atlasasm.isa.operands import Discard, SharedName
 from atlasasm.runtime.sums import summed_buffers
 from atlasasm.workloads.fusion.analysis import Flow, Point, follow_lanes
 from atlasasm.workloads.fusion.errors import CannotFuseError
@@ -18,10 +16,12 @@ from atlasasm.workloads.graph import Task
 
 _MOST_FRAME_BYTES = 256  # an inlined call clears its function's local arrays with single stores
 _COMMUTING = ("atom.add", "atom.min", "atom.max", "atom.and", "atom.or", "atom.xor")
-_UNFUSED = {
+_UNFUSED = {  # by an instruction's category or name
     "class": "uses the class extension",
     "pool": "uses pools",
-    "output": "prints",
+    "activemask": "depends on which lanes of a warp run together",
+    "shared.static": "reads the size of its shared memory",
+    "shared.dynamic": "reads the size of its shared memory",
 }
 
 
@@ -68,9 +68,8 @@ def _launch_obstacle(task: Task) -> str | None:
         "is a relayout": task.role != "launch",
         "has a timeout": kernel._timeout,
         "is tuned": kernel._options.tune,
-        "is observed, or runs on a backend": kernel._observers
-        or not isinstance(kernel._owner, KernelSource),
         "runs a package's code": kernel._options.engine == "auto" and factory_for(task.checked),
+        "uses variables": kernel._launcher.usage.variables,
         "has no lanes": binding.empty,
         "has shared memory that is sized at launch": binding.shared_bytes or binding.shared_views,
         "takes a struct, a list or a null pointer": unpassed,
@@ -93,27 +92,15 @@ def _repeats_a_pointer(task: Task) -> bool:
     return bool(same) and all(same) and all(x.name in image.buffers for x in operands)
 
 
-def is_table(variable: ModuleVariable) -> bool:
-    """Whether it never changes. nvcc's tables, such as that of `sinf`, are not declared const."""
-    is_fixed = variable.access == "const" or variable.symbol.startswith("__cudart_")
-    return is_fixed and len(variable.shape) == 1 and not variable.relocations
-
-
 def _code_obstacle(task: Task, flow: Flow, code: dict[Point, Instruction]) -> str | None:
     image = task.checked.image
     for point, instruction in code.items():
-        if clause := _UNFUSED.get(instruction.category):
+        if clause := _UNFUSED.get(instruction.category) or _UNFUSED.get(instruction.opcode.name):
             return clause
-        if instruction.opcode.name == "activemask":
-            return "depends on which lanes of a warp run together"
-        for leaf in instruction.leaves():
-            variable = image.variables.get(leaf.name) if isinstance(leaf, ConstantName) else None
-            if variable and not is_table(variable):
-                return f"uses the variable {variable.shown_name}"
-            if isinstance(leaf, FunctionName):
-                frame = image.placement_at(image.targets[point[-1]]).frame
-                if sum(image.local[name].nbytes for name in frame) > _MOST_FRAME_BYTES:
-                    return f"calls {leaf.name}, which has large local arrays"
+        if instruction.opcode.name == "call":
+            callee = image.placement_at(image.targets[point[-1]]).body
+            if not callee.is_kernel and sum(x.nbytes for x in callee.local) > _MOST_FRAME_BYTES:
+                return f"calls {callee.name}, which has large local arrays"
     for access in flow.accesses.values():
         if access.stores and not image.is_writable(access.buffer):
             return f"may store to its input {access.buffer}"
@@ -126,7 +113,7 @@ def _cooperation(task: Task, flow: Flow, point: Point, instruction: Instruction)
         return "has barriers"
     if Effect.WARP in effects:
         return "has warp instructions"
-    if name.startswith("shared.") or any(isinstance(x, SharedName) for x in instruction.leaves()):
+    if any(isinstance(x, SharedName) for x in instruction.leaves()):
         return "uses shared memory"
     if not instruction.is_atomic:
         return None

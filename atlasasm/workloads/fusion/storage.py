@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from atlasasm.isa.operands import Element
 from atlasasm.isa.signature import Buffer
 from atlasasm.isa.types import Type
-from atlasasm.runtime.arrays import Shape
+from atlasasm.runtime.arrays import Shape, type_of
 from atlasasm.workloads.fusion.analysis import Access
 from atlasasm.workloads.fusion.errors import CannotFuseError
 from atlasasm.workloads.fusion.lanes import is_constant
@@ -36,6 +36,10 @@ class Use:
         self.stage, self.operand, self.view = stage, operand, view
         self.buffer: Buffer = task.checked.image.buffers[operand.name]
         shape = task.binding.shapes[operand.name]
+        if task.checked.image.is_cuda and view.shape and (type_ := type_of(view.dtype)):
+            # Its bytes take the form in which other stages are likely to declare them.
+            shape, sizes = view.shape, ("size",) * len(view.shape)
+            self.buffer = replace(self.buffer, type=type_, dimensions=sizes)
         self.placing = Placing(view.offset, view.offset + view.nbytes, self.buffer.type, shape)
         self.is_cleared = operand.name in task.kernel._launcher.usage.cleared_outputs
         self.mentions = [x for x in stage.flow.accesses.values() if x.buffer == operand.name]
