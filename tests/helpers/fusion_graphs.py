@@ -209,7 +209,9 @@ def generate_graph(seed, setup):
         chosen["z"] = pick.choice(places) if pick.random() < 0.25 else new_array(False)
         arguments = kernel.bounds | {"s": Slot(pick.randrange(2))}
         for name, place in chosen.items():
-            arguments[name] = View(*place, np.dtype(f"{kernel.types[name][0]}4"), kernel.shapes[name])
+            arguments[name] = View(
+                *place, np.dtype(f"{kernel.types[name][0]}4"), kernel.shapes[name]
+            )
         if kernel.merges:
             arguments["z"] = View(*chosen["z"], _WORD, (4,))
         compiled = setup.compile(atlasasm.assemble(kernel.source()))[kernel.config]

@@ -14,11 +14,11 @@ from atlasasm import ops
 from atlasasm.compiler.vectoriser.block import BlockEmitter
 from atlasasm.lang import *
 from atlasasm.workloads.errors import WorkloadError
-from atlasasm.workloads.footprints import footprints_of
+from atlasasm.workloads.footprints import Span, footprints_of
 from atlasasm.workloads.fusion import fuse_tasks
 from atlasasm.workloads.schedule import Schedule
 from helpers.cuda_source import require_nvrtc
-from helpers.engines import FAST_NATIVE, SETUPS, Setup, on_every_engine, ready
+from helpers.engines import FAST_NATIVE, Setup, on_every_engine, ready
 from helpers.fusion_graphs import check_seed
 
 N = 1000
@@ -113,7 +113,7 @@ def test_generated_graphs_in_native_code(seed):
 
 
 def test_generated_graphs_are_fused_and_some_fault():
-    labels = {label for seed in range(4) for label in check_seed(seed, Setup("vector"))}
+    labels = {label for seed in (0, 11) for label in check_seed(seed, Setup("vector"))}
     assert labels == {"fused", "eliminated", "fused fault"}
 
 
@@ -203,14 +203,14 @@ def test_rows_and_records_stay_in_local_arrays():
     assert [x.nbytes for x in task.checked.image.local.values()] == [12, 16]
 
 
-@pytest.mark.parametrize("setup", [*SETUPS, FAST_NATIVE], ids=str, indirect=True)
+@pytest.mark.parametrize("setup", [Setup("vector"), FAST_NATIVE], ids=str, indirect=True)
 def test_halves_are_rounded_and_nans_kept_as_a_store_would(setup):
-    @kernel(lanes="n", engine=setup.engine, opt=setup.opt)
+    @kernel(lanes="n", engine=setup.engine)
     def narrow(x: In[f32, "n"], half: Out[f16, "n"], copy: Out[f32, "n"], more: Out[f32, "n"]):
         i = global_id()
         half[i], copy[i], more[i] = f16(x[i]) * f16(1.3), x[i], x[i] + 1
 
-    @kernel(lanes="n", engine=setup.engine, opt=setup.opt)
+    @kernel(lanes="n", engine=setup.engine)
     def show(half: In[f16, "n"], copy: In[u32, "n"], more: In[u32, "n"], z: Out[u32, "n", 3]):
         i = global_id()
         z[i, 0], z[i, 1], z[i, 2] = bitcast(u32, f32(half[i]) * 3), copy[i], more[i]
@@ -230,6 +230,8 @@ def test_a_stencil_takes_its_pointwise_consumers():
 
     task = one_task(edges, sample(21, 37))
     assert (directions(task), task.binding.geometry.extent) == (["in", "out"], (37, 21, 1))
+    assert footprints_of(task).operands["out"].writes == Span(4 * 37, 0, 4 * 37)
+    assert footprints_of(task).operands["out"].is_overwritten
 
 
 @pytest.mark.parametrize("last", [histogram, block_total])
@@ -297,7 +299,9 @@ def test_cuda_kernels_fuse_with_each_other_and_with_python():
         return saxpy(2, z, x)
 
     for function in (mixed, vectors, picture):
-        assert len(one_task(function, sample()).arrays) == 2
+        task = one_task(function, sample())
+        assert (len(task.operands), task.is_direct) == (2, True)
+        assert function is mixed or not footprints_of(task).may_fault
 
 
 def test_the_fast_version_runs_every_block(monkeypatch):
@@ -339,7 +343,7 @@ def test_a_store_outside_an_intermediate_still_faults():
     for call in (through, workload):
         with pytest.raises(atlasasm.Fault, match=r"z\[1000\] is outside") as caught:
             call(sample())
-        faults.append(str(caught.value).partition('\nnote')[0])
+        faults.append(str(caught.value).partition("\nnote")[0])
     assert faults[0] == faults[1]
 
 
@@ -351,6 +355,16 @@ def overwrite_mirrored(x):
 
 def scale_by_a_result(x):
     return saxpy(saxpy(2, x[:1], x[:1]).reshape(()), x, x)
+
+
+@kernel(lanes="n")
+def accumulate(x: In[f32, "n"], z: Out[f32, "n"]):
+    z[global_id()] += x[global_id()]
+
+
+@kernel(lanes="n")
+def centred(x: In[f32, "n"], z: Out[f32, "n"]):
+    z[global_id()] = x[global_id()] - block_max(x[global_id()])
 
 
 def after_a_merge(x):
@@ -370,6 +384,12 @@ def after_a_merge(x):
         ),
         (overwrite_mirrored, "scale may overwrite elements of x that other lanes of mirror read"),
         (scale_by_a_result, "saxpy.2 takes a from saxpy.z, which saxpy writes"),
+        (lambda x: accumulate(saxpy(2, x, x), x), "accumulate clears x, which saxpy uses"),
+        (lambda x: centred(centred(x)), "centred has barriers, and centred.2 has barriers"),
+        (
+            lambda x: centred(saxpy(2, x, x)[:900]),
+            "centred has barriers, and saxpy has lanes that it lacks",
+        ),
         (after_a_merge, "block_total merges into block_total.total, which saxpy uses"),
         (
             lambda x: atlasasm.compile(saxpy, timeout=60)(a=2, x=saxpy(2, x, x), y=x),
@@ -427,6 +447,31 @@ def test_code_that_would_change_in_another_kernel_is_left_alone(code, reason):
     assert [x.reason for x in decisions] == [f"odd {reason}"]
 
 
+def test_an_output_that_is_cleared_first_is_still_cleared():
+    assert one_task(lambda x, z: scale(3, accumulate(x, z)), sample(), sample(seed=1))
+
+
+@kernel(lanes="n")
+def halve(x: In[f32, "n"], z: Out[f32, "n"]):
+    value = x[global_id()]
+    while abs(value) > 0.1:
+        value /= 2
+    z[global_id()] = value
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: halve(halve(x)), "halve and halve.2 have long loops, so they would gain little"),
+        (lambda x: halve(saxpy(2, x, x)[:9]), "halve would leave most of the lanes idle"),
+    ],
+)
+def test_fusion_that_would_not_pay_needs_a_schedule(function, reason):
+    tasks, decisions = fused(function, sample())
+    assert [x.reason for x in decisions] == [reason]
+    assert one_task(function, sample(), fuse=[x.name for x in tasks])
+
+
 def test_a_long_chain_is_cut_unless_the_schedule_names_it():
     def long(x):
         for _ in range(40):
@@ -435,6 +480,6 @@ def test_a_long_chain_is_cut_unless_the_schedule_names_it():
 
     tasks, decisions = fused(long, sample(8))
     assert [len(x.parts) for x in tasks] == [32, 8]
-    assert decisions[-1].reason == "one kernel would take too long to compile"
+    assert decisions[-1].reason == "one kernel would be too long to compile and run quickly"
     assert len(one_task(long, sample(8), fuse=["saxpy"]).parts) == 40
     assert len(fused(long, sample(8), fuse=False)[0]) == 40

@@ -9,6 +9,7 @@ from atlasasm.api.backend import compile
 from atlasasm.api.kernel import CompiledKernel
 from atlasasm.api.options import Options
 from atlasasm.api.program import Program, program_of
+from atlasasm.isa.instruction import Instruction
 from atlasasm.isa.limits import MAX_LOCAL_BYTES
 from atlasasm.support.diagnostics import Location, listed
 from atlasasm.workloads.fusion.errors import CannotFuseError
@@ -21,9 +22,11 @@ from atlasasm.workloads.grouping import Tasks, group_tasks
 from atlasasm.workloads.schedule import Decision, Schedule
 from atlasasm.workloads.tasks import make_task
 
-# Compiling takes more than linear time, and a much longer kernel gets no fast version.
-_MOST_STAGES, _MOST_OPERATIONS, _MOST_BUFFERS = 32, 1500, 24
-_OPERATIONS = {"transcendental": 50, "memory": 6, "atomic": 20}  # that one instruction becomes
+# A longer kernel is slow to compile. Nor is it coarsened, so each operation waits for the last.
+_MOST_STAGES, _MOST_OPERATIONS, _MOST_BUFFERS = 32, 750, 24
+# Roughly how many operations an instruction becomes, by its name or its category.
+_OPERATIONS = {"sin": 200, "cos": 200, "tan": 200, "sqrt": 5, "rsqrt": 10}
+_OPERATIONS |= {"transcendental": 100, "memory": 3, "atomic": 20}
 _MOST_INSTRUCTIONS = 20_000  # even if a schedule asks for more
 
 
@@ -74,9 +77,9 @@ class _Fuser:
             name = self._graph.arrays[storage.array].name
             if name in self._named and storage.uses[1:]:
                 return f"the schedule names {name}"
-        operations = sum(_OPERATIONS.get(x.category, 1) for s in stages for x in s.code.values())
+        operations = sum(_operations(x) for stage in stages for x in stage.code.values())
         if len(stages) > _MOST_STAGES or operations > _MOST_OPERATIONS:
-            return "one kernel would take too long to compile"
+            return "one kernel would be too long to compile and run quickly"
         if sum(bool(storage.placing) for storage in storages) > _MOST_BUFFERS:
             return "one kernel would sweep too many arrays at once"
         if len(looping := [stage.name for stage in stages if stage.flow.has_long_loop]) > 1:
@@ -95,6 +98,10 @@ class _Fuser:
         name = "+".join(task.name for task in group)
         task, _ = make_task(name, kernel, arguments, self._graph.arrays, group[0].at)
         return dataclasses.replace(task, parts=tuple(x for task in group for x in task.originals))
+
+
+def _operations(instruction: Instruction) -> int:
+    return _OPERATIONS.get(instruction.opcode.name) or _OPERATIONS.get(instruction.category, 1)
 
 
 def _check_options(group: Tasks) -> None:

@@ -91,6 +91,13 @@ def local_offset(access: Access) -> LocalOffset | None:
     return None
 
 
+def _fit_a_local_array(uses: Sequence[Use], window: range) -> bool:
+    """An access that may be out of bounds keeps its buffer, and so its fault."""
+    if len(window) > _MOST_LOCAL_BYTES or not all(_is_movable(x) for u in uses for x in u.mentions):
+        return False
+    return all(local_offset(x) for use in uses for x in use.accesses)
+
+
 @dataclass(frozen=True, eq=False)
 class Storage:
     """The place of some uses whose views overlap: a buffer, a local array, or both.
@@ -119,7 +126,7 @@ def plan_storage(graph: TaskGraph, stages: Sequence[Stage], launch: FusedLaunch)
 
 def _overlapping(uses: Sequence[Use]) -> Iterator[list[Use]]:
     group: list[Use] = []
-    for use in sorted(uses, key=lambda x: (x.view.array, x.view.offset, x.view.nbytes)):
+    for use in sorted(uses, key=lambda x: (x.view.array, not x.view.nbytes, x.view.offset)):
         if group and not any(use.view.overlaps(x.view) for x in group):
             yield sorted(group, key=uses.index)
             group = []
@@ -149,17 +156,16 @@ class _Planner:
             for placing in dict.fromkeys(use.placing for use in uses):
                 yield Storage(tuple(x for x in uses if x.placing == placing), placing, "in")
             return
-        for earlier, later in itertools.combinations(uses, 2):
-            if earlier.buffer.merge or later.is_cleared:
-                raise self._whole_array(
-                    *((later, earlier) if later.is_cleared else (earlier, later))
-                )
+        self._check_clearing(uses)
+        window = self._window((use, use.accesses) for use in uses)
+        for earlier, later in itertools.combinations(() if window else uses, 2):
             if earlier.stage is not later.stage and earlier.view.overlaps(later.view):
                 self._check_order(earlier, later)
         first, array = uses[0], uses[0].view.array
         is_zeros, loads = self._starts_as_zeros(array), any(use.loads for use in uses)
         merges = bool(first.buffer.merge)
-        window = self._lane_window(uses) if is_zeros and not merges else None
+        if merges or not (window and is_zeros and _fit_a_local_array(uses, window)):
+            window = None
         if window and array in self._private:
             yield Storage(tuple(uses), None, "out", window)
             return
@@ -173,9 +179,15 @@ class _Planner:
         is_output = merges or clears or (is_output and bool(window or not loads))
         yield Storage(tuple(uses), placing, "out" if is_output else "inout", window)
 
-    def _whole_array(self, owner: Use, other: Use) -> CannotFuseError:
-        verb, name = "merges into" if owner.buffer.merge else "clears", self._name(owner.view)
-        return CannotFuseError(f"{owner.stage.name} {verb} {name}, which {other.stage.name} uses")
+    def _check_clearing(self, uses: list[Use]) -> None:
+        """A launch clears an output before all its lanes start, and merges it after they end."""
+        first, *others = uses
+        for use in others:
+            if first.buffer.merge or use.is_cleared:
+                owner, other = (use, first) if use.is_cleared else (first, use)
+                verb = "merges into" if owner.buffer.merge else "clears"
+                does = f"{owner.stage.name} {verb} {self._name(owner.view)}"
+                raise CannotFuseError(f"{does}, which {other.stage.name} uses")
 
     def _starts_as_zeros(self, array: int) -> bool:
         """Whatever order the groups run in."""
@@ -211,15 +223,6 @@ class _Planner:
                 return None
             reach += step * (count - 1)
         return range(min(ends), max(ends))
-
-    def _lane_window(self, uses: list[Use]) -> range | None:
-        """If a small local array can stand for the uses' memory."""
-        if not all(_is_movable(x) for use in uses for x in use.mentions):
-            return None
-        window = self._window((use, use.accesses) for use in uses)
-        if window is None or len(window) > _MOST_LOCAL_BYTES:
-            return None
-        return window if all(local_offset(x) for use in uses for x in use.accesses) else None
 
     def _placing(self, uses: list[Use]) -> Placing:
         """One declaration for all of them, since a launch refuses outputs that overlap."""
