@@ -41,6 +41,7 @@ LONG = (
     "test_fast_paths.py::test_a_cuda_call",
     "test_fast_paths.py::test_a_fault_opens",
     # They start commands that each load NVRTC.
+    "test_fusion.py::test_cuda_kernels",
     "cuda/test_commands.py::test_objects_link",
     "cuda/test_commands.py::test_a_template",
     "cuda/test_commands.py::test_errors",
@@ -50,6 +51,7 @@ LONG = (
     "a_warm_load_needs",
     "test_vscode_client.py",
     # They build a whole program, or start several Pythons.
+    "test_fusion.py::test_a_second_process",
     "at_a_fixed_length_of_sve",
     "a_package_runs_only_at_its_length",
     "test_building.py::test_nvcc_builds",
