@@ -1,9 +1,10 @@
 """atlas-build: build a program ahead of time, into a package for one target."""
 
+import dataclasses
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,7 @@ from .run.options import (
     tune_seconds_option,
     tuning_budget,
 )
+from .workload_files import finding_workload
 
 if TYPE_CHECKING:
     from atlasasm.targets.builtin import Processor
@@ -71,7 +73,7 @@ def _list_targets(context: click.Context, _: click.Parameter, is_wanted: bool) -
     callback=_parse_block,
     help="Build for blocks of this shape, not for the kernel's own.",
 )
-@click.option("-k", "--kernel", metavar="NAME", help="Build only this kernel.")
+@click.option("-k", "--kernel", metavar="NAME", help="Build only this kernel, or this workload.")
 @options.opt_option
 @click.option(
     "--tune",
@@ -117,8 +119,11 @@ def command(
     A FILE is source, an object, a program or an archive; - is standard input. The package holds
     the code, a C header for each kernel, and a Makefile with a host example. NAME=VALUE,
     --grid, --lanes and --shared give the launch that --tune times.
+
+    For a workload in a Python file, NAME=VALUE gives each argument: x=f32[4,100] is an array,
+    a=f32 a scalar, and a=2.5 a fixed value.
     """
-    from atlasasm.targets.aot.building import BuildRequest, Tuner, build_package
+    from atlasasm.targets.aot.building import BuildRequest, build_package
     from atlasasm.targets.aot.program import override_warnings
     from atlasasm.targets.aot.writing import check_destination, write_package
 
@@ -131,15 +136,30 @@ def command(
         from .run.package_tuning import check_tunable
 
         check_tunable(target, processor, opt)
-    elif assignments or config != LaunchConfig():
+    elif config != LaunchConfig() or (
+        assignments and not any(x.lower().endswith(".py") for x in files)
+    ):
         raise click.UsageError("NAME=VALUE, --grid, --lanes and --shared are only for --tune")
     earlier = check_destination(output)
     inputs = list(map(read_input, files))
-    linked = build(inputs, nowarn=warning_policy.nowarn, **linking)
-    replaced = {identity_of(os.path.join(output, path)) for path in earlier}
-    for path in (*files, *linked.files_read):
-        if identity_of(path) in replaced:
-            raise click.UsageError(f"the package would replace {path}, which is also an input")
+    sources = {given.name: given.data for given in inputs if isinstance(given.data, bytes)}
+    paths = [*files, *linking["include_dirs"], *linking["library_dirs"]]
+    request = BuildRequest(
+        target, (), processor, block, bool(opt), sources, linking["defines"], paths
+    )
+    with finding_workload(inputs, kernel) as found:
+        if found:
+            from .workload_building import build_found
+
+            _check_workload_options({"tune": budget, "block": block, **linking})
+            contents, read = build_found(found, assignments, request, warning_policy)
+            _check_inputs_are_kept(output, earlier, read)
+            write_package(output, contents)
+            return
+        if assignments and not budget:
+            raise click.UsageError("NAME=VALUE is only for --tune, or for a workload that -k names")
+        linked = build(inputs, nowarn=warning_policy.nowarn, **linking)
+    _check_inputs_are_kept(output, earlier, [*files, *linked.files_read])
     names = [*linked.kernels]
     if kernel is not None:
         linked, name = find_kernel(linked, kernel, "-k NAME")
@@ -147,7 +167,7 @@ def command(
     if not names:
         check_instantiated(linked, None, "-k NAME")
         raise AtlasError("UndefinedName", "no input has a kernel, so there is nothing to build")
-    tuners: dict[str, Tuner] = {}
+    tuners = {}
     if budget:
         from .run.package_tuning import PackageTuner
 
@@ -158,20 +178,23 @@ def command(
         warnings += [x for name in names for x in override_warnings(linked.kernels[name], block)]
     reporting.print_diagnostics(warning_policy.apply(warnings))
 
-    sources = {given.name: given.data for given in inputs if isinstance(given.data, bytes)}
     sources |= {path: Path(path).read_bytes() for path in linked.files_read if os.path.isfile(path)}
-    request = BuildRequest(
-        target,
-        names,
-        processor,
-        block,
-        optimise=bool(opt),
-        sources=sources,
-        defines=linking["defines"],
-        given_paths=[*files, *linking["include_dirs"], *linking["library_dirs"]],
-        tuners=tuners,
-    )
+    request = dataclasses.replace(request, kernels=names, sources=sources, tuners=tuners)
     write_package(output, build_package(linked, request))
+
+
+def _check_inputs_are_kept(output: str, earlier: Iterable[str], inputs: Iterable[str]) -> None:
+    replaced = {identity_of(os.path.join(output, path)) for path in earlier}
+    for path in inputs:
+        if identity_of(path) in replaced:
+            raise click.UsageError(f"the package would replace {path}, which is also an input")
+
+
+def _check_workload_options(values: Mapping[str, Any]) -> None:
+    for parameter in command.params:
+        if values.get(parameter.name or ""):
+            message = f"{parameter.opts[0]} is not for a workload, whose own code loads and "
+            raise click.UsageError(f"{message}launches its kernels")
 
 
 def _target(name: str) -> Target:

@@ -2,9 +2,9 @@
 
 import json
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 from atlasasm.compiler.capabilities import CAPABILITIES, needs
 from atlasasm.compiler.ir.printer import format_ir, list_blocks
@@ -28,7 +28,13 @@ from atlasasm.targets.aot import layout
 from atlasasm.targets.aot.interface.header import kernel_headers, runtime_headers
 from atlasasm.targets.aot.interface.host import host_files
 from atlasasm.targets.aot.program import PortablePaths, declared_block, stored_program
-from atlasasm.targets.builtin import BuiltInTarget, PackageFile, Processor, code_symbol
+from atlasasm.targets.builtin import (
+    BuiltInTarget,
+    GeneratedKernel,
+    PackageFile,
+    Processor,
+    code_symbol,
+)
 from atlasasm.targets.c.escaping import kernel_stems
 from atlasasm.targets.errors import check_local_memory, missing_capability
 from atlasasm.targets.llvm.processors import ALL_LEVELS, with_registers
@@ -54,9 +60,22 @@ class BuildRequest:
     tuners: Mapping[str, Tuner] = field(default_factory=dict)  # by kernel
 
 
-def build_package(linked: LinkedProgram, request: BuildRequest) -> dict[str, bytes]:
+class Orchestration(Protocol):
+    """What a package adds to its kernels, so that they run as one workload."""
+
+    def stem_of(self, kernel: str) -> str: ...
+
+    def files(self, kernels: Sequence[GeneratedKernel]) -> Mapping[str, PackageFile]:
+        """By their paths. They include the example. A plug-in's target has no `kernels`."""
+
+    def manifest_fields(self) -> Mapping[str, Any]: ...
+
+
+def build_package(
+    linked: LinkedProgram, request: BuildRequest, orchestration: Orchestration | None = None
+) -> dict[str, bytes]:
     """Each file's content, by its path."""
-    return _PackageBuilder(linked, request).package()
+    return _PackageBuilder(linked, request, orchestration).package()
 
 
 def _check_cuda_block(body: Body, block: Triple | None) -> None:
@@ -71,8 +90,10 @@ def _check_cuda_block(body: Body, block: Triple | None) -> None:
 
 
 class _PackageBuilder:
-    def __init__(self, linked: LinkedProgram, request: BuildRequest) -> None:
-        self._request, self._target = request, request.target
+    def __init__(
+        self, linked: LinkedProgram, request: BuildRequest, orchestration: Orchestration | None
+    ) -> None:
+        self._request, self._target, self._orchestration = request, request.target, orchestration
         self._paths = PortablePaths(request.given_paths)
         for name in request.kernels:
             _check_cuda_block(linked.kernels[name].image.kernel, request.block)
@@ -88,16 +109,22 @@ class _PackageBuilder:
         self._tuned: dict[str, Mapping[str, Any]] = {}
 
     def package(self) -> dict[str, bytes]:
-        kernels = self._linked.kernels
-        units = list(map(self._compile, kernels.values(), kernel_stems(kernels)))
+        kernels, orchestration = self._linked.kernels, self._orchestration
+        stems = (
+            list(map(orchestration.stem_of, kernels)) if orchestration else kernel_stems(kernels)
+        )
+        units = list(map(self._compile, kernels.values(), stems))
         self._check_capabilities(units)
         trace = "".join(f"{json.dumps(step)}\n" for step in self._trace)
         self._files["ir/pass_trace.jsonl"] = PackageFile("trace", trace)
         entries = list(map(self._entry_point, units))
+        generated = []
         if isinstance(self._target, BuiltInTarget):
-            self._generate(self._target, units, entries)
+            generated = self._generate(self._target, zip(units, stems, strict=True), entries)
         else:
             self._add(f"codegen/{self._target.name}", _emit_by_plugin(self._target, units))
+        if orchestration:
+            self._files |= orchestration.files(generated)
         contents = {path: _as_bytes(self._files[path].content) for path in sorted(self._files)}
         return contents | {layout.MANIFEST: layout.sealed(self._manifest(entries, contents))}
 
@@ -164,10 +191,13 @@ class _PackageBuilder:
         }
 
     def _generate(
-        self, target: BuiltInTarget, units: list[Compilation], entries: Sequence[dict[str, Any]]
-    ) -> None:
+        self,
+        target: BuiltInTarget,
+        units: Iterable[tuple[Compilation, str]],
+        entries: Sequence[dict[str, Any]],
+    ) -> list[GeneratedKernel]:
         folder, processor = f"codegen/{target.name}", self._request.processor
-        generated = target.generate_all(units, processor)
+        generated = [target.generate(unit, stem, processor) for unit, stem in units]
         for entry, kernel in zip(entries, generated, strict=True):
             self._add(folder, kernel.files | kernel_headers(kernel, target.family, processor))
             entry["header"] = f"{folder}/{kernel.stem}.h"
@@ -179,6 +209,7 @@ class _PackageBuilder:
             entry["abi"] = to_json(kernel.descriptor)
         self._add(folder, runtime_headers(target.family))
         self._add("build", host_files(target, processor, generated))
+        return generated
 
     def _manifest(
         self, entries: Sequence[Mapping[str, Any]], contents: Mapping[str, bytes]
@@ -206,6 +237,7 @@ class _PackageBuilder:
             },
             "optimise": request.optimise,
             "entry_points": list(entries),
+            **(self._orchestration.manifest_fields() if self._orchestration else {}),
             "files": [
                 {
                     "path": path,

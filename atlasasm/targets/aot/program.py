@@ -60,14 +60,19 @@ def _is_under(path: str, folder: str) -> bool:
 def stored_program(
     module: Module, blocks: Mapping[str, Triple | None], paths: PortablePaths
 ) -> bytes:
-    """An executable with the kernels named in `blocks`. A shape there replaces the `.block`."""
+    """An executable of the `stored_module`."""
+    return write_module(_PathRewriter(paths).rewrite(stored_module(module, blocks)))
+
+
+def stored_module(module: Module, blocks: Mapping[str, Triple | None]) -> Module:
+    """The kernels named in `blocks`. A shape there replaces the `.block`."""
     bodies = [
         _with_block(body, blocks.get(body.name))
         for body in module.bodies
         if body.name in blocks or not body.is_kernel
     ]
     pruned = link_module(dataclasses.replace(module, bodies=tuple(bodies))).module
-    return write_module(_PathRewriter(paths).rewrite(_without_variables(pruned)))
+    return _without_variables(pruned)
 
 
 def _without_variables(module: Module) -> Module:

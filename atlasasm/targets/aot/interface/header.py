@@ -89,11 +89,7 @@ def _header(kernel: GeneratedKernel, family: Family, processor: Processor) -> st
     signature, members = image.signature, members_of(image.signature)
     blocks = format_axes(kernel.unit.launch.block)
     title = f"The kernel {image.kernel.name}, in blocks of {blocks}. Written by atlas-build."
-    if isinstance(descriptor, KernelDescriptor):
-        symbol = code_symbol(stem)
-        symbols, code = _symbols(symbol, descriptor), _cpu_code(symbol, descriptor, processor)
-    else:
-        symbols, code = "", _device_code(kernel, descriptor, family)
+    symbols = _symbols(stem, descriptor) if isinstance(descriptor, KernelDescriptor) else ""
     lengths = [f"uint64_t {members[buffer.name]};" for buffer in signature.buffers]
     return f"""{comment(title)}
 #ifndef ATLAS_KERNEL_{stem}_H
@@ -106,12 +102,12 @@ def _header(kernel: GeneratedKernel, family: Family, processor: Processor) -> st
 #endif
 
 typedef struct {stem}_arguments {{
-{_struct_body((_cuda_members if image.is_cuda else _argument_members)(image.kernel, members))}
+{struct_body((_cuda_members if image.is_cuda else _argument_members)(image.kernel, members))}
 }} {stem}_arguments;
 
 /* How many elements each buffer has, of the type that its pointer has. */
 typedef struct {stem}_lengths {{
-{_struct_body(lengths)}
+{struct_body(lengths)}
 }} {stem}_lengths;
 
 /* Arguments with the parameters' defaults, and zero for all else. */
@@ -128,7 +124,7 @@ static inline atlas_status {stem}_launch(
 /* The rest is private. */
 {symbols}
 static inline const atlas_kernel *{stem}_atlas_tables(void) {{
-{_indented(KernelTables(kernel, members).lines())}
+{indented(KernelTables(kernel, members).lines())}
     return &kernel;
 }}
 
@@ -147,19 +143,19 @@ static inline atlas_status {stem}_measure(
 static inline atlas_status {stem}_launch(
     const {stem}_arguments *arguments, const atlas_options *options, atlas_fault *fault) {{
     const atlas_kernel *kernel = {stem}_atlas_tables();
-{_indented(code)}
+{indented(launch_lines(kernel, family, processor))}
 }}
 
 #endif
 """
 
 
-def _indented(lines: Iterable[str]) -> str:
+def indented(lines: Iterable[str]) -> str:
     return "\n".join(line if line.startswith("#") else f"    {line}" for line in lines)
 
 
-def _struct_body(members: Iterable[str]) -> str:
-    return _indented(members) or "    uint64_t unused; /* C has no empty struct */"
+def struct_body(members: Iterable[str]) -> str:
+    return indented(members) or "    uint64_t unused; /* C has no empty struct */"
 
 
 def _cuda_members(body: Body, members: dict[str, str]) -> Iterator[str]:
@@ -198,7 +194,8 @@ def _argument_members(body: Body, members: dict[str, str]) -> Iterator[str]:
         yield f"{type_} *{members[buffer.name]}; {comment(note)}"
 
 
-def _symbols(symbol: str, descriptor: KernelDescriptor) -> str:
+def _symbols(stem: str, descriptor: KernelDescriptor) -> str:
+    symbol = code_symbol(stem)
     lines = [f"ATLAS_EXTERN void {symbol}(uint64_t *launch, uint64_t *worker);"]
     if descriptor.uses_pools:
         lines.append(f"ATLAS_EXTERN uint64_t {symbol}_pools_open(uint64_t *table, void *entries);")
@@ -206,7 +203,20 @@ def _symbols(symbol: str, descriptor: KernelDescriptor) -> str:
     return "\n" + "\n".join(lines) + "\n"
 
 
-def _cpu_code(symbol: str, descriptor: KernelDescriptor, processor: Processor) -> list[str]:
+def launch_lines(kernel: GeneratedKernel, family: Family, processor: Processor) -> list[str]:
+    """The body of a function that has `kernel`, `arguments`, `options` and `fault`."""
+    if isinstance(kernel.descriptor, DeviceDescriptor):
+        return _device_code(kernel, kernel.descriptor, family)
+    return [
+        *cpu_code_lines(kernel, processor),
+        "return atlas_cpu_launch(kernel, &code, arguments, options, fault);",
+    ]
+
+
+def cpu_code_lines(kernel: GeneratedKernel, processor: Processor) -> list[str]:
+    """They declare `code`, and refuse a processor whose SVE registers have another length."""
+    symbol, descriptor = code_symbol(kernel.stem), kernel.descriptor
+    assert isinstance(descriptor, KernelDescriptor)
     pools = f"{symbol}_pools_open, {symbol}_pools_close" if descriptor.uses_pools else "NULL, NULL"
     needed = ALL_LEVELS.get(processor.level)
     level = f"ATLAS_{needed.target if needed else 'any-processor'}".upper().replace("-", "_")
@@ -217,7 +227,6 @@ def _cpu_code(symbol: str, descriptor: KernelDescriptor, processor: Processor) -
         f"    {descriptor.frame_bytes}, {descriptor.shared_bytes}, {descriptor.saved_bytes},",
         "};",
         *(_sve_check(needed.sve_bits) if needed and needed.sve_bits else ()),
-        "return atlas_cpu_launch(kernel, &code, arguments, options, fault);",
     ]
 
 

@@ -1,10 +1,9 @@
 """The folder `build/` of a package: a small host program, and the Makefile for it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from atlasasm.isa.classes import BOUNDARY_HANDLE
-from atlasasm.isa.signature import Buffer
-from atlasasm.isa.types import HALF_TYPES
+from atlasasm.isa.types import HALF_TYPES, Type
 from atlasasm.runtime.abi import C_FLAGS
 from atlasasm.runtime.pointer_targets import Unknown, pointer_targets
 from atlasasm.targets.aot.interface.header import c_type, members_of
@@ -20,9 +19,10 @@ _CUDA_BYTES = 1 << 16  # for each pointer, whose extent the kernel does not decl
 def host_files(
     target: BuiltInTarget, processor: Processor, kernels: Sequence[GeneratedKernel]
 ) -> dict[str, PackageFile]:
+    examples = {kernel.stem: _launch_lines(kernel) for kernel in kernels}
     return {
         "Makefile": PackageFile("makefile", _makefile(target, processor, kernels)),
-        "example.c": PackageFile("example", _example(target.name, kernels)),
+        "example.c": example_file(target.name, "each kernel", examples),
     }
 
 
@@ -83,16 +83,17 @@ clean:
 """
 
 
-def _example(target: str, kernels: Sequence[GeneratedKernel]) -> str:
-    includes = "".join(f'#include "../codegen/{target}/{each.stem}.h"\n' for each in kernels)
+def example_file(target: str, what: str, examples: Mapping[str, Iterable[str]]) -> PackageFile:
+    """`examples` has the lines of a function for each header, by its stem."""
+    includes = "".join(f'#include "../codegen/{target}/{stem}.h"\n' for stem in examples)
     functions = "".join(
-        f"\nstatic atlas_status {each.stem}_example(atlas_fault *fault) {{\n"
-        + "".join(f"    {line}\n" if line else "\n" for line in _launch_lines(each))
+        f"\nstatic atlas_status {stem}_example(atlas_fault *fault) {{\n"
+        + "".join(f"    {line}\n" if line else "\n" for line in lines)
         + "}\n"
-        for each in kernels
+        for stem, lines in examples.items()
     )
-    calls = "".join(f"    failures += failed({each.stem}_example);\n" for each in kernels)
-    return f"""/* Runs each kernel on made-up data. Copy this file to start your own. */
+    calls = "".join(f"    failures += failed({stem}_example);\n" for stem in examples)
+    text = f"""/* Runs {what} on made-up data. Copy this file to start your own. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -109,6 +110,7 @@ int main(void) {{
 {calls}    return failures != 0;
 }}
 """
+    return PackageFile("example", text)
 
 
 def _launch_lines(kernel: GeneratedKernel) -> Iterator[str]:
@@ -128,11 +130,8 @@ def _launch_lines(kernel: GeneratedKernel) -> Iterator[str]:
     # The prefix keeps a buffer's name from hiding another variable of the function.
     buffers = [(b, members[b.name], f"data_{members[b.name]}") for b in signature.buffers]
     for buffer, member, data in buffers:
-        yield f"{c_type(buffer.type)} *{data} = calloc(lengths.{member}, sizeof *{data});"
-        if buffer.direction != "out" and buffer.type not in HALF_TYPES and not is_cuda:
-            loop = f"for (uint64_t i = 0; {data} && i < lengths.{member}; i++)"
-            yield f"{loop} {data}[i] = i % {_EXAMPLE_SIZE};"
-        yield f"arguments.{member} = {data};"
+        is_filled = buffer.direction != "out" and not is_cuda
+        yield from allocation_lines(buffer.type, member, data, is_filled)
     yield "atlas_options options = {0};"
     yield from ["options.grid[0] = 1;"] * is_cuda
     keys = {argument.key for argument in kernel.descriptor.arguments}
@@ -152,23 +151,31 @@ def _launch_lines(kernel: GeneratedKernel) -> Iterator[str]:
     yield f'    printf("%s ran\\n", {string(kernel.unit.kernel.image.kernel.name)});'
     for buffer, member, data in buffers:
         if buffer.direction != "in":
-            yield from (f"    {line}" for line in _print_lines(buffer, member, data))
+            yield from (
+                f"    {line}" for line in print_lines(buffer.name, buffer.type, member, data)
+            )
     yield "}"
     for _, _, data in buffers:
         yield f"free({data});"
     yield "return status;"
 
 
-def _print_lines(buffer: Buffer, member: str, data: str) -> Iterator[str]:
-    if buffer.type in HALF_TYPES:
-        form, type_ = "0x%04x", "unsigned"
-    elif buffer.type.is_float:
-        form, type_ = "%g", "double"
+def allocation_lines(type_: Type, member: str, data: str, is_filled: bool) -> Iterator[str]:
+    yield f"{c_type(type_)} *{data} = calloc(lengths.{member}, sizeof *{data});"
+    if is_filled and type_ not in HALF_TYPES:
+        loop = f"for (uint64_t i = 0; {data} && i < lengths.{member}; i++)"
+        yield f"{loop} {data}[i] = i % {_EXAMPLE_SIZE};"
+    yield f"arguments.{member} = {data};"
+
+
+def print_lines(name: str, type_: Type, member: str, data: str) -> Iterator[str]:
+    if type_ in HALF_TYPES:
+        form, cast = "0x%04x", "unsigned"
+    elif type_.is_float:
+        form, cast = "%g", "double"
     else:
-        form, type_ = (
-            ("%lld", "long long") if buffer.type.is_signed else ("%llu", "unsigned long long")
-        )
-    yield f'printf("%s:", {string(buffer.name)});'
+        form, cast = ("%lld", "long long") if type_.is_signed else ("%llu", "unsigned long long")
+    yield f'printf("%s:", {string(name)});'
     yield f"for (uint64_t i = 0; i < lengths.{member} && i < {_EXAMPLE_SIZE}; i++)"
-    yield f'    printf(" {form}", ({type_}){data}[i]);'
+    yield f'    printf(" {form}", ({cast}){data}[i]);'
     yield 'printf("\\n");'

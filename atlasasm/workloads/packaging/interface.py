@@ -1,0 +1,181 @@
+"""Traces a workload for some shapes, and works out what a C caller passes and gets."""
+
+import dataclasses
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from atlasasm.runtime.arrays import BYTE, Array, Shape
+from atlasasm.runtime.cuda_launcher import CudaLauncher
+from atlasasm.runtime.errors import ArgumentError
+from atlasasm.support.diagnostics import Location, listed
+from atlasasm.workloads.errors import WorkloadError
+from atlasasm.workloads.graph import Operand, Task, TaskGraph, View
+from atlasasm.workloads.steps import overwritten_arrays
+from atlasasm.workloads.tracing.tracer import Trace
+from atlasasm.workloads.workload import Workload
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """An argument that the C caller supplies. It is a pointer, unless it `is_scalar`."""
+
+    dtype: np.dtype[Any]
+    shape: Shape = ()
+    is_scalar: bool = False
+    default: int | None = None  # as bits
+
+
+class Member(NamedTuple):
+    """A field of the struct of arguments."""
+
+    name: str
+    role: Literal["scalar", "in", "inout", "result"]
+    view: View
+    default: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Interface:
+    name: str
+    graph: TaskGraph  # only the members' arrays are kept
+    scalars: list[int]
+    members: tuple[Member, ...]
+    constants: dict[int, Array]  # the first contents of the other arrays that are given
+    fixed: dict[str, Any]  # the arguments whose values are built in
+
+
+def trace_interface(name: str, workload: Workload, arguments: Mapping[str, Any]) -> Interface:
+    """Each argument is an `ArraySpec` or a fixed value."""
+    specs = {key: x for key, x in arguments.items() if isinstance(x, ArraySpec)}
+    trace, again = (_trace(workload, arguments, specs) for _ in range(2))
+    writers = _first_writers(trace.graph)
+    _check_repeatable(name, trace, again, writers)
+    members = [_argument(key, x, trace.arguments[key], writers) for key, x in specs.items()]
+    passed = {x.view for x in members if x.role != "scalar"}
+    for key, view in _results(name, "result", trace.result):
+        if view not in passed:
+            while key in arguments or any(x.name == key for x in members):
+                key += "_out"
+            members.append(Member(key, "result", view))
+    constants = {n: x for n, x in trace.constants.items() if _is_needed(trace.graph, n, x)}
+    given = {x.array for x in trace.arguments.values()}.union(constants)
+    kept = {x.view.array for x in members}
+    arrays = (
+        x._replace(is_given=n in given, is_kept=n in kept) for n, x in enumerate(trace.graph.arrays)
+    )
+    graph = dataclasses.replace(trace.graph, arrays=tuple(arrays))
+    fixed = {key: x for key, x in arguments.items() if key not in specs}
+    return Interface(name, graph, trace.scalars, tuple(members), constants, fixed)
+
+
+def may_write(task: Task, operand: Operand) -> bool:
+    """As `operand.writes`, but a CUDA kernel's pointer to const stays as it is."""
+    launcher = task.kernel._launcher
+    if operand.writes and isinstance(launcher, CudaLauncher):
+        argument = next(x for x in launcher.arguments.values() if x.name == operand.name)
+        return launcher.may_write(argument, argument.type)
+    return operand.writes
+
+
+def _trace(
+    workload: Workload, arguments: Mapping[str, Any], specs: Mapping[str, ArraySpec]
+) -> Trace:
+    bound = inspect.signature(workload._function).bind_partial()
+    bound.arguments.update(arguments)
+    try:
+        return workload._trace(*bound.args, **bound.kwargs)
+    except WorkloadError as error:
+        if error.kind != "HostCode":
+            raise
+        hint = "a package holds only launches: move this into a kernel, or out to the C program"
+        if scalars := [f"{key}=VALUE" for key, x in specs.items() if x.is_scalar]:
+            hint += f"; if it needs a scalar, fix that with {listed(scalars, 'or')}"
+        at, notes = error.diagnostic.location, error.diagnostic.notes
+        raise WorkloadError("HostCode", error.message, at=at, hint=hint, notes=notes) from None
+
+
+def _first_writers(graph: TaskGraph) -> dict[int, Task]:
+    uses = ((task, x) for task in reversed(graph.tasks) for x in task.operands)
+    return {x.view.array: task for task, x in uses if may_write(task, x)}
+
+
+def _check_repeatable(name: str, first: Trace, second: Trace, writers: Mapping[int, Task]) -> None:
+    """Refuse a function whose next call would differ, as with a counter or a random number."""
+
+    def differs(what: str, at: Location | None) -> WorkloadError:
+        message = f"{name} {what} at each call, but a package would repeat the first"
+        hint = "make the value that changes an argument"
+        return WorkloadError("HostCode", message, at=at, hint=hint)
+
+    def launch(task: Task, trace: Trace) -> object:
+        varying = {x.name: trace.scalars[x.slot] for x in task.varying}
+        views = [x.view for x in task.operands]
+        return task.name, views, {**task.fixed_bits, **varying}, task.binding.geometry
+
+    for one, other in zip(first.graph.tasks, second.graph.tasks, strict=False):
+        if launch(one, first) != launch(other, second):
+            raise differs(f"gives {one.name} other arguments", one.at)
+    if len(first.graph.tasks) != len(second.graph.tasks):
+        raise differs("makes other launches", None)
+    for number, contents in first.constants.items():
+        again, users = second.constants.get(number), first.graph.users.get(number)
+        if number in writers:
+            if again is not None and np.may_share_memory(contents, again):
+                message = f"{writers[number].name} changes an array that outlives the call, "
+                message += "but a package keeps no memory between calls"
+                hint = f"make the array an argument of {name}"
+                raise WorkloadError(
+                    "UnsupportedOperation", message, at=writers[number].at, hint=hint
+                )
+        elif again is None or not np.array_equal(bytes_of(contents), bytes_of(again)):
+            raise differs("makes an array with other values", users[0].at if users else None)
+
+
+def bytes_of(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(BYTE)
+
+
+def _argument(name: str, spec: ArraySpec, view: View, writers: Mapping[int, Task]) -> Member:
+    writer = writers.get(view.array)
+    if spec.is_scalar and writer:
+        message = f"{writer.name} changes {name}, so that cannot be a scalar"
+        raise ArgumentError(message, at=writer.at, hint="give it a shape, such as [] or [1]")
+    return Member(
+        name, "scalar" if spec.is_scalar else "inout" if writer else "in", view, spec.default
+    )
+
+
+def _results(workload: str, name: str, value: Any) -> Iterator[tuple[str, View]]:
+    """A dict or a named tuple names its items. Those of other sequences are numbered."""
+    if isinstance(value, View):
+        yield name, value
+    elif isinstance(value, dict) or hasattr(value, "_asdict"):
+        for key, item in (value if isinstance(value, dict) else value._asdict()).items():
+            yield from _results(workload, f"{name}_{key}".removeprefix("result_"), item)
+    elif isinstance(value, list | tuple):
+        for place, item in enumerate(value):
+            yield from _results(workload, f"{name}{'_' * (name != 'result')}{place}", item)
+    elif value is not None:
+        message = f"{workload} returns a value of type {type(value).__name__}, which no kernel made"
+        hint = "a package gives only arrays: return those, alone or in a tuple, a list or a dict"
+        raise WorkloadError("UnsupportedOperation", message, hint=hint)
+
+
+def _is_needed(graph: TaskGraph, number: int, contents: Array) -> bool:
+    """Otherwise it is a temporary: it starts as zeros, or is set before anything reads it."""
+    if (users := graph.users.get(number)) and number in overwritten_arrays(graph, users[0]):
+        return False
+    return bool(bytes_of(contents).any())
+
+
+def value_text(value: Any) -> str:
+    """A fixed value, in the same words in every build. Some objects would show their address."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(value_text, value))}]"
+    if value is None or isinstance(value, int | float | np.generic):
+        return str(value)
+    return repr(value) if isinstance(value, str) else f"<{type(value).__name__}>"

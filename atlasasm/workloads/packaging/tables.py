@@ -1,0 +1,216 @@
+"""The constant tables that describe a workload to C. `atlas-workload.h` has their types."""
+
+import math
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from atlasasm.runtime.abi import CACHE_LINE
+from atlasasm.runtime.arrays import Array
+from atlasasm.targets.aot.interface.tables import TableWriter, row, word
+from atlasasm.targets.builtin import GeneratedKernel
+from atlasasm.targets.c.escaping import comment, string
+from atlasasm.workloads.footprints import footprints_of
+from atlasasm.workloads.graph import Task
+from atlasasm.workloads.graph_text import array_names
+from atlasasm.workloads.packaging.fields import Fields
+from atlasasm.workloads.packaging.interface import Interface, Member, may_write
+from atlasasm.workloads.packaging.launches import task_arguments
+from atlasasm.workloads.packaging.plans import PackagePlan
+from atlasasm.workloads.steps import Step
+from atlasasm.workloads.tiling.runs import halo_share
+from atlasasm.workloads.tiling.step import TiledStep
+from atlasasm.workloads.tiling.tiles import Tiling
+
+_RUN_TO_HALO = 8  # a run of tiles is at least this many times the halos that it computes again
+
+
+class WorkloadTables(TableWriter):
+    """After `lines`, `data` has the arrays to embed, by the C names that the tables use."""
+
+    def __init__(
+        self,
+        interface: Interface,
+        fields: Fields,
+        plan: PackagePlan,
+        kernels: Mapping[Task, GeneratedKernel],
+        path: Callable[[str], str],
+    ) -> None:
+        super().__init__()
+        self._interface, self._fields, self._plan = interface, fields, plan
+        self._kernels, self._path, self._graph = kernels, path, plan.scheduled
+        self._tasks = {task: number for number, task in enumerate(plan.tasks)}
+        self._callees = list(dict.fromkeys(kernel.stem for kernel in kernels.values()))
+        self._homes: dict[int, Member] = {}  # the arrays that lie in the caller's memory
+        for member in interface.members:
+            number, array = member.view.array, self._graph.arrays[member.view.array]
+            is_computed = not array.is_given and number in self._graph.users
+            if member.role != "result" or (is_computed and member.view.nbytes == array.nbytes):
+                self._homes.setdefault(number, member)
+        self._written = {
+            x.view.array for task in self._tasks for x in task.operands if may_write(task, x)
+        }
+        self._arrays: list[str] = []
+        self._settings: list[str] = []
+        self._numbers: list[int] = []
+        self.data: dict[str, Array] = {}
+
+    def lines(self) -> list[str]:
+        """Declarations for the inside of a function, of which the last is `workload`."""
+        members = [*map(self._member, self._interface.members), self._workspace()]
+        for number, name in enumerate(array_names(self._graph)):
+            self._arrays.append(f"{comment(name)} {self._storage(number)}")
+        callees = [
+            row(f"{x}_atlas_tables", f"{x}_atlas_run", f"sizeof({x}_arguments)")
+            for x in self._callees
+        ]
+        tasks = list(map(self._task, self._tasks))
+        steps = [self._step(number, step) for number, step in enumerate(self._plan.steps)]
+        fields = [
+            string(self._interface.name),
+            f"{self.table('atlas_member', 'members', members)}, {len(members)}",
+            f"{self.table('atlas_storage', 'arrays', self._arrays)}, {len(self._arrays)}",
+            self.table("atlas_callee", "callees", callees),
+            f"{self.table('atlas_task', 'tasks', tasks)}, {len(self._plan.traced.tasks)}",
+            self.table("atlas_setting", "settings", self._settings),
+            f"{self.table('atlas_step', 'steps', steps)}, {len(steps)}",
+            self._column("numbers", self._numbers, "size_t"),
+        ]
+        return self.ending_with("atlas_workload", "workload", fields)
+
+    def _column(self, name: str, numbers: Iterable[int], type_: str = "uint64_t") -> str:
+        lines = textwrap.wrap(", ".join(map(str, numbers)), width=88)
+        return self.table(type_, name, [line.removesuffix(",") for line in lines])
+
+    def _list(self, numbers: Sequence[int]) -> str:
+        self._numbers += numbers
+        return row(len(self._numbers) - len(numbers), len(numbers))
+
+    def _offset(self, member: str) -> str:
+        return f"offsetof({self._fields.stem}_arguments, {member})"
+
+    def _member(self, member: Member) -> str:
+        view, field = member.view, self._fields.of[member.name]
+        return row(
+            string(member.name),
+            f"ATLAS_ROLE_{member.role.upper()}",
+            self._offset(field.name),
+            view.array,
+            view.offset,
+            view.nbytes,
+            field.type.size,
+            field.alignment,
+            word(member.default or 0),
+            self._homes.get(view.array) is not member,
+        )
+
+    def _workspace(self) -> str:
+        name, size = self._fields.workspace, workspace_bytes(self._plan)
+        return row(string(name), "ATLAS_ROLE_WORKSPACE", self._offset(name), 0, 0, size, 1, 1, 0, 0)
+
+    def _embed(self, contents: Array) -> str:
+        name = f"data{len(self.data)}"
+        self.data[name] = contents
+        return name
+
+    def _storage(self, number: int) -> str:
+        array, offset = self._graph.arrays[number], self._plan.memory.offsets.get(number)
+        home, contents = "NONE" if offset is None else "ARENA", "NULL"
+        if number in self._homes:
+            home = "MEMBER"
+        elif array.is_given:
+            home = "OWN" if number in self._written else "CONSTANT"
+            contents = self._embed(self._interface.constants[number])
+        elif array.is_kept:
+            home = "OWN"
+        users = [self._tasks[x] for x in self._plan.traced.users.get(number, ())]
+        life = (users[0], users[-1]) if users and not array.is_given else (-1, -1)
+        return row(f"ATLAS_HOME_{home}", array.nbytes, offset or 0, contents, *life)
+
+    def _task(self, task: Task) -> str:
+        geometry, config, first = task.binding.geometry, task.kernel._config, len(self._settings)
+        self._settings += self._settings_of(task)
+        size = geometry.extent if geometry.is_ragged else geometry.grid
+        return row(
+            string(task.name),
+            string(self._path(task.at.source.name)),
+            task.at.line,
+            self._callees.index(self._kernels[task].stem),
+            first,
+            len(self._settings) - first,
+            row(0, 1, 1) if task.binding.empty else row(*size),
+            config.shared if config else 0,
+            geometry.is_ragged,
+            task.is_direct,
+        )
+
+    def _settings_of(self, task: Task) -> Iterator[str]:
+        signature = task.checked.image.signature
+        passed = task_arguments(task, self._graph, self._interface.scalars)
+        for index, name in enumerate([*(x.name for x in signature.parameters), *signature.sizes]):
+            if view := passed.loaded.get(name):
+                yield row("ATLAS_SET_LOADED", index, view.array, view.offset)
+            elif passed.bits.get(name):
+                yield row("ATLAS_SET_BITS", index, 0, word(passed.bits[name]))
+        for index, name in enumerate(x.name for x in signature.buffers):
+            if operand := passed.buffers.get(name):
+                kind = "WRITTEN" if may_write(task, operand) else "READ"
+                yield row(f"ATLAS_SET_{kind}", index, operand.view.array, operand.view.offset)
+            elif (literal := passed.literals.get(name)) is not None:
+                is_written = name in task.kernel._launcher.usage.changed_buffers
+                home, kind = ("OWN", "WRITTEN") if is_written else ("CONSTANT", "READ")
+                yield row(f"ATLAS_SET_{kind}", index, len(self._arrays), 0)
+                place = f"ATLAS_HOME_{home}", literal.nbytes, 0, self._embed(literal)
+                self._arrays.append(row(*place, -1, -1))
+
+    def _step(self, number: int, step: Step) -> str:
+        cleared = self._list(self._plan.memory.cleared[number])
+        originals = self._list([self._tasks[x] for x in self._plan.originals(step)])
+        tiles = "NULL, NULL"
+        if isinstance(step, TiledStep):
+            tiles = f"atlas_run_tiles, {self._tiling(f'tiles{number}', step.tiling)}"
+        return row(self._tasks[step.tasks[0]], cleared, originals, tiles)
+
+    def _tiling(self, name: str, tiling: Tiling) -> str:
+        stages = [self._stage(f"{name}_stage{n}", tiling, n) for n in range(len(tiling.tasks))]
+        windows = [self._window(f"{name}_window{x}", tiling, x) for x in sorted(tiling.windowed)]
+        fields = row(
+            f"{self.table('atlas_stage', f'{name}_stages', stages)}, {len(stages)}",
+            f"{self.table('atlas_window', f'{name}_windows', windows)}, {len(windows)}",
+            tiling.count,
+            max(math.ceil(_RUN_TO_HALO * halo_share(tiling) * tiling.count), 1),
+            bool(tiling.ordered_arrays),
+        )
+        return self.table("atlas_tiling", name, [fields])
+
+    def _stage(self, name: str, tiling: Tiling, stage: int) -> str:
+        task = tiling.tasks[stage]
+        blocks = task.binding.geometry.block_count // footprints_of(task).slabs
+        cached = tiling.windowed.union(*(x.arrays for x in tiling.tasks if x is not task))
+        return row(
+            self._tasks[task],
+            f"{self._kernels[task].stem}_atlas_find",
+            self._column(f"{name}_bounds", tiling.bounds[stage] * blocks),
+            self._column(f"{name}_firsts", tiling.firsts[stage] * blocks),
+            not cached.isdisjoint(task.written_arrays),
+        )
+
+    def _window(self, name: str, tiling: Tiling, array: int) -> str:
+        window, first = tiling.window(array), tiling.window(array, is_first=True)
+        writer = self._graph.users[array][0]
+        operand, *others = (x for x in writer.operands if x.view.array == array)
+        is_all = not others and operand.view.nbytes == self._graph.arrays[array].nbytes
+        is_exported = array in tiling.exported
+        return row(
+            array,
+            max(window.nbytes, first.nbytes) + CACHE_LINE,
+            self._column(f"{name}_starts", window.starts),
+            self._column(f"{name}_firsts", first.starts),
+            self._column(f"{name}_ends", window.ends),
+            self._column(f"{name}_finished", tiling.finished(array) if is_exported else ()),
+            is_all and footprints_of(writer).operands[operand.name].is_overwritten,
+        )
+
+
+def workspace_bytes(plan: PackagePlan) -> int:
+    """With room to align the arena."""
+    return plan.memory.nbytes and plan.memory.nbytes + CACHE_LINE
