@@ -1,0 +1,3 @@
+from helpers.packages import here
+
+__all__ = ["here"]
