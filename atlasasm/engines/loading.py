@@ -17,8 +17,10 @@ from atlasasm.support.errors import AssemblyError
 if TYPE_CHECKING:
     from atlasasm.engines.packages import PackagedCode
     from atlasasm.runtime.launcher import Engine
+    from atlasasm.targets.aot.manifest import ListedWorkload
 
 _packaged: "weakref.WeakKeyDictionary[CheckedKernel, PackagedCode]" = weakref.WeakKeyDictionary()
+_workloads: "weakref.WeakKeyDictionary[LinkedProgram, ListedWorkload]" = weakref.WeakKeyDictionary()
 
 
 def load_paths(paths: Sequence[str], **linking: Any) -> LinkedProgram:
@@ -33,8 +35,10 @@ def load_paths(paths: Sequence[str], **linking: Any) -> LinkedProgram:
         )
     from atlasasm.engines.packages import open_package
 
-    linked, code = open_package(folders[0], **linking)
+    linked, code, workload = open_package(folders[0], **linking)
     _packaged.update(code)
+    if workload.name:
+        _workloads[linked] = workload
     return linked
 
 
@@ -43,6 +47,8 @@ def find_kernel(linked: LinkedProgram, name: str | None, option: str) -> tuple[L
 
     For a new instance of a C++ template, that is the same inputs linked again.
     """
+    if (workload := _workloads.get(linked)) and name in (None, workload.name):
+        raise _only_from_c(workload, linked, option)
     try:
         return linked, choose_kernel(linked.kernels, name, option)
     except ArgumentError:
@@ -56,6 +62,13 @@ def find_kernel(linked: LinkedProgram, name: str | None, option: str) -> tuple[L
             return linked, next((body.name for body in made), str(name))
         check_instantiated(linked, name, option)
         raise
+
+
+def _only_from_c(workload: "ListedWorkload", linked: LinkedProgram, option: str) -> ArgumentError:
+    message = f"the package holds the workload {workload.name}, which runs only from C"
+    call = f"call {workload.function} of {workload.header}, or " * bool(workload.function)
+    hint = f"{call}choose one of its kernels with {option}: {listed(linked.kernels, 'or')}"
+    return ArgumentError(message, hint=hint)
 
 
 def _instantiated(linked: LinkedProgram, template: str, name: str) -> LinkedProgram:

@@ -13,7 +13,7 @@ from atlasasm.runtime.launcher import Engine
 from atlasasm.runtime.records import from_json
 from atlasasm.support.errors import AtlasError
 from atlasasm.targets.aot import layout
-from atlasasm.targets.aot.manifest import EntryPoint, Manifest, damaged, read_file, read_manifest
+from atlasasm.targets.aot.manifest import EntryPoint, ListedWorkload, Manifest, damaged, read_file, read_manifest
 from atlasasm.targets.builtin import BUILT_IN, BuiltInTarget
 from atlasasm.targets.llvm import processors
 
@@ -70,8 +70,8 @@ class PackagedCode(NamedTuple):
 
 def open_package(
     folder: str, **linking: Any
-) -> tuple[LinkedProgram, dict[CheckedKernel, PackagedCode]]:
-    """The program, and its kernels' code if the target is built in.
+) -> tuple[LinkedProgram, dict[CheckedKernel, PackagedCode], ListedWorkload]:
+    """The program, its kernels' code if the target is built in, and its workload.
 
     Every file is checked, and nothing is run. `linking` holds options of `build`.
     """
@@ -101,7 +101,7 @@ def open_package(
                 raise damaged(folder, problem) from None
     paths = [layout.MANIFEST, *(file.path for file in manifest.files)]
     read = (*linked.files_read, *(os.path.join(folder, path) for path in paths))
-    return dataclasses.replace(linked, files_read=read), code
+    return dataclasses.replace(linked, files_read=read), code, manifest.workload
 
 
 def _packaged_code(

@@ -40,6 +40,13 @@ class EntryPoint:
 
 
 @dataclass(frozen=True)
+class ListedWorkload:
+    name: str = ""  # empty if the package has only kernels
+    function: str = ""
+    header: str = ""
+
+
+@dataclass(frozen=True)
 class Manifest:
     """The fields that opening a package needs."""
 
@@ -47,6 +54,7 @@ class Manifest:
     optimise: bool
     entry_points: tuple[EntryPoint, ...]
     files: tuple[ListedFile, ...]
+    workload: ListedWorkload = ListedWorkload()
 
 
 def damaged(folder: str, problem: str) -> AtlasError:
