@@ -100,6 +100,8 @@ class _Words:
         for name, parameter in self._parameters.items():
             annotation = self._annotations[name]
             value = given[name] if name in given else self._implied(parameter)
+            if value is None and name not in given:
+                continue
             if isinstance(value, ArraySpec):
                 _check_size(name, value)
                 if isinstance(annotation, ArrayType) and value != (own := self._declared(name)):
@@ -128,7 +130,8 @@ class _Words:
         dtype = public_dtype(type_)
         return np.array(_bits(name, value, dtype), f"u{type_.size}").view(dtype)[()]
 
-    def _implied(self, parameter: inspect.Parameter) -> Any:
+    def _implied(self, parameter: inspect.Parameter) -> ArraySpec | None:
+        """For a parameter that no word gives. None leaves it its default."""
         name, annotation = parameter.name, self._annotations[parameter.name]
         if isinstance(annotation, ArrayType) and parameter.default is not None:
             return self._declared(name)
@@ -143,7 +146,7 @@ class _Words:
             )
             hint = f"write {name}={type_} for an argument with that default, or {name}={default}"
             raise ArgumentError(f"{name} has a default, but no type", hint=f"{hint} to fix it")
-        return default
+        return None
 
     def _dimensions(self, name: str) -> Iterator[ast.expr]:
         annotation = self._annotations[name]

@@ -13,7 +13,14 @@ from atlasasm.runtime.launcher import Engine
 from atlasasm.runtime.records import from_json
 from atlasasm.support.errors import AtlasError
 from atlasasm.targets.aot import layout
-from atlasasm.targets.aot.manifest import EntryPoint, ListedWorkload, Manifest, damaged, read_file, read_manifest
+from atlasasm.targets.aot.manifest import (
+    EntryPoint,
+    ListedWorkload,
+    Manifest,
+    damaged,
+    read_file,
+    read_manifest,
+)
 from atlasasm.targets.builtin import BUILT_IN, BuiltInTarget
 from atlasasm.targets.llvm import processors
 

@@ -95,7 +95,9 @@ class Host:
             self._emulator = [system_tool("qemu-aarch64"), "-cpu", "max,pauth=off"]
         standard = "-std=c++11" if "++" in compiler else "-std=c11"
         libraries = *others, "-pthread", "-lm"
-        output_of(compiler, standard, *STRICT, *flags, "-I", code, "host.c", *libraries, "-o", "host")
+        output_of(
+            compiler, standard, *STRICT, *flags, "-I", code, "host.c", *libraries, "-o", "host"
+        )
 
     def call(self, arguments, *, threads=0, timeout=0, at=None):
         """`at` places a field in another's memory: `{"y": ("x", 4)}` is 4 bytes into x."""

@@ -22,7 +22,7 @@ typedef enum atlas_home {
     ATLAS_HOME_MEMBER,   /* the caller's memory */
     ATLAS_HOME_ARENA,    /* at `offset` in the workspace */
     ATLAS_HOME_CONSTANT, /* at `contents` */
-    ATLAS_HOME_OWN       /* allocated for the whole call, with the `contents` or zeros */
+    ATLAS_HOME_OWN       /* allocated for the whole call, since only a part is a result */
 } atlas_home;
 
 /* An array of the graph. */
@@ -216,9 +216,7 @@ static inline int atlas_place_arrays(atlas_call *call) {
         if (array->home == ATLAS_HOME_ARENA && arena->data) memory->data = arena->data + array->offset;
         if (array->home == ATLAS_HOME_CONSTANT)
             memory->data = (unsigned char *)(uintptr_t)array->contents;
-        if (array->home != ATLAS_HOME_OWN) continue;
-        if (!atlas_allocate(memory, array->bytes)) return 0;
-        if (array->contents) memcpy(memory->data, array->contents, array->bytes);
+        if (array->home == ATLAS_HOME_OWN && !atlas_allocate(memory, array->bytes)) return 0;
     }
     return 1;
 }

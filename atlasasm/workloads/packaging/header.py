@@ -20,8 +20,8 @@ from atlasasm.targets.builtin import Family, GeneratedKernel, PackageFile, Proce
 from atlasasm.targets.c.escaping import comment, string
 from atlasasm.workloads.graph_text import type_text
 from atlasasm.workloads.packaging.fields import Fields
-from atlasasm.workloads.packaging.interface import Interface, Member, bytes_of, value_text
-from atlasasm.workloads.packaging.tables import WorkloadTables
+from atlasasm.workloads.packaging.interface import Interface, Member, value_text
+from atlasasm.workloads.packaging.tables import WorkloadTables, constant_name
 
 _MOST_EMBEDDED_BYTES = 64 << 20  # a C compiler needs many times as much memory
 _BYTES_PER_LINE = 64
@@ -40,8 +40,8 @@ def workload_headers(
     runtimes = ["atlas-workload.h", *["atlas-tiles.h"] * is_cpu]
     folder = resources.files(__package__)
     files = {x: PackageFile("runtime", folder.joinpath(x).read_text("utf-8")) for x in runtimes}
-    if tables.data:
-        files[f"{stem}-data.h"] = PackageFile("header", "".join(_data(stem, tables.data)))
+    if interface.constants:
+        files[f"{stem}-data.h"] = PackageFile("header", "".join(_data(stem, interface.constants)))
         lines.insert(0, f'#include "{stem}-data.h"')
     includes = "".join(
         f'#include "{x}"\n' for x in [runtimes[-1], *(f"{x.stem}.h" for x in kernels)]
@@ -152,7 +152,7 @@ static inline atlas_status {kernel.stem}_atlas_find(
 """
 
 
-def _data(stem: str, arrays: Mapping[str, Array]) -> Iterator[str]:
+def _data(stem: str, arrays: Mapping[int, Array]) -> Iterator[str]:
     """As strings, which compilers read many times faster than lists of numbers."""
     if (size := sum(x.nbytes for x in arrays.values())) > _MOST_EMBEDDED_BYTES:
         message = f"the workload captures arrays of {format_size(size)}, but a package embeds at "
@@ -160,8 +160,8 @@ def _data(stem: str, arrays: Mapping[str, Array]) -> Iterator[str]:
         raise AtlasError("LimitExceeded", message)
     yield comment(f"The arrays that the workload captures, for {stem}.h.") + "\n"
     octal, step = [f"\\{byte:o}" for byte in range(256)], _BYTES_PER_LINE
-    for name, array in arrays.items():
-        data = bytes_of(array).tobytes().decode("latin-1")
+    for number, array in arrays.items():
+        name, data = constant_name(number), array.tobytes().decode("latin-1")
         yield f'static const unsigned char {name}[] __attribute__((aligned(64))) = ""'
         yield from (
             f'\n"{data[at : at + step].translate(octal)}"' for at in range(0, len(data), step)

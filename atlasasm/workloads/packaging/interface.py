@@ -8,13 +8,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from atlasasm.runtime.arrays import BYTE, Array, Shape
-from atlasasm.runtime.cuda_launcher import CudaLauncher
+from atlasasm.runtime.arrays import Array, Shape
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.support.diagnostics import Location, listed
 from atlasasm.workloads.errors import WorkloadError
-from atlasasm.workloads.graph import Operand, Task, TaskGraph, View
-from atlasasm.workloads.steps import overwritten_arrays
+from atlasasm.workloads.graph import Task, TaskGraph, View
 from atlasasm.workloads.tracing.tracer import Trace
 from atlasasm.workloads.workload import Workload
 
@@ -44,7 +42,7 @@ class Interface:
     graph: TaskGraph  # only the members' arrays are kept
     scalars: list[int]
     members: tuple[Member, ...]
-    constants: dict[int, Array]  # the first contents of the other arrays that are given
+    constants: dict[int, Array]  # the other arrays that are given, which no task writes
     fixed: dict[str, Any]  # the arguments whose values are built in
 
 
@@ -52,33 +50,21 @@ def trace_interface(name: str, workload: Workload, arguments: Mapping[str, Any])
     """Each argument is an `ArraySpec` or a fixed value."""
     specs = {key: x for key, x in arguments.items() if isinstance(x, ArraySpec)}
     trace, again = (_trace(workload, arguments, specs) for _ in range(2))
-    writers = _first_writers(trace.graph)
-    _check_repeatable(name, trace, again, writers)
-    members = [_argument(key, x, trace.arguments[key], writers) for key, x in specs.items()]
+    _check_repeatable(name, trace, again)
+    members = [_argument(key, x, trace.arguments[key], trace.graph) for key, x in specs.items()]
     passed = {x.view for x in members if x.role != "scalar"}
     for key, view in _results(name, "result", trace.result):
         if view not in passed:
             while key in arguments or any(x.name == key for x in members):
                 key += "_out"
             members.append(Member(key, "result", view))
-    constants = {n: x for n, x in trace.constants.items() if _is_needed(trace.graph, n, x)}
-    given = {x.array for x in trace.arguments.values()}.union(constants)
     kept = {x.view.array for x in members}
-    arrays = (
-        x._replace(is_given=n in given, is_kept=n in kept) for n, x in enumerate(trace.graph.arrays)
-    )
+    arrays = (x._replace(is_kept=n in kept) for n, x in enumerate(trace.graph.arrays))
     graph = dataclasses.replace(trace.graph, arrays=tuple(arrays))
-    fixed = {key: x for key, x in arguments.items() if key not in specs}
-    return Interface(name, graph, trace.scalars, tuple(members), constants, fixed)
-
-
-def may_write(task: Task, operand: Operand) -> bool:
-    """As `operand.writes`, but a CUDA kernel's pointer to const stays as it is."""
-    launcher = task.kernel._launcher
-    if operand.writes and isinstance(launcher, CudaLauncher):
-        argument = next(x for x in launcher.arguments.values() if x.name == operand.name)
-        return launcher.may_write(argument, argument.type)
-    return operand.writes
+    parameters = inspect.signature(workload._function).parameters.values()
+    values = {x.name: x.default for x in parameters if x.default is not x.empty} | dict(arguments)
+    fixed = {key: x for key, x in values.items() if key not in specs}
+    return Interface(name, graph, trace.scalars, tuple(members), trace.constants, fixed)
 
 
 def _trace(
@@ -93,17 +79,12 @@ def _trace(
             raise
         hint = "a package holds only launches: move this into a kernel, or out to the C program"
         if scalars := [f"{key}=VALUE" for key, x in specs.items() if x.is_scalar]:
-            hint += f"; if it needs a scalar, fix that with {listed(scalars, 'or')}"
+            hint += f"; if it needs or converts a scalar, fix that with {listed(scalars, 'or')}"
         at, notes = error.diagnostic.location, error.diagnostic.notes
         raise WorkloadError("HostCode", error.message, at=at, hint=hint, notes=notes) from None
 
 
-def _first_writers(graph: TaskGraph) -> dict[int, Task]:
-    uses = ((task, x) for task in reversed(graph.tasks) for x in task.operands)
-    return {x.view.array: task for task, x in uses if may_write(task, x)}
-
-
-def _check_repeatable(name: str, first: Trace, second: Trace, writers: Mapping[int, Task]) -> None:
+def _check_repeatable(name: str, first: Trace, second: Trace) -> None:
     """Refuse a function whose next call would differ, as with a counter or a random number."""
 
     def differs(what: str, at: Location | None) -> WorkloadError:
@@ -123,24 +104,12 @@ def _check_repeatable(name: str, first: Trace, second: Trace, writers: Mapping[i
         raise differs("makes other launches", None)
     for number, contents in first.constants.items():
         again, users = second.constants.get(number), first.graph.users.get(number)
-        if number in writers:
-            if again is not None and np.may_share_memory(contents, again):
-                message = f"{writers[number].name} changes an array that outlives the call, "
-                message += "but a package keeps no memory between calls"
-                hint = f"make the array an argument of {name}"
-                raise WorkloadError(
-                    "UnsupportedOperation", message, at=writers[number].at, hint=hint
-                )
-        elif again is None or not np.array_equal(bytes_of(contents), bytes_of(again)):
+        if again is None or contents.tobytes() != again.tobytes():
             raise differs("makes an array with other values", users[0].at if users else None)
 
 
-def bytes_of(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(BYTE)
-
-
-def _argument(name: str, spec: ArraySpec, view: View, writers: Mapping[int, Task]) -> Member:
-    writer = writers.get(view.array)
+def _argument(name: str, spec: ArraySpec, view: View, graph: TaskGraph) -> Member:
+    writer = next((task for task in graph.tasks if view.array in task.written_arrays), None)
     if spec.is_scalar and writer:
         message = f"{writer.name} changes {name}, so that cannot be a scalar"
         raise ArgumentError(message, at=writer.at, hint="give it a shape, such as [] or [1]")
@@ -163,13 +132,6 @@ def _results(workload: str, name: str, value: Any) -> Iterator[tuple[str, View]]
         message = f"{workload} returns a value of type {type(value).__name__}, which no kernel made"
         hint = "a package gives only arrays: return those, alone or in a tuple, a list or a dict"
         raise WorkloadError("UnsupportedOperation", message, hint=hint)
-
-
-def _is_needed(graph: TaskGraph, number: int, contents: Array) -> bool:
-    """Otherwise it is a temporary: it starts as zeros, or is set before anything reads it."""
-    if (users := graph.users.get(number)) and number in overwritten_arrays(graph, users[0]):
-        return False
-    return bool(bytes_of(contents).any())
 
 
 def value_text(value: Any) -> str:

@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from atlasasm.runtime.abi import CACHE_LINE
-from atlasasm.runtime.arrays import Array
 from atlasasm.targets.aot.interface.tables import TableWriter, row, word
 from atlasasm.targets.builtin import GeneratedKernel
 from atlasasm.targets.c.escaping import comment, string
@@ -13,8 +12,8 @@ from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.graph import Task
 from atlasasm.workloads.graph_text import array_names
 from atlasasm.workloads.packaging.fields import Fields
-from atlasasm.workloads.packaging.interface import Interface, Member, may_write
-from atlasasm.workloads.packaging.launches import task_arguments
+from atlasasm.workloads.packaging.interface import Interface, Member
+from atlasasm.workloads.packaging.launches import known_bits
 from atlasasm.workloads.packaging.plans import PackagePlan
 from atlasasm.workloads.steps import Step
 from atlasasm.workloads.tiling.runs import halo_share
@@ -25,7 +24,7 @@ _RUN_TO_HALO = 8  # a run of tiles is at least this many times the halos that it
 
 
 class WorkloadTables(TableWriter):
-    """After `lines`, `data` has the arrays to embed, by the C names that the tables use."""
+    """`path` gives the name of a source file that a package may hold."""
 
     def __init__(
         self,
@@ -46,19 +45,14 @@ class WorkloadTables(TableWriter):
             is_computed = not array.is_given and number in self._graph.users
             if member.role != "result" or (is_computed and member.view.nbytes == array.nbytes):
                 self._homes.setdefault(number, member)
-        self._written = {
-            x.view.array for task in self._tasks for x in task.operands if may_write(task, x)
-        }
-        self._arrays: list[str] = []
         self._settings: list[str] = []
         self._numbers: list[int] = []
-        self.data: dict[str, Array] = {}
 
     def lines(self) -> list[str]:
         """Declarations for the inside of a function, of which the last is `workload`."""
         members = [*map(self._member, self._interface.members), self._workspace()]
-        for number, name in enumerate(array_names(self._graph)):
-            self._arrays.append(f"{comment(name)} {self._storage(number)}")
+        names = enumerate(array_names(self._graph))
+        arrays = [f"{comment(name)} {self._storage(number)}" for number, name in names]
         callees = [
             row(f"{x}_atlas_tables", f"{x}_atlas_run", f"sizeof({x}_arguments)")
             for x in self._callees
@@ -68,7 +62,7 @@ class WorkloadTables(TableWriter):
         fields = [
             string(self._interface.name),
             f"{self.table('atlas_member', 'members', members)}, {len(members)}",
-            f"{self.table('atlas_storage', 'arrays', self._arrays)}, {len(self._arrays)}",
+            f"{self.table('atlas_storage', 'arrays', arrays)}, {len(arrays)}",
             self.table("atlas_callee", "callees", callees),
             f"{self.table('atlas_task', 'tasks', tasks)}, {len(self._plan.traced.tasks)}",
             self.table("atlas_setting", "settings", self._settings),
@@ -107,19 +101,13 @@ class WorkloadTables(TableWriter):
         name, size = self._fields.workspace, workspace_bytes(self._plan)
         return row(string(name), "ATLAS_ROLE_WORKSPACE", self._offset(name), 0, 0, size, 1, 1, 0, 0)
 
-    def _embed(self, contents: Array) -> str:
-        name = f"data{len(self.data)}"
-        self.data[name] = contents
-        return name
-
     def _storage(self, number: int) -> str:
         array, offset = self._graph.arrays[number], self._plan.memory.offsets.get(number)
         home, contents = "NONE" if offset is None else "ARENA", "NULL"
         if number in self._homes:
             home = "MEMBER"
         elif array.is_given:
-            home = "OWN" if number in self._written else "CONSTANT"
-            contents = self._embed(self._interface.constants[number])
+            home, contents = "CONSTANT", constant_name(number)
         elif array.is_kept:
             home = "OWN"
         users = [self._tasks[x] for x in self._plan.traced.users.get(number, ())]
@@ -144,23 +132,16 @@ class WorkloadTables(TableWriter):
         )
 
     def _settings_of(self, task: Task) -> Iterator[str]:
-        signature = task.checked.image.signature
-        passed = task_arguments(task, self._graph, self._interface.scalars)
+        signature, operands = task.checked.image.signature, {x.name: x for x in task.operands}
+        bits = known_bits(task, self._interface.scalars)
         for index, name in enumerate([*(x.name for x in signature.parameters), *signature.sizes]):
-            if view := passed.loaded.get(name):
-                yield row("ATLAS_SET_LOADED", index, view.array, view.offset)
-            elif passed.bits.get(name):
-                yield row("ATLAS_SET_BITS", index, 0, word(passed.bits[name]))
-        for index, name in enumerate(x.name for x in signature.buffers):
-            if operand := passed.buffers.get(name):
-                kind = "WRITTEN" if may_write(task, operand) else "READ"
-                yield row(f"ATLAS_SET_{kind}", index, operand.view.array, operand.view.offset)
-            elif (literal := passed.literals.get(name)) is not None:
-                is_written = name in task.kernel._launcher.usage.changed_buffers
-                home, kind = ("OWN", "WRITTEN") if is_written else ("CONSTANT", "READ")
-                yield row(f"ATLAS_SET_{kind}", index, len(self._arrays), 0)
-                place = f"ATLAS_HOME_{home}", literal.nbytes, 0, self._embed(literal)
-                self._arrays.append(row(*place, -1, -1))
+            if operand := operands.get(name):
+                yield row("ATLAS_SET_LOADED", index, operand.view.array, operand.view.offset)
+            elif bits.get(name):
+                yield row("ATLAS_SET_BITS", index, 0, word(bits[name]))
+        for index, operand in enumerate(operands[x.name] for x in signature.buffers):
+            kind = "ATLAS_SET_WRITTEN" if operand.writes else "ATLAS_SET_READ"
+            yield row(kind, index, operand.view.array, operand.view.offset)
 
     def _step(self, number: int, step: Step) -> str:
         cleared = self._list(self._plan.memory.cleared[number])
@@ -209,6 +190,10 @@ class WorkloadTables(TableWriter):
             self._column(f"{name}_finished", tiling.finished(array) if is_exported else ()),
             is_all and footprints_of(writer).operands[operand.name].is_overwritten,
         )
+
+
+def constant_name(array: int) -> str:
+    return f"constant{array}"
 
 
 def workspace_bytes(plan: PackagePlan) -> int:

@@ -134,6 +134,6 @@ TABLE = np.arange(50, dtype=np.float32) ** 1.5
 
 @scheduled()
 def captured(places):
-    running = np.full(len(places), 0.25, np.float32)
+    running = saxpy(0.25, np.ones(len(places), np.float32), np.zeros(len(places), np.float32))
     bump(running, gather(TABLE, places))
     return {"sums": running, "part": gather([1, 2, 3], np.array([2, 0, 1, 1], np.int32))[1:3]}

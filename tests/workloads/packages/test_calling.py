@@ -31,7 +31,9 @@ def plain(name, *arguments):
 def host_for(name, words, target="native", *flags, **options):
     require(target)
     shutil.copy(PIPELINES, ".")
-    return Host(built("pipelines.py", target, "package", "-k", name, *words.split()), *flags, **options)
+    return Host(
+        built("pipelines.py", target, "package", "-k", name, *words.split()), *flags, **options
+    )
 
 
 def random(*shape, seed=0):
