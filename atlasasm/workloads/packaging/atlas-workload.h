@@ -160,10 +160,10 @@ static inline atlas_status atlas_check_options(const atlas_call *call) {
     if (!(options->timeout >= 0))
         return ATLAS_REFUSE(call->fault, "InvalidArgument", "timeout takes seconds from 0 up");
     if (extents || options->shared_bytes || options->origin || options->buffer_count ||
-        options->boundary || options->resonance)
+        options->pool_bytes || options->boundary || options->resonance)
         return ATLAS_REFUSE(call->fault, "InvalidLaunchConfig",
-                            "%s is a workload, so its only options are `threads`, `timeout` and "
-                            "`pool_bytes`", call->workload->name);
+                            "%s is a workload, so its only options are `threads` and `timeout`",
+                            call->workload->name);
     return ATLAS_OK;
 }
 

@@ -9,23 +9,24 @@ import numpy as np
 import pytest
 
 import atlasasm
-from helpers.packages import built, require
+from helpers.packages import STRICT, built, output_of, require
 from helpers.tools import require_c_library
 from helpers.workload_packages import Host
 
 PIPELINES = Path(__file__).with_name("pipelines.py")
+FRONT_ENDS = PIPELINES.with_name("front_ends.py")
 OK, REFUSED, FAULTED = range(3)
 SANITISED = "-fsanitize=address,undefined"
 OTHER_TARGETS = ["c", "aarch64-neon", "aarch64-sve2", "opencl", "cuda"]
 
 
 @functools.cache
-def _names():
-    return runpy.run_path(str(PIPELINES))
+def _names(file):
+    return runpy.run_path(str(file))
 
 
-def plain(name, *arguments):
-    return _names()[name].__wrapped__(*arguments)
+def plain(name, *arguments, file=PIPELINES):
+    return _names(file)[name].__wrapped__(*arguments)
 
 
 def host_for(name, words, target="native", *flags, **options):
@@ -66,7 +67,7 @@ def test_temporaries_share_the_workspace(here, target):
     for workspace in (False, True):
         assert_gives(host.call({"x": x, "workspace": workspace}), result=plain("repeated", x, 5))
     refused = host.call({"x": x}, at={"workspace": ("x", 0)})
-    assert refused.status == REFUSED and "workspace shares memory with x" in refused.message
+    assert refused.status == REFUSED and "shares memory with workspace" in refused.message
 
 
 @pytest.mark.parametrize("target", ["native", *OTHER_TARGETS])
@@ -159,3 +160,52 @@ def test_captured_arrays_are_embedded(here, target):
     host, places = host_for("captured", "places=i32[9]", target), np.arange(9, dtype=np.int32) * 5
     sums = places.astype(np.float32) ** 1.5 + np.float32(0.25)
     assert_gives(host.call({"places": places}), sums=sums, part=np.float32([1, 2]))
+
+
+def test_threads_bad_calls_and_failed_allocations(here):
+    require_c_library("stdio.h", SANITISED)
+    shutil.copy(PIPELINES, ".")
+    lookups = "x=f32[10]", "first=i32[3000]", "second=i32[3000]"
+    options = []
+    for name, words in (("summary", ["x=f32[20011]"]), ("fused_lookups", lookups)):
+        code = built("pipelines.py", "native", name, "-k", name, *words) / "codegen/native"
+        options += ["-I", code, *code.glob("*.o")]
+    wrapped = "-Wl,--wrap=malloc,--wrap=calloc,--wrap=pthread_create"
+    source = PIPELINES.with_name("stress.c")
+    output_of("gcc", "-O1", *STRICT, SANITISED, wrapped, source, *options, "-pthread", "-lm")
+    assert output_of(Path("a.out").resolve()).splitlines() == [
+        "error: the arguments of summary are NULL [InvalidArgument]",
+        "error: timeout takes seconds from 0 up [InvalidArgument]",
+        "error: summary is a workload, so its only options are `threads` and `timeout` "
+        "[InvalidLaunchConfig]",
+        "error: total shares memory with least [InvalidArgument]",
+        "error: middle is NULL [InvalidArgument]",
+        "error: x must be aligned to 4 bytes [InvalidArgument]",
+    ]
+
+
+def test_assembly_fused_functions_ops_and_records(here):
+    words = "x=f32[64]", "a=f32", "matrix=f32[8,5]"
+    host = Host(built(FRONT_ENDS, "native", "package", "-k", "mixed", *words), compiler="clang")
+    particles = np.zeros(9, _names(FRONT_ENDS)["PARTICLE"])
+    particles["mass"], particles["charge"] = range(9), 7
+    arguments = {"x": random(64) / 9, "a": np.float32(1.7), "matrix": random(8, 5)}
+    arguments["particles"] = particles
+    for more in ({}, {"doubles": False}):
+        results = plain("mixed", *(arguments | more).values(), file=FRONT_ENDS)
+        named = {f"result{place}": result for place, result in enumerate(results)}
+        assert_gives(host.call(arguments | more), **named)
+
+
+@pytest.mark.parametrize("target", ["native", "opencl"])
+def test_cuda_kernels_keep_their_launches_and_pointers(here, target):
+    require("cuda")
+    host = Host(built(FRONT_ENDS, target, "package", "-k", "cuda", "x=f32[256]", "a=f32"))
+    assert len(host.workload["kernels"]) == 3
+    x, a = random(256), np.float32(0.3)
+    expected = a * x.reshape(4, 64)[:, ::-1] + 3
+    expected = (2 * expected.reshape(8, 32)[:, ::-1] + 3).ravel()
+    fused = plain("cuda", x, a, file=FRONT_ENDS)  # NVRTC contracts the products
+    expected[4:14] *= 10
+    assert np.allclose(fused, expected)
+    assert_gives(host.call({"x": x, "a": a}), result=fused)

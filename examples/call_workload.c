@@ -1,0 +1,37 @@
+/* Calls the workload of edges.py, with no Python: on a bright square, at two levels. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "edges.h"
+
+enum { HEIGHT = 1080, WIDTH = 1920 };
+
+static float picture[HEIGHT][WIDTH];
+static uint8_t is_edge[HEIGHT][WIDTH];
+
+int main(void) {
+    for (int y = 100; y < 200; y++)
+        for (int x = 100; x < 200; x++) picture[y][x] = 1;
+
+    edges_arguments call = edges_defaults();
+    call.picture = &picture[0][0];
+    call.result = &is_edge[0][0];
+
+    /* Optional: with a workspace, no call allocates whole temporary arrays. */
+    edges_lengths lengths;
+    edges_measure(&call, &lengths, NULL);
+    call.workspace = malloc(lengths.workspace);
+
+    for (call.level = 1; call.level <= 2; call.level++) {
+        atlas_fault fault;
+        if (edges_launch(&call, NULL, &fault) != ATLAS_OK) {
+            fprintf(stderr, "%s\n", fault.message);
+            return 1;
+        }
+        int count = 0;
+        for (uint64_t i = 0; i < lengths.result; i++) count += call.result[i];
+        printf("level %g: %d pixels lie on an edge\n", call.level, count);
+    }
+    free(call.workspace);
+    return 0;
+}
