@@ -12,31 +12,41 @@
 #define ATLAS_ALL_BLOCKS (1ull << 62)
 #define ATLAS_WINDOW_STAGGER (13 * ATLAS_CACHE_LINE) /* or loads would wait for unrelated stores */
 
-/* Tile `t` runs the blocks from `bounds[t]` up to `bounds[t + 1]`. A thread takes a run of tiles,
-   of which the first starts with empty windows, and so from `firsts[t]`. */
+/* Tile `t` runs the blocks from `firsts[t]` up to `stops[t]`. */
 typedef struct atlas_stage {
     size_t task;
     atlas_status (*find_code)(const atlas_kernel *, const atlas_cpu_code **, atlas_fault *);
-    const uint64_t *bounds, *firsts;
+    const uint64_t *firsts, *stops;
     int writes_for_cache;
 } atlas_stage;
 
-/* Tile `t` uses the bytes from `starts[t]`, or as the first from `firsts[t]`, up to `ends[t]`. */
+/* In tile `t` it starts at the array's byte `origins[t]`. The tile uses the bytes from `starts[t]`
+   up to `ends[t]`, of which the tile before it has left those before `fresh[t]`. */
 typedef struct atlas_window {
     size_t array;
     uint64_t capacity;
-    const uint64_t *starts, *firsts, *ends;
+    const uint64_t *origins, *starts, *fresh, *ends;
     const uint64_t *finished; /* if the array is needed whole: the bytes that each tile completes */
     int is_overwritten;
 } atlas_window;
 
+/* Tile `t` first gives a whole array zeros, from the byte `bounds[t]` up to `bounds[t + 1]`. */
+typedef struct atlas_clearing {
+    size_t array;
+    const uint64_t *bounds;
+} atlas_clearing;
+
+/* A thread takes a run: the tiles from `runs[r]` up to `runs[r + 1]`. The last runs are seams,
+   which wait for all the others. */
 typedef struct atlas_tiling {
     const atlas_stage *stages;
     size_t stage_count;
     const atlas_window *windows;
     size_t window_count;
-    uint64_t tile_count, shortest_run;
-    int is_ordered;
+    const atlas_clearing *clearings;
+    size_t clearing_count;
+    const uint64_t *runs;
+    uint64_t run_count, seam_count;
 } atlas_tiling;
 
 /* A thread's own launch of a stage. */
@@ -47,17 +57,12 @@ typedef struct atlas_staged {
     uint64_t *launch;
 } atlas_staged;
 
-typedef struct atlas_slide {
-    unsigned char *data;
-    uint64_t origin; /* the byte of the array for which `data` stands */
-} atlas_slide;
-
 typedef struct atlas_tiler {
     atlas_worker worker; /* first, so that its words lead back here */
     atlas_job job;
     struct atlas_tiled *tiled;
     atlas_staged *stages;
-    atlas_slide *slides;
+    unsigned char **windows;
     size_t last_stage;
 } atlas_tiler;
 
@@ -67,7 +72,7 @@ typedef struct atlas_tiled {
     atlas_cpu_code code; /* with room for every stage */
     atlas_tiler *tilers;
     unsigned threads;
-    uint64_t next_tile;
+    uint64_t next_run, end_run;
     int has_stopped;
     void *window_memory;
 } atlas_tiled;
@@ -84,31 +89,25 @@ static inline int atlas_window_of(const atlas_tiling *tiling, const atlas_settin
 }
 
 /* Keeps the halo that the tile before has left, and gives the new bytes zeros. */
-static inline void atlas_slide_window(const atlas_window *window, atlas_slide *slide, uint64_t tile,
-                                      int is_first) {
-    uint64_t start = (is_first ? window->firsts : window->starts)[tile], end = window->ends[tile];
-    uint64_t fresh = is_first || window->ends[tile - 1] < start ? start : window->ends[tile - 1];
-    if (is_first || end - slide->origin > window->capacity) {
-        uint64_t origin = start - start % ATLAS_CACHE_LINE;
-        if (start < fresh)
-            memmove(slide->data + (start - origin), slide->data + (start - slide->origin),
-                    fresh - start);
-        slide->origin = origin;
-    }
-    if (!window->is_overwritten && fresh < end)
-        memset(slide->data + (fresh - slide->origin), 0, end - fresh);
+static inline void atlas_slide_window(const atlas_window *window, unsigned char *data,
+                                      uint64_t tile) {
+    uint64_t origin = window->origins[tile], start = window->starts[tile];
+    uint64_t fresh = window->fresh[tile], end = window->ends[tile];
+    if (start < fresh && origin != window->origins[tile - 1])
+        memmove(data + (start - origin), data + (start - window->origins[tile - 1]), fresh - start);
+    if (fresh < end && !window->is_overwritten) memset(data + (fresh - origin), 0, end - fresh);
 }
 
 static inline void atlas_export_window(const atlas_tiled *tiled, const atlas_window *window,
-                                       const atlas_slide *slide, uint64_t tile) {
+                                       const unsigned char *data, uint64_t tile) {
     unsigned char *whole = tiled->call->memory[window->array].data;
     uint64_t start = window->finished[tile], end = window->finished[tile + 1];
-    if (start < end) memcpy(whole + start, slide->data + (start - slide->origin), end - start);
-    if (tile + 1 == tiled->tiling->tile_count)
+    if (start < end) memcpy(whole + start, data + (start - window->origins[tile]), end - start);
+    if (tile + 1 == tiled->tiling->runs[tiled->tiling->run_count])
         memset(whole + end, 0, tiled->call->workload->arrays[window->array].bytes - end);
 }
 
-static inline void atlas_run_stage(atlas_tiler *tiler, size_t number, uint64_t first, uint64_t end) {
+static inline void atlas_run_stage(atlas_tiler *tiler, size_t number, uint64_t tile) {
     const atlas_tiling *tiling = tiler->tiled->tiling;
     const atlas_task *task = atlas_stage_task(tiler->tiled, number);
     const atlas_setting *settings = tiler->tiled->call->workload->settings + task->first_setting;
@@ -118,46 +117,40 @@ static inline void atlas_run_stage(atlas_tiler *tiler, size_t number, uint64_t f
     for (size_t i = 0; i < task->setting_count; i++) {
         int window = atlas_window_of(tiling, &settings[i]);
         if (window < 0) continue;
-        const atlas_slide *slide = &tiler->slides[window];
-        staged->bound.regions[settings[i].index].address =
-            (uintptr_t)slide->data - slide->origin + settings[i].value;
+        uint64_t base = (uintptr_t)tiler->windows[window] - tiling->windows[window].origins[tile];
+        staged->bound.regions[settings[i].index].address = base + settings[i].value;
     }
     atlas_fill_words(&staged->bound, words);
     for (size_t i = 0; tiling->stages[number].writes_for_cache && i < kernel->word_count; i++)
         if (kernel->words[i].kind == ATLAS_WORD_STREAMING) words[i] = UINT64_MAX;
-    staged->launch[ATLAS_LAUNCH_NEXT_BLOCK] = first;
-    staged->launch[ATLAS_LAUNCH_BLOCK_COUNT] = end;
+    staged->launch[ATLAS_LAUNCH_NEXT_BLOCK] = tiling->stages[number].firsts[tile];
+    staged->launch[ATLAS_LAUNCH_BLOCK_COUNT] = tiling->stages[number].stops[tile];
     tiler->job.launch = staged->launch;
     tiler->last_stage = number;
     staged->code->run(staged->launch, tiler->worker.words);
 }
 
 /* Returns 0 after a fault, or if the time has run out. */
-static inline int atlas_run_tile(atlas_tiler *tiler, uint64_t tile, int is_first) {
+static inline int atlas_run_tile(atlas_tiler *tiler, uint64_t tile) {
     const atlas_tiling *tiling = tiler->tiled->tiling;
     if (__atomic_load_n(&tiler->tiled->has_stopped, __ATOMIC_RELAXED)) return 0;
     if (tiler->job.deadline > 0 && atlas_seconds() >= tiler->job.deadline) return 0;
     for (size_t i = 0; i < tiling->window_count; i++)
-        atlas_slide_window(&tiling->windows[i], &tiler->slides[i], tile, is_first);
+        atlas_slide_window(&tiling->windows[i], tiler->windows[i], tile);
+    for (size_t i = 0; i < tiling->clearing_count; i++) {
+        const uint64_t *bounds = tiling->clearings[i].bounds + tile;
+        unsigned char *whole = tiler->tiled->call->memory[tiling->clearings[i].array].data;
+        if (bounds[0] < bounds[1]) memset(whole + bounds[0], 0, bounds[1] - bounds[0]);
+    }
     for (size_t i = 0; i < tiling->stage_count; i++) {
         const atlas_stage *stage = &tiling->stages[i];
-        uint64_t first = (is_first ? stage->firsts : stage->bounds)[tile];
-        if (first < stage->bounds[tile + 1]) atlas_run_stage(tiler, i, first, stage->bounds[tile + 1]);
+        if (stage->firsts[tile] < stage->stops[tile]) atlas_run_stage(tiler, i, tile);
         if (tiler->worker.words[ATLAS_WORKER_SITE]) return 0;
     }
     for (size_t i = 0; i < tiling->window_count; i++)
         if (tiling->windows[i].finished)
-            atlas_export_window(tiler->tiled, &tiling->windows[i], &tiler->slides[i], tile);
+            atlas_export_window(tiler->tiled, &tiling->windows[i], tiler->windows[i], tile);
     return 1;
-}
-
-/* The last runs are shorter, so that the threads end together. */
-static inline uint64_t atlas_run_length(const atlas_tiled *tiled, uint64_t left) {
-    uint64_t share = (tiled->tiling->tile_count + tiled->threads - 1) / tiled->threads;
-    uint64_t shortest = tiled->tiling->shortest_run < share ? tiled->tiling->shortest_run : share;
-    uint64_t length = tiled->threads == 1 ? left : left / (2 * tiled->threads);
-    if (length < shortest) length = shortest;
-    return length < left ? length : left;
 }
 
 /* A kernel in a long loop watches only its own record. */
@@ -173,20 +166,15 @@ static inline void atlas_stop_tiles(atlas_tiled *tiled) {
 static inline void atlas_take_tiles(uint64_t *launch, uint64_t *words) {
     atlas_tiler *tiler = (atlas_tiler *)(void *)words;
     atlas_tiled *tiled = tiler->tiled;
-    uint64_t count = tiled->tiling->tile_count, first = 0;
+    const uint64_t *runs = tiled->tiling->runs;
+    uint64_t run;
     (void)launch;
-    while (first < count) {
-        uint64_t end = first + atlas_run_length(tiled, count - first);
-        if (!__atomic_compare_exchange_n(&tiled->next_tile, &first, end, 0, __ATOMIC_RELAXED,
-                                         __ATOMIC_RELAXED))
-            continue;
-        for (uint64_t tile = first; tile < end; tile++)
-            if (!atlas_run_tile(tiler, tile, tile == first)) {
+    while ((run = __atomic_fetch_add(&tiled->next_run, 1, __ATOMIC_RELAXED)) < tiled->end_run)
+        for (uint64_t tile = runs[run]; tile < runs[run + 1]; tile++)
+            if (!atlas_run_tile(tiler, tile)) {
                 atlas_stop_tiles(tiled);
                 return;
             }
-        first = end;
-    }
 }
 
 static inline atlas_status atlas_bind_stage(atlas_tiled *tiled, atlas_tiler *tiler, size_t number) {
@@ -245,7 +233,7 @@ static inline int atlas_place_windows(atlas_tiled *tiled) {
     unsigned char *next = atlas_on_cache_line((unsigned char *)tiled->window_memory + margin);
     for (unsigned i = 0; i < tiled->threads; i++)
         for (size_t j = 0; j < tiling->window_count; j++) {
-            tiled->tilers[i].slides[j].data = next;
+            tiled->tilers[i].windows[j] = next;
             next += atlas_window_pitch(&tiling->windows[j]);
         }
     return 1;
@@ -255,8 +243,8 @@ static inline atlas_status atlas_open_tiler(atlas_tiled *tiled, unsigned index) 
     atlas_tiler *tiler = &tiled->tilers[index];
     tiler->tiled = tiled;
     tiler->stages = (atlas_staged *)calloc(tiled->tiling->stage_count, sizeof(atlas_staged));
-    tiler->slides = (atlas_slide *)calloc(tiled->tiling->window_count + 1, sizeof(atlas_slide));
-    if (!tiler->stages || !tiler->slides) return atlas_no_memory(tiled->call->fault);
+    tiler->windows = (unsigned char **)calloc(tiled->tiling->window_count + 1, sizeof(void *));
+    if (!tiler->stages || !tiler->windows) return atlas_no_memory(tiled->call->fault);
     for (size_t i = 0; i < tiled->tiling->stage_count; i++)
         if (atlas_bind_stage(tiled, tiler, i)) return ATLAS_REFUSED;
     atlas_job job = {&tiled->code, NULL, 0, tiled->call->deadline, 1, 1, &tiler->worker};
@@ -278,7 +266,7 @@ static inline void atlas_close_tiler(const atlas_tiled *tiled, atlas_tiler *tile
     }
     free(tiler->worker.memory);
     free(tiler->stages);
-    free(tiler->slides);
+    free(tiler->windows);
 }
 
 /* A thread that gave up did so for another's fault, if there is one, and else for the timeout. */
@@ -298,21 +286,30 @@ static inline atlas_status atlas_tiles_outcome(const atlas_tiled *tiled) {
     return ATLAS_FAULTED;
 }
 
-static inline atlas_status atlas_start_tiles(atlas_tiled *tiled) {
+/* Returns 0 if no thread can take them. */
+static inline int atlas_share_runs(atlas_tiled *tiled, uint64_t first, uint64_t count) {
     atlas_tiler *tilers = tiled->tilers;
+    unsigned is_here = tiled->code.frame_bytes <= ATLAS_CALLER_STACK, started = is_here;
+    tiled->next_run = first;
+    tiled->end_run = first + count;
+    while (started < tiled->threads && started < count && atlas_start_thread(&tilers[started].worker))
+        started++;
+    if (is_here) atlas_work(&tilers->worker);
+    for (unsigned i = is_here; i < started; i++) pthread_join(tilers[i].worker.thread, NULL);
+    return started || !count;
+}
+
+static inline atlas_status atlas_start_tiles(atlas_tiled *tiled) {
+    const atlas_tiling *tiling = tiled->tiling;
     for (unsigned i = 0; i < tiled->threads; i++)
         if (atlas_open_tiler(tiled, i)) return ATLAS_REFUSED;
     if (!atlas_place_windows(tiled)) return atlas_no_memory(tiled->call->fault);
     tiled->call->has_started = 1;
-    for (size_t i = 0; i < tiled->tiling->stage_count; i++)
-        atlas_clear_outputs(&tilers->stages[i].bound);
-    int is_here = tiled->code.frame_bytes <= ATLAS_CALLER_STACK;
-    for (unsigned i = (unsigned)is_here; i < tiled->threads; i++)
-        if (!atlas_start_thread(&tilers[i].worker)) break;
-    if (is_here) atlas_work(&tilers->worker);
-    else if (!tilers->worker.has_thread) return atlas_no_memory(tiled->call->fault);
-    for (unsigned i = 0; i < tiled->threads; i++)
-        if (tilers[i].worker.has_thread) pthread_join(tilers[i].worker.thread, NULL);
+    for (size_t i = 0; i < tiling->stage_count; i++)
+        atlas_clear_outputs(&tiled->tilers->stages[i].bound);
+    if (!atlas_share_runs(tiled, 0, tiling->run_count) ||
+        !atlas_share_runs(tiled, tiling->run_count, tiling->seam_count))
+        return atlas_no_memory(tiled->call->fault);
     return atlas_tiles_outcome(tiled);
 }
 
@@ -322,8 +319,7 @@ static inline atlas_status atlas_run_tiles(atlas_call *call, const void *tiling)
     tiled.call = call;
     tiled.tiling = (const atlas_tiling *)tiling;
     tiled.code.run = atlas_take_tiles;
-    uint64_t most = tiled.tiling->is_ordered ? 1 : tiled.tiling->tile_count;
-    tiled.threads = atlas_thread_count(call->options.threads, most);
+    tiled.threads = atlas_thread_count(call->options.threads, tiled.tiling->run_count);
     tiled.tilers = (atlas_tiler *)calloc(tiled.threads, sizeof(atlas_tiler));
     if (!tiled.tilers) return atlas_no_memory(call->fault);
     atlas_status status = atlas_start_tiles(&tiled);

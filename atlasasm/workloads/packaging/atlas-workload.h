@@ -140,9 +140,10 @@ static inline int atlas_allocate(atlas_memory *memory, uint64_t bytes) {
 }
 
 static inline unsigned char *atlas_member_data(const atlas_call *call, const atlas_member *member) {
-    unsigned char *data = (unsigned char *)(uintptr_t)(call->arguments + member->offset);
-    if (member->role != ATLAS_ROLE_SCALAR) memcpy(&data, data, sizeof data);
-    return data;
+    uintptr_t address = (uintptr_t)(call->arguments + member->offset);
+    if (member->role != ATLAS_ROLE_SCALAR)
+        memcpy(&address, call->arguments + member->offset, sizeof address);
+    return (unsigned char *)address;
 }
 
 static inline int atlas_members_overlap(const atlas_call *call, const atlas_member *a,

@@ -73,4 +73,5 @@ def _step(step: Step, names: list[str]) -> dict[str, Any]:
     if isinstance(step, TiledStep):
         windows = [names[x] for x in sorted(step.tiling.windowed)]
         described |= {"tiles": step.tiling.count, "rows": step.tiling.rows, "windows": windows}
+        described |= {"runs": step.runs.count, "seams": step.runs.seams}
     return described

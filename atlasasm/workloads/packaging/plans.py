@@ -54,10 +54,7 @@ def plan_package(graph: TaskGraph, schedule: Schedule, has_tiles: bool) -> Packa
         decisions += (Decision("tile", names, False, "the target takes only whole launches"),)
     steps = tuple(_steps(plan))
     memory = plan_memory(plan.scheduled, steps)
-    cleared = tuple(_cleared(plan.scheduled, step) for step in steps)
-    return PackagePlan(
-        plan.placed, plan.scheduled, steps, memory._replace(cleared=cleared), decisions
-    )
+    return PackagePlan(plan.placed, plan.scheduled, steps, memory, decisions)
 
 
 def _with_plain_options(kernel: CompiledKernel) -> CompiledKernel:
@@ -72,10 +69,3 @@ def _steps(plan: Plan) -> Iterator[Step]:
             yield step
         else:
             yield from (LaunchStep(x, overwritten_arrays(plan.scheduled, x)) for x in step.tasks)
-
-
-def _cleared(graph: TaskGraph, step: Step) -> tuple[int, ...]:
-    """The arrays that need zeros before the step. A window gets them tile by tile."""
-    fresh = graph.fresh_arrays(step.tasks)
-    fresh -= step.tiling.windowed if isinstance(step, TiledStep) else set()
-    return tuple(x for x in sorted(fresh) if x not in overwritten_arrays(graph, graph.users[x][0]))

@@ -1,8 +1,9 @@
 """The constant tables that describe a workload to C. `atlas-workload.h` has their types."""
 
-import math
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
 
 from atlasasm.runtime.abi import CACHE_LINE
 from atlasasm.targets.aot.interface.tables import TableWriter, row, word
@@ -16,11 +17,9 @@ from atlasasm.workloads.packaging.interface import Interface, Member
 from atlasasm.workloads.packaging.launches import known_bits
 from atlasasm.workloads.packaging.plans import PackagePlan
 from atlasasm.workloads.steps import Step
-from atlasasm.workloads.tiling.runs import halo_share
+from atlasasm.workloads.tiling.commands import clearing
+from atlasasm.workloads.tiling.runs import Runs
 from atlasasm.workloads.tiling.step import TiledStep
-from atlasasm.workloads.tiling.tiles import Tiling
-
-_RUN_TO_HALO = 8  # a run of tiles is at least this many times the halos that it computes again
 
 
 class WorkloadTables(TableWriter):
@@ -148,48 +147,46 @@ class WorkloadTables(TableWriter):
         originals = self._list([self._tasks[x] for x in self._plan.originals(step)])
         tiles = "NULL, NULL"
         if isinstance(step, TiledStep):
-            tiles = f"atlas_run_tiles, {self._tiling(f'tiles{number}', step.tiling)}"
+            tiles = f"atlas_run_tiles, {self._tiling(f'tiles{number}', step.runs)}"
         return row(self._tasks[step.tasks[0]], cleared, originals, tiles)
 
-    def _tiling(self, name: str, tiling: Tiling) -> str:
-        stages = [self._stage(f"{name}_stage{n}", tiling, n) for n in range(len(tiling.tasks))]
-        windows = [self._window(f"{name}_window{x}", tiling, x) for x in sorted(tiling.windowed)]
+    def _tiling(self, name: str, runs: Runs) -> str:
+        overwritten, cleared = clearing(runs)
+        stages = [self._stage(f"{name}_stage{n}", runs, n) for n in range(len(runs.tiling.tasks))]
+        windows = [
+            self._window(f"{name}_window{x}", runs, x, x in overwritten) for x in runs.windows
+        ]
+        clearings = [
+            row(x, self._column(f"{name}_cleared{x}", [0, *cleared[x]])) for x in sorted(cleared)
+        ]
         fields = row(
             f"{self.table('atlas_stage', f'{name}_stages', stages)}, {len(stages)}",
             f"{self.table('atlas_window', f'{name}_windows', windows)}, {len(windows)}",
-            tiling.count,
-            max(math.ceil(_RUN_TO_HALO * halo_share(tiling) * tiling.count), 1),
-            bool(tiling.ordered_arrays),
+            f"{self.table('atlas_clearing', f'{name}_clearings', clearings)}, {len(clearings)}",
+            self._column(f"{name}_runs", np.flatnonzero([*runs.is_first, True])),
+            runs.count,
+            runs.seams,
         )
         return self.table("atlas_tiling", name, [fields])
 
-    def _stage(self, name: str, tiling: Tiling, stage: int) -> str:
-        task = tiling.tasks[stage]
+    def _stage(self, name: str, runs: Runs, stage: int) -> str:
+        tiling, task = runs.tiling, runs.tiling.tasks[stage]
         blocks = task.binding.geometry.block_count // footprints_of(task).slabs
         cached = tiling.windowed.union(*(x.arrays for x in tiling.tasks if x is not task))
         return row(
             self._tasks[task],
             f"{self._kernels[task].stem}_atlas_find",
-            self._column(f"{name}_bounds", tiling.bounds[stage] * blocks),
-            self._column(f"{name}_firsts", tiling.firsts[stage] * blocks),
+            self._column(f"{name}_firsts", runs.firsts[stage] * blocks),
+            self._column(f"{name}_stops", runs.stops[stage] * blocks),
             not cached.isdisjoint(task.written_arrays),
         )
 
-    def _window(self, name: str, tiling: Tiling, array: int) -> str:
-        window, first = tiling.window(array), tiling.window(array, is_first=True)
-        writer = self._graph.users[array][0]
-        operand, *others = (x for x in writer.operands if x.view.array == array)
-        is_all = not others and operand.view.nbytes == self._graph.arrays[array].nbytes
-        is_exported = array in tiling.exported
-        return row(
-            array,
-            max(window.nbytes, first.nbytes) + CACHE_LINE,
-            self._column(f"{name}_starts", window.starts),
-            self._column(f"{name}_firsts", first.starts),
-            self._column(f"{name}_ends", window.ends),
-            self._column(f"{name}_finished", tiling.finished(array) if is_exported else ()),
-            is_all and footprints_of(writer).operands[operand.name].is_overwritten,
-        )
+    def _window(self, name: str, runs: Runs, array: int, is_overwritten: bool) -> str:
+        window, tiling = runs.windows[array], runs.tiling
+        columns = {x: getattr(window, x) for x in ("origins", "starts", "fresh", "ends")}
+        columns["finished"] = tiling.finished(array) if array in tiling.exported else ()
+        tables = [self._column(f"{name}_{key}", x) for key, x in columns.items()]
+        return row(array, window.capacity, *tables, is_overwritten)
 
 
 def constant_name(array: int) -> str:

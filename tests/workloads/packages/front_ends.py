@@ -18,7 +18,7 @@ ASSEMBLY = """
 .out y f32[n]
 .lanes n
     and.u64 r0, %gid, 1
-    call look_up
+    call @look_up
     ldg.f32 r2, x[%gid]
     mul.f32 r2, r2, r1
     stg.f32 y[%gid], r2

@@ -103,6 +103,19 @@ def summary(x):
 piped = stencils.schedule(tile=True, depth=2)
 
 
+@kernel(lanes="n")
+def add_neighbours(x: In[f32, "n"], y: InOut[f32, "n"]):
+    i = global_id()
+    y[i] += x[max(i - 1, 0)] - x[min(i + 1, n - 1)]
+
+
+@scheduled(tile=256)
+def leapfrog(x, y):
+    for _ in range(2):
+        add_neighbours(x, y)
+        add_neighbours(y, x)
+
+
 @scheduled()
 def fused_lookups(x, first, second):
     return saxpy(1, gather(x, first), gather(x, second))

@@ -187,7 +187,7 @@ def test_a_loaded_package_offers_its_kernels(here):
     write("x", "return scale(x, 2)")
     program = atlasasm.load(package := build("x=f32[4]", "native"))
     assert atlasasm.compile(program, "scale")(x=[1, 2], a=3).tolist() == [3, 6]
-    with pytest.raises(atlasasm.ArgumentError, match="the workload run, which runs only from C"):
+    with pytest.raises(atlasasm.AtlasError, match="the workload run, which runs only from C"):
         atlasasm.compile(program, "run")
     done = run_command("atlas-run", package, "x=1,2,3,4")
     assert done.returncode == 1

@@ -96,6 +96,16 @@ def test_tiles_merge_sums_and_keep_an_intermediate_result(here):
         assert_gives(host.call({"x": x}, threads=threads), **plain("summary", x)._asdict())
 
 
+def test_threads_share_tiles_that_work_in_place(here):
+    host, arrays = host_for("leapfrog", "x=f32[50000] y=f32[50000]"), random(2, 50000)
+    (step,) = host.workload["steps"]
+    assert step["seams"] > 0
+    plain("leapfrog", *(expected := arrays.copy()))
+    for threads in (1, 4):
+        outcome = host.call(dict(zip("xy", arrays, strict=True)), threads=threads)
+        assert_gives(outcome, x=expected[0], y=expected[1])
+
+
 @pytest.mark.parametrize(
     ("name", "target"),
     [("fused_lookups", "native"), ("tiled_lookups", "native"), ("fused_lookups", "opencl")],
