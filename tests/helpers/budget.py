@@ -54,6 +54,8 @@ LONG = (
     "test_fusion.py::test_a_second_process",
     "at_a_fixed_length_of_sve",
     "a_package_runs_only_at_its_length",
+    "packages/test_calling.py",
+    "depends_on_neither_its_folder",
     "test_building.py::test_nvcc_builds",
     "test_building.py::test_objects_are_cached",
     "test_python_programs.py::test_the_status_after",
