@@ -83,7 +83,7 @@ class GraphText:
             for name, x in bits.items()
         }
         values |= {x.name: self.view_text(x.view) for x in task.operands if _is_input(x)}
-        spellings = {x.name: x.name for x in (*signature.parameters, *signature.buffers)}
+        spellings = {name: name for name in (*bits, *task.checked.image.buffers)}
         if cuda := task.checked.image.kernel.cuda:
             spellings = {x.name: x.spelling for x in cuda.arguments}
         inputs = (f"{shown}={values[name]}" for name, shown in spellings.items() if name in values)

@@ -10,7 +10,7 @@ from atlasasm.isa.operands import ConstantName, SharedName
 from atlasasm.objects.link import LinkedProgram, link_module
 from atlasasm.objects.link.inputs import Unit
 from atlasasm.objects.link.merging import merge
-from atlasasm.objects.link.resolution import resolve
+from atlasasm.objects.link.resolution import definitions, resolve
 from atlasasm.runtime.launch import Triple
 from atlasasm.targets.aot.program import stored_module
 from atlasasm.workloads.graph import Task
@@ -28,8 +28,7 @@ def link_tasks(tasks: Iterable[Task], reserved: str) -> tuple[LinkedProgram, dic
         key = image, (1, 1, 1) if 0 in block else block
         if key not in copies:
             module = _module_of(image)
-            others = {x.name for x in (*module.bodies[1:], *module.constants, *module.shared)}
-            others.update(x.name for x in module.variables)
+            others = {x.name for x in definitions(module)[1:]}
             wanted = image.kernel.name
             numbered = (f"{wanted}_{n}" if n > 1 else wanted for n in count(1))
             copies[key] = name = next(x for x in numbered if x not in taken and x not in others)
