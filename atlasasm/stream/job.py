@@ -106,11 +106,16 @@ class StreamJob:
         sizes = done, plan.total, plan.chunk, plan.input_bytes(done), plan.pool_bytes
         return Progress(*sizes, seconds, self._merged and self._merged.resonance)
 
+    @property
+    def merged(self) -> dict[str, Array]:
+        """The `merge` outputs of the chunks so far."""
+        assert self._merged
+        return self._merged.merged
+
     def finish(self) -> dict[str, Array]:
         """Close the sinks. Returns the `merge` outputs, and those that the sinks have kept."""
-        assert self._merged
         kept = {name: sink.finish(self._done) for name, sink in self.sinks.items()}
-        return self._merged.merged | {n: x for n, x in kept.items() if x is not None}
+        return self.merged | {n: x for n, x in kept.items() if x is not None}
 
 
 class KernelJob(StreamJob):

@@ -1,6 +1,7 @@
 """`@workload`: a function that calls kernels, as one program."""
 
 import functools
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MethodType
 from typing import Any
@@ -57,6 +58,34 @@ class Workload(Exportable):
     def schedule(self, **choices: Any) -> "Workload":
         """The same workload, under this schedule."""
         return Workload(self._function, self._schedule.changed(choices))
+
+    def stream(
+        self,
+        /,
+        *values: Any,
+        like: Mapping[str, Any] | None = None,
+        chunk: int | None = None,
+        pool: int | None = None,
+        client: Any = None,
+        progress: Callable[[Any], object] | None = None,
+        **named: Any,
+    ) -> Any:
+        """Run it chunk by chunk, in memory that does not grow with its input.
+
+        It takes arrays, and the other options, as `kernel.stream` does. `out` says where the result
+        goes, unless the function has a parameter of that name. `like` gives a dtype, or a dtype and
+        a shape, for each argument that does not tell its own.
+        """
+        from atlasasm.workloads.streaming.call import StreamOptions, stream
+
+        out = (
+            None
+            if "out" in inspect.signature(self._function).parameters
+            else named.pop("out", None)
+        )
+        options = StreamOptions(out, like, chunk, pool, client, progress)
+        positional = [*zip(names_for(self._positional), values, strict=False)]
+        return stream(self._trace, self._schedule, positional, named, options)
 
     def __get__(self, instance: Any, owner: type | None = None) -> "Workload":
         """As a method. All instances share what it has recorded."""

@@ -1,6 +1,5 @@
 """Streams on a real local cluster of two worker processes."""
 
-import logging
 import os
 import signal
 import socket
@@ -10,12 +9,13 @@ import dask.array as da
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import atlasasm
 from atlasasm.stream import cluster
 from atlasasm.stream.sinks import FileSink
 from atlasasm.stream.sources import FileSource
+from helpers.clusters import local_cluster
 from helpers.mishaps import wait_for_draft
 from helpers.streams import (
     DIVIDE,
@@ -32,12 +32,6 @@ from helpers.tools import SCRIPTS
 
 X = floats(100_000)
 Z = np.float32(2.5) * X + X
-
-
-def local_cluster(workers):
-    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    quiet = {"scheduler_kwargs": {"dashboard": False}, "silence_logs": logging.CRITICAL}
-    return LocalCluster(n_workers=workers, threads_per_worker=1, **addresses, **quiet)
 
 
 @pytest.fixture(scope="module")
