@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+from atlasasm.stream.plan import SLOTS
 from atlasasm.support.graphs import closure
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.footprints import footprints_of
@@ -34,7 +35,10 @@ def partition(graph: TaskGraph, replicated: Collection[str]) -> Partition:
 
 
 def follows(access: Access) -> bool:
-    return access.slabs > 1 and access.pitch > 0
+    """Whether its bytes advance with the slabs. A column's do too, but each spans most rows."""
+    half = access.operand.view.nbytes * access.scale / 2
+    is_across = access.pitch * access.slabs < half < access.high - access.low
+    return access.slabs > 1 and access.pitch > 0 and not is_across
 
 
 def layout_mismatch(graph: TaskGraph, task: Task, array: int, problem: str) -> WorkloadError:
@@ -176,15 +180,22 @@ class _Partitioner:
                     map(follows, self._streamed_accesses(number))
                 ):
                     more.update(self._tasks[x.stage] for x in accesses)
-            needed = self._reached(self._earlier)
-            for task in self._reached(self._later):
+            needed, late = self._reached(self._earlier), self._reached(self._later)
+            for task in late:
                 shared = self._shared_with_stream(task)
-                is_by_rows = all(self._has_leaders_rows(x.array) for x in shared)
-                is_wanted = is_by_rows and task.arrays.isdisjoint(self._replicated)
                 may_follow = all(self._is_split(x.array) and follows(x) for x in shared)
-                if shared and may_follow and (is_wanted or task in needed):
+                is_ready = shared and may_follow and self._earlier[task].isdisjoint(late)
+                if is_ready and (task in needed or self._saves_memory(task, shared)):
                     more.add(task)
             more -= self._streamed
+
+    def _saves_memory(self, task: Task, shared: list[Access]) -> bool:
+        """Of a task that could also run at the end. Each chunk would hold one of its slabs."""
+        slab_bytes = self._arrays[self._leader].nbytes / shared[0].slabs
+        collected = sum(self._arrays[x].nbytes for x in {x.array for x in shared})
+        writes = (x for x in accesses_of([task]) if x.writes)
+        is_plain = task.arrays.isdisjoint(self._replicated) and all(map(follows, writes))
+        return is_plain and task.is_direct and SLOTS * slab_bytes < collected
 
     def _shared_with_stream(self, task: Task) -> list[Access]:
         """Its accesses to the arrays that the streamed tasks write."""

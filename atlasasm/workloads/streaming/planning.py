@@ -30,7 +30,7 @@ from atlasasm.workloads.streaming.partition import (
 from atlasasm.workloads.tiling.accesses import accesses_of
 
 _LEAST_FUSED_BYTES = 1 << 20  # of the arrays between tasks, unless the schedule is explicit
-_MOST_GRANULE_BYTES = 256 << 10  # a chunk may end inside a larger slab, which two chunks then run
+_MOST_GRANULE_BYTES = 256 << 10
 
 
 class StreamRequest(NamedTuple):
@@ -150,7 +150,7 @@ def _planned(request: StreamRequest, parts: Partition, tasks: Tasks) -> Workload
         plan = replace(plan, chunk=length)
         for cutter in cutters:
             halos, recomputing = cutter.measure(length)
-            chain = _with_halos(chain, halos, total)
+            chain = _with_halos(chain, halos, plan.granule)
             for task in (x for x in cutter.tasks if x in recomputing):
                 _check_recomputed(chain, task)
 
@@ -188,28 +188,27 @@ def _chain(request: StreamRequest, parts: Partition, tasks: Tasks) -> Chain:
 
 
 def _granule(slab_rates: list[Fraction], unit_bytes: Fraction) -> int:
-    """So that chunks end where slabs do."""
-    granule = 1
-    for units in sorted(x.denominator for x in slab_rates):
-        if math.lcm(granule, units) * unit_bytes <= _MOST_GRANULE_BYTES:
-            granule = math.lcm(granule, units)
+    """At least the longest slab. Where it costs little, chunks end where all slabs do."""
+    lengths = sorted((1 / x for x in slab_rates if x), reverse=True)
+    granule = math.ceil(max(lengths, default=1))
+    for length in (int(x) for x in lengths if x.denominator == 1):
+        if math.lcm(granule, length) * unit_bytes <= _MOST_GRANULE_BYTES:
+            granule = math.lcm(granule, length)
     return granule
 
 
-def _with_halos(chain: Chain, halos: Mapping[int, tuple[int, int]], total: int) -> Chain:
+def _with_halos(chain: Chain, halos: Mapping[int, tuple[int, int]], granule: int) -> Chain:
     cuts = dict(chain.cuts)
     for number, (before, after) in halos.items():
         cut = cuts[number]
         cuts[number] = cut = cut._replace(
             before=max(cut.before, before), after=max(cut.after, after)
         )
-        size, name = cut.halo * cut.row_bytes, chain.graph.arrays[number].name
-        if (size > DEFAULT_POOL_BYTES and 4 * cut.halo >= cut.rows(total)) or (
-            cut.row_bytes > DEFAULT_POOL_BYTES and cut.rows(total) <= 4
-        ):
+        array, rows = chain.graph.arrays[number], cut.rows(granule) + cut.halo
+        size = min(rows * cut.row_bytes, array.nbytes)
+        if size > DEFAULT_POOL_BYTES and 4 * size >= array.nbytes:
             task = next(x for x in reversed(chain.originals) if number in x.arrays)
-            size = min(size + cut.row_bytes, cut.nbytes(total))
-            problem = f"each chunk would need {format_size(size)} of {name} at once"
+            problem = f"each chunk would need {format_size(size)} of {array.name} at once"
             raise layout_mismatch(chain.graph, task, number, problem)
     return replace(chain, cuts=cuts)
 
