@@ -6,6 +6,7 @@
 It needs 8 GB in FOLDER, by default the temporary one, and as much memory to cache them.
 """
 
+import contextlib
 import functools
 import logging
 import os
@@ -134,12 +135,20 @@ def task_cost(client, count=500):
     print(f"a task takes {wall:.1f} ms, and {serial:.1f} ms of the client's and scheduler's time")
 
 
-def on_a_cluster(files):
+@contextlib.contextmanager
+def two_workers():
     addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     quiet = {"scheduler_kwargs": {"dashboard": False}, "silence_logs": logging.CRITICAL}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **addresses, **quiet) as workers,
+        Client(workers) as client,
+    ):
+        yield client
+
+
+def on_a_cluster(files):
     start = time.perf_counter()
-    with LocalCluster(n_workers=2, threads_per_worker=1, **addresses, **quiet) as workers:
-        client = Client(workers)
+    with two_workers() as client:
         print(f"two local workers start in {time.perf_counter() - start:.1f} s")
         task_cost(client)
         kernel, x = compiled(SAXPY), np.memmap(files.x, np.float32, "r")
@@ -153,7 +162,6 @@ def on_a_cluster(files):
         }
         for name, seconds in files.least_seconds(runs, 3).items():
             print(f"{files.size // MB:,} MB, {name}: {seconds:.2f} s")
-        client.close()
 
 
 def main():

@@ -96,7 +96,7 @@ def test_a_sum_has_the_bits_of_a_plain_call(plans):
 
 
 def test_partial_sums_of_columns_are_not_collected_if_they_are_large(plans):
-    check(lambda x: ops.sum(x, 0), floats(16384 * 4).reshape(-1, 4), chunk=4096)
+    check(lambda x: ops.sum(x, 0), floats(16384 * 32).reshape(-1, 32), chunk=4096)
     assert [x.name for x in plans[0].chain.originals] == ["sum", "sum.2"]
 
 

@@ -159,7 +159,10 @@ class _Partitioner:
                     raise self._unsplittable(accesses)
         streamed = tuple(x for x in self._tasks if x in self._streamed)
         used = sorted({array for task in streamed for array in task.arrays})
-        split = [x for x in used if self._is_split(x)]
+        passing = (
+            n for n, x in enumerate(self._arrays) if x.is_kept and n not in self._graph.users
+        )
+        split = [x for x in (*used, *passing) if self._is_split(x)]
         self._check_between(streamed)
         for array in used:
             if array not in split:
