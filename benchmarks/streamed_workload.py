@@ -1,4 +1,5 @@
 #!/usr/bin/env python3
+# ruff: noqa: F821
 """A workload of three stages through files: its peak memory, and its bits on two Dask workers.
 
     streamed_workload.py [FOLDER]
