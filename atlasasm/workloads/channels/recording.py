@@ -128,10 +128,12 @@ class Recording:
             return None
         if target is None:
             target = new_lazy(whole_layout(source.dtype, source.shape), new_storage(self, None))
-        return stage.assign(target, source)
+        is_alike = (target.dtype, target.shape) == (source.dtype, source.shape)
+        return stage.assign(target, source) if is_alike else None
 
-    def fill(self, target: Any, value: Any) -> None:
-        """It is left to host code, and so is refused."""
+    def fill(self, target: Any, value: Any) -> Any:
+        stage = current_tracer()
+        return stage.assign(target, value[()]) if isinstance(stage, StageRecorder) else None
 
 
 class StageRecorder:
@@ -210,9 +212,10 @@ class StageRecorder:
         target = self._argument(out)
         if not is_array(target):
             raise ArgumentError(f"out takes an array, not {type(out).__name__}", at=site.at)
-        if self.assign(target, lazy) is None:
+        if (target.dtype, target.shape) != (lazy.dtype, lazy.shape):
             given, wanted = (f"{x.dtype}{list(x.shape)}" for x in (target, lazy))
             raise ArgumentError(f"the tile is {wanted}, but out is {given}", at=site.at)
+        self.assign(target, lazy)
         return out
 
     def has_more(self, channel: Any) -> bool:
@@ -293,9 +296,6 @@ class StageRecorder:
         return known[key]
 
     def assign(self, target: Any, source: Any) -> Any:
-        """Returns the target, or None if this would not be a plain copy."""
-        if (target.dtype, target.shape) != (source.dtype, source.shape):
-            return None
         self._add(self._site(), assign, (target, source), {}, Effects(frozenset([0]), (), tuple))
         return target
 
