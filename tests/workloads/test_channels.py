@@ -112,6 +112,12 @@ def test_a_chain_with_a_ragged_last_tile(way):
 def test_a_chain_with_no_tiles():
     chain(numbers(0), numbers(0))
     assert pipeline() == ()
+    a, b = Channel(), Channel()
+
+    def count():
+        b.put(np.array(len([*a])))
+
+    assert pipeline(lambda: [*b], count) == ([0], None)
 
 
 def test_feedback_fan_out_and_two_gets_for_a_put(way):

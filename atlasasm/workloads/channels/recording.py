@@ -82,10 +82,8 @@ class Recording:
         coroutines = [x.coroutine for x in self.stages]
         try:
             run_while_ready(coroutines)
-            while empty := [
-                x.iterated for x in self.stages if x.iterated and not x.iterated.producers
-            ]:
-                empty[0].is_abandoned = True
+            while empty := self._never_used():
+                empty.is_abandoned = True
                 run_while_ready(coroutines)
             self.unfinished = [x for x in self.stages if not x.coroutine.has_ended]
             self._guess_ends()
@@ -94,6 +92,16 @@ class Recording:
                 coroutine.cancel()
             self.host_arrays.release()
 
+    def _never_used(self) -> Queue | None:
+        """One on which a `for` loop waits in vain: first those that no other stage knows of."""
+        loops = [(x, x.iterated) for x in self.stages if x.iterated and not x.iterated.producers]
+        return min(loops, key=lambda x: len(self._knowing(x[0])))[1] if loops else None
+
+    def _knowing(self, waiting: "StageRecorder") -> list["StageRecorder"]:
+        """The other waiting stages that have its channel in a variable."""
+        channel = id([*self.queues][waiting.awaited.channel])
+        return [x for x in self.stages if x is not waiting and channel in x.known()]
+
     def _guess_ends(self) -> None:
         """To name a cycle: a channel's missing end is the other waiting stage that knows of it."""
         done = {x[:2] for stage in self.stages for x in stage.actions}
@@ -101,9 +109,7 @@ class Recording:
             stage.actions.append(stage.awaited)
         for stage in self.unfinished:
             missing = Action("put" if stage.awaited.kind == "get" else "get", stage.awaited.channel)
-            channel = id([*self.queues][missing.channel])
-            knowing = [x for x in self.unfinished if x is not stage and channel in x.known()]
-            if missing[:2] not in done and len(knowing) == 1:
+            if missing[:2] not in done and len(knowing := self._knowing(stage)) == 1:
                 knowing[0].actions.append(missing)
 
     def outliving(self) -> dict[Storage, Tile]:
