@@ -119,7 +119,10 @@ def _network(recording: Recording, depth: int | Mapping[str, int] | None) -> Net
 
 
 def _replayed(recording: Recording, network: Network, tracer: Tracer | None) -> tuple[Any, ...]:
-    kept, results = recording.outliving(), tuple(x.result for x in recording.stages)
+    recording.forget_unused()
+    kept, results = recording.tiles, tuple(x.result for x in recording.stages)
+    for tile in kept.values():
+        tile.writes += 1  # host code may change it, so it needs memory of its own
     replay = Replay(recording.shared.may_change, None if recording.runs else tracer)
     work, thread = [x.work for x in recording.stages], threading.get_ident()
     recording.stages.clear()

@@ -77,6 +77,8 @@ class Recording:
         self.tiles: dict[Storage, Tile] = {}
         self.shared, self.host_arrays = SharedMemory(), HostArrays()
         self.effects: dict[object, Effects] = {}
+        self.unfinished: list[StageRecorder] = []
+        self._most_tiles = 0
 
     def record(self) -> None:
         coroutines = [x.coroutine for x in self.stages]
@@ -112,15 +114,18 @@ class Recording:
             if missing[:2] not in done and len(knowing := self._knowing(stage)) == 1:
                 knowing[0].actions.append(missing)
 
-    def outliving(self) -> dict[Storage, Tile]:
-        """The tiles that host code still has. Each must then have memory of its own."""
-        storages, tiles = [*self.tiles], [*self.tiles.values()]
-        self.tiles.clear()
-        counts = [*map(getrefcount, storages)]
-        kept = {x: tile for x, tile, n in zip(storages, tiles, counts, strict=True) if n > UNUSED}
-        for tile in kept.values():
-            tile.writes += 1
-        return kept
+    def lazy(self, tile: Tile) -> Any:
+        if len(self.tiles) >= self._most_tiles:
+            self.forget_unused()
+        storage = new_storage(self, None)
+        self.tiles[storage] = tile
+        return new_lazy(tile.layout, storage)
+
+    def forget_unused(self) -> None:
+        """Keep in `tiles` only those for which host code still has a lazy array."""
+        counts = [*map(getrefcount, self.tiles)]
+        self.tiles = dict(x for x, n in zip(self.tiles.items(), counts, strict=True) if n > UNUSED)
+        self._most_tiles = 2 * len(self.tiles) + 256
 
     # As the recorder of lazy arrays
 
@@ -212,7 +217,7 @@ class StageRecorder:
         site, queue = self._site(), self._queue(channel)
         self._act("get", queue, site, queue.tiles.__len__)
         tile = queue.tiles.popleft()
-        tile.stage, lazy = self._number, self._lazy(tile)
+        tile.stage, lazy = self._number, self._recording.lazy(tile)
         if out is None:
             return lazy
         target = self._argument(out)
@@ -333,7 +338,7 @@ class StageRecorder:
         names = self._interned.setdefault(tuple(named), tuple(named))
         self.work.append(Call(site, callee, arguments, names, tuple(tiles) if any(tiles) else ()))
         self.actions.append(self._action("run", -1, site))
-        results = [self._lazy(x) if x else None for x in tiles]
+        results = [self._recording.lazy(x) if x else None for x in tiles]
         for place, x in enumerate(found.results):
             if isinstance(x, Passed):
                 results[place] = given[x.position]
@@ -350,11 +355,6 @@ class StageRecorder:
         if any(map(is_array, leaves(value))):
             _refuse(f"a stage cannot pass arrays in a {type(value).__name__}", None)
         return copy.deepcopy(value)
-
-    def _lazy(self, tile: Tile) -> Any:
-        storage = new_storage(self._recording, None)
-        self._recording.tiles[storage] = tile
-        return new_lazy(tile.layout, storage)
 
     def _operand(self, array: Any, site: Site, place: int, writes: bool) -> Any:
         """What the replay needs to find it."""
