@@ -12,7 +12,7 @@ from atlasasm.api.fusion import pickled
 from atlasasm.api.tracers import current_tracer
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.errors import ArgumentError
-from atlasasm.workloads.schedule import DEFAULT_SCHEDULE, Schedule
+from atlasasm.workloads.schedule import DEFAULT_SCHEDULE, Schedule, plain_schedule
 from atlasasm.workloads.tracing.tracer import Ending, Trace, Tracer
 from atlasasm.workloads.tracing.trie import Trie
 from atlasasm.workloads.tracing.values import names_for, positional_names
@@ -28,14 +28,21 @@ class Workload(Exportable):
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         if monitors.active or current_tracer():
-            return self._function(*values, **named)
+            return self._call_plainly(values, named)
         tracer = Tracer(self._schedule, self._trie)
         return tracer.run(self._function, names_for(self._positional), values, named)
+
+    def _call_plainly(self, values: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        token = plain_schedule.set(plain_schedule.get(self._schedule))  # the outermost one decides
+        try:
+            return self._function(*values, **named)
+        finally:
+            plain_schedule.reset(token)
 
     def _call_into(self, outputs: Sequence[Array], named: Mapping[str, Any]) -> Any:
         """A call that computes the arrays of its result in `outputs`, where it can."""
         if monitors.active or current_tracer():
-            return self._function(**named)
+            return self._call_plainly((), named)
         return Tracer(self._schedule, self._trie).run(self._function, iter(()), (), named, outputs)
 
     def _trace(self, /, *values: Any, **named: Any) -> Trace:
