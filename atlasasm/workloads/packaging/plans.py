@@ -41,13 +41,13 @@ class PackagePlan:
 
 
 def plan_package(graph: TaskGraph, schedule: Schedule, has_tiles: bool) -> PackagePlan:
-    """The target replaces the schedule's places, and a pipeline runs as tiles."""
+    """The target replaces the schedule's places, and a pipeline runs as tiles, or in order."""
     schedule.check_names([task.name for task in graph.tasks])
     kernels = {x.kernel: _with_plain_options(x.kernel) for x in graph.tasks}
     tasks = tuple(dataclasses.replace(x, kernel=kernels[x.kernel]) for x in graph.tasks)
     tile = has_tiles and (schedule.tile or schedule.depth is not None)
     changed = dataclasses.replace(schedule, tile=tile, depth=None, place=None)
-    plan = make_plan(dataclasses.replace(graph, tasks=tasks), changed)
+    plan = make_plan(TaskGraph(graph.arrays, tasks), changed)
     decisions = plan.decisions
     if not has_tiles and schedule.tile is not False and len(plan.scheduled.tasks) > 1:
         names = tuple(x.name for x in plan.scheduled.tasks)

@@ -44,6 +44,7 @@ class WorkloadTables(TableWriter):
             is_computed = not array.is_given and number in self._graph.users
             if member.role != "result" or (is_computed and member.view.nbytes == array.nbytes):
                 self._homes.setdefault(number, member)
+        self._offsets = plan.memory.offsets
         self._settings: list[str] = []
         self._numbers: list[int] = []
 
@@ -101,7 +102,7 @@ class WorkloadTables(TableWriter):
         return row(string(name), "ATLAS_ROLE_WORKSPACE", self._offset(name), 0, 0, size, 1, 1, 0, 0)
 
     def _storage(self, number: int) -> str:
-        array, offset = self._graph.arrays[number], self._plan.memory.offsets.get(number)
+        array, offset = self._graph.arrays[number], self._offsets.get(number)
         home, contents = "NONE" if offset is None else "ARENA", "NULL"
         if number in self._homes:
             home = "MEMBER"
