@@ -26,7 +26,7 @@ from atlasasm.support.diagnostics import Diagnostic, Location
 from atlasasm.workloads.footprints import fixed_scalars
 from atlasasm.workloads.graph import GraphArray, Task, View
 from atlasasm.workloads.tasks import Slot, make_task, placeholder, signature_names
-from atlasasm.workloads.tracing.layout import Dtype, Layout, layout_in, size_of, whole_layout
+from atlasasm.workloads.tracing.layout import Dtype, Whole, Layout, layout_in, size_of, whole_layout
 
 
 class NotATask(Exception):
@@ -58,8 +58,7 @@ class Draft:
         self._memory: dict[int, Array] = {}
 
     def add_array(self, name: str, dtype: Dtype, shape: Shape, is_given: bool = False) -> Place:
-        """One without a name takes that of its first use."""
-        self.arrays.append(GraphArray(name and self._array_name(name), dtype, shape, is_given))
+        self.arrays = [*with_array(self.arrays, name, (dtype, shape), is_given)]
         return Place(len(self.arrays) - 1, whole_layout(dtype, shape))
 
     def _array_name(self, name: str) -> str:
@@ -160,6 +159,13 @@ class Draft:
         if type(result) is tuple:
             return tuple(map(self.result_of, result))
         return result if type(result) is Place else self.place_of(result)
+
+
+def with_array(
+    arrays: Sequence[GraphArray], name: str, whole: Whole, is_given: bool
+) -> tuple[GraphArray, ...]:
+    """One without a name takes that of its first use."""
+    return *arrays, GraphArray(name and _unique(name, {x.name for x in arrays}), *whole, is_given)
 
 
 def _copy(x: Any) -> Any:

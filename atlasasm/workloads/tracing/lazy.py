@@ -69,9 +69,10 @@ class LazyScalar(Lazy, PendingScalar):
 
     def _value(self) -> Any:
         if (value := self._real) is None:
-            layout, memory = self._layout, self._storage.memory
-            if memory is None:
-                memory = self._computed()
+            layout, storage = self._layout, self._storage
+            if storage.memory is None:
+                storage.recorder.settle()
+            memory: Any = storage.memory
             value = self._real = memory[0] if layout.is_only_item else layout.over(memory)[()]
         return value
 
@@ -95,7 +96,7 @@ class LazyScalar(Lazy, PendingScalar):
 def _scalar_operator(apply: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
     def method(self: LazyScalar, other: Any) -> Any:
         if (kind := type(other)) is LazyScalar:
-            other = other._value()
+            other = other._value() if other._real is None else other._real
         elif kind is Traced:
             return NotImplemented
         value = self._value() if self._real is None else self._real
@@ -105,7 +106,7 @@ def _scalar_operator(apply: Callable[[Any, Any], Any], is_reflected: bool = Fals
 
 
 def _scalar_function(apply: Callable[..., Any]) -> Any:
-    return lambda self, *others: apply(self._value(), *others)
+    return lambda self, *others: apply(self._value(), *others) if others else apply(self._value())
 
 
 class LazyArray(Lazy):
@@ -155,9 +156,21 @@ class LazyArray(Lazy):
         return _on_host(operator.getitem, (self, index), {})
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        is_view = type(value) is LazyArray and _view_key(index, len(self._layout.shape)) is not None
-        if not is_view or self._storage.recorder.copy(value, self[index]) is None:
+        recorder, task = self._storage.recorder, None
+        if _view_key(index, len(self._layout.shape)) is not None and not recorder.is_finished:
+            if type(value) is LazyArray:
+                task = recorder.copy(value, self[index])
+            elif type(value) in NUMBER_TYPES:
+                (number := np.empty((), self._layout.dtype))[...] = value
+                task = recorder.fill(self[index], number)
+        if task is None:
             self._array()[replaced(index, real)] = replaced(value, real)
+
+    def fill(self, value: Any, /) -> None:
+        if type(value) in NUMBER_TYPES:
+            self[...] = value
+        else:
+            self._array().fill(replaced(value, real))
 
     @property
     def T(self) -> Any:
@@ -263,8 +276,9 @@ class LazyArray(Lazy):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if not hasattr(ndarray, name):  # it may be a memmap's
-            return getattr(self._array() if hasattr(self.__class__, name) else self._real, name)
+        if not hasattr(ndarray, name):
+            is_memmap = type(self._real) is np.memmap
+            return getattr(self._array() if is_memmap else self._layout.sample, name)
         if callable(method := getattr(ndarray, name)):
             return lambda *values, **named: _on_host(method, (self, *values), named)
         return _on_host(operator.attrgetter(name), (self,), {})
@@ -310,7 +324,16 @@ def _zeros_like(like: LazyArray, dtype: Any = None, *, shape: Any = None) -> Any
     return made if made is None else made.transpose(np.argsort(order).tolist())
 
 
+def _filled(array: Any, value: Any) -> Any:
+    if array is None or type(value) not in NUMBER_TYPES:
+        return None
+    number = np.full((), value, array.dtype)
+    return array._storage.recorder.fill(array, number)
+
+
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.ones_like: lambda x, dtype=None, *, shape=None: _filled(_zeros_like(x, dtype, shape=shape), 1),
+    np.full_like: lambda x, value, dtype=None: _filled(_zeros_like(x, dtype), value),
     np.zeros: _zeros,
     np.empty: _zeros,
     np.zeros_like: _zeros_like,

@@ -63,9 +63,8 @@ class Usage(NamedTuple):
 def _usage(code: CodeType) -> Usage:
     chains: list[list[str]] = []
     attributes, imports, stores, is_chained = set[str](), [], False, False
-    for x in dis.get_instructions(code):
-        if x.opname == "EXTENDED_ARG":
-            continue
+    instructions = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+    for x in instructions:
         is_chained = is_chained and x.opname in _ATTRIBUTES and not x.is_jump_target
         if is_chained:
             chains[-1].append(x.argval)
@@ -76,7 +75,8 @@ def _usage(code: CodeType) -> Usage:
             attributes.add(x.argval)
         elif x.opname == "IMPORT_NAME":
             imports += [x.argval, x.argval.partition(".")[0]]
-        stores |= x.opname in _STORES or (x.opname == "BINARY_OP" and x.argrepr.endswith("="))
+        stores |= x.opname in _STORES
+    stores |= _may_update_array(code, instructions)
     found = {tuple(x) for x in chains}
     for inner in (_usage(x) for x in code.co_consts if type(x) is CodeType):
         found.update(inner.chains)
@@ -84,6 +84,33 @@ def _usage(code: CodeType) -> Usage:
         imports += inner.imports
         stores |= inner.stores
     return Usage(tuple(sorted(found)), frozenset(attributes), tuple(imports), stores)
+
+
+def _may_update_array(code: CodeType, instructions: list[dis.Instruction]) -> bool:
+    """Whether it has an operator such as `+=`, other than for a local that only counts."""
+    count = code.co_argcount + code.co_kwonlyargcount
+    counters, others = set[str](), set(code.co_varnames[:count])
+    for place, x in enumerate(instructions):
+        if _is_update(x):
+            first, second, _, store = instructions[place - 2 : place + 2]
+            is_own = store.opname == "STORE_FAST" and first.opname.startswith("LOAD_FAST")
+            if not (is_own and first.argval == store.argval and _is_constant(second)):
+                return True
+            counters.add(store.argval)
+        elif x.opname.startswith("STORE_FAST"):
+            last = instructions[place - 1]
+            if x.is_jump_target or x.opname != "STORE_FAST" or not (_is_constant(last) or _is_update(last)):
+                others.update(x.argval if isinstance(x.argval, tuple) else [x.argval])
+    return not counters.isdisjoint(others)
+
+
+def _is_update(instruction: dis.Instruction) -> bool:
+    is_binary = instruction.opname == "BINARY_OP"
+    return is_binary and instruction.argrepr.endswith("=")
+
+
+def _is_constant(instruction: dis.Instruction) -> bool:
+    return instruction.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
 
 
 @functools.lru_cache(maxsize=1024)

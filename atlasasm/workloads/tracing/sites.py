@@ -12,16 +12,14 @@ from atlasasm.frontends.fusion.tracing import located
 from atlasasm.support.diagnostics import Location
 
 
-class Frame(NamedTuple):
-    code: CodeType
-    offset: int
+Frames = tuple[tuple[CodeType, int], ...]  # each with the offset of its call
 
 
-def frames_below(frame: FrameType | None, root: FrameType | None) -> tuple[Frame, ...]:
+def frames_below(frame: FrameType | None, root: FrameType | None) -> Frames:
     """From `frame` outwards, up to the workload's function."""
     frames = []
     while frame is not None and frame is not root:
-        frames.append(Frame(frame.f_code, frame.f_lasti))
+        frames.append((frame.f_code, frame.f_lasti))
         frame = frame.f_back
     return tuple(frames)
 

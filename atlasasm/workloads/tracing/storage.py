@@ -12,12 +12,16 @@ from atlasasm.runtime.arrays import BYTE, Array, address_of
 
 class Recorder(Protocol):
     is_finished: bool
+    runs: bool
 
     def settle(self) -> None:
         """Run what is recorded, since host code needs values."""
 
     def copy(self, source: Any, target: Any) -> Any:
         """Record a copy into the target, or into a new array for None. Returns None if it can't."""
+
+    def fill(self, target: Any, value: Array) -> Any:
+        """As `copy`, from an array of no axes that nothing else holds."""
 
 
 class Storage:

@@ -10,32 +10,22 @@ from atlasasm.workloads.graph import GraphArray, Task, TaskGraph
 from atlasasm.workloads.schedule import Schedule
 from atlasasm.workloads.tracing.storage import UNUSED
 
-# It takes the tracer, a call's callee, values and keywords, and how many frames up its caller is.
-Replay = Callable[[Any, Any, tuple[Any, ...], dict[str, Any], int], Any]
-
-_MOST_NODES = 4096
+_MOST_EDGES = 4096
 _MOST_EXECUTORS = 16  # of a node
-
-
-def _record(tracer: Any, callee: Any, values: Any, named: Any, depth: int) -> Any:
-    return tracer.record(callee, values, named, depth + 1)
 
 
 class Node:
     """A graph so far. Which of its arrays are kept is known only when it ends."""
 
-    __slots__ = "_by_kept", "arrays", "edges", "executors", "replay", "replays", "tasks"
+    __slots__ = "arrays", "edges", "executors", "replay_count", "replays", "tasks"
 
     def __init__(self, arrays: tuple[GraphArray, ...] = (), tasks: tuple[Task, ...] = ()) -> None:
         self.arrays, self.tasks = arrays, tasks
         self.edges: dict[object, Edge | str] = {}  # a text says why the call is not a task
-        self.executors: dict[tuple[int, ...], Executor] = {}  # by the storages' reference counts
-        self._by_kept: dict[tuple[GraphArray, ...], Executor] = {}
-        self.forget_replays()
-
-    def forget_replays(self) -> None:
-        self.replay: Replay = _record
-        self.replays = 0
+        self.replays: dict[int, Callable[..., Any]] = {}  # by a call's offset in its bytecode
+        self.replay_count = 0
+        # By the reference counts of the arrays' storages, each with the arrays that it returns.
+        self.executors: dict[tuple[int, ...], tuple[Executor, list[int]]] = {}
 
     def graph(self, counts: tuple[int, ...]) -> TaskGraph:
         arrays = (
@@ -44,20 +34,21 @@ class Node:
         )
         return TaskGraph(tuple(arrays), self.tasks)
 
-    def executor(self, counts: tuple[int, ...], schedule: Schedule) -> Executor:
-        if len(self.executors) >= _MOST_EXECUTORS:
+    def executor(self, counts: tuple[int, ...], schedule: Schedule) -> tuple[Executor, list[int]]:
+        graph, known = self.graph(counts), [*self.executors.values()]
+        computed = [number for number, x in enumerate(graph.arrays) if x.is_kept and not x.is_given]
+        found = next((x for x in known if x[1] == computed), None)
+        if len(known) >= _MOST_EXECUTORS:
             self.executors.clear()
-            self._by_kept.clear()
-        graph = self.graph(counts)
-        executor = self._by_kept.get(graph.arrays) or Executor(graph, schedule)
-        self.executors[counts] = self._by_kept[graph.arrays] = executor
-        return executor
+        self.executors[counts] = found = found or (Executor(graph, schedule), computed)
+        return found
 
 
 @dataclass(slots=True)
 class Edge:
     """What a call adds, after its own arrays and scalars have joined the graph."""
 
+    name: str  # of what is called
     node: Node
     constants: list[int]  # further scalars
     result: Any  # a `Place` or `Passed`, a tuple of those, or None
@@ -74,5 +65,5 @@ class Trie:
     def add(self, node: Node, key: object, edge: Edge | str) -> None:
         node.edges[key] = edge
         self._size += 1
-        if self._size > _MOST_NODES:
+        if self._size > _MOST_EDGES:
             self.root, self._size = Node(), 0

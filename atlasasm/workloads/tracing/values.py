@@ -1,5 +1,6 @@
 """Makes a call's arguments lazy, and its results real."""
 
+import copy
 import dataclasses
 import inspect
 import itertools
@@ -12,12 +13,13 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.array_utils import byte_bounds
 
-from atlasasm.runtime.arrays import Array, address_of
+from atlasasm.runtime.arrays import DATA_POINTERS, POINTER_BYTES, Array
 from atlasasm.runtime.conversion import NUMBER_TYPES
 from atlasasm.workloads.tracing.layout import is_plain, whole_layout
 from atlasasm.workloads.tracing.lazy import LAZY_TYPES, LazyArray, lazy_of, new_lazy, real
-from atlasasm.workloads.tracing.storage import Recorder, new_storage
+from atlasasm.workloads.tracing.storage import Recorder, Storage, new_storage
 
+_START = operator.itemgetter(0)
 _LEAVES = frozenset({*NUMBER_TYPES, ndarray, str, type(None)})
 
 
@@ -61,24 +63,28 @@ class Arguments:
         self.others.append((name, value))
         return value
 
-    def share(self, reached: Iterable[Array] | None) -> None:
+    def share(self, reached: Iterable[tuple[str, Array]] | None) -> None:
         """Those that overlap each other, or one of the arrays. None stands for any memory."""
-        storages = [x._storage for x in self.arrays.values()]
-        arrays = [*(x._real for x in self.arrays.values()), *(reached or ())]
         if reached is None:
-            for storage in storages:
-                storage.share()
-        elif any(x.base is not None for x in arrays) or len({*map(id, arrays)}) < len(arrays):
-            bounds = [_bounds(x) for x in arrays]
-            for storage, own in zip(storages, bounds, strict=False):
-                if any(x is not own and x[0] < own[1] and own[0] < x[1] for x in bounds):
-                    storage.share()
+            for lazy in self.arrays.values():
+                lazy._storage.share()
+            return
+        spans = [_span(x._real, x._storage) for x in self.arrays.values()]
+        spans += [_span(x, None) for _, x in reached]
+        spans.sort(key=_START)
+        end, furthest = 0, None
+        for start, stop, storage in spans:
+            if start < end:
+                for each in filter(None, (storage, furthest)):
+                    each.share()
+            if stop > end:
+                end, furthest = stop, storage
 
 
-def _bounds(array: Array) -> list[int]:
+def _span(array: Array, storage: Storage | None) -> tuple[int, int, Storage | None]:
     if type(array) is ndarray and array.flags.forc:
-        return [start := address_of(array), start + array.nbytes]
-    return [*byte_bounds(array)]
+        return (start := DATA_POINTERS[id(array) // POINTER_BYTES]), start + array.nbytes, storage
+    return *byte_bounds(array), storage
 
 
 class Placeholders(Arguments):
@@ -144,6 +150,19 @@ def _mutable_items(value: Any) -> list[tuple[Any, Any, Callable[[Any, Any, Any],
         if type(value) is SimpleNamespace
         else []
     )
+
+
+def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """A copy of a result, with `change` applied to each part of this type."""
+    if type(value) is kind:
+        return change(value)
+    if _is_tuple(type(value)):
+        return tuple.__new__(type(value), [mapped(x, kind, change) for x in value])
+    if items := _mutable_items(value):
+        value = copy.copy(value)
+        for key, item, store in items:
+            store(value, key, mapped(item, kind, change))
+    return value
 
 
 def leaves(value: Any) -> Iterator[Any]:
