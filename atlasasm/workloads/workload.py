@@ -13,7 +13,8 @@ from atlasasm.api.tracers import current_tracer
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.workloads.schedule import DEFAULT_SCHEDULE, Schedule, plain_schedule
-from atlasasm.workloads.tracing.tracer import Ending, Trace, Tracer
+from atlasasm.workloads.tracing.pending import Ending
+from atlasasm.workloads.tracing.tracer import Trace, Tracer
 from atlasasm.workloads.tracing.trie import Trie
 from atlasasm.workloads.tracing.values import names_for, positional_names
 

@@ -205,7 +205,7 @@ def copy_call(source: LazyArray, target: LazyArray | None) -> Call:
             raise NotATask("it converts or broadcasts")
         if not (wanted.is_contiguous and wanted.is_writable):
             raise NotATask("the target is read-only or not contiguous")
-        if np.may_share_memory(*map(draft.stand_in, taken)):
+        if np.may_share_memory(draft.stand_in(taken[0]), draft.stand_in(taken[1])):
             taken[0] = draft.copy(taken[0], None, _OPTIONS, "copy")
         draft.copy(taken[0], taken[1], _OPTIONS, "copy")
         return Passed(1)

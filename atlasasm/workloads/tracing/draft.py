@@ -26,7 +26,7 @@ from atlasasm.support.diagnostics import Diagnostic, Location
 from atlasasm.workloads.footprints import fixed_scalars
 from atlasasm.workloads.graph import GraphArray, Task, View
 from atlasasm.workloads.tasks import Slot, make_task, placeholder, signature_names
-from atlasasm.workloads.tracing.layout import Dtype, Whole, Layout, layout_in, size_of, whole_layout
+from atlasasm.workloads.tracing.layout import Dtype, Layout, Whole, layout_in, size_of, whole_layout
 
 
 class NotATask(Exception):
@@ -205,7 +205,8 @@ class _RecordingRunner(Runner):
     def assign(self, target: Array, source: Array) -> None:
         if not target.flags.c_contiguous:
             raise NotATask("out is not contiguous")
-        self.draft.copy(*map(self.draft.place_of, (source, target)), self.options, "copy")
+        place_of = self.draft.place_of
+        self.draft.copy(place_of(source), place_of(target), self.options, "copy")
 
     def contiguous(self, array: Array) -> Array:
         if array.flags.c_contiguous:

@@ -332,7 +332,9 @@ def _filled(array: Any, value: Any) -> Any:
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    np.ones_like: lambda x, dtype=None, *, shape=None: _filled(_zeros_like(x, dtype, shape=shape), 1),
+    np.ones_like: lambda x, dtype=None, *, shape=None: _filled(
+        _zeros_like(x, dtype, shape=shape), 1
+    ),
     np.full_like: lambda x, value, dtype=None: _filled(_zeros_like(x, dtype), value),
     np.zeros: _zeros,
     np.empty: _zeros,

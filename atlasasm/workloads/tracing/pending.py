@@ -60,7 +60,7 @@ class PendingGraph:
 
     def settle(self) -> None:
         if not self._is_usual or len(tracers) > 1:
-            other = current_tracer()
+            other: object = current_tracer()
             if other is not self and (refuse := getattr(other, "refuse_host_code", None)):
                 refuse()
             if not self.runs:

@@ -99,7 +99,11 @@ def _may_update_array(code: CodeType, instructions: list[dis.Instruction]) -> bo
             counters.add(store.argval)
         elif x.opname.startswith("STORE_FAST"):
             last = instructions[place - 1]
-            if x.is_jump_target or x.opname != "STORE_FAST" or not (_is_constant(last) or _is_update(last)):
+            if (
+                x.is_jump_target
+                or x.opname != "STORE_FAST"
+                or not (_is_constant(last) or _is_update(last))
+            ):
                 others.update(x.argval if isinstance(x.argval, tuple) else [x.argval])
     return not counters.isdisjoint(others)
 

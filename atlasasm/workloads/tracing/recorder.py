@@ -130,7 +130,7 @@ class CallRecorder(PendingGraph):
             self.flush(f"it has {MOST_TASKS} tasks")
         node, frames = self.node, frames_below(frame, self.frame)
         storages, scalars = [*self.storages], [*self.scalars]
-        operands, taken, shared = [], [], set()
+        operands, taken, shared = list[Any](), list[Any](), set[int]()
         parts: list[object] = [call.key, frames]
         for x in call.operands:
             kind = type(x)
@@ -189,7 +189,9 @@ class CallRecorder(PendingGraph):
         known = self._captured if id(array) in self._captured else self._borrowed
         lazy = known.get(id(array))
         layout = None if lazy is None else lazy._layout
-        if not (layout and layout.shape == array.shape and layout.is_writable == array.flags.writeable):
+        if not (
+            layout and layout.shape == array.shape and layout.is_writable == array.flags.writeable
+        ):
             if not is_plain(array):
                 raise NotATask(f"an array of {array.dtype} cannot be used where it lies")
             lazy = known[id(array)] = lazy_of(self, array)
@@ -211,7 +213,9 @@ class CallRecorder(PendingGraph):
             elif is_immutable(memory):
                 continue
             elif self.runs:
-                return self.flush(f"{edge.name} reads {arrays[number].name}, which host code may change")
+                return self.flush(
+                    f"{edge.name} reads {arrays[number].name}, which host code may change"
+                )
             else:
                 storages[number] = new_storage(self, memory.copy())
         return None
@@ -237,14 +241,17 @@ class CallRecorder(PendingGraph):
         draft = Draft(node.arrays, node.tasks, slots, user_location())
         for lazy, place in zip(operands, taken, strict=True):
             if type(place) is Place and place.number == len(draft.arrays):
-                is_given = lazy._storage.memory is not None
-                draft.add_array(self._name_of(lazy), *lazy._layout.whole, is_given)
+                (dtype, shape), is_given = lazy._layout.whole, lazy._storage.memory is not None
+                draft.add_array(self._name_of(lazy), dtype, shape, is_given)
         try:
             result = call.describe(draft, [*taken])
         except NotATask as error:
             return str(error)
         written = frozenset(x for y in draft.tasks[len(node.tasks) :] for x in y.written_arrays)
-        after, handled = Node(tuple(draft.arrays), tuple(draft.tasks)), is_handled(frame, self.frame)
+        after, handled = (
+            Node(tuple(draft.arrays), tuple(draft.tasks)),
+            is_handled(frame, self.frame),
+        )
         return Edge(name, after, draft.constants, result, written, draft.warnings, handled)
 
     def _result(self, result: Any, operands: Sequence[Any]) -> Any:

@@ -22,7 +22,7 @@ from atlasasm.workloads.tracing.trie import Edge, Node
 _MOST_REPLAYS = 16  # of a node
 _MOST_FRAMES = 12
 _MISS = "return other(tracer, callee, values, named, frame)"
-_NAMES = {
+_NAMES: dict[str, object] = {
     **{x.__name__: x for x in (LazyArray, LazyScalar, Storage, ConversionError, NotATask)},
     "__name__": __name__,
     "ndarray": np.ndarray,

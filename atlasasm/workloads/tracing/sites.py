@@ -4,13 +4,11 @@ import dis
 import functools
 import sys
 from types import CodeType, FrameType
-from typing import NamedTuple
 
 from atlasasm.api.monitors import is_library
 from atlasasm.frontends.fusion.graph import CallSite
 from atlasasm.frontends.fusion.tracing import located
 from atlasasm.support.diagnostics import Location
-
 
 Frames = tuple[tuple[CodeType, int], ...]  # each with the offset of its call
 

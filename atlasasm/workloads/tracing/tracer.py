@@ -107,7 +107,9 @@ class Tracer(CallRecorder):
         storage, layout = lazy._storage, lazy._layout
         if storage not in self.storages:
             name, is_given = self._name_of(lazy), storage.memory is not None
-            self.node = Node(with_array(self.node.arrays, name, layout.whole, is_given), self.node.tasks)
+            self.node = Node(
+                with_array(self.node.arrays, name, layout.whole, is_given), self.node.tasks
+            )
             self.storages.append(storage)
         view: View = layout.view(self.storages.index(storage))
         return view
