@@ -53,7 +53,7 @@ def element_type(dtype: np.dtype[Any]) -> Type | None:
 
 def address_of(array: Array) -> int:
     """The same as `array.ctypes.data`."""
-    assert isinstance(array, np.ndarray)
+    assert issubclass(type(array), np.ndarray)  # a lazy array passes `isinstance`
     address: int = DATA_POINTERS[id(array) // POINTER_BYTES]
     return address
 

@@ -150,4 +150,6 @@ def prepare_task(
     machine = machine or empty_machine(kernel._options.limit)
     prepared = prepare(arguments, machine, kernel._config, kernel._timeout)
     prepared.scalars |= bits  # a NaN keeps its payload
+    for name, *_ in task.binding.allocated:  # the user's call has left these out
+        arguments.pop(name, None)
     return prepared, arguments

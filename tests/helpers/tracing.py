@@ -60,7 +60,7 @@ def agree(function, make, raises=None):
     """On the arguments from `make`: the same result or error, and the same changes to them."""
     expected, workload = outcome(function, make()), atlasasm.workload(function)
     if raises is not None:
-        assert repr(raises) in repr(expected[0])
+        assert raises in repr(expected[0])
     for _ in range(CALLS):
         assert outcome(workload, make()) == expected
     assert outcome(workload.schedule(), make()) == expected

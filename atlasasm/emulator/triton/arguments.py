@@ -43,7 +43,7 @@ class _TensorLike:
 
 def _like_tensor(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return _TensorLike(value.dtype, address_of(value))
+        return _TensorLike(value.dtype, address_of(np.asarray(value)))
     if isinstance(value, tuple):
         items = map(_like_tensor, value)
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
@@ -58,7 +58,8 @@ def pointer_to(name: str, value: Any) -> Value:
     while isinstance(value, jit.TensorWrapper):
         value = value.base
     if isinstance(value, np.ndarray):
-        if value.flags.c_contiguous and type(value) is np.ndarray:
+        value = np.asarray(value)  # it may be a workload's lazy array
+        if value.flags.c_contiguous:
             return value.reshape(-1).view(BYTE)
         axes = zip(value.shape, value.strides, strict=True)
         return _span(value, address_of(value), value.itemsize, axes, value.flags.writeable)

@@ -28,7 +28,9 @@ _LIBRARY_FOLDERS = tuple({sysconfig.get_path(x) for x in ("stdlib", "purelib", "
 _STORES = ("STORE_SUBSCR", "STORE_SLICE")
 _ROOTS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "IMPORT_FROM")
-_REFLECTION = frozenset({"globals", "eval", "exec", "__import__", "__globals__", "_getframe"})
+_REFLECTION = frozenset(
+    {"globals", "eval", "exec", "__import__", "__globals__", "_getframe", "modules"}
+)
 _ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
 _READING_ATTRIBUTES = (
     *("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "T", "transpose"),
