@@ -240,6 +240,24 @@ def test_a_merge_can_be_the_last_stage(last):
     assert [x.merge for x in task.checked.image.signature.buffers] == [None, "add"]
 
 
+def test_indices_that_a_lane_divides_or_counts_are_followed():
+    @kernel(lanes="h * w")
+    def unravel(x: In[f32, "h", "w"], z: Out[f32, "h", "w"]):
+        row, column = divmod(global_id(), w)
+        z[row, column] = x[row, 0]
+
+    @kernel(lanes="h")
+    def running(x: In[f32, "h", "w"], z: Out[f32, "h", "w"]):
+        total = f32(0)
+        for column in range(w):
+            total += x[global_id(), column]
+            z[global_id(), column] = total
+
+    picture = sample(21, 37)
+    assert directions(one_task(lambda x: ops.relu(unravel(x)), picture)) == ["in", "out"]
+    assert one_task(lambda x: running(running(x)), picture, fuse=["running"])
+
+
 def test_slices_that_match_are_fused():
     def halves(x):
         z = np.zeros_like(x)
@@ -414,10 +432,15 @@ def test_a_schedule_that_cannot_fuse_is_refused_with_the_reason(function, reason
     ("code", "reason"),
     [
         ("lea r1, x[0]\ncvt.f32.u64 r0, r1", "uses an address as a number"),
+        ("lea r1, x[0]\nlea r2, z[0]\nsetlt.u64 p0, r1, r2", "uses an address as a number"),
+        (
+            "lea r1, x[0]\nlea r2, z[0]\nsel.u64 r1, 1, r1, r2\nld.f32 r0, *r1",
+            "chooses the array of an access as it runs",
+        ),
         ("cvt.f32.u64 r0, x", "uses the handle of an array"),
         ("phase.adv 1", "uses the class extension"),
         ("activemask r1", "depends on which lanes of a warp run together"),
-        ("mov.u32 r1, 2\ncall @down", "is recursive"),
+        ("mov.u32 r1, 2\ncall @down", "is recursive, or too long to analyse"),
         (
             "bra.eq.u64 %gid, n, @skip\nmov.f32 r1, 1\n@skip:\nadd.f32 r0, r0, r1",
             "may read a register that is empty or has another type",

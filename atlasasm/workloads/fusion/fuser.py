@@ -77,7 +77,7 @@ class _Fuser:
             name = self._graph.arrays[storage.array].name
             if name in self._named and storage.uses[1:]:
                 return f"the schedule names {name}"
-        operations = sum(_operations(x) for stage in stages for x in stage.code.values())
+        operations = sum(_operations(x) for stage in stages for x in stage.flow.code.values())
         if len(stages) > _MOST_STAGES or operations > _MOST_OPERATIONS:
             return "one kernel would be too long to compile and run quickly"
         if sum(bool(storage.placing) for storage in storages) > _MOST_BUFFERS:
@@ -116,7 +116,7 @@ def _check_limits(stages: list[Stage]) -> None:
     local = (x for stage in stages for x in stage.task.checked.image.local.values())
     if sum(array.nbytes for array in local) > MAX_LOCAL_BYTES // 2:
         raise CannotFuseError("one kernel would need too much local memory")
-    if sum(len(stage.code) for stage in stages) > _MOST_INSTRUCTIONS:
+    if sum(len(stage.flow.code) for stage in stages) > _MOST_INSTRUCTIONS:
         raise CannotFuseError("one kernel would be too long")
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from atlasasm.isa.limits import MAX_BLOCKS
 from atlasasm.workloads.fusion.errors import CannotFuseError
-from atlasasm.workloads.fusion.lanes import LaneIndex
+from atlasasm.workloads.fusion.flow import Steps
 from atlasasm.workloads.fusion.stages import Stage
 
 
@@ -27,9 +27,9 @@ class FusedLaunch(NamedTuple):
     def flattens(self, stage: Stage) -> bool:
         return _rank(stage.extent) == 1 < _rank(self.extent) and not stage.cooperation
 
-    def steps(self, stage: Stage, index: LaneIndex) -> tuple[int, ...]:
+    def steps(self, stage: Stage, steps: Steps) -> Steps:
         """Of a stage's index, along the axes of this launch."""
-        steps, (width, height, _) = index.steps, self.extent
+        width, height, _ = self.extent
         if self.flattens(stage):
             steps = steps[0], steps[0] * width, steps[0] * width * height
         return tuple(step * (count > 1) for step, count in zip(steps, self.extent, strict=True))
@@ -83,8 +83,7 @@ def _pitches(shaped: Sequence[Stage], flat: Sequence[Stage], rank: int) -> list[
     arrays = {array for stage in flat for array in stage.task.arrays}
     for stage in shaped:
         shared = {x.name for x in stage.task.operands if x.view.array in arrays}
-        accesses = (x for x in stage.flow.accesses.values() if x.buffer in shared)
-        for visit in (visit for access in accesses for visit in access.visits):
-            if visit.offset and min(steps := visit.offset.steps[:rank]) > 0:
+        for access in stage.flow.accesses.values():
+            if access.buffer in shared and min(steps := access.steps[:rank]) > 0:
                 return [slow // fast for fast, slow in itertools.pairwise(steps)]
     return []

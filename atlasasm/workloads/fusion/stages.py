@@ -2,16 +2,22 @@
 
 import itertools
 from dataclasses import dataclass
-from functools import cached_property
 
 from atlasasm.engines.loading import factory_for
+from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.instruction import Instruction
 from atlasasm.isa.opcode import Effect
-from atlasasm.isa.operands import Discard, SharedName
+from atlasasm.isa.operands import BufferName, ConstantName, Discard, Indirect, SharedName, array_of
+from atlasasm.isa.pointers import addressed_arrays
+from atlasasm.runtime.launch import Triple
+from atlasasm.runtime.pointer_targets import Unknown
 from atlasasm.runtime.sums import summed_buffers
-from atlasasm.workloads.fusion.analysis import Flow, Point, follow_lanes
+from atlasasm.stream.abstract_execution import GiveUpError, Point
+from atlasasm.workloads.analysis.code import code_shape
+from atlasasm.workloads.analysis.execution import ArrayName
 from atlasasm.workloads.fusion.errors import CannotFuseError
-from atlasasm.workloads.fusion.lanes import box_of
+from atlasasm.workloads.fusion.flow import END, Flow, follow_lanes
+from atlasasm.workloads.fusion.pointers import pointer_results
 from atlasasm.workloads.graph import Task
 
 _MOST_FRAME_BYTES = 256  # an inlined call clears its function's local arrays with single stores
@@ -37,28 +43,45 @@ class Stage:
     def name(self) -> str:
         return self.task.name
 
-    @cached_property
-    def code(self) -> dict[Point, Instruction]:
-        return _code(self.task, self.flow)
-
 
 def stage_of(task: Task) -> Stage:
-    if clause := _launch_obstacle(task):
+    if clause := _launch_obstacle(task) or _addressing_obstacle(task.checked):
         raise CannotFuseError(f"{task.name} {clause}")
-    extent: tuple[int, ...] = task.binding.geometry.extent
-    flow = follow_lanes(task, box_of(extent))
-    code = _code(task, flow)
-    if clause := _code_obstacle(task, flow, code):
+    flow = _flow(task, extent := task.binding.geometry.extent)
+    if clause := _code_obstacle(task, flow):
         raise CannotFuseError(f"{task.name} {clause}")
-    cooperation = next(filter(None, (_cooperation(task, flow, *x) for x in code.items())), None)
-    busy = tuple(last + 1 for _, last in flow.busy or box_of((1, 1, 1)))
-    if busy != extent and not cooperation:
-        flow, extent = follow_lanes(task, box_of(busy)), busy
-    return Stage(task, flow, extent, cooperation)
+    reasons = (_cooperation(task, flow, *x) for x in flow.code.items())
+    if cooperation := next(filter(None, reasons), None):
+        return Stage(task, flow, extent, cooperation)
+    return Stage(task, _flow(task, flow.busy), flow.busy, None)
 
 
-def _code(task: Task, flow: Flow) -> dict[Point, Instruction]:
-    return {point: task.checked.image.code[point[-1]] for point in sorted(flow.points)}
+def _flow(task: Task, extent: Triple) -> Flow:
+    scalars = tuple(sorted(task.fixed_bits.items()))
+    try:
+        return follow_lanes(task.checked, task.binding, scalars, extent)
+    except GiveUpError:
+        raise CannotFuseError(f"{task.name} is recursive, or too long to analyse") from None
+
+
+def _addressing_obstacle(kernel: CheckedKernel) -> str | None:
+    """A fused kernel's arrays have other handles and addresses, and it has no frames."""
+    image, frames = kernel.image, {x for y in kernel.image.placements[1:] for x in y.frame}
+    for instruction in (image.code[pc] for pc in kernel.reachable):
+        memory = instruction.memory
+        is_named = (
+            not memory or isinstance(memory, Indirect) or isinstance(array_of(memory), ArrayName)
+        )
+        if not is_named or any(
+            isinstance(x, BufferName | ConstantName) for x in instruction.operands
+        ):
+            return "uses the handle of an array"
+    if frames & addressed_arrays(image):
+        return "has a pointer to a function's local array"
+    targets = code_shape(kernel).pointer_targets.values()
+    if any(len(x) != 1 or Unknown.ARRAY in x for x in targets):
+        return "chooses the array of an access as it runs"
+    return "uses an address as a number" if pointer_results(kernel) is None else None
 
 
 def _launch_obstacle(task: Task) -> str | None:
@@ -74,7 +97,6 @@ def _launch_obstacle(task: Task) -> str | None:
         "has shared memory that is sized at launch": binding.shared_bytes or binding.shared_views,
         "takes a struct, a list or a null pointer": unpassed,
         "needs a copy of an argument": not (task.is_direct or _repeats_a_pointer(task)),
-        "chooses the array of an access as it runs": kernel._launcher.usage.reaches_any_buffer,
         "may read a register that is empty or has another type": any(
             task.checked.unproven.values()
         ),
@@ -92,9 +114,11 @@ def _repeats_a_pointer(task: Task) -> bool:
     return bool(same) and all(same) and all(x.name in image.buffers for x in operands)
 
 
-def _code_obstacle(task: Task, flow: Flow, code: dict[Point, Instruction]) -> str | None:
+def _code_obstacle(task: Task, flow: Flow) -> str | None:
     image = task.checked.image
-    for point, instruction in code.items():
+    for point, instruction in flow.code.items():
+        if instruction.opcode.name == "ret" and flow.taken.get(point) == END:
+            return "may return where there is no call"
         if clause := _UNFUSED.get(instruction.category) or _UNFUSED.get(instruction.opcode.name):
             return clause
         if instruction.opcode.name == "call":

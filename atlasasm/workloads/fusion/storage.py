@@ -9,9 +9,8 @@ from atlasasm.isa.operands import Element
 from atlasasm.isa.signature import Buffer
 from atlasasm.isa.types import Type
 from atlasasm.runtime.arrays import Shape, type_of
-from atlasasm.workloads.fusion.analysis import Access
 from atlasasm.workloads.fusion.errors import CannotFuseError
-from atlasasm.workloads.fusion.lanes import is_constant
+from atlasasm.workloads.fusion.flow import Access
 from atlasasm.workloads.fusion.launches import FusedLaunch
 from atlasasm.workloads.fusion.stages import Stage
 from atlasasm.workloads.graph import Operand, TaskGraph, View
@@ -62,40 +61,14 @@ def _is_movable(access: Access) -> bool:
     instruction = access.instruction
     if not instruction.is_memory_access:
         return not isinstance(instruction.memory, Element)
-    return not instruction.is_atomic and all(visit.is_inside for visit in access.visits)
-
-
-class LocalOffset(NamedTuple):
-    """`displacement`, plus `scale` times the register that counts a loop, if there is one."""
-
-    displacement: int
-    counter: tuple[int, Type] | None = None
-    scale: int = 0
-
-
-def local_offset(access: Access) -> LocalOffset | None:
-    """The part of its offset that is the same in all lanes."""
-    offsets = [visit.offset.base for visit in access.visits if visit.offset]
-    if len(set(offsets)) == 1:
-        return LocalOffset(offsets[0])
-    for index, (_, type_, _) in sorted(access.visits[0].registers.items()):
-        values = [visit.registers.get(index) for visit in access.visits]
-        forms = [x.form for x in values if x and x.form and x.type is type_ and not x.array]
-        counts = [x.base for x in forms if is_constant(x) and x.base >= 0]
-        if type_ and len(counts) == len(offsets) and len(set(counts)) > 1:
-            pairs = sorted(zip(counts, offsets, strict=True))
-            (first, start), (last, end) = pairs[0], pairs[-1]
-            scale = (end - start) // (last - first)
-            if all(offset == start + scale * (count - first) for count, offset in pairs):
-                return LocalOffset(start - scale * first, (index, type_), scale)
-    return None
+    return not instruction.is_atomic and access.is_inside
 
 
 def _fit_a_local_array(uses: Sequence[Use], window: range) -> bool:
     """An access that may be out of bounds keeps its buffer, and so its fault."""
     if len(window) > _MOST_LOCAL_BYTES or not all(_is_movable(x) for u in uses for x in u.mentions):
         return False
-    return all(local_offset(x) for use in uses for x in use.accesses)
+    return all(x.rest for use in uses for x in use.accesses)
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,11 +183,9 @@ class _Planner:
         """The bytes around those of lane 0, if no two lanes can touch the same byte."""
         steps, ends = set(), list[int]()
         for use, group in accesses:
-            for access, offset in ((x, visit.offset) for x in group for visit in x.visits):
-                if offset is None:
-                    return None
-                steps.add(self._launch.steps(use.stage, offset))
-                ends += (start := use.view.offset + offset.base), start + access.size
+            for access in (x for x in group if x.window):
+                steps.add(self._launch.steps(use.stage, access.steps))
+                ends += (use.view.offset + end for end in (access.window.start, access.window.stop))
         if len(steps) != 1:
             return None
         reach = max(ends) - min(ends)

@@ -31,14 +31,15 @@ from atlasasm.isa.operands import (
 )
 from atlasasm.isa.table import OPCODES
 from atlasasm.isa.types import Type
-from atlasasm.workloads.fusion.analysis import END, Access, Point
+from atlasasm.stream.abstract_execution import Point
 from atlasasm.workloads.fusion.coordinates import Coordinates, make
 from atlasasm.workloads.fusion.declarations import Declarations, legal_name
-from atlasasm.workloads.fusion.lanes import LaneIndex
+from atlasasm.workloads.fusion.flow import END, Access, LaneIndex
 from atlasasm.workloads.fusion.launches import FusedLaunch
 from atlasasm.workloads.fusion.listing import Line, Listing
+from atlasasm.workloads.fusion.pointers import pointer_results
 from atlasasm.workloads.fusion.stages import Stage
-from atlasasm.workloads.fusion.storage import Storage, Use, local_offset
+from atlasasm.workloads.fusion.storage import Storage, Use
 
 _MOST_NAMED_STAGES = 4
 
@@ -90,17 +91,18 @@ class _StageWriter:
         self._image = image = stage.task.checked.image
         self._coordinates = Coordinates(stage, launch, declarations, listing)
         self._first = listing.new_registers(max(image.register_count, image.predicate_count))
-        self._places = {point: place for place, point in enumerate(stage.code)}
+        self._places = {point: place for place, point in enumerate(stage.flow.code)}
         # A task's pointers start at their buffers.
         self._offsets = {x.offset for x in image.kernel.cuda.arguments} if image.kernel.cuda else ()
+        self._pointers = pointer_results(stage.task.checked) or ()
         self._lines: list[Line | Label] = []
         self._pc = 0
 
     def write(self) -> None:
         self._skip_other_lanes()
         self._set_presets()
-        for point, following in itertools.pairwise([*self._stage.code, END]):
-            self._pc, instruction = point[-1], self._stage.code[point]
+        for point, following in itertools.pairwise([*self._stage.flow.code, END]):
+            self._pc, instruction = point[-1], self._stage.flow.code[point]
             self._lines.append(self._label(point))
             if instruction.is_control_flow:
                 onward = self._branch(point, instruction)
@@ -133,7 +135,7 @@ class _StageWriter:
                 self._emit(replace(test, condition=Condition.ge))
 
     def _set_presets(self) -> None:
-        reads = (x.operand for each in self._stage.code.values() for x in each.reads())
+        reads = (x.operand for each in self._stage.flow.code.values() for x in each.reads())
         numbers = {x.index for x in reads if isinstance(x, Register)}
         for index, (special, type_) in PRESET_REGISTERS.items():
             if index in numbers:
@@ -208,9 +210,10 @@ class _StageWriter:
 
     def _instruction(self, point: Point, instruction: Instruction) -> None:
         flow = self._stage.flow
+        index = flow.lane_indices.get(point)
         if access := flow.accesses.get(point):
             self._access(access)
-        elif (index := flow.lane_indices.get(point)) and not self._coordinates.keeps_blocks:
+        elif index and not self._coordinates.keeps_blocks and self._pc not in self._pointers:
             self._lane_index(instruction, index)
         else:
             self._emit(self._renamed(instruction))
@@ -245,7 +248,7 @@ class _StageWriter:
         self._emit(instruction)
 
     def _in_window(self, access: Access, storage: Storage, start: int) -> Address:
-        offset, window = local_offset(access), self._declarations.windows[storage]
+        offset, window = access.rest, self._declarations.windows[storage]
         assert offset
         displacement = _bits(start + offset.displacement)
         if not offset.counter:
