@@ -79,6 +79,7 @@ bench: $(VENV)/.with-bench | $(POCL) $(ISPC)
 	$(BIN)/python benchmarks/atomics.py
 	$(BIN)/python benchmarks/fusion.py
 	$(BIN)/python benchmarks/streaming.py
+	$(BIN)/python benchmarks/streamed_workload.py
 	$(BIN)/python benchmarks/tables.py
 	$(BIN)/python benchmarks/bombs.py
 	$(BIN)/python benchmarks/targets.py

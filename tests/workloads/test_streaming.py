@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import atlasasm
-from atlasasm import ops
+from atlasasm import lang, ops
+from atlasasm.lang import In, Out, global_id, i32
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.streaming import call
@@ -89,18 +90,18 @@ def test_pictures_and_fused_functions():
     check(lambda x: square(blur(x=blur(x=x))), PICTURE, chunk=8)
 
 
-def test_a_sum_has_the_bits_of_a_plain_call(plans):
+def test_ops_sum_has_the_bits_of_a_plain_call(plans):
     twice = atlasasm.fuse(lambda x: 2 * x + 1)
     check(lambda x: ops.sum(twice(x)), floats(150_001), chunk=1000)
     assert plans[0].chain.after[0].name == "sum.2"
 
 
-def test_partial_sums_of_columns_are_not_collected_if_they_are_large(plans):
+def test_ops_collect_no_large_partial_sums(plans):
     check(lambda x: ops.sum(x, 0), floats(16384 * 32).reshape(-1, 32), chunk=4096)
     assert [x.name for x in plans[0].chain.originals] == ["sum", "sum.2"]
 
 
-def test_rows_are_reduced_and_used_in_the_same_chunk():
+def test_ops_reduce_rows_and_use_them_in_the_same_chunk():
     centred = atlasasm.fuse(lambda x, mean: x - mean)
     x = floats(1200 * 40).reshape(1200, 40)
     check(lambda x: centred(x, ops.mean(x, 1, keepdims=True)), x, chunk=256)
@@ -189,6 +190,52 @@ def test_the_functions_own_outputs_and_pairs(tmp_path):
     assert described(map(np.load, paths)) == described([X, X + 1, affine(x=X + 1)])
 
 
+def test_a_file_that_is_partly_written_is_not_taken_for_an_output(tmp_path):
+    def function(x, y):
+        affine(x=x[:10], y=y[:10])
+
+    np.save(path := tmp_path / "y.npy", X)
+    assert "y is changed, but can only be read" in str(refusal(function, X, path))
+    assert np.array_equal(np.load(path), X)
+
+
+def test_arguments_that_only_pass_through_are_split_too():
+    workload, rows = atlasasm.workload(lambda x, y: (affine(x=x), y)), []
+    workload.stream(X, X[::-1], out=(None, rows.append), chunk=64)
+    assert len(rows) == 16 and np.array_equal(np.concatenate(rows), X[::-1])
+
+
+def test_records_and_bools():
+    point = np.dtype([("a", "f4"), ("b", "i4")])
+
+    @lang.kernel(lanes="n", engine="vector")
+    def larger(p: In[point, "n"], q: Out[point, "n"], is_a: Out[bool, "n"]):
+        i = global_id()
+        q[i].b, is_a[i] = 2 * p[i].b, p[i].a > p[i].b
+
+    check(
+        lambda p: larger(larger(p).q), np.array([*zip(X[::-1], X, strict=True)], point), chunk=256
+    )
+
+
+COUNTER = """.in x {0}[n]\n.out y {0}[n]\n.out total {0}[1] merge add\n.lanes n\n.block 1
+ldg.{0} r0, x[%gid]\natom.add.{0} r0, total[0], r0\nstg.{0} y[%gid], r0"""
+PREFIX = """.inout x i32[n]\n.lanes n\n.block 16
+max.u64 r0, %gid, 1\nldg.i32 r1, x[r0 - 1]\nstg.i32 x[%gid], r1"""
+
+
+def test_blocks_that_depend_on_each_other():
+    counter, floats_counter = (kernel("counter", COUNTER.format(x)) for x in ("i32", "f32"))
+    check(lambda x: counter(x=x), X[:200])
+    error = refusal(lambda x: window_sum(x=counter(x=x).y, left=-1, right=1), X)
+    assert "two chunks need some of its blocks, which cannot update counter.total twice" in str(
+        error
+    )
+    assert refusal(lambda x: floats_counter(x=x), floats(200)).kind == "UnmergedPartial"
+    error = refusal(lambda x: kernel("shift", PREFIX)(x=x), X.copy())
+    assert "its blocks may read what others write to x [LayoutMismatch]" in str(error)
+
+
 def test_out_has_the_form_of_the_result(tmp_path):
     pair, path = collections.namedtuple("pair", "y counts"), tmp_path / "counts.npy"
     workload, y = atlasasm.workload(lambda x: {"a": pair(*count(x=x)), "n": 3}), np.empty_like(X)
@@ -212,10 +259,7 @@ def test_dask_arrays_give_lazy_results(n, monkeypatch):
 
 
 def test_workers_get_programs_and_not_this_module(plans):
-    from atlasasm.lang import In, Out, global_id, i32
-    from atlasasm.lang import kernel as python_kernel
-
-    @python_kernel(lanes="n")
+    @lang.kernel(lanes="n")
     def negate(x: In[i32, "n"], y: Out[i32, "n"]):
         y[global_id()] = -x[global_id()]
 
@@ -277,6 +321,8 @@ def test_a_halo_as_long_as_the_input_is_refused(monkeypatch):
 
 def test_a_routine_is_refused():
     assert refusal(lambda x: affine(x=x) if x[0] else x, X).kind == "HostCode"
+    printing = kernel("printing", '.in x i32[n]\n.lanes n\nprint "here"')
+    assert refusal(lambda x: printing(x=x), X).kind == "HostCode"
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,16 @@ import operator
 import os
 from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from atlasasm.api.stream_arguments import data_file, is_dask, is_file, is_path, is_sliceable
 from atlasasm.isa.elements import BOOLEAN, record_of
 from atlasasm.isa.signature import Buffer
+from atlasasm.isa.types import Type
 from atlasasm.runtime.arguments import view_of
-from atlasasm.runtime.arrays import Shape, element_type, format_shape, public_dtype, type_of
+from atlasasm.runtime.arrays import Shape, element_type, format_shape, public_dtype
 from atlasasm.runtime.errors import ArgumentError, counted, suggestion
 from atlasasm.runtime.interop import is_array
 from atlasasm.runtime.machine import Machine
@@ -83,7 +84,7 @@ def buffer_for(name: str, direction: Any, dtype: Dtype, shape: Shape) -> Buffer:
     """How sources and sinks see an array. One of no dimensions has a single row."""
     shape = shape or (1,)
     if dtype.kind == "b":
-        return Buffer(name, direction, type_of(np.dtype("u1")), shape, holds=BOOLEAN)  # type: ignore[arg-type]
+        return Buffer(name, direction, Type.u8, shape, holds=BOOLEAN)
     if type_ := element_type(dtype):
         return Buffer(name, direction, type_, shape)
     try:
@@ -94,6 +95,11 @@ def buffer_for(name: str, direction: Any, dtype: Dtype, shape: Shape) -> Buffer:
         raise ArgumentError(f"{name} cannot be streamed, because its dtype is {dtype}")
     words = record.size // record.word.size
     return Buffer(name, direction, record.word, (*shape, words), holds=record)
+
+
+def shape_of(buffer: Buffer) -> Shape:
+    """Of the words of a buffer that `buffer_for` has made."""
+    return cast("Shape", buffer.dimensions)
 
 
 class Describer:

@@ -30,7 +30,7 @@ from atlasasm.workloads.graph import Memory, TaskGraph, View
 from atlasasm.workloads.placement import place_tasks
 from atlasasm.workloads.schedule import Schedule
 from atlasasm.workloads.steps import overwritten_arrays
-from atlasasm.workloads.streaming.arguments import Describer, buffer_for, mapped_result
+from atlasasm.workloads.streaming.arguments import Describer, buffer_for, mapped_result, shape_of
 from atlasasm.workloads.streaming.chain import Chain, run_once
 from atlasasm.workloads.streaming.merges import is_written
 from atlasasm.workloads.streaming.planning import StreamRequest, plan_stream
@@ -89,7 +89,12 @@ def _direction(graph: TaskGraph, number: int) -> tuple[str, bool]:
         return "in", True
     if number in overwritten_arrays(graph, users[0]):
         return "out", False
-    return "inout" if any(x.reads for _, x in uses) else "out", True
+    # A file that is taken for an output loses what it held, so that must be what the kernel says.
+    (task, first), is_read = uses[0], any(x.reads for _, x in uses)
+    is_output = not is_read and task.kernel._launcher.buffers[first.name].direction == "out"
+    return "out" if is_output and first.view.nbytes == graph.arrays[
+        number
+    ].nbytes else "inout", True
 
 
 class _Call:
@@ -169,6 +174,8 @@ class _Call:
         """Returns each array of the result, by its name."""
         wanted = [*self._views_to_sink()]
         kept = {view.array for view, _ in wanted}
+        if not kept:
+            self._refuse_lost_changes()
         arrays = tuple(
             x._replace(is_given=self._source(n) is not None, is_kept=n in kept)
             for n, x in enumerate(self._graph.arrays)
@@ -183,13 +190,14 @@ class _Call:
         for number in sorted(first | (set() if is_lazy else last - chain.outputs)):
             self._load(number)
         run_once(graph, before, self._memory, self._scalars)
-        sources = {
-            cut.buffer.name: self._source(n) if self._memory[n] is None else self._from_memory(n)
-            for n, cut in chain.cuts.items()
-            if cut.buffer.direction != "out"
-        }
+        sources: dict[str, RowSource] = {}
+        for number, cut in chain.cuts.items():
+            if self._memory[number] is not None and cut.buffer.direction != "out":
+                sources[cut.buffer.name] = ArraySource(cut.buffer, self._words(number))
+            elif source := self._source(number):
+                sources[cut.buffer.name] = source
         fixed = {chain.names[n]: self._memory[n] for n in streamed - chain.cuts.keys()}
-        job = StreamJob(chain, plan, self._machine, fixed, sources)  # type: ignore[arg-type]
+        job = StreamJob(chain, plan, self._machine, fixed, sources)
         if is_lazy:
             found = self._lazily(job, chain, last, wanted, options.client)
         else:
@@ -200,13 +208,15 @@ class _Call:
             results[name] = value if self._results[name].shape else value.reshape(())
         return results
 
+    def _refuse_lost_changes(self) -> None:
+        for name in (x.name for x in self._buffers.values() if x.direction == "inout"):
+            message = f"the stream would have no result: {name} is changed, but can only be read"
+            raise ArgumentError(message, hint=f"pass a pair, as in {name}=(source, target)")
+
     def _words(self, number: int) -> Array:
         buffer = self._buffers[number]
-        view = View(number, 0, DTYPES[buffer.type], tuple(buffer.dimensions))  # type: ignore[arg-type]
+        view = View(number, 0, DTYPES[buffer.type], shape_of(buffer))
         return view.of(self._memory[number])
-
-    def _from_memory(self, number: int) -> RowSource:
-        return ArraySource(self._buffers[number], self._words(number))
 
     def _allocate(self, number: int) -> None:
         array = self._graph.arrays[number]
@@ -215,16 +225,17 @@ class _Call:
 
     def _load(self, number: int) -> None:
         """Give it memory, with its first contents. A table in memory is used where it is."""
-        array, buffer, value = (
-            self._graph.arrays[number],
-            self._buffers[number],
-            self._passed.get(number),
-        )
-        if type(value) in (np.ndarray, np.memmap) and buffer.direction == "in":
-            assert value is not None
-            if value.dtype == array.dtype and value.flags.c_contiguous and value.flags.aligned:
-                self._memory[number] = np.asarray(value).reshape(array.shape)
-                return
+        array, buffer = self._graph.arrays[number], self._buffers[number]
+        value: Any = self._passed.get(number)
+        is_plain = type(value) in (np.ndarray, np.memmap) and value.flags.c_contiguous
+        if (
+            is_plain
+            and buffer.direction == "in"
+            and value.dtype == array.dtype
+            and value.flags.aligned
+        ):
+            self._memory[number] = np.asarray(value).reshape(array.shape)
+            return
         self._allocate(number)
         if source := self._source(number):
             cut, name = whole_cut(buffer), buffer.name

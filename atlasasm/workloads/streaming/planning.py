@@ -1,11 +1,10 @@
 """Plans a graph's stream: its fused tasks, its windows and the length of its chunks."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from atlasasm.isa.signature import Buffer, Signature
 from atlasasm.runtime.budget import format_size
@@ -18,6 +17,7 @@ from atlasasm.workloads.fusion.fuser import fuse_tasks
 from atlasasm.workloads.graph import Task, TaskGraph
 from atlasasm.workloads.planner import temporary_bytes
 from atlasasm.workloads.schedule import Schedule
+from atlasasm.workloads.streaming.arguments import shape_of
 from atlasasm.workloads.streaming.chain import Chain
 from atlasasm.workloads.streaming.merges import is_summed, is_written
 from atlasasm.workloads.streaming.partition import (
@@ -164,16 +164,17 @@ def _chain(request: StreamRequest, parts: Partition, tasks: Tasks) -> Chain:
     for number, rate in parts.rates.items():
         array, buffer = graph.arrays[number], request.buffers[number]
         has_source = array.is_given or number in earlier
-        has_sink = array.is_kept if number not in later else number in written
-        if number in earlier and number not in written:  # it is whole already
-            has_sink = False
+        if number in written:
+            has_sink = array.is_kept or number in later
+        else:  # if other tasks use it, it is in memory already
+            has_sink = array.is_kept and number not in earlier | later
         outputs |= {number} if has_sink else set()
         private |= set() if has_source or has_sink else {number}
-        direction = "out" if not has_source else "inout" if has_sink else "in"
-        rows, *row = map(int, buffer.dimensions)  # type: ignore[arg-type]
+        direction: Any = "out" if not has_source else "inout" if has_sink else "in"
+        rows, *row = shape_of(buffer)
         per_unit = rate / Fraction(array.nbytes, rows)
         cuts[number] = CutBuffer(
-            dataclasses.replace(buffer, direction=direction),  # type: ignore[arg-type]
+            replace(buffer, direction=direction),
             *per_unit.as_integer_ratio(),
             tuple(row),
             after=max(rows - math.ceil(per_unit * total), 0),
@@ -237,18 +238,14 @@ def _check_task(chain: Chain, task: Task) -> None:
         for read in (x for x in accesses if not x.writes and x.conflicts_with(write)):
             is_merged = read.operand == write.operand and footprints[read.operand.name].merge
             if not is_merged and not write.keeps_apart(read):
-                problem = (
-                    f"its blocks may read what others write to {graph.arrays[read.array].name}"
-                )
+                name = graph.arrays[read.array].name
+                problem = f"its blocks may read what others write to {name}"
                 raise layout_mismatch(graph, task, read.array, problem)
     for x in chain.carried(task):
         if is_summed(task, x):
-            problem = (
-                f"it uses its float sum {graph.arrays[x.view.array].name} before it is complete"
-            )
-            raise WorkloadError(
-                "UnmergedPartial", f"{task.name} cannot be streamed: {problem}", at=task.at
-            )
+            name = graph.arrays[x.view.array].name
+            message = f"{task.name} cannot be streamed: it uses its float sum {name} as it grows"
+            raise WorkloadError("UnmergedPartial", message, at=task.at)
 
 
 def _check_recomputed(chain: Chain, task: Task) -> None:

@@ -12,13 +12,13 @@ from atlasasm.runtime.errors import ArgumentError
 from atlasasm.stream.plan import CutBuffer
 from atlasasm.stream.sinks import RowSink
 from atlasasm.workloads.graph import View
-from atlasasm.workloads.streaming.arguments import mapped, mapped_result
+from atlasasm.workloads.streaming.arguments import mapped, mapped_result, shape_of
 from atlasasm.workloads.windows import Window, whole_window
 
 
 def whole_cut(buffer: Buffer, total: int | None = None) -> CutBuffer:
     """For a source or a sink that knows only the whole shape. By default `total` is its rows."""
-    rows, *row = (int(x) for x in buffer.dimensions)  # type: ignore[arg-type]
+    rows, *row = shape_of(buffer)
     return CutBuffer(buffer, 1, 1, tuple(row), whole=(rows if total is None else total, rows))
 
 
