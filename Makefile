@@ -78,6 +78,7 @@ bench: $(VENV)/.with-bench | $(POCL) $(ISPC)
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/atomics.py
 	$(BIN)/python benchmarks/fusion.py
+	$(BIN)/python benchmarks/workloads.py
 	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/streamed_workload.py
 	$(BIN)/python benchmarks/tables.py
