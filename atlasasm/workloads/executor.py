@@ -25,8 +25,10 @@ class Executor:
     def __init__(self, graph: TaskGraph, schedule: Schedule) -> None:
         self.graph, self._schedule = graph, schedule
         self.run: Callable[[Memory, list[int]], None] = self._run_unplanned
-        is_worth_it = schedule.is_explicit or temporary_bytes(graph) >= _PLANNED_BYTES
-        self._seconds_left = 0 if is_worth_it else _PLANNING_SECONDS_A_TASK * len(graph.tasks)
+        self._plans_at_once = schedule.is_explicit or temporary_bytes(graph) >= _PLANNED_BYTES
+        self._seconds_left = (
+            0 if self._plans_at_once else _PLANNING_SECONDS_A_TASK * len(graph.tasks)
+        )
 
     @cached_property
     def plan(self) -> Plan:
@@ -34,7 +36,7 @@ class Executor:
 
     def _run_unplanned(self, memory: Memory, scalars: list[int]) -> None:
         if self._seconds_left <= 0:
-            self.run = PlanRunner(self.plan).run
+            self.run = PlanRunner(self.plan, self._plans_at_once).run
             return self.run(memory, scalars)
         start = time.perf_counter()
         run_in_order(self.graph, memory, scalars)

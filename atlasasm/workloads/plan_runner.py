@@ -26,12 +26,12 @@ _MOST_UNALIGNED_BYTES = 1 << 16  # aligning a smaller array takes longer than it
 class PlanRunner:
     """Threads may run it at once."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, is_likely_long: bool) -> None:
         self._plan, arrays = plan, plan.scheduled.arrays
         self._kept = [(n, x) for n, x in enumerate(arrays) if x.is_kept and not x.is_given]
         self._initialised = {n for step in plan.steps for n in step.initialised}
         self._initialised -= {n for numbers in plan.memory.cleared for n in numbers}
-        self._seconds = dict.fromkeys(plan.overlapping, _LEAST_OVERLAP_SECONDS)
+        self._seconds = dict.fromkeys(plan.overlapping, _LEAST_OVERLAP_SECONDS * is_likely_long)
         self._sequences: list[LaunchSequence] = []  # each thread that runs at once needs its own
         self._new_kept = [(n, _allocator(x.shape, x.dtype)) for n, x in self._kept]
         self._new_buffers = [
@@ -148,6 +148,7 @@ def _sequenced(task: Task, step: LaunchStep, fills: list[Bytes]) -> SequencedLau
     assert step.records
     record, (_, addresses, scalars, handles, _) = step.records.new(), step.records
     parts = {x.name: Bytes(x.view.array, x.view.offset, x.view.nbytes) for x in task.operands}
+    type_of = task.checked.image.signature.scalar_type
     slots = {x.name: x.slot for x in task.varying}
     for position, name in scalars:
         record.words[position] = task.fixed_bits.get(name, 0)
@@ -158,5 +159,5 @@ def _sequenced(task: Task, step: LaunchStep, fills: list[Bytes]) -> SequencedLau
         fills + [parts[name] for name in task.kernel._launcher.usage.cleared_outputs],
         {position: parts[name] for position, name in addresses},
         {position: slots[name] for position, name in scalars if name in slots},
-        {position: parts[name] for position, name in scalars if name in parts},
+        {at: (parts[name], type_of(name)) for at, name in scalars if name in parts},
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from atlasasm.api.kernel import CompiledKernel
 from atlasasm.isa.signature import Signature
-from atlasasm.runtime.arrays import BYTE, Array, address_of, bits_of, public_dtype
+from atlasasm.runtime.arrays import BYTE, Array, address_of, public_dtype
 from atlasasm.runtime.cuda_launcher import CudaLauncher
 from atlasasm.runtime.elements import as_elements
 from atlasasm.runtime.launcher import PreparedLaunch
@@ -103,9 +103,8 @@ def make_task(
     bits = {
         k: x for k, x in (prepared.binding.scalars | prepared.scalars).items() if k not in unfixed
     }
-    task = Task(
-        name, kernel, tuple(operands), varying, fixed, bits, prepared.binding, at, is_direct
-    )
+    binding = prepared.binding
+    task = Task(name, kernel, tuple(operands), varying, fixed, bits, binding, at, is_direct)
     return task, outputs
 
 
@@ -126,7 +125,8 @@ def _value_of(signature: Signature, name: str, bits: int) -> Any:
 def scalar_bits(task: Task, memory: Memory, scalars: Sequence[int]) -> dict[str, int]:
     """Of the parameters that are not fixed, by their names in the signature."""
     loaded = ((x.name, x.view.of(memory[x.view.array])) for x in task.operands if x.is_scalar)
-    bits = {name: int(bits_of(array).item()) for name, array in loaded}
+    convert = task.kernel._launcher.scalar_bits
+    bits = {name: convert(name, array.reshape(())[()]) for name, array in loaded}
     return bits | {x.name: scalars[x.slot] for x in task.varying}
 
 
@@ -149,7 +149,6 @@ def prepare_task(
     prepare = kernel._launcher.prepare if clears else kernel._launcher.prepare_only
     machine = machine or empty_machine(kernel._options.limit)
     prepared = prepare(arguments, machine, kernel._config, kernel._timeout)
-    prepared.scalars |= bits  # a NaN keeps its payload
     for name, *_ in task.binding.allocated:  # the user's call has left these out
         arguments.pop(name, None)
     return prepared, arguments

@@ -4,9 +4,10 @@ import contextlib
 import contextvars
 import ctypes
 import threading
+import time
 from collections.abc import Callable, Collection
 
-_raise_in_thread = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p)(
+_raise_in_thread = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
     ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
 )
 _PATIENCE_SECONDS = 0.02
@@ -28,14 +29,15 @@ class Job:
         try:
             try:
                 with self._lock:
-                    if self._is_interrupted:
-                        raise KeyboardInterrupt
-                    self._is_working = True
-                self._work()
+                    self._is_working = not self._is_interrupted
+                if self._is_working:
+                    self._work()
             finally:
                 with self._lock:
                     self._is_working = False
-                    _raise_in_thread(threading.get_ident(), None)  # drops one that is still due
+                if self._is_interrupted:
+                    time.sleep(0)  # lets it arrive, since Python 3.11 cannot safely withdraw it
+                    raise KeyboardInterrupt
         except BaseException as error:
             self.error = error
         self._on_end(self)
@@ -44,7 +46,7 @@ class Job:
         """Raise `KeyboardInterrupt` in the work, once. Every engine stops its launch for that."""
         with self._lock:
             if self._is_working and not self._is_interrupted:
-                _raise_in_thread(self._thread.ident, id(KeyboardInterrupt))
+                _raise_in_thread(self._thread.ident, KeyboardInterrupt)
             self._is_interrupted = True
 
     def wait(self) -> None:

@@ -13,7 +13,7 @@ from atlasasm.support.diagnostics import Location
 from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.graph import GraphArray, View
 from atlasasm.workloads.tasks import make_task, prepare_task
-from helpers import barrier_programs, generator
+from helpers import generator
 from helpers.index_programs import PARAMETERS, generate_indices
 
 

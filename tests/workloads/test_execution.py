@@ -98,6 +98,22 @@ def test_repeated_calls_take_the_native_loop_and_follow_their_arguments(sequence
     assert sequences
 
 
+@kernel(lanes=1)
+def store(a: f32, y: Out[f32, 1]):
+    y[0] = a
+
+
+def test_a_nan_from_an_array_is_passed_as_a_plain_call_passes_it(sequences):
+    def stored(x):
+        return store(x[0])
+
+    workload = atlasasm.workload(stored).schedule(**APART)
+    for bits in (0xFFC12345, 0x7F800001, 0xFF800000, 0xFFC12345, 0x80000001):
+        x = np.uint32([bits]).view(np.float32)
+        assert workload(x).tobytes() == stored(x).tobytes()
+    assert sequences
+
+
 def test_a_fault_in_the_native_loop_is_that_of_a_plain_call(sequences):
     def gathered(x, at, total):
         add_to(gather(scale(2, x), at), total)

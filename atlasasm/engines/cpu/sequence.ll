@@ -9,11 +9,12 @@
 %State = type {i64, i64, i64}
 ; A word to set; a place in the arrays, or -1; and an offset in that array, or a place in the scalars.
 %Input = type {ptr, i64, i64}
-; A kind and three operands, of which the last is a size in bytes, except for a launch.
-;   0: fill with zeros, at the address in the word of the first
-;   1: copy to the first, from the address in the word of the second
+; A kind and three operands.
+;   0: fill with zeros: a word that has the address, nothing, and a size
+;   1: copy: an address, a word that has the source's address, and a size
 ;   2: launch: a function, a launch record and a worker record
 ;   3: a launch that Python runs
+;   4: canonicalise a NaN: a word, the bits of infinity, and those of the standard NaN
 %Row = type {i64, ptr, ptr, i64}
 
 @name = internal constant [4 x i8] c"run\00"
@@ -110,7 +111,8 @@ choose:
   %left = extractvalue %Row %row, 1
   %right = extractvalue %Row %row, 2
   %size = extractvalue %Row %row, 3
-  switch i64 %kind, label %done [i64 0, label %fill i64 1, label %copy i64 2, label %call]
+  switch i64 %kind, label %done [i64 0, label %fill i64 1, label %copy i64 2, label %call
+                                  i64 4, label %canonicalise]
 fill:
   %target = load ptr, ptr %left
   call ptr @memset(ptr %target, i32 0, i64 %size)
@@ -118,6 +120,16 @@ fill:
 copy:
   %source = load ptr, ptr %right
   call ptr @memcpy(ptr %left, ptr %source, i64 %size)
+  br label %advance
+canonicalise:
+  %bits = load i64, ptr %left
+  %below = sub i64 %size, 1
+  %unsigned = or i64 %size, %below
+  %magnitude = and i64 %bits, %unsigned
+  %infinity = ptrtoint ptr %right to i64
+  %is_nan = icmp ugt i64 %magnitude, %infinity
+  %canonical = select i1 %is_nan, i64 %size, i64 %bits
+  store i64 %canonical, ptr %left
   br label %advance
 call:
   %is_done = call i1 @launch(%Plan %plan, %Row %row, i64 %number)

@@ -18,7 +18,7 @@ from atlasasm.runtime.abi import WorkerWord
 from atlasasm.runtime.launch import Stop
 from atlasasm.support.forks import delaying_forks
 
-_FILL, _COPY, _LAUNCH, _IN_PYTHON = range(4)
+_FILL, _COPY, _LAUNCH, _IN_PYTHON, _CANONICALISE = range(5)
 _ROW_WORDS, _WORD_BYTES = 4, 8
 _ROW, _STARTED, _CALLED_BACK = range(3)
 
@@ -38,7 +38,9 @@ class SequencedLaunch(NamedTuple):
     cleared: Sequence[Bytes]  # before it starts
     addresses: Mapping[int, Bytes]
     scalars: Mapping[int, int]  # a place in a run's scalars
-    loaded: Mapping[int, Bytes]  # a scalar that is read from memory when the launch starts
+    loaded: Mapping[
+        int, tuple[Bytes, Type]
+    ]  # a scalar that is read from memory when the launch starts
 
 
 @functools.cache
@@ -70,8 +72,11 @@ class LaunchSequence:
             inputs += [(start + _WORD_BYTES * at, *x[:2]) for at, x in addresses.items()]
             inputs += [(start + _WORD_BYTES * at, -1, x) for at, x in scalars.items()]
             rows += [(_FILL, word_for(x), 0, x.size) for x in cleared]
-            for at, x in loaded.items():
+            for at, (x, type_) in loaded.items():
                 rows.append((_COPY, start + _WORD_BYTES * at, word_for(x), x.size))
+                if type_.is_float:  # as when Python converts a number
+                    limits = type_.infinity_bits, type_.nan_bits
+                    rows.append((_CANONICALISE, start + _WORD_BYTES * at, *limits))
             self._launches[len(rows)] = number, record
             rows.append((_IN_PYTHON, *record.entry))
         tables = [

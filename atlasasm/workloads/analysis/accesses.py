@@ -7,7 +7,7 @@ from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.instruction import Instruction
 from atlasasm.isa.limits import MAX_CALL_DEPTH
 from atlasasm.isa.opcode import Effect
-from atlasasm.isa.operands import Element, Indirect, LocalName, ScratchName, SharedName, array_of
+from atlasasm.isa.operands import Element, Indirect, LocalName, array_of
 from atlasasm.isa.types import Type
 from atlasasm.runtime.binding import ShapeBinding
 from atlasasm.stream.abstract_arithmetic import exact

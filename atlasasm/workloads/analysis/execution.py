@@ -13,7 +13,6 @@ from atlasasm.isa.operands import (
     ConstantName,
     Element,
     Indirect,
-    Literal,
     LocalName,
     Memory,
     ScratchName,
