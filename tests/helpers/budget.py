@@ -23,6 +23,7 @@ LONG = (
     "test_emacs.py",
     "emulator/triton/",
     "what_it_shows[numba.md]",
+    "temporaries_stay_on_a_device",
     "what_it_shows[triton.md]",
     "0d_tensors",
     "inside_the_framework",
