@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -16,17 +16,18 @@ from atlasasm.isa.expressions import Exact
 from atlasasm.isa.opcode import Effect
 from atlasasm.isa.operands import BufferName
 from atlasasm.isa.types import Type
-from atlasasm.runtime.arrays import type_of
+from atlasasm.runtime.arrays import Shape, type_of
 from atlasasm.runtime.binding import ShapeBinding, shaping_scalars
 from atlasasm.runtime.strided_names import unit_strides
 from atlasasm.stream.abstract_execution import GiveUpError
 from atlasasm.stream.abstract_values import BLOCK
-from atlasasm.workloads.analysis.accesses import Access, AccessFinder
+from atlasasm.workloads.analysis.accesses import AccessFinder
 from atlasasm.workloads.analysis.code import code_shape
 from atlasasm.workloads.analysis.coverage import is_covered
 from atlasasm.workloads.analysis.execution import slab_axis
 from atlasasm.workloads.analysis.scalars import indexing_scalars
-from atlasasm.workloads.graph import Task, View
+from atlasasm.workloads.analysis.synchronisation import Access
+from atlasasm.workloads.graph import Task
 
 _MOST_PITCHES = 4
 _MERGES = {f"atom.{x}": x for x in ("add", "min", "max", "and", "or", "xor")} | {
@@ -99,10 +100,12 @@ def footprints_of(task: Task) -> TaskFootprints:
         )
         is_alone = not any(x.view.overlaps(y.view) for y in task.operands if y is not x)
         merges = is_alone and type_ and _merges_elements(footprint.merge, type_, x.view.dtype)
+        spans, (*_, dtype, shape) = filter(None, (footprint.writes, footprint.reads)), x.view
+        axes = (other_axis(span, shape, dtype.itemsize, geometry.grid[axis]) for span in spans)
         operands[x.name] = footprint._replace(
             is_overwritten=footprint.is_overwritten and is_alone,
             merge=footprint.merge if merges else None,
-            other_axis=_other_axis(footprint, x.view, geometry.grid[axis]),
+            other_axis=next(filter(None, axes), None),
         )
     return TaskFootprints(axis, geometry.grid[axis], operands, may_fault)
 
@@ -127,7 +130,7 @@ def _analyse(
 ) -> tuple[dict[str, _Uses], bool] | None:
     """The uses of the buffers that are known, and whether the launch may fault."""
     launch = kernel, binding, dict(scalars)
-    found, code, buffers = AccessFinder(*launch), kernel.image.code, {}
+    found, buffers = AccessFinder(*launch), {}
     slabs = binding.geometry.grid[slab_axis(binding.geometry)]
     try:
         if not binding.empty:
@@ -135,25 +138,37 @@ def _analyse(
         for name, buffer in kernel.image.buffers.items():
             nbytes = math.prod(binding.shapes[name]) * buffer.type.size
             accesses = found.accesses.get(BufferName(name), [])
-            pcs = found.strays | {x.pc for x in accesses}
-            spans = []
-            for effect in (Effect.LOADS, Effect.STORES):
-                own = {pc for pc in pcs if effect in code[pc].opcode.effects}
-                if not own or (effect is Effect.STORES and buffer.direction == "in"):
-                    spans.append(None)
-                elif own & found.strays:
-                    spans.append(Span(0, 0, nbytes))
-                else:
-                    spans.append(_span([x for x in accesses if x.pc in own], slabs, nbytes))
-            reads, writes = spans
-            is_overwritten = (
-                not reads and bool(writes) and is_covered(found, launch, BufferName(name), nbytes)
+            reads, writes = (
+                _bounded(kernel, accesses, found.strays, effect, slabs, nbytes)
+                for effect in (Effect.LOADS, Effect.STORES)
             )
-            merge, type_ = _merge(kernel, accesses) if writes and not found.strays else (None, None)
-            buffers[name] = _Uses(Footprint(reads, writes, is_overwritten, merge), type_)
+            if buffer.direction == "in" or not writes:
+                buffers[name] = _Uses(Footprint(reads, None))
+            elif reads:
+                merge, type_ = (None, None) if found.strays else _merge(kernel, accesses)
+                buffers[name] = _Uses(Footprint(reads, writes, False, merge), type_)
+            else:
+                is_overwritten = is_covered(found, launch, BufferName(name), nbytes)
+                buffers[name] = _Uses(Footprint(None, writes, is_overwritten))
     except GiveUpError:
         return None
-    return buffers, bool(found.faults) or found.may_loop_forever or binding.timeout is not None
+    return buffers, binding.timeout is not None or found.may_fault()
+
+
+def _bounded(
+    kernel: CheckedKernel,
+    accesses: Sequence[Access],
+    strays: Iterable[int],
+    effect: Effect,
+    slabs: int,
+    nbytes: int,
+) -> Span | None:
+    """The loads, or the stores."""
+    code = kernel.image.code
+    if any(effect in code[pc].opcode.effects for pc in strays):
+        return Span(0, 0, nbytes)
+    own = [x for x in accesses if effect in code[x.pc].opcode.effects]
+    return _span(own, slabs, nbytes) if own else None
 
 
 def _span(accesses: Sequence[Access], slabs: int, nbytes: int) -> Span:
@@ -161,7 +176,7 @@ def _span(accesses: Sequence[Access], slabs: int, nbytes: int) -> Span:
 
     def with_pitch(pitch: Exact) -> Span:
         lows, highs = [], []
-        for _, facts, offset, size in accesses:
+        for _, facts, offset, size, _ in accesses:
             relative = facts.rebased(offset, (pitch, 0, 0, 0, 0))
             (least, most), (first, last) = facts.bounds(offset), facts.range_of(relative.coeffs)
             lows.append(max(relative.low, least - last))
@@ -194,12 +209,9 @@ def _merges_elements(merge: str | None, type_: Type, dtype: np.dtype[Any]) -> bo
     return dtype.kind in "iu" and dtype.itemsize == type_.size
 
 
-def _other_axis(footprint: Footprint, view: View, slabs: int) -> int | None:
-    for span in filter(None, (footprint.writes, footprint.reads)):
-        strides = [
-            view.dtype.itemsize * math.prod(view.shape[x + 1 :]) for x in range(len(view.shape))
-        ]
-        axis = next((x for x, stride in enumerate(strides) if stride <= abs(span.pitch)), 0)
-        if axis and abs(span.pitch) * (slabs - 1) < strides[axis - 1] < span.high - span.low:
-            return axis
-    return None
+def other_axis(span: Span, shape: Shape, itemsize: int, slabs: int) -> int | None:
+    """The axis along which the span moves, if each slab reaches across the axes before it."""
+    strides = [itemsize * math.prod(shape[x + 1 :]) for x in range(len(shape))]
+    axis = next((x for x, stride in enumerate(strides) if stride <= abs(span.pitch)), 0)
+    is_across = axis and abs(span.pitch) * (slabs - 1) < strides[axis - 1] < span.high - span.low
+    return axis if is_across else None

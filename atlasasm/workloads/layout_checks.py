@@ -46,7 +46,9 @@ def check_interleaving(
             raise _mismatch(parts, edge, demand, f"it declares {name} replicated", hint)
         is_gathered = redistribution(parts, edge) == "gather"
         if given.place != needed.place or (is_gathered and (by_lanes or is_divided(edge.second))):
-            problem = f"{edge.first.name} gives {name} {given}, but {edge.second.name} needs it {needed}"
+            problem = (
+                f"{edge.first.name} gives {name} {given}, but {edge.second.name} needs it {needed}"
+            )
             hint = _APART.format("gathers" if given.place == needed.place else "transfers", name)
             raise _mismatch(parts, edge, demand, problem, hint)
 
@@ -84,9 +86,13 @@ def kept_whole(graph: TaskGraph, tasks: Sequence[Task]) -> str | None:
 
 def with_declared_layouts(graph: TaskGraph, schedule: Schedule) -> TaskGraph:
     """Checks the schedule's layouts against the code, and marks the arrays that stay whole."""
-    declared = {n: schedule.layout[x.name] for n, x in enumerate(graph.arrays) if x.name in schedule.layout}
+    declared = {
+        n: schedule.layout[x.name] for n, x in enumerate(graph.arrays) if x.name in schedule.layout
+    }
     for array, distribution in declared.items():
-        uses = [(t, x) for t in graph.users.get(array, ()) for x in t.operands if x.view.array == array]
+        uses = [
+            (t, x) for t in graph.users.get(array, ()) for x in t.operands if x.view.array == array
+        ]
         if isinstance(distribution, Partial):
             _check_partial(graph, distribution, [(task, x) for task, x in uses if x.writes])
         elif isinstance(distribution, Split):
@@ -96,13 +102,17 @@ def with_declared_layouts(graph: TaskGraph, schedule: Schedule) -> TaskGraph:
     return dataclasses.replace(graph, replicated=whole) if whole else graph
 
 
-def _check_partial(graph: TaskGraph, declared: Partial, writers: list[tuple[Task, Operand]]) -> None:
+def _check_partial(
+    graph: TaskGraph, declared: Partial, writers: list[tuple[Task, Operand]]
+) -> None:
     """Other tasks may fill the array first, or change it once it is merged."""
     merges = [(footprints_of(task).operands[x.name].merge, task, x) for task, x in writers]
     for merge, task, operand in [x for x in merges if x[0]] or merges[-1:]:
         if merge != declared.operation:
             found = Partial(merge) if merge else given_layout(graph, task, operand).distribution
-            problem = f"merges it by {merge}" if merge else "does not merge into it by atomics alone"
+            problem = (
+                f"merges it by {merge}" if merge else "does not merge into it by atomics alone"
+            )
             raise _wrongly_declared(graph, declared, task, operand, problem, found)
 
 
@@ -110,8 +120,12 @@ def _check_split(graph: TaskGraph, declared: Split, task: Task, operand: Operand
     rank, footprint = len(shape_of(graph, operand)), footprints_of(task).operands[operand.name]
     if not -rank <= declared.axis < rank:
         problem = f"sees it with {counted(rank, 'dimension')}"
-        raise _wrongly_declared(graph, declared, task, operand, problem, Split() if rank else Replicated())
-    uses = [("gives", given_layout)] * bool(footprint.writes) + [("needs", needed_layout)] * bool(footprint.reads)
+        raise _wrongly_declared(
+            graph, declared, task, operand, problem, Split() if rank else Replicated()
+        )
+    uses = [("gives", given_layout)] * bool(footprint.writes) + [("needs", needed_layout)] * bool(
+        footprint.reads
+    )
     for verb, layout_of in uses if is_divided(task) else ():
         found = layout_of(graph, task, operand).distribution
         is_split = isinstance(found, Split) and found.axis == declared.axis % rank
@@ -120,7 +134,12 @@ def _check_split(graph: TaskGraph, declared: Split, task: Task, operand: Operand
 
 
 def _wrongly_declared(
-    graph: TaskGraph, declared: Distribution, task: Task, operand: Operand, problem: str, found: Distribution
+    graph: TaskGraph,
+    declared: Distribution,
+    task: Task,
+    operand: Operand,
+    problem: str,
+    found: Distribution,
 ) -> WorkloadError:
     name = graph.arrays[operand.view.array].name
     earlier = (x for x in flows(graph) if x.second is task and x.second_operand == operand)

@@ -79,7 +79,9 @@ def _place_of(task: Task) -> str:
     return engine if engine in DEVICES else HOST
 
 
-def _distribution(graph: TaskGraph, task: Task, operand: Operand, span: Span | None) -> Distribution:
+def _distribution(
+    graph: TaskGraph, task: Task, operand: Operand, span: Span | None
+) -> Distribution:
     shape, size = shape_of(graph, operand), operand.view.dtype.itemsize
     if span is None or span.pitch <= 0 or not is_divided(task) or math.prod(shape) <= 1:
         return Replicated()
@@ -111,10 +113,10 @@ def redistribution(graph: TaskGraph, edge: Edge) -> Kind | None:
 
 def flows(graph: TaskGraph) -> Iterator[Edge]:
     """The edges along which lanes read what others have written."""
-    for edge in graph.edges:
-        if edge.is_flow and _is_read(edge.second, edge.second_operand):
-            if footprints_of(edge.first).operands[edge.first_operand.name].writes:
-                yield edge
+    for edge in (x for x in graph.edges if x.is_flow):
+        writes = footprints_of(edge.first).operands[edge.first_operand.name].writes
+        if writes and _is_read(edge.second, edge.second_operand):
+            yield edge
 
 
 def _is_read(task: Task, operand: Operand) -> bool:
@@ -126,7 +128,12 @@ def edge_layouts(graph: TaskGraph, fused: Sequence[Task] = ()) -> tuple[EdgeLayo
     whole = {part: task for task in fused for part in task.parts}
     found: dict[EdgeLayout, None] = {}
 
-    def add(operand: Operand, ends: tuple[Task | None, Task | None], *layouts: Layout, kind: Kind | None = None) -> None:
+    def add(
+        operand: Operand,
+        ends: tuple[Task | None, Task | None],
+        *layouts: Layout,
+        kind: Kind | None = None,
+    ) -> None:
         given, needed = layouts
         kinds: list[Kind] = [kind] if kind else []
         if given.order != needed.order:

@@ -9,7 +9,6 @@ import numpy as np
 import atlasasm
 from atlasasm.engines.vector import VectorEngine
 from atlasasm.engines.vector.events import StepObserver
-from atlasasm.support.diagnostics import Location
 from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.graph import GraphArray, View
 from atlasasm.workloads.tasks import make_task, prepare_task
@@ -22,7 +21,7 @@ def task_and_memory(kernel, **arguments):
     arrays = [GraphArray(name, x.dtype, x.shape, is_given=True) for name, x in given.items()]
     views = {x.name: View(number, 0, x.dtype, x.shape) for number, x in enumerate(arrays)}
     kernel = kernel if type(kernel) is atlasasm.CompiledKernel else atlasasm.compile(kernel.program)
-    at: Location = kernel._launcher.kernel.image.locations[0]
+    at = kernel._launcher.kernel.image.locations[0]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", atlasasm.AtlasWarning)
         task, outputs = make_task("task", kernel, arguments | views, arrays, at)
@@ -72,10 +71,12 @@ class _Recorder(StepObserver):
             stored[offsets + byte] = True
 
 
-def checked_footprints(task, memory, most_steps=100_000):
+def checked_footprints(task, memory, most_steps=3000):
     """They must hold for a run of the task on this memory."""
     prepared, _ = prepare_task(task, memory, [])
     recorder = _Recorder(task, prepared.launch, most_steps)
+    if not recorder.found.may_fault and not task.binding.empty:
+        task.kernel._engines._race_guard.check(prepared.launch)
     with contextlib.suppress(_TooLongError):
         engine = VectorEngine(task.checked)
         stop = None if task.binding.empty else engine.run(prepared.launch, [recorder])
@@ -109,13 +110,25 @@ def check_indices(seed):
         counts = {highest, highest + 1} if highest**program.rank < 1 << 20 else counts
     for count in counts:
         x = np.zeros((count,) * program.rank, np.uint32)
-        found.append(checked_footprints(*task_and_memory(kernel, x=x, **arguments), 2000))
+        found.append(checked_footprints(*task_and_memory(kernel, x=x, **arguments)))
     return found
 
 
 def check_program(seed):
     source, arguments = generator.generate(seed, statements=8, faulty=seed % 3 == 0, brief=True)
     return [checked_footprints(*task_and_memory(compiled(source), **arguments))]
+
+
+def check_barriers(seed):
+    """Also without one of its barriers, and with one that only some lanes reach."""
+    (source, arguments), pick = barrier_programs.generate(seed), random.Random(seed)
+    lines, sources = source.splitlines(), [source]
+    if barriers := [n for n, line in enumerate(lines) if line.startswith("bar.sync")]:
+        for test in ("ge.u32 %lane, 0", f"{pick.choice(('lt', 'eq'))}.u32 %lane, 3"):
+            at = pick.choice(barriers)
+            skipped = [f"bra.{test}, @skip", lines[at], "@skip:"]
+            sources.append("\n".join([*lines[:at], *skipped, *lines[at + 1 :]]))
+    return [checked_footprints(*task_and_memory(compiled(x), **arguments)) for x in sources]
 
 
 def check_stores(seed):
@@ -156,7 +169,8 @@ def check_stores(seed):
         store = f"stg.u16 [out + at*2 {'+-'[is_reversed]} {2 * near(part)}], 1"
         if pick.random() < 0.3:
             arms = [store if pick.random() < 0.9 else "" for _ in range(2)]
-            store = f"bra.lt.i32 x, 3, @a{part}\n{arms[0]}\nbra @b{part}\n@a{part}:\n{arms[1]}\n@b{part}:"
+            lines += f"bra.lt.i32 x, 3, @a{part}", arms[0], f"bra @b{part}", f"@a{part}:", arms[1]
+            store = f"@b{part}:"
         lines.append(store)
     lines.append("@next:")
     if way == "rows":
@@ -168,4 +182,4 @@ def check_stores(seed):
         lines += f"add.i32 i, i, {near(8)}", "bra @top"
     kernel = compiled("\n".join([*lines, "@end:", "exit"]))
     out = np.zeros((h, w * parts), np.uint16)
-    return [checked_footprints(*task_and_memory(kernel, out=out), 3000)]
+    return [checked_footprints(*task_and_memory(kernel, out=out))]

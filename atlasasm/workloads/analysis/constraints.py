@@ -5,7 +5,7 @@ that variable's limits in turn, so the search always ends.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Self
 
 from atlasasm.isa.expressions import Exact
@@ -72,6 +72,15 @@ def coefficient(value: AffineForm, variable: int) -> Exact:
 
 def variables_of(value: AffineForm) -> int:
     return sum(1 << number for number, coeff in enumerate(value.coeffs) if coeff)
+
+
+def renamed(value: AffineForm, forms: Mapping[int, AffineForm]) -> AffineForm:
+    """With these forms in the place of some variables."""
+    result = AffineForm.between(value.low, value.high)
+    for variable, coeff in enumerate(value.coeffs):
+        if coeff:
+            result = result.plus((forms.get(variable) or form_of(variable)).times(coeff))
+    return result
 
 
 def is_exact(value: AffineForm) -> bool:

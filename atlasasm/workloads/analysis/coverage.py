@@ -17,9 +17,16 @@ from atlasasm.runtime.binding import ShapeBinding
 from atlasasm.stream.abstract_execution import ZERO, GiveUpError, Point
 from atlasasm.stream.abstract_states import AbstractState, Formula
 from atlasasm.stream.abstract_values import UNBOUNDED, AffineForm, Case, Facts
-from atlasasm.workloads.analysis.accesses import Access, AccessFinder
-from atlasasm.workloads.analysis.constraints import coefficient, form_of, is_exact, non_negative
+from atlasasm.workloads.analysis.accesses import AccessFinder
+from atlasasm.workloads.analysis.constraints import (
+    coefficient,
+    form_of,
+    is_exact,
+    non_negative,
+    renamed,
+)
 from atlasasm.workloads.analysis.execution import LaunchExecution
+from atlasasm.workloads.analysis.synchronisation import Access
 
 _MOST_STORES = 16  # of one lane in one round
 
@@ -134,10 +141,10 @@ class _StoreProof(LaunchExecution):
         for counter, head in loops:
             rounds = form_of(self.variables.named(("rounds", head)))
             self._guesses[head] = [non_negative(wanted[counter].minus(rounds))]
-        self._buffer, self._size, self._offset = buffer, target.size, _renamed(offset, wanted)
+        self._buffer, self._size, self._offset = buffer, target.size, renamed(offset, wanted)
         try:
             for margin in margins:
-                facts = state.facts.assuming_non_negative(_renamed(margin, wanted))
+                facts = state.facts.assuming_non_negative(renamed(margin, wanted))
                 if facts is None:
                     return True
                 state.facts = facts
@@ -187,10 +194,3 @@ class _MissedError(Exception):
 
 class _StoredError(Exception):
     """Every lane on this path has stored to the target."""
-
-
-def _renamed(value: AffineForm, forms: Mapping[int, AffineForm]) -> AffineForm:
-    renamed = AffineForm.of(value.low)
-    for variable, coeff in enumerate(value.coeffs):
-        renamed = renamed.plus((forms.get(variable) or form_of(variable)).times(coeff))
-    return renamed

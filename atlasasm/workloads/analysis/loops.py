@@ -40,6 +40,11 @@ class Loop:
     _margins: dict[tuple[int, int], dict[int, AffineForm]] = field(default_factory=dict)
     _last_test: Formula = TRUE
 
+    @property
+    def stage(self) -> int:
+        """It differs between the rounds that run singly, and is 0 for all the others."""
+        return 0 if self._invariant else len(self._starts)
+
     def enter(self, state: AbstractState) -> AbstractState:
         """The state at the head, for lanes that come from above."""
         state = _forgetting(state, facts_of(state).variables.functions_of(self.rounds))
