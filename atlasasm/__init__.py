@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from atlasasm.targets.target import Target
     from atlasasm.tools.observe.check.findings import Finding
     from atlasasm.workloads.channels.pipeline import Channel, pipeline
+    from atlasasm.workloads.distributions import Partial, Replicated, Split
     from atlasasm.workloads.workload import Workload, workload
 
 __version__ = VERSION
@@ -47,9 +48,12 @@ __all__ = [
     "Finding",
     "Instruction",
     "LaunchConfig",
+    "Partial",
     "Profile",
     "Program",
     "Progress",
+    "Replicated",
+    "Split",
     "Target",
     "Trace",
     "Workload",
@@ -77,6 +81,7 @@ _MODULES = {
     "isa.instruction": ("Instruction",),
     "tools.observe.check.findings": ("Finding",),
     "workloads.channels.pipeline": ("Channel", "pipeline"),
+    "workloads.distributions": ("Partial", "Replicated", "Split"),
     "workloads.workload": ("Workload", "workload"),
     "runtime.config": ("LaunchConfig",),
     "stream.job": ("Progress",),

@@ -151,6 +151,7 @@ class TaskGraph:
     arrays: tuple[GraphArray, ...]
     tasks: tuple[Task, ...]
     networks: tuple[TracedNetwork, ...] = ()  # only in a graph from `Workload._trace`
+    replicated: frozenset[int] = frozenset()  # the arrays that a schedule keeps whole
 
     @cached_property
     def edges(self) -> tuple[Edge, ...]:

@@ -11,6 +11,7 @@ from atlasasm.support.graphs import closure
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.graph import Task, TaskGraph
+from atlasasm.workloads.layout_checks import check_interleaving, kept_whole
 from atlasasm.workloads.schedule import Decision, Group, is_named
 
 Tasks = tuple[Task, ...]
@@ -93,8 +94,12 @@ class _Groups:
             return
         missing = [name for name in names if not any(is_named(x, name) for x in tasks)]
         reason = f"{listed(missing)} is not in the same graph" if missing else self.join(tasks)
+        demand = f"{action} {listed(names)}"
+        # Fusion follows lanes, so it may succeed where the slabs of two tasks do not match.
+        if not missing and (reason or action != "fuse"):
+            check_interleaving(self._graph, tasks, demand, by_lanes=action == "fuse")
         if reason:
-            message = f"the schedule cannot {action} {listed(names)}: {reason}"
+            message = f"the schedule cannot {demand}: {reason}"
             raise WorkloadError("IllegalSchedule", message, at=tasks[-1].at)
 
     def join(self, tasks: Sequence[Task], unprofitable: Obstacle | None = None) -> str | None:
@@ -103,7 +108,8 @@ class _Groups:
         group = tuple(sorted(members, key=self._places.__getitem__))
         if len(group) == 1:
             return None
-        reason = self._between(group) or self._obstacle(group) or _unrepeatable(self._graph, group)
+        reason = kept_whole(self._graph, group) or self._between(group)
+        reason = reason or self._obstacle(group) or _unrepeatable(self._graph, group)
         if reason := reason or (unprofitable and unprofitable(group)):
             return reason
         self.of |= dict.fromkeys(group, group)

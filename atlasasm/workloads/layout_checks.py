@@ -33,8 +33,9 @@ def check_interleaving(
     parts = dataclasses.replace(graph, tasks=tuple(whole))
     edges = [x for x in flows(parts) if whole[x.first] is not whole[x.second]]
     for edge in edges:
-        writes = footprints_of(edge.first).operands[edge.first_operand.name].writes
-        ends_by_tiles = not is_divided(edge.first) or (writes and writes.pitch > 0)
+        footprints = footprints_of(edge.first)
+        writes = footprints.operands[edge.first_operand.name].writes
+        ends_by_tiles = footprints.slabs == 1 or (writes and writes.pitch > 0)
         if redistribution(parts, edge) == "merge" and (by_lanes or not ends_by_tiles):
             raise _unmerged(parts, edge, demand)
     for edge in edges:
@@ -117,7 +118,8 @@ def _check_partial(
 
 
 def _check_split(graph: TaskGraph, declared: Split, task: Task, operand: Operand) -> None:
-    rank, footprint = len(shape_of(graph, operand)), footprints_of(task).operands[operand.name]
+    shape, footprint = shape_of(graph, operand), footprints_of(task).operands[operand.name]
+    rank = len(shape)
     if not -rank <= declared.axis < rank:
         problem = f"sees it with {counted(rank, 'dimension')}"
         raise _wrongly_declared(
@@ -126,7 +128,7 @@ def _check_split(graph: TaskGraph, declared: Split, task: Task, operand: Operand
     uses = [("gives", given_layout)] * bool(footprint.writes) + [("needs", needed_layout)] * bool(
         footprint.reads
     )
-    for verb, layout_of in uses if is_divided(task) else ():
+    for verb, layout_of in uses if is_divided(task) and shape[declared.axis] > 1 else ():
         found = layout_of(graph, task, operand).distribution
         is_split = isinstance(found, Split) and found.axis == declared.axis % rank
         if not is_split or (isinstance(found, Split) and found.halo > declared.halo):

@@ -50,8 +50,11 @@ def shape_of(graph: TaskGraph, operand: Operand) -> Shape:
 
 
 def is_divided(task: Task) -> bool:
-    """A task with one slab suits any distribution."""
-    return footprints_of(task).slabs > 1
+    """Whether it has several blocks along its slowest axis. If not, it suits any distribution."""
+    footprints = footprints_of(task)
+    return (
+        footprints.slabs > 1 and math.prod(task.binding.geometry.extent[footprints.axis + 1 :]) == 1
+    )
 
 
 def given_layout(graph: TaskGraph, task: Task, operand: Operand) -> Layout:

@@ -7,6 +7,8 @@ from atlasasm.runtime.budget import format_size
 from atlasasm.workloads.concurrency import is_narrow, overlapping_steps, step_ancestors
 from atlasasm.workloads.fusion import fuse_tasks
 from atlasasm.workloads.graph import Task, TaskGraph
+from atlasasm.workloads.layout_checks import with_declared_layouts
+from atlasasm.workloads.layouts import EdgeLayout, edge_layouts, relayout_decisions
 from atlasasm.workloads.memory import MemoryPlan, plan_memory
 from atlasasm.workloads.pipelining.choosing import is_pipelined, pipeline_tasks
 from atlasasm.workloads.placement import join_device_steps, place_tasks
@@ -28,6 +30,7 @@ class Plan:
     memory: MemoryPlan
     overlapping: frozenset[int]  # the steps that others may run beside
     ancestors: tuple[frozenset[int], ...]  # if there are any: the steps that each must follow
+    layouts: tuple[EdgeLayout, ...]  # of the edges between traced tasks, and to and from host code
 
     def originals(self, step: Step) -> list[Task]:
         """The step's tasks before fusion, in the order of their calls."""
@@ -37,6 +40,7 @@ class Plan:
 
 def make_plan(traced: TaskGraph, schedule: Schedule) -> Plan:
     placed, decisions = place_tasks(traced, schedule)
+    placed = with_declared_layouts(placed, schedule)
     if not schedule.is_explicit and (size := temporary_bytes(placed)) < _LEAST_GROUPED_BYTES:
         schedule = dataclasses.replace(schedule, fuse=False, tile=False)
         if len(names := tuple(x.name for x in placed.tasks)) > 1:
@@ -51,12 +55,15 @@ def make_plan(traced: TaskGraph, schedule: Schedule) -> Plan:
         tiled, more = pipeline_tasks(graph, schedule, traced.networks)
     else:
         tiled, more = tile_tasks(graph, schedule)
-    decisions += more
+    layouts = edge_layouts(placed, graph.tasks)
+    decisions += *more, *relayout_decisions(layouts)
     steps = join_device_steps(graph, tiled)
     ancestors = step_ancestors(graph, steps) if any(map(is_narrow, graph.tasks)) else ()
     overlapping = overlapping_steps(steps, ancestors) if ancestors else frozenset[int]()
     memory = plan_memory(graph, steps, ancestors if overlapping else None)
-    return Plan(traced, placed, graph, steps, tuple(decisions), memory, overlapping, ancestors)
+    return Plan(
+        traced, placed, graph, steps, tuple(decisions), memory, overlapping, ancestors, layouts
+    )
 
 
 def temporary_bytes(graph: TaskGraph) -> int:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from atlasasm.api.options import Options, check_count
 from atlasasm.runtime.errors import ArgumentError, suggestion
 from atlasasm.support.diagnostics import listed
+from atlasasm.workloads.distributions import Distribution
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.graph import Task
 
@@ -24,7 +25,7 @@ class Schedule:
     tile: bool | int | Mapping[Group, int | None] = True
     depth: int | Mapping[str, int] | None = None  # in tiles; by the name of a channel or an array
     place: str | Mapping[str, str] | None = None  # an engine; by the name of a task
-    layout: Mapping[str, Any] = field(default_factory=dict)  # by the name of an array
+    layout: Mapping[str, Distribution] = field(default_factory=dict)  # by the name of an array
     is_explicit: bool = True  # the default schedule leaves small graphs as they are
 
     def changed(self, choices: Mapping[str, Any]) -> "Schedule":
@@ -47,6 +48,13 @@ class Schedule:
         for name in sorted(self.task_names.difference(known)):
             hint = suggestion(name, known) or f"it has {listed(known) or 'no task'}"
             message = f"the schedule names {name}, but the workload has no such task"
+            raise WorkloadError("IllegalSchedule", message, hint=hint)
+
+    def check_layouts(self, arrays: Collection[str]) -> None:
+        """Refuse a name that matches none of a whole call's arrays."""
+        for name in (x for x in self.layout if x not in arrays):
+            hint = suggestion(name, arrays) or f"it has {listed(sorted(arrays) or ['none'])}"
+            message = f"the schedule gives {name} a layout, but the workload has no such array"
             raise WorkloadError("IllegalSchedule", message, hint=hint)
 
     def check_depths(self, known: Collection[str]) -> None:
@@ -112,9 +120,15 @@ def _place(value: Any) -> str | dict[str, str] | None:
     return value if value is None else Options(engine=value).engine
 
 
-def _layout(value: Any) -> dict[str, Any]:
+def _layout(value: Any) -> dict[str, Distribution]:
     if not isinstance(value, Mapping):
         raise ArgumentError(f"layout takes a dict by the names of arrays, not {value!r}")
+    for name, layout in value.items():
+        if not isinstance(name, str):
+            raise ArgumentError(f"layout names an array by a string, not a {type(name).__name__}")
+        if not isinstance(layout, Distribution):
+            hint = 'such as atlasasm.Split(0, halo=1), Replicated() or Partial("add")'
+            raise ArgumentError(f"the layout of {name} cannot be {layout!r}", hint=hint)
     return dict(value)
 
 
