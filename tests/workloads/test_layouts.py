@@ -227,6 +227,12 @@ def test_a_required_group_cannot_pass_a_replicated_array():
     assert error.message == "the schedule cannot fuse double: it declares double.out replicated"
 
 
+def test_a_layout_must_name_an_array():
+    error = refusal(shares, layout={"count.count": Partial()})
+    assert (error.kind, error.hint) == ("IllegalSchedule", "did you mean count.counts?")
+    assert error.message.endswith("gives count.count a layout, but the workload has no such array")
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [

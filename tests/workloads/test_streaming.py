@@ -305,7 +305,7 @@ def test_reading_across_the_cut_is_refused_unless_the_array_may_be_whole():
     error = refusal(function, X)
     assert error.kind == "LayoutMismatch"
     assert "reverse cannot be streamed: the rows of x that it reads do not advance" in str(error)
-    check(function, X, layout={"x": "replicated"})
+    check(function, X, layout={"x": atlasasm.Replicated()})
     check(function, X, chunk=2000, chunks=1)
     square = floats(128 * 128).reshape(128, 128)
     assert refusal(lambda x: ops.transpose(blur(x=x)), square).kind == "LayoutMismatch"

@@ -408,7 +408,9 @@ def test_inactive_lanes_may_read_far_from_a_window(tiled_runs):
 
 
 def refusal(function, *arguments, **choices):
-    (decision,) = (x for x in plan_of(function, *arguments, **choices).decisions)
+    (decision,) = (
+        x for x in plan_of(function, *arguments, **choices).decisions if x.action != "relayout"
+    )
     assert decision.action == "tile" and not decision.is_done
     return decision.reason
 
@@ -431,12 +433,12 @@ def test_a_named_group_is_required():
         return made(flip)(made(stencil)(made(inner)(x), 1, 1))
 
     plan = plan_of(function, picture(), tile={("inner", "stencil"): 5})
-    assert [(x.tasks, x.reason) for x in plan.decisions] == [
+    assert [(x.tasks, x.reason) for x in plan.decisions if x.action == "tile"] == [
         (("inner", "stencil"), "in 7 tiles of 6 rows")
     ]
-    with pytest.raises(WorkloadError, match="cannot tile stencil and flip: what flip may read"):
+    with pytest.raises(WorkloadError, match=r"tile stencil and flip: .* flip needs it replicated"):
         plan_of(function, picture(), tile=["stencil", "flip"])
-    assert not plan_of(function, picture(), tile=False).decisions
+    assert [x.action for x in plan_of(function, picture(), tile=False).decisions] == ["relayout"]
 
 
 def test_by_default_only_what_gains_is_tiled():

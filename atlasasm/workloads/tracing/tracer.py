@@ -166,6 +166,9 @@ class Tracer(CallRecorder):
         if self.schedule.is_explicit and self.schedule.task_names:
             nodes = (*self._ended, self.node)
             self.schedule.check_names([x.name for node in nodes for x in node.tasks])
+        if self.schedule.layout:
+            nodes = (*self._ended, self.node)
+            self.schedule.check_layouts({x.name for node in nodes for x in node.arrays if x.name})
 
     def _memory(self, result: Any, outputs: Sequence[Array]) -> Memory:
         memory = [x.memory for x in self.storages]
