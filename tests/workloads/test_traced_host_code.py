@@ -488,8 +488,8 @@ def test_an_argument_error_comes_from_its_line():
 
 def test_a_warning_comes_from_its_line():
     @kernel
-    def idle(x: In[f32, "n"], y: Out[f32, "n"]):
-        y[global_id()] = x[global_id()]
+    def idle(x: In[f32, "n"], y: Out[f32, 1]):
+        y[0] = x[0] + f32(global_id())
 
     def function(x):
         return idle(x=x)

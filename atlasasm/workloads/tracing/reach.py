@@ -29,14 +29,14 @@ _STORES = ("STORE_SUBSCR", "STORE_SLICE")
 _ROOTS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "IMPORT_FROM")
 _REFLECTION = frozenset(
-    {"globals", "eval", "exec", "__import__", "__globals__", "_getframe", "modules"}
+    {"globals", "eval", "exec", "__import__", "__globals__", "_getframe", "modules", "variables"}
 )
 _ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
 _READING_ATTRIBUTES = (
     *("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "T", "transpose"),
     *("reshape", "ravel", "view", "squeeze", "swapaxes", "copy", "astype", "item", "tolist"),
 )
-_WRITING_ATTRIBUTES = frozenset(dir(ndarray)).difference(_READING_ATTRIBUTES)
+_WRITING_ATTRIBUTES = frozenset([*dir(ndarray), "stream"]).difference(_READING_ATTRIBUTES)
 _READING_FUNCTIONS = frozenset(
     map(
         id,
@@ -224,7 +224,8 @@ class Reach:
         kind = type(value)
         module = kind.__module__
         if module.startswith("atlasasm."):  # a fused function or a workload has code to follow
-            self._pending += [(name, getattr(value, x, None)) for x in ("_function", "__self__")]
+            self._pending.append((name, getattr(value, "_function", None)))
+            self.is_complete &= kind.__name__ not in ("Backend", "Variables")  # they lend memory
             return
         if issubclass(kind, np.dtype | np.number) or module == "logging":
             return
@@ -236,8 +237,8 @@ class Reach:
                 bases = kind.__mro__[:-1]
                 if not any(self._is_foreign(x.__module__) or "__slots__" in vars(x) for x in bases):
                     return
-        elif issubclass(kind, memoryview | bytearray) or hasattr(kind, "__array__"):
-            self.is_complete = False  # it may be another view of an argument
+        elif _hides_memory(value):
+            self.is_complete = False
         elif kind.__name__ not in ("method", "partial", "property", "SimpleNamespace"):
             self.may_write |= not kind.__name__.endswith(("descriptor", "getter"))
         self._pending += [(name, x) for x in gc.get_referents(value) if x is not kind]
@@ -258,6 +259,15 @@ class Reach:
         for namespace in self._namespaces:
             wanted = [*namespace] if takes_any else names
             self._pending += [(x, namespace[x]) for x in wanted if x in namespace]
+
+
+def _hides_memory(value: Any) -> bool:
+    """Whether it may hold the memory of an argument without holding an array, as a tensor does."""
+    try:
+        memoryview(value).release()
+    except (TypeError, ValueError, BufferError):
+        return hasattr(type(value), "data_ptr") or hasattr(type(value), "contents")
+    return True
 
 
 def _is_implicit(name: str, value: Any) -> bool:

@@ -1,0 +1,130 @@
+"""Kernels of every front end, and other libraries, in a workload."""
+
+import numpy as np
+import pytest
+
+import atlasasm
+from helpers.cuda_source import require_nvrtc, write
+from helpers.tools import require_module
+from helpers.tracing import agree, bump, floats, graphs_of, saxpy, tasks_of
+
+SOURCE = """
+struct Line { const float *x; float slope; };
+__constant__ float OFFSET;
+__global__ void scale(const float *x, float a, float *y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = x ? a * x[i] : a;
+}
+__global__ void line(Line line, float *y) { y[threadIdx.x] = line.slope * line.x[threadIdx.x]; }
+__global__ void lift(float *y) { y[threadIdx.x] += OFFSET; }
+"""
+
+
+def pair():
+    return floats(8), floats(8, 1)
+
+
+def test_cuda_kernels(tmp_path):
+    require_nvrtc()
+    program = atlasasm.load(write(tmp_path / "k.cu", SOURCE))
+    scale, line, lift = (atlasasm.compile(program, x)[1, 8] for x in ("scale", "line", "lift"))
+
+    def chain(x, y):
+        t = np.empty_like(x)
+        scale(x, 2, t, len(x))
+        scale(t, atlasasm.ops.sum(t), t, n=6)
+        scale(t[4:], 3, y[:4], 4)
+
+    def others(x, y):
+        for program.variables["OFFSET"] in (1, 2):
+            lift(bump(x))
+        line({"x": saxpy(2, x, x), "slope": 0.5}, y)
+        scale(None, 7, bump(x), 2)
+        scale(x[::2], 7, y, 2)
+
+    agree(chain, pair)
+    (only,) = graphs_of(chain, *pair())
+    assert tasks_of(only.graph) == ["scale", "sum", "scale.2", "scale.3"]
+    agree(others, pair, "must be C-contiguous")
+
+
+def test_a_backend_runs_its_kernels_at_once():
+    backend = atlasasm.Backend()
+    on_backend, pool = atlasasm.compile(bump.program, backend=backend), backend.allocate_pool(32)
+
+    def function(x):
+        on_backend(x=bump(x))
+        return backend.copy_from_pool(pool, 0, 4), bump(x), backend.copy_from_pool(pool, 0, 4)
+
+    before, _, after = atlasasm.workload(function)(backend.pool_view(pool, "f32"))
+    assert np.frombuffer(before + after, "f4").tolist() == [2, 3]
+
+
+def test_checking_sees_every_launch():
+    def function(x):
+        with atlasasm.checking():
+            return bump(saxpy(2, x, x))
+
+    agree(lambda x, y: function(bump(x)), pair)
+
+
+@pytest.mark.filterwarnings("ignore:Grid size|Host array used")
+def test_a_numba_kernel():
+    require_module("numba_cuda")
+    from atlasasm.emulator.numba import install
+
+    install()
+    from numba import cuda
+
+    @cuda.jit
+    def add(x, y):
+        y[cuda.grid(1)] += x[cuda.grid(1)]
+
+    def function(x, y):
+        z = saxpy(2, x, y)
+        add[1, 8](bump(x), z)
+        device = cuda.to_device(bump(z))
+        add[1, 8](device, device)
+        device.copy_to_host(y)
+        return bump(z), bump(y)
+
+    agree(function, pair)
+
+
+def test_a_triton_kernel(monkeypatch, tmp_path):
+    triton = require_module("triton")
+    from atlasasm.emulator.triton import install
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
+    install()
+    monkeypatch.setitem(globals(), "tl", triton.language)
+
+    @triton.jit
+    def add(x, y):
+        i = tl.arange(0, 4)
+        tl.store(y + i, tl.load(x + 2 * i) + tl.load(y + i))
+
+    def function(x, y):
+        z = saxpy(2, x, y)
+        add[(1,)](bump(x)[::2], z[1:])
+        return bump(z)
+
+    agree(function, pair)
+
+
+def test_scipy_and_torch():
+    sparse, torch = require_module("scipy.sparse"), require_module("torch")
+    matrix = sparse.csr_matrix(floats((8, 8)))
+
+    def function(x, y):
+        tensor = torch.from_dlpack(z := saxpy(2, x, y))
+        first = saxpy(1, matrix @ bump(z), z @ matrix)
+        before = saxpy(1, z, z)
+        tensor += 1
+        return first, before, saxpy(1, z, tensor), bump(tensor), z
+
+    agree(function, pair)
+    x = np.zeros(1, "f4")
+    tensor = torch.from_numpy(x)
+    assert atlasasm.workload(lambda x: (bump(x), tensor.item())[1])(x) == 1
