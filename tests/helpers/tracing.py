@@ -61,9 +61,9 @@ def agree(function, make, raises=None):
     expected, workload = outcome(function, make()), atlasasm.workload(function)
     if raises is not None:
         assert raises in repr(expected[0])
-    for _ in range(CALLS):
-        assert outcome(workload, make()) == expected
-    assert outcome(workload.schedule(), make()) == expected
+    for call in [workload] * CALLS + [workload.schedule()]:
+        found = outcome(call, make())
+        assert found == expected, f"{found}\nis not\n{expected}"
 
 
 def graphs_of(function, *values):

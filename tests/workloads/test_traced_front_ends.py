@@ -92,7 +92,9 @@ def test_a_numba_kernel():
 
 
 def test_a_triton_kernel(monkeypatch, tmp_path):
-    triton = require_module("triton")
+    require_module("triton")
+    import triton.language
+
     from atlasasm.emulator.triton import install
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
@@ -114,7 +116,11 @@ def test_a_triton_kernel(monkeypatch, tmp_path):
 
 
 def test_scipy_and_torch():
-    sparse, torch = require_module("scipy.sparse"), require_module("torch")
+    require_module("scipy")
+    require_module("torch")
+    import torch
+    from scipy import sparse
+
     matrix = sparse.csr_matrix(floats((8, 8)))
 
     def function(x, y):

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numba.cuda import codegen, compiler, decorators, dispatcher, lowering
 from numba.cuda.cudadrv import devicearray, driver, nvrtc
 from numba.cuda.memory_management import nrt
@@ -28,6 +29,7 @@ def connect() -> None:
     dispatcher.launch = nrt.launch = core.launch
     devicearray._to_strided_memory_view = core.device_view
     devicearray._make_strided_memory_view = core.host_view
+    _wrap(driver, "_workaround_for_datetime", _host_buffer)
     _wrap(driver, "load_module_image", core.load_module_image)
     _wrap(dispatcher, "compile_cuda", compiling.compile_cuda)
     _wrap(dispatcher._Kernel, "__init__", debug_builds.init_kernel)
@@ -59,6 +61,11 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         return wrapper(original, *arguments, **options)
 
     setattr(owner, name, wrapped)
+
+
+def _host_buffer(original: Callable[[Any], Any], value: Any) -> Any:
+    """A workload's lazy array passes `isinstance`, but before Python 3.12 it is no buffer."""
+    return original(np.asarray(value) if isinstance(value, np.ndarray) else value)
 
 
 def _cache_name(original: Callable[..., str], *arguments: Any) -> str:

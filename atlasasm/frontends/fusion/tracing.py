@@ -209,7 +209,7 @@ class Traced(NDArrayOperatorsMixin):
             if value.graph is not self.graph:
                 refuse("this array belongs to another call of a fused function")
             return value
-        if isinstance(value, PendingScalar):
+        if issubclass(type(value), PendingScalar):
             value = value._value()
         if isinstance(value, _NUMBERS):
             return np.bool_(value) if isinstance(value, bool) else value
@@ -224,7 +224,7 @@ class Traced(NDArrayOperatorsMixin):
         graph, operands, numbers, parts = self.graph, [], [], [operation]
         for value in values:
             # An array of no axes gives the same bits, except as an exponent.
-            if isinstance(value, PendingScalar) and operation is not np.power:
+            if issubclass(type(value), PendingScalar) and operation is not np.power:
                 value = value._unless_known()
             operands.append(operand := self._operand(value))
             if type(operand) is Traced:

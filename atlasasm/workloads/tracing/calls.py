@@ -1,5 +1,6 @@
 """The calls that a workload records: of kernels, fused functions and ops, and copies."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from atlasasm.workloads.tracing.draft import Draft, NotATask, Passed, Place
 from atlasasm.workloads.tracing.lazy import LAZY_TYPES, LazyArray, LazyScalar, real, replaced
 
 _OPTIONS = Options()
+_type_named = functools.lru_cache(maxsize=64)(dtype_named)
 
 
 class Varying(NamedTuple):
@@ -51,11 +53,11 @@ def is_array(value: object) -> bool:
 
 
 def name_of(callee: Any) -> str:
+    if name := getattr(callee, "__name__", ""):
+        return name if name.isidentifier() else "fused"
     compiled = getattr(callee, "_compiled", callee)
-    if isinstance(compiled, CompiledKernel):
-        return kernel_name(compiled._launcher.kernel.image.kernel)
-    name = getattr(callee, "__name__", "")
-    return name if name.isidentifier() else "fused"
+    is_kernel = isinstance(compiled, CompiledKernel)
+    return kernel_name(compiled._launcher.kernel.image.kernel) if is_kernel else "fused"
 
 
 def kernel_call(kernel: CompiledKernel, arguments: dict[str, Any], runs: bool) -> Call:
@@ -153,21 +155,34 @@ class LazyInputs(Inputs):
     """Tracing a fused function needs no values, so it takes lazy arrays as they are."""
 
     def take(self, name: str, value: Any) -> Array:
-        if type(value) is LazyArray and dtype_named(value._layout.dtype):
+        if type(value) is LazyArray and _type_named(value._layout.dtype):
             return value  # type: ignore[return-value]
         return super().take(name, value)
 
 
-def fused_call(runner: Runner, graph: FusionGraph, result: Any, out: Any, name: str) -> Call:
-    """For a function that has just been traced. Its last node stands for all that it did."""
-    if not (out is None or is_array(out)):
-        raise NotATask(f"out is of type {out.__class__.__name__}")
-    converters = graph.last.memo.get("converters")
-    if converters is None:
+class FusedTrace(NamedTuple):
+    """One for all the calls of a fused function that launch the same kernels."""
+
+    options: Options
+    converters: list[Callable[[Any], int] | None]  # of its scalars that may vary
+
+
+def fused_trace(runner: Runner, graph: FusionGraph, result: Any, out: Any) -> FusedTrace:
+    """The graph's last node stands for all that the function did."""
+    key = FusedTrace, id(runner.options), _result_key(graph, result), out is None
+    trace: FusedTrace | None = graph.last.memo.get(key)
+    if trace is None:
         types = [type_of(x.step.dtype) for x in graph.nodes if x.step.name == "scalar"]
         converters = [scalar_converter(x) if x and x.is_float else None for x in types]
-        graph.last.memo["converters"] = converters
-    pairs = zip(graph.scalars, converters, strict=True)
+        trace = graph.last.memo[key] = FusedTrace(runner.options, converters)
+    return trace
+
+
+def fused_call(runner: Runner, graph: FusionGraph, result: Any, out: Any, name: str) -> Call:
+    """For a function that has just been traced."""
+    if not (out is None or is_array(out)):
+        raise NotATask(f"out is of type {out.__class__.__name__}")
+    pairs = zip(graph.scalars, fused_trace(runner, graph, result, out).converters, strict=True)
     scalars = [Varying(convert(x), convert) if convert else x for x, convert in pairs]
     arrays = [*graph.arrays] if out is None else [*graph.arrays, out]
 

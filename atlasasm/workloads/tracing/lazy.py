@@ -7,9 +7,9 @@ does the work.
 import copy
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from sys import getrefcount
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
@@ -45,6 +45,10 @@ class Lazy:
     _real: Any  # the array or the scalar, once host code has needed it
     _storage: Storage
 
+    if TYPE_CHECKING:  # the attributes of NumPy's types are added below
+
+        def __getattr__(self, name: str) -> Any: ...
+
     def _computed(self) -> Array:
         storage = self._storage
         storage.recorder.settle()
@@ -52,10 +56,6 @@ class Lazy:
             dtype, shape = self._layout.whole
             storage.memory = zeros(shape, dtype)
         return storage.memory
-
-
-for _name in _QUERIES:
-    setattr(Lazy, _name, property(operator.attrgetter(f"_layout.sample.{_name}")))
 
 
 class LazyScalar(Lazy, PendingScalar):
@@ -83,11 +83,6 @@ class LazyScalar(Lazy, PendingScalar):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self._value(), dtype)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._value(), name)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._value().__reduce_ex__(protocol)
@@ -223,7 +218,8 @@ class LazyArray(Lazy):
 
     @property
     def flags(self) -> Any:
-        return _Flags(self)
+        (flags := _Flags()).lazy = self
+        return flags
 
     def setflags(self, write: bool | None = None) -> None:
         if write is not None:
@@ -273,36 +269,27 @@ class LazyArray(Lazy):
                 return result
         return _on_host(function, values, named, self)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if not hasattr(ndarray, name):
-            is_memmap = type(self._real) is np.memmap
-            return getattr(self._array() if is_memmap else self._layout.sample, name)
-        if callable(method := getattr(ndarray, name)):
-            return lambda *values, **named: _on_host(method, (self, *values), named)
-        return _on_host(operator.attrgetter(name), (self,), {})
-
 
 class _Flags:
-    __slots__ = ("_lazy",)
+    """`writeable` can be set, and the others only read."""
 
-    def __init__(self, lazy: LazyArray) -> None:
-        object.__setattr__(self, "_lazy", lazy)
+    __slots__ = ("lazy",)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._lazy._layout.sample.flags, name)
+    lazy: LazyArray
 
-    def __getitem__(self, name: str) -> Any:
-        return self._lazy._layout.sample.flags[name]
-
-    def __setattr__(self, name: str, value: bool) -> None:
-        if name != "writeable":
-            raise AttributeError(f"the flag {name} cannot be set in a workload")
-        self._lazy.setflags(value)
+    def __getitem__(self, name: Any) -> Any:
+        return self.lazy._layout.sample.flags[name]
 
     def __repr__(self) -> str:
-        return repr(self._lazy._layout.sample.flags)
+        return repr(self.lazy._layout.sample.flags)
+
+    @property
+    def writeable(self) -> bool:
+        return self.lazy._layout.is_writable
+
+    @writeable.setter
+    def writeable(self, value: bool) -> None:
+        self.lazy.setflags(value)
 
 
 def _zeros(like: LazyArray, shape: Any, dtype: Any = None, order: Any = "C") -> Any:
@@ -376,6 +363,39 @@ for _name in _BINARY:
 for _function in (hash, round, math.trunc, math.floor, math.ceil, operator.getitem, copy.copy):
     setattr(LazyScalar, f"__{_function.__name__}__", _scalar_function(_function))
 
+
+def _array_attribute(name: str) -> Any:
+    if hasattr(ndarray, name) and callable(method := getattr(ndarray, name)):
+        return lambda *values, **named: _on_host(method, values, named)
+    if hasattr(ndarray, name):
+        return property(lambda self: _on_host(operator.attrgetter(name), (self,), {}))
+    return property(
+        lambda self: getattr(
+            self._array() if self.__class__ is np.memmap else self._layout.sample, name
+        )
+    )
+
+
+def _define_attributes(kind: type, names: Iterable[str], attribute: Callable[[str], Any]) -> None:
+    """A `__getattr__` would slow down every access to a slot."""
+    for name in names:
+        if not name.startswith("_") and not hasattr(kind, name):
+            setattr(kind, name, attribute(name))
+
+
+_define_attributes(Lazy, _QUERIES, lambda x: property(operator.attrgetter(f"_layout.sample.{x}")))
+_define_attributes(LazyArray, [*dir(np.memmap), "filename", "mode", "offset"], _array_attribute)
+_define_attributes(
+    LazyScalar,
+    [*dir(np.float64), *dir(np.int64)],
+    lambda x: property(lambda self: getattr(self._value(), x)),
+)
+_define_attributes(
+    _Flags,
+    dir(np.empty(0).flags),
+    lambda x: property(operator.attrgetter(f"lazy._layout.sample.flags.{x}")),
+)
+
 LAZY_TYPES = frozenset({LazyArray, LazyScalar})
 _PASSIVE_TYPES = frozenset({*NUMBER_TYPES, *LAZY_TYPES, ndarray, complex})
 
@@ -389,8 +409,8 @@ def new_lazy(layout: Layout, storage: Storage) -> Any:
 def lazy_of(recorder: Recorder, array: Array) -> LazyArray:
     """For a plain array."""
     memory, layout = memory_of(array if type(array) is ndarray else np.asarray(array))
-    lazy: LazyArray = new_lazy(layout, new_storage(recorder, memory))
-    lazy._real = array
+    lazy = LazyArray()
+    lazy._layout, lazy._storage, lazy._real = layout, new_storage(recorder, memory), array
     return lazy
 
 
@@ -454,7 +474,8 @@ def _on_host(
         passed.append((lazy._lent() if lends else lazy._array(), lazy))
         return passed[-1][0]
 
-    results = [function(*replaced(values, take), **replaced(named, take))]
+    values = [take(x) if type(x) in LAZY_TYPES else replaced(x, take) for x in values]
+    results = [function(*values, **(replaced(named, take) if named else named))]
     if is_tuple := type(results[0]) is tuple:
         results = [*results.pop()]
     for place, count in enumerate([*map(getrefcount, results)]):

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from atlasasm.api import monitors
+from atlasasm.api.configuring import MISSED
 from atlasasm.api.fusion import Fused, Runner
 from atlasasm.api.kernel import CompiledKernel
 from atlasasm.api.tracers import current_tracer, tracers
@@ -71,6 +72,8 @@ class CallRecorder(PendingGraph):
 
     def record(self, callee: Any, values: Any, named: dict[str, Any], frame: FrameType) -> Any:
         """For a call that no replay takes."""
+        if type(callee) is calls.FusedTrace:
+            return MISSED
         if isinstance(callee, Fused):
             runner, out = callee._runner, named.pop("out", None)
             graph, result = runner.trace(callee._function, values, named, calls.LazyInputs())
@@ -101,8 +104,13 @@ class CallRecorder(PendingGraph):
     ) -> Any:
         """For a fused function that has run on its tracers."""
         try:
+            frame, trace = frame or sys._getframe(1), calls.fused_trace(runner, graph, result, out)
+            values = *graph.arrays, *(() if out is None else (out,)), *graph.scalars
+            replay = self.node.replays.get(frame.f_lasti)
+            if replay and (made := replay(self, trace, values, {}, frame)) is not MISSED:
+                return made
             call = calls.fused_call(runner, graph, result, out, name)
-            return self._follow(call, name, frame or sys._getframe(1))
+            return self._follow(call, name, frame, (trace, values, {}))
         except (NotATask, ArgumentError) as error:
             self._before_plain_call(name, error)
         graph.arrays = [np.asarray(x) for x in replaced(graph.arrays, real)]
