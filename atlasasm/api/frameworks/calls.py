@@ -2,9 +2,10 @@
 
 import ctypes
 import functools
+import mmap
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import get_ident
 from typing import Any, NamedTuple
@@ -20,10 +21,12 @@ from atlasasm.api.frameworks.operations import (
     rebuilt,
 )
 from atlasasm.api.tracers import tracers
-from atlasasm.runtime.arrays import Array, Shape, format_shape
+from atlasasm.runtime.arrays import Array, Shape, address_of, format_shape
 from atlasasm.runtime.errors import ArgumentError
-from atlasasm.support.errors import AtlasError
+from atlasasm.runtime.faults import note_partly_written
+from atlasasm.support.errors import AtlasError, Fault
 
+_HUGE_BYTES = 4 << 20
 _Environment = ctypes.c_uint64 * 8  # larger than any system's fenv_t
 
 
@@ -55,6 +58,7 @@ class Call:
     constants: tuple[Constant, ...]
     written: tuple[str, ...]
     results: tuple[Result, ...]
+    is_in_place: bool  # the arrays that it writes are the caller's own
 
     def __repr__(self) -> str:
         return self.operation.name
@@ -102,6 +106,9 @@ class Call:
         batch: Shape = (),
     ) -> None:
         """With a `batch`, every array starts with its axes. One that is only read may broadcast."""
+        for output in outputs:
+            if output.nbytes >= _HUGE_BYTES:
+                _advise_huge_pages(output)
         # XLA's threads flush subnormals to zero, and threads that start here would inherit that.
         save, restore, default = _float_environment()
         save(callers := _Environment())
@@ -114,6 +121,10 @@ class Call:
                 self._run_each(arrays, outputs, fixed, batch)
             else:
                 self._run(arrays, outputs, fixed)
+        except Fault as fault:
+            unseen = self.output_names if self.is_in_place else fault.partly_written
+            _drop_from_note(fault, unseen)
+            raise
         finally:
             restore(callers)
             if tracer:
@@ -144,21 +155,47 @@ class Call:
                 raise
 
 
+def _advise_huge_pages(array: Array) -> None:
+    """As NumPy does for its own. Faults on a new buffer's small pages take longer than a kernel."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -address_of(array) % mmap.PAGESIZE
+        start, size = address_of(array) + skipped, array.nbytes - skipped
+        _c_library().madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+
+
+def _drop_from_note(fault: Fault, names: Sequence[str]) -> None:
+    """A launch warns of the arrays that it has left partly written, but no caller sees these."""
+    if fault.partly_written:
+        left = tuple(x for x in fault.partly_written if x not in names)
+        notes = tuple(x for x in fault.diagnostic.notes if not x.message.endswith("partly written"))
+        fault.diagnostic, fault.partly_written = replace(fault.diagnostic, notes=notes), ()
+        note_partly_written(fault, left)
+
+
 def note_item(error: AtlasError, index: Shape) -> None:
     error.add_note(f"note: this is item {format_shape(index)} of the batch that vmap made")
 
 
 def make_call(
-    operation: Operation, types: Mapping[str, ArrayType], others: Mapping[str, Any], type_: CallType
+    operation: Operation,
+    types: Mapping[str, ArrayType],
+    others: Mapping[str, Any],
+    type_: CallType,
+    is_in_place: bool,
 ) -> Call:
     constants = tuple([constant(name, x) for name, x in others.items()])
-    return Call(operation, tuple(types), constants, type_.written, type_.results)
+    return Call(operation, tuple(types), constants, type_.written, type_.results, is_in_place)
+
+
+@functools.cache
+def _c_library() -> ctypes.PyDLL:
+    return ctypes.PyDLL(None)
 
 
 @functools.cache
 def _float_environment() -> tuple[Callable[..., int], Callable[..., int], ctypes.c_void_p]:
     """C's `fegetenv`, `fesetenv` and `FE_DFL_ENV`. The interpreter is linked with them."""
-    library = ctypes.PyDLL(None)
+    library = _c_library()
     is_apple = sys.platform == "darwin"
     default = ctypes.addressof(ctypes.c_char.in_dll(library, "_FE_DFL_ENV")) if is_apple else -1
     return library.fegetenv, library.fesetenv, ctypes.c_void_p(default)

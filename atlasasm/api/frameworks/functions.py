@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from atlasasm.api.frameworks.calls import constant
 from atlasasm.api.frameworks.operations import (
     NO_DEFAULT,
     ArrayType,
@@ -15,12 +16,14 @@ from atlasasm.api.frameworks.operations import (
     Result,
     array_type,
     named_leaves,
+    rebuilt,
 )
 from atlasasm.runtime.arrays import BYTE, Array, address_of
 from atlasasm.runtime.errors import ArgumentError, counted, suggestion
 from atlasasm.support.diagnostics import listed
 from atlasasm.support.errors import AtlasError
 
+_MOST_TRACES = 64
 _NOWHERE = np.empty((0, 0), BYTE)
 
 
@@ -61,6 +64,7 @@ class FunctionOperation:
                 is_required, NO_DEFAULT if is_required else x.default
             )
         self._results = declared.results
+        self._traces: dict[object, TracedCall] = {}
         self._writes = (
             (declared.writes,) if isinstance(declared.writes, str) else (*declared.writes,)
         )
@@ -102,8 +106,19 @@ class FunctionOperation:
         return TracedCall(self._results(*values), self._writes)
 
     def _traced(self, arguments: Mapping[str, Any]) -> TracedCall:
-        """Host code may compute with scalars that are traced, if no shape depends on them."""
+        """Each run checks these types, so a stale entry can give an error but no wrong value."""
         concrete = {name: _concrete(x) for name, x in arguments.items()}
+        key = tuple(
+            [(k, x if type(x) is ArrayType else constant(k, x)) for k, x in concrete.items()]
+        )
+        if (traced := self._traces.get(key)) is None:
+            if len(self._traces) >= _MOST_TRACES:
+                self._traces.clear()
+            traced = self._traces[key] = self._trace_anew(concrete)
+        return traced
+
+    def _trace_anew(self, concrete: dict[str, Any]) -> TracedCall:
+        """Host code may compute with scalars that are traced, if no shape depends on them."""
         try:
             return self._trace(concrete)
         except AtlasError as error:
@@ -120,6 +135,13 @@ class FunctionOperation:
             raise
 
     def run(self, arguments: dict[str, Any], results: dict[str, Array | None]) -> None:
+        try:
+            self._run(arguments, results)
+        except ArgumentError:
+            self._traces.clear()
+            raise
+
+    def _run(self, arguments: dict[str, Any], results: dict[str, Array | None]) -> None:
         memory = [_NOWHERE if x is None else x for x in results.values()]
         leaves = [x for _, x in named_leaves(self._call_into(memory, arguments))]
         if len(leaves) != len(results):
@@ -143,7 +165,7 @@ class FunctionOperation:
         return value
 
     def _surprise(self, found: str) -> ArgumentError:
-        hint = "its results' dtypes and shapes must not depend on the values in arrays"
+        hint = "its results' dtypes and shapes may depend only on shapes and on Python arguments"
         if self._results is not None or self._writes:
             hint = "results= must say what it returns"
         return ArgumentError(f"{self.name} returned {found}", hint=hint)
@@ -181,7 +203,8 @@ def fused_operation(
     def trace(arguments: Mapping[str, Any]) -> TracedCall:
         arrays = {k: x for k, x in arguments.items() if type(x) is ArrayType}
         stand_ins = {k: np.broadcast_to(np.ones((), x.dtype), x.shape) for k, x in arrays.items()}
-        return TracedCall(rehearse(**{**arguments, **stand_ins}))
+        result = rehearse(**{**arguments, **stand_ins})
+        return TracedCall(rebuilt(result, (array_type(*x) for x in named_leaves(result))))
 
     def call_into(outputs: Sequence[Array], arguments: Mapping[str, Any]) -> Any:
         return call(**arguments, out=outputs[0] if len(outputs) == 1 else None)

@@ -45,7 +45,7 @@ def jax_function(operation: Operation, backward: Operation | None) -> Callable[.
         arguments = by_name(operation, values, named)
         call, type_ = _typed(operation, arguments)
         bind = functools.partial(_launch.bind, call=call, outputs=type_.outputs, batch=())
-        arrays = [arguments[name] for name in call.arrays]
+        arrays = _operands(call, arguments)
         after = (_with_gradient(bind, call, gradient) if gradient else bind)(*arrays)
         result = call.returned(type_, arguments, after)
         returned = {x.argument for x in call.results}
@@ -70,10 +70,20 @@ def _typed(operation: Operation, arguments: Mapping[str, Any]) -> tuple[Call, Ca
         else:
             others[name] = value
     type_ = operation.type_of_call(types | others)
-    call = make_call(operation, types, others, type_)
+    call = make_call(operation, types, others, type_, is_in_place=False)
     for name, output in zip(call.output_names, type_.outputs, strict=True):
         _held_type(name, output)
     return call, type_
+
+
+def _operands(call: Call, arguments: Mapping[str, Any]) -> list[Any]:
+    """Inside `shard_map`, all must vary along the same axes of the mesh, as the results will."""
+    arrays = [arguments[name] for name in call.arrays]
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return arrays
+    varying = [jax.typeof(x).manual_axis_type.varying for x in arrays]
+    missing = [tuple(frozenset().union(*varying) - own) for own in varying]
+    return [jax.lax.pcast(x, axes, to="varying") for x, axes in zip(arrays, missing, strict=True)]
 
 
 def _held_type(name: str, type_: ArrayType) -> ArrayType:
@@ -84,7 +94,7 @@ def _held_type(name: str, type_: ArrayType) -> ArrayType:
 
 def _with_gradient(bind: Callable[..., Any], call: Call, backward: Backward) -> Callable[..., Any]:
     def forward(*primals: Any) -> Any:
-        arrays = {name: x.value for name, x in zip(call.arrays, primals, strict=True)}
+        arrays = {name: jnp.asarray(x.value) for name, x in zip(call.arrays, primals, strict=True)}
         after = bind(*arrays.values())
         outputs = dict(zip(call.output_names, after[len(call.written) :], strict=True))
         saved = {name: x for name, x in (outputs | arrays).items() if backward.needs(name)}
@@ -105,8 +115,7 @@ def _with_gradient(bind: Callable[..., Any], call: Call, backward: Backward) -> 
         zeros = {name: functools.partial(jnp.zeros, x.shape, x.dtype) for name, x in types}
         arguments = backward.arguments(saved, incoming, zeros)
         own, type_ = _typed(backward.operation, arguments)
-        arrays = [arguments[name] for name in own.arrays]
-        after = _launch.bind(*arrays, call=own, outputs=type_.outputs, batch=())
+        after = _launch.bind(*_operands(own, arguments), call=own, outputs=type_.outputs, batch=())
         found = backward.gradients(own.by_name(arguments, after), types := dict(types), wanted)
         return tuple(found[x].astype(types[x].dtype) if x in found else None for x in call.arrays)
 
@@ -129,12 +138,13 @@ def _instantiated(cotangent: Any) -> Any:
 def _run(*operands: Any, call: Call, outputs: Sequence[ArrayType], batch: Shape) -> list[Any]:
     arrays, home = [], None
     for name, operand in zip(call.arrays, operands, strict=True):
-        for device in operand.devices() if isinstance(operand, jax.Array) else ():
+        devices = operand.devices() if isinstance(operand, jax.Array) else ()
+        for device in devices:
             if device.platform != "cpu":
                 hint = f'move it with jax.device_put({name}, jax.devices("cpu")[0])'
                 raise ArgumentError(f"{name} is on {device}, but {call} runs on the CPU", hint=hint)
-            home = home or (device if operand.committed else None)
-        array = np.asarray(operand).view()
+            home = home or (device if operand.committed and len(devices) == 1 else None)
+        array = np.asarray(operand, operand.dtype).view()
         array.setflags(write=False)
         arrays.append(aligned_copy(array) if name in call.written else array)
     made = [new_result(batch + x.shape, x.dtype) for x in outputs]
@@ -149,7 +159,11 @@ def _run(*operands: Any, call: Call, outputs: Sequence[ArrayType], batch: Shape)
 def _result_types(*operands: Any, call: Call, outputs: Sequence[ArrayType], batch: Shape) -> Any:
     written = [operands[place] for place in call.written_places]
     types = [(x.shape, x.dtype) for x in written] + [(batch + x.shape, x.dtype) for x in outputs]
-    return [jax.core.ShapedArray(shape, dtype) for shape, dtype in types]
+    placing = {}
+    if operands:
+        whole = operands[0].sharding.update(spec=jax.sharding.PartitionSpec())
+        placing = {"sharding": whole, "manual_axis_type": operands[0].manual_axis_type}
+    return [jax.core.ShapedArray(shape, dtype, **placing) for shape, dtype in types]
 
 
 def _batched(

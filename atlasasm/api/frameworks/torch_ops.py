@@ -96,7 +96,7 @@ def _bind(operation: Operation, backward: Backward | None, arguments: Mapping[st
         else:
             others[name] = value
     type_ = operation.type_of_call(types | numbers | others)
-    call = make_call(operation, types, others, type_)
+    call = make_call(operation, types, others, type_, is_in_place=True)
     entry = call, tuple([(k, _SYMBOLIC.get(type(x), type(x))) for k, x in numbers.items()])
     if not (key := _keys.get(entry)):
         _calls[key := f"{operation.name}.{secrets.token_hex(8)}"] = entry
