@@ -38,10 +38,10 @@ def formula(x: Any, y: Any, a: float) -> Any:
 def jax_cases(array: Any) -> Cases:
     import jax
 
-    x = jax.numpy.asarray(array)
+    x, y = jax.numpy.array(array), jax.numpy.array(array)
 
     def waiting(function: Any) -> Callable[[], object]:
-        return lambda: function(x, x, 2.0).block_until_ready()
+        return lambda: function(x, y, 2.0).block_until_ready()
 
     def jit(function: Any) -> Callable[[], object]:
         return waiting(jax.jit(function, static_argnums=2))
@@ -57,21 +57,22 @@ def jax_cases(array: Any) -> Cases:
 def torch_cases(array: Any) -> Cases:
     import torch
 
-    x, op, chained = torch.from_numpy(array), saxpy.to_torch(), chain.to_torch()
+    x, y = torch.tensor(array), torch.tensor(array)
+    op, chained = saxpy.to_torch(), chain.to_torch()
     compiled = torch.compile(op, fullgraph=True, dynamic=False)
     return {
-        "a * x + y": lambda: formula(x, x, 2.0),
-        "kernel": lambda: op(x, x, 2.0),
-        "kernel under torch.compile": lambda: compiled(x, x, 2.0),
-        "workload": lambda: chained(x, x, 2.0),
+        "a * x + y": lambda: formula(x, y, 2.0),
+        "kernel": lambda: op(x, y, 2.0),
+        "kernel under torch.compile": lambda: compiled(x, y, 2.0),
+        "workload": lambda: chained(x, y, 2.0),
     }
 
 
 def measure(framework: str, length: int, calls: int) -> None:
-    x = np.ones(length, np.float32)
+    x, y = np.ones(length, np.float32), np.ones(length, np.float32)
     cases: Cases = {
-        "plain kernel": lambda: saxpy(x, x, 2.0),
-        "plain workload": lambda: chain(x, x, 2.0),
+        "plain kernel": lambda: saxpy(x, y, 2.0),
+        "plain workload": lambda: chain(x, y, 2.0),
     }
     for name, call in (cases | {"jax": jax_cases, "torch": torch_cases}[framework](x)).items():
         seconds = min(timeit.repeat(call, number=calls, repeat=7)) / calls
