@@ -39,7 +39,7 @@ _launch.multiple_results = True
 
 
 def jax_function(operation: Operation, backward: Operation | None) -> Callable[..., Any]:
-    gradient = backward and Backward(operation, backward)
+    gradient = Backward(operation, backward) if backward else None
 
     def function(*values: Any, **named: Any) -> Any:
         arguments = by_name(operation, values, named)
@@ -92,7 +92,7 @@ def _held_type(name: str, type_: ArrayType) -> ArrayType:
     return type_
 
 
-def _with_gradient(bind: Callable[..., Any], call: Call, backward: Backward) -> Callable[..., Any]:
+def _with_gradient(bind: Callable[..., Any], call: Call, backward: Backward) -> Any:
     def forward(*primals: Any) -> Any:
         arrays = {name: jnp.asarray(x.value) for name, x in zip(call.arrays, primals, strict=True)}
         after = bind(*arrays.values())
@@ -119,7 +119,7 @@ def _with_gradient(bind: Callable[..., Any], call: Call, backward: Backward) -> 
         found = backward.gradients(own.by_name(arguments, after), types := dict(types), wanted)
         return tuple(found[x].astype(types[x].dtype) if x in found else None for x in call.arrays)
 
-    function = jax.custom_vjp(lambda *arrays: bind(*arrays))
+    function: Any = jax.custom_vjp(lambda *arrays: bind(*arrays))
     function.defvjp(forward, reverse, symbolic_zeros=True)
     return function
 
@@ -134,7 +134,6 @@ def _instantiated(cotangent: Any) -> Any:
     return jnp.zeros(cotangent.shape, cotangent.dtype) if is_zero else cotangent
 
 
-@_launch.def_impl
 def _run(*operands: Any, call: Call, outputs: Sequence[ArrayType], batch: Shape) -> list[Any]:
     arrays, home = [], None
     for name, operand in zip(call.arrays, operands, strict=True):
@@ -155,7 +154,6 @@ def _run(*operands: Any, call: Call, outputs: Sequence[ArrayType], batch: Shape)
     return list(jax.device_put(values, home, may_alias=True))
 
 
-@_launch.def_abstract_eval
 def _result_types(*operands: Any, call: Call, outputs: Sequence[ArrayType], batch: Shape) -> Any:
     written = [operands[place] for place in call.written_places]
     types = [(x.shape, x.dtype) for x in written] + [(batch + x.shape, x.dtype) for x in outputs]
@@ -184,14 +182,7 @@ def _refuse_derivative(*_: Any, call: Call, **__: Any) -> None:
     raise no_backward(call.operation, "to_jax")
 
 
-@functools.cache
-def _register_handler() -> None:
-    capsule = jax.ffi.pycapsule(xla_ffi.handler_address())
-    jax.ffi.register_ffi_target(_TARGET, capsule, platform="cpu")
-
-
 def _lower(context: Any, *operands: Any, call: Call, outputs: Any, batch: Shape) -> Any:
-    _register_handler()
     inputs, results = (
         tuple(ArrayType(x.dtype, x.shape) for x in types)
         for types in (context.avals_in, context.avals_out)
@@ -210,6 +201,9 @@ def _refuse_platform(context: Any, *_: Any, call: Call, **__: Any) -> Any:
     )
 
 
+jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(xla_ffi.handler_address()), platform="cpu")
+_launch.def_impl(_run)
+_launch.def_abstract_eval(_result_types)
 batching.primitive_batchers[_launch] = _batched
 ad.primitive_jvps[_launch] = _refuse_derivative
 mlir.register_lowering(_launch, _lower, platform="cpu")

@@ -52,7 +52,7 @@ def torch_op(operation: Operation, backward: Operation | None) -> Callable[..., 
     spellings = {_spelling(x, place): x for place, x in enumerate(operation.parameters)}
     parameters = ", ".join(f'atlasasm.Value? {x}="{_OMITTED}"' for x in spellings)
     _library.define(f"{name}({parameters}) -> atlasasm.Value", tags=[torch.Tag.pt2_compliant_tag])
-    call = functools.partial(_call, operation, backward and Backward(operation, backward))
+    call = functools.partial(_call, operation, Backward(operation, backward) if backward else None)
     # No argument is declared a tensor, so only keys that the thread has can select a kernel.
     _library.impl(name, functools.partial(call, False), "CompositeImplicitAutograd")
     _library.impl(name, functools.partial(call, False), "ADInplaceOrView")
@@ -105,7 +105,7 @@ def _bind(operation: Operation, backward: Backward | None, arguments: Mapping[st
 
 
 def _fits_scalar(number: Any) -> bool:
-    return not isinstance(number, int | np.integer) or -(2**63) <= number < 2**63
+    return not isinstance(number, int | np.integer) or -(2**63) <= int(number) < 2**63
 
 
 def _call(

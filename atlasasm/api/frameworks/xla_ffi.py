@@ -59,13 +59,13 @@ def _viewer(type_: ArrayType, is_writable: bool) -> Callable[[int], Array]:
     size = math.prod(shape) * dtype.itemsize
     if not size:  # its address may be null
         return lambda _: np.empty(shape, dtype)
-    memory_at = (ctypes.c_char * size).from_address
+    memory_at: Callable[[int], Any] = (ctypes.c_char * size).from_address
     if is_writable:
         return lambda address: np.ndarray(shape, dtype, memory_at(address))
 
     def read_only(address: int) -> Array:
         array: Array = np.ndarray(shape, dtype, memory_at(address))
-        array.setflags(False)
+        array.setflags(write=False)
         return array
 
     return read_only

@@ -40,7 +40,7 @@ def test_a_kernel_gives_the_bits_of_a_plain_call(staged):
     f = k.saxpy.to_jax()
     assert isinstance(found := staged(f)(X, Y, 0.1), jax.Array)
     assert same_bits(found, wanted)
-    assert same_bits(staged(lambda x, y: f(x, a=0.1, y=y))(X, Y), wanted)
+    assert same_bits(staged(lambda x, y: f(x, a=np.float32(0.1), y=y))(X, Y), wanted)
     assert same_bits(staged(f)(X, Y, jnp.float32(0.1)), wanted)
     assembled = k.assembled_saxpy(engine="vector")
     assert same_bits(staged(assembled.to_jax())(X, Y), assembled(x=X, y=Y))
