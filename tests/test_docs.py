@@ -32,6 +32,7 @@ MODULES = {
     "cuda.md": ("cuda",),
     "cuda-tutorial.md": ("cuda",),
     "python-debugging.md": ("cuda",),
+    "frameworks.md": ("jax", "torch"),
     "numba.md": ("numba_cuda",),
     "running.md": ("PIL",),
     "testing.md": ("numba_cuda",),
