@@ -8,6 +8,7 @@ from atlasasm.api.frameworks.operations import ArrayType
 from atlasasm.runtime.arrays import Array
 from atlasasm.workloads.graph import View
 from atlasasm.workloads.tracing.tracer import Trace
+from atlasasm.workloads.tracing.values import mapped
 
 
 def workload_operation(
@@ -24,17 +25,7 @@ def workload_operation(
         changed = {array for task in traced.graph.tasks for array in task.written_arrays}
         names = {view: ArgumentName(name) for name, view in traced.arguments.items()}
         written = [name for name, view in traced.arguments.items() if view.array in changed]
-        return TracedCall(_typed(traced.result, names), written)
+        result = mapped(traced.result, View, lambda x: names.get(x) or ArrayType(x.dtype, x.shape))
+        return TracedCall(result, written)
 
     return FunctionOperation(function, traced_call, call_into, Declared(results, writes))
-
-
-def _typed(result: Any, names: Mapping[View, ArgumentName]) -> Any:
-    if type(result) is View:
-        return names.get(result) or ArrayType(result.dtype, result.shape)
-    if isinstance(result, dict):
-        return {key: _typed(x, names) for key, x in result.items()}
-    if isinstance(result, tuple | list):
-        make: Callable[..., Any] = getattr(result, "_make", type(result))
-        return make([_typed(x, names) for x in result])
-    return result

@@ -143,9 +143,13 @@ class FunctionOperation:
 
     def _run(self, arguments: dict[str, Any], results: dict[str, Array | None]) -> None:
         memory = [_NOWHERE if x is None else x for x in results.values()]
-        leaves = [x for _, x in named_leaves(self._call_into(memory, arguments))]
+        pairs = [*named_leaves(self._call_into(memory, arguments))]
+        names, leaves = [name for name, _ in pairs], [leaf for _, leaf in pairs]
         if len(leaves) != len(results):
             raise self._surprise(f"{counted(len(leaves), 'result')}, not {len(results)}")
+        # Where the results are declared without names, they go by position.
+        if names != [*results] and not all(name.startswith("result") for name in results):
+            raise self._surprise(f"{listed(names)}, not {listed(results)}")
         for (name, output), leaf in zip(results.items(), leaves, strict=True):
             if output is None:
                 if not any(_is_same(leaf, x) for x in arguments.values()):

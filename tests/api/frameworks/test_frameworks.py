@@ -113,6 +113,8 @@ def test_a_routine():
     assert [x.tolist() for x in found] == [[8, 24], 3]
     with pytest.raises(atlasasm.AtlasError, match="returned 2 results, not 1"):
         run(k.double_until._operation(x), x, 20)
+    with pytest.raises(atlasasm.AtlasError, match="returned twice and x, not x and twice"):
+        run(k.update._operation({"x": x, "twice": x}, ["y"]), x, x.copy())
 
 
 class SymInt:
