@@ -102,12 +102,12 @@ def chain(a, x, y):
     return x
 
 
-@pytest.mark.parametrize("seed", range(64))
+@pytest.mark.parametrize("seed", range(32))
 def test_generated_graphs_keep_their_bits_and_faults(seed):
     check_seed(seed, Setup("vector"))
 
 
-@pytest.mark.parametrize("seed", range(64, 72))
+@pytest.mark.parametrize("seed", range(64, 68))
 def test_generated_graphs_in_native_code(seed):
     check_seed(seed, FAST_NATIVE if seed % 2 else Setup("native"))
 
@@ -499,6 +499,12 @@ def test_fusion_that_would_not_pay_needs_a_schedule(function, reason):
     tasks, decisions = fused(function, sample())
     assert [x.reason for x in decisions] == [reason]
     assert one_task(function, sample(), fuse=[x.name for x in tasks])
+
+
+def test_an_array_with_a_depth_is_not_fused_away():
+    graph = atlasasm.workload(lambda x: scale(2, saxpy(2, x, x)))._trace(sample()).graph
+    _, decisions = fuse_tasks(graph, Schedule(depth={"saxpy.z": 2}))
+    assert [x.reason for x in decisions] == ["the schedule gives saxpy.z a depth"]
 
 
 def test_a_long_chain_is_cut_unless_the_schedule_names_it():

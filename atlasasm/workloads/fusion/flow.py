@@ -58,13 +58,8 @@ class Access:
     window: range = range(0)  # the bytes that it touches in bounds, from `steps · %global`
     rest: LocalOffset | None = None
 
-    @property
-    def loads(self) -> bool:
-        return Effect.LOADS in self.instruction.opcode.effects
-
-    @property
-    def stores(self) -> bool:
-        return Effect.STORES in self.instruction.opcode.effects
+    def has(self, effect: Effect) -> bool:
+        return bool(effect & self.instruction.opcode.effects)
 
 
 @dataclass

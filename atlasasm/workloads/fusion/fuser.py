@@ -44,8 +44,7 @@ def fuse_tasks(graph: TaskGraph, schedule: Schedule) -> tuple[TaskGraph, list[De
 class _Fuser:
     def __init__(self, graph: TaskGraph, schedule: Schedule) -> None:
         self._graph = graph
-        self._named = {*schedule.layout}
-        self._named.update(schedule.depth if isinstance(schedule.depth, Mapping) else ())
+        self._channels = schedule.depth if isinstance(schedule.depth, Mapping) else ()
         self._stages: dict[Task, Stage | str] = {}
         self._layouts: dict[Tasks, tuple[list[Stage], FusedLaunch, list[Storage]]] = {}
 
@@ -75,8 +74,8 @@ class _Fuser:
         stages, launch, storages = self._layouts[group]
         for storage in storages:
             name = self._graph.arrays[storage.array].name
-            if name in self._named and storage.uses[1:]:
-                return f"the schedule names {name}"
+            if name in self._channels and storage.uses[1:]:
+                return f"the schedule gives {name} a depth"
         operations = sum(_operations(x) for stage in stages for x in stage.flow.code.values())
         if len(stages) > _MOST_STAGES or operations > _MOST_OPERATIONS:
             return "one kernel would be too long to compile and run quickly"

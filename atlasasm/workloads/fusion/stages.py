@@ -66,17 +66,10 @@ def _flow(task: Task, extent: Triple) -> Flow:
 
 def _addressing_obstacle(kernel: CheckedKernel) -> str | None:
     """A fused kernel's arrays have other handles and addresses, and it has no frames."""
-    image, frames = kernel.image, {x for y in kernel.image.placements[1:] for x in y.frame}
-    for instruction in (image.code[pc] for pc in kernel.reachable):
-        memory = instruction.memory
-        is_named = (
-            not memory or isinstance(memory, Indirect) or isinstance(array_of(memory), ArrayName)
-        )
-        if not is_named or any(
-            isinstance(x, BufferName | ConstantName) for x in instruction.operands
-        ):
-            return "uses the handle of an array"
-    if frames & addressed_arrays(image):
+    image = kernel.image
+    if any(_uses_a_handle(image.code[pc]) for pc in kernel.reachable):
+        return "uses the handle of an array"
+    if any(addressed_arrays(image).intersection(x.frame) for x in image.placements[1:] if x.frame):
         return "has a pointer to a function's local array"
     targets = code_shape(kernel).pointer_targets.values()
     if any(len(x) != 1 or Unknown.ARRAY in x for x in targets):
@@ -84,9 +77,17 @@ def _addressing_obstacle(kernel: CheckedKernel) -> str | None:
     return "uses an address as a number" if pointer_results(kernel) is None else None
 
 
+def _uses_a_handle(instruction: Instruction) -> bool:
+    memory = instruction.memory
+    if memory and not isinstance(memory, Indirect) and not isinstance(array_of(memory), ArrayName):
+        return True
+    return any(isinstance(x, BufferName | ConstantName) for x in instruction.operands)
+
+
 def _launch_obstacle(task: Task) -> str | None:
     kernel, binding = task.kernel, task.binding
     unpassed = task.checked.image.buffers.keys() - {x.name for x in task.operands}
+    unproven = any(task.checked.unproven.values())
     obstacles = {
         "is a relayout": task.role != "launch",
         "has a timeout": kernel._timeout,
@@ -97,9 +98,7 @@ def _launch_obstacle(task: Task) -> str | None:
         "has shared memory that is sized at launch": binding.shared_bytes or binding.shared_views,
         "takes a struct, a list or a null pointer": unpassed,
         "needs a copy of an argument": not (task.is_direct or _repeats_a_pointer(task)),
-        "may read a register that is empty or has another type": any(
-            task.checked.unproven.values()
-        ),
+        "may read a register that is empty or has another type": unproven,
     }
     return next((clause for clause, holds in obstacles.items() if holds), None)
 
@@ -126,7 +125,7 @@ def _code_obstacle(task: Task, flow: Flow) -> str | None:
             if not callee.is_kernel and sum(x.nbytes for x in callee.local) > _MOST_FRAME_BYTES:
                 return f"calls {callee.name}, which has large local arrays"
     for access in flow.accesses.values():
-        if access.stores and not image.is_writable(access.buffer):
+        if access.has(Effect.STORES) and not image.is_writable(access.buffer):
             return f"may store to its input {access.buffer}"
     return None
 

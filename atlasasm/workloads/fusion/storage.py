@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from atlasasm.isa.opcode import Effect
 from atlasasm.isa.operands import Element
 from atlasasm.isa.signature import Buffer
 from atlasasm.isa.types import Type
@@ -42,9 +43,9 @@ class Use:
         self.placing = Placing(view.offset, view.offset + view.nbytes, self.buffer.type, shape)
         self.is_cleared = operand.name in task.kernel._launcher.usage.cleared_outputs
         self.mentions = [x for x in stage.flow.accesses.values() if x.buffer == operand.name]
-        self.loads = [x for x in self.mentions if x.loads]
-        self.stores = [x for x in self.mentions if x.stores]
-        self.accesses = [x for x in self.mentions if x.loads or x.stores]
+        self.loads = [x for x in self.mentions if x.has(Effect.LOADS)]
+        self.stores = [x for x in self.mentions if x.has(Effect.STORES)]
+        self.accesses = [x for x in self.mentions if x.has(Effect.LOADS | Effect.STORES)]
 
     def fits(self, placing: Placing) -> bool:
         """Whether its code has the same faults with a buffer that is declared in this way."""
@@ -144,7 +145,7 @@ class _Planner:
             return
         placing = self._placing(uses)
         clears = first.is_cleared and not is_zeros
-        # Only a load makes a launch clear an output.
+        # A launch clears the whole of an output, and only if its code loads from it.
         if clears and not merges and (not loads or placing[:2] != first.placing[:2]):
             raise CannotFuseError(f"{first.stage.name} clears {self._name(first.view)}")
         window = window if loads else None

@@ -8,7 +8,7 @@ from typing import Any
 
 from atlasasm.isa.instruction import Instruction, Leaf
 from atlasasm.isa.module import Module
-from atlasasm.isa.opcode import Condition
+from atlasasm.isa.opcode import Condition, Effect
 from atlasasm.isa.operands import (
     PRESET_REGISTERS,
     Address,
@@ -53,15 +53,16 @@ def write_module(
     declarations, listing = Declarations(name, storages), Listing()
     for number, stage in enumerate(stages, 1):
         _StageWriter(number, stage, launch, declarations, listing).write()
-    kernels = [stage.task.checked.image.kernel for stage in stages]
+    # Only a stage with shared memory can excuse a race there.
+    placements = (x for s in stages if s.cooperation for x in s.task.checked.image.placements)
     body = replace(
-        listing.body(name, kernels[0].location),
+        listing.body(name, stages[0].task.checked.image.kernel.location),
         signature=declarations.signature(launch),
         exported=True,
         constants=tuple(declarations.constants.values()),
         shared=tuple(declarations.shared),
         local=tuple(declarations.local),
-        nowarn=frozenset[str]().union(*(kernel.nowarn for kernel in kernels)),
+        nowarn=frozenset[str]().union(*(x.body.nowarn for x in placements)),
     )
     return Module((body,)), declarations.arguments
 
@@ -236,7 +237,7 @@ class _StageWriter:
         if storage.window and instruction.is_memory_access:
             start = use.placing.start - storage.window.start
             self._emit(_with_memory(instruction, self._in_window(access, storage, start)))
-            if access.loads or not storage.placing:
+            if access.has(Effect.LOADS) or not storage.placing:
                 return
         memory, placing = instruction.memory, storage.placing or use.placing
         shift = use.placing.start - placing.start
