@@ -18,6 +18,7 @@ from atlasasm.compiler.ir.nodes import Block, Op
 from atlasasm.compiler.ir.types import BOOL, PTR, VOID, element_of
 from atlasasm.compiler.remarks import Remark
 from atlasasm.compiler.vectoriser.atomics import Atomics
+from atlasasm.compiler.vectoriser.clamps import copy_run, is_clamped
 from atlasasm.compiler.vectoriser.gang_atomics import GangAtomic
 from atlasasm.compiler.vectoriser.memory import VectorAccess, as_scaled
 from atlasasm.compiler.vectoriser.outlining import OutlinedAccesses
@@ -311,7 +312,11 @@ class MaskedEffects:
                 return result
             return None
 
-        remaining, loop, done = b.variable("remaining", self._mask), Block(), Block()
+        copies = keeps and is_clamped(self._values, op)
+        lanes = copy_run(self._values, op, self._mask, spills) if copies else self._mask
+        remaining, loop, done = b.variable("remaining", lanes), Block(), Block()
+        if copies:
+            b.leave_unless(b.compare("ne", lanes, 0), done)
         if (known := self._mask.constant) and known.bit_count() <= _FEW_LANES and not keeps:
             for index in members(known):
                 run(b.bits(index))
