@@ -12,7 +12,9 @@ import atlasasm
 from atlasasm.engines.cpu.stages import StagedRecord
 from atlasasm.lang import *
 from atlasasm.workloads.errors import WorkloadError
+from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.planner import make_plan
+from atlasasm.workloads.tiling import accesses
 from atlasasm.workloads.tiling.runs import halo_share
 from atlasasm.workloads.tiling.step import TiledStep
 from atlasasm.workloads.tiling.tiles import cut_into_tiles
@@ -86,6 +88,10 @@ def flip(x: In[u32, "h", "w"], y: Out[u32, "h", "w"]):
     y[global_id(1), global_id(0)] = x[h - 1 - global_id(1), global_id(0)]
 
 
+def scatter(x: In[u32, "h", "w"], y: Out[u32, "h", "w"]):
+    y[x[global_id(1), global_id(0)] % h, global_id(0)] = 1 << 31
+
+
 def look_up(x: In[u32, "h", "w"], table: In[u32, "n"], y: Out[u32, "h", "w"]):
     y[global_id(1), global_id(0)] = table[x[global_id(1), global_id(0)]]
 
@@ -128,7 +134,7 @@ def tiled_runs(monkeypatch):
         run_step(step, memory, scalars)
 
     def poison_windows(record):
-        record.memory[:, 64 : record._table.stages[0].record] = POISON
+        record.windows.fill(POISON)
         steps.append(running.step)
         # Threads would hardly join so short a launch.
         record._code.nanoseconds_a_block = 1e9
@@ -407,6 +413,18 @@ def test_inactive_lanes_may_read_far_from_a_window(tiled_runs):
     assert tiled_runs[0].private
 
 
+def test_a_wrong_footprint_harms_only_windows(tiled_runs, monkeypatch):
+    def mistaken(task):
+        return footprints_of(task)._replace(operands=footprints_of(honest).operands)
+
+    x = picture(20_000)
+    (honest,) = plan_of(lambda x: made(scale)(x, 1), x).traced.tasks
+    monkeypatch.setattr(accesses, "footprints_of", mistaken)
+    workload = atlasasm.workload(lambda x: made(flip)(made(scatter)(x)))
+    workload.schedule(fuse=False, tile=2)(x)
+    assert tiled_runs[0].private and np.array_equal(x, picture(20_000))
+
+
 def refusal(function, *arguments, **choices):
     (decision,) = (
         x for x in plan_of(function, *arguments, **choices).decisions if x.action != "relayout"
@@ -446,7 +464,7 @@ def test_by_default_only_what_gains_is_tiled():
         return made(inner)(made(inner)(x))
 
     assert "stays in the cache anyway" in refusal(function, picture())
-    assert "does not stay in the cache" in refusal(function, np.empty((64, 1 << 19), "u4"))
+    assert "too much to gain from the cache" in refusal(function, np.empty((64, 1 << 19), "u4"))
     (step,) = plan_of(function, np.empty((4096, 4096), "u4")).steps
     assert step.scratch_bytes < 3 << 20
 

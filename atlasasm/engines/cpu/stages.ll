@@ -4,14 +4,16 @@
 
 %Command = type {i64, i64, i64, i64, i64, i64, i64}
 
-; An operand is the number of a value, and what to add to it. Value 0 is the thread's own memory.
-define internal i64 @atlas_operand(ptr %operand, ptr %values, i64 %own) nounwind {
+; An operand is the number of a value, and what to add to it. The first two values are
+; addresses in the first thread's memory, and each thread adds the distance to its own.
+define internal i64 @atlas_operand(ptr %operand, ptr %values, i64 %skipped) nounwind {
   %number = load i64, ptr %operand
   %offset.at = getelementptr i64, ptr %operand, i64 1
   %offset = load i64, ptr %offset.at
   %value.at = getelementptr i64, ptr %values, i64 %number
   %value = load i64, ptr %value.at
-  %is_own = icmp eq i64 %number, 0
+  %is_own = icmp ult i64 %number, 2
+  %own = add i64 %value, %skipped
   %start = select i1 %is_own, i64 %own, i64 %value
   %sum = add i64 %start, %offset
   ret i64 %sum
@@ -47,17 +49,16 @@ done:
   ret void
 }
 
-; Its arguments: the commands, where each run of them starts, the threads' memory, the bytes of that
-; for each thread, and then the values.
+; Its arguments: the commands, where each run of them starts, the distance between two threads'
+; memory, and then the values.
 define void @atlas_stages(ptr %launch, ptr %worker) nounwind {
   %commands.at = getelementptr i64, ptr %launch, i64 20
   %runs.at = getelementptr i64, ptr %launch, i64 21
-  %memory.at = getelementptr i64, ptr %launch, i64 22
-  %pitch.at = getelementptr i64, ptr %launch, i64 23
-  %values = getelementptr i64, ptr %launch, i64 24
+  %pitch.at = getelementptr i64, ptr %launch, i64 22
+  %values = getelementptr i64, ptr %launch, i64 23
   %commands = load ptr, ptr %commands.at
   %runs = load ptr, ptr %runs.at
-  %memory = load i64, ptr %memory.at
+  %records = load i64, ptr %values
   %pitch = load i64, ptr %pitch.at
   %next_run.at = getelementptr i64, ptr %launch, i64 0
   %last_run.at = getelementptr i64, ptr %launch, i64 8
@@ -68,7 +69,7 @@ define void @atlas_stages(ptr %launch, ptr %worker) nounwind {
   %number = load i64, ptr %number.at
   %thread = sub i64 %number, 1
   %skipped = mul i64 %thread, %pitch
-  %own = add i64 %memory, %skipped
+  %own = add i64 %records, %skipped
   br label %claim
 claim:
   %run = atomicrmw add ptr %next_run.at, i64 1 monotonic, align 8
@@ -91,8 +92,8 @@ decode:
   %from.at = getelementptr i64, ptr %kind.at, i64 5
   %to.at = getelementptr i64, ptr %kind.at, i64 6
   %kind = load i64, ptr %kind.at
-  %target.word = call i64 @atlas_operand(ptr %target.at, ptr %values, i64 %own)
-  %source.word = call i64 @atlas_operand(ptr %source.at, ptr %values, i64 %own)
+  %target.word = call i64 @atlas_operand(ptr %target.at, ptr %values, i64 %skipped)
+  %source.word = call i64 @atlas_operand(ptr %source.at, ptr %values, i64 %skipped)
   %target = inttoptr i64 %target.word to ptr
   %source = inttoptr i64 %source.word to ptr
   %from = load i64, ptr %from.at
@@ -128,7 +129,7 @@ advance:
   %following = add i64 %place, 1
   br label %test
 stop:
-  ; The first word of the thread's memory tells which record has stopped.
+  ; The word before the thread's records tells which of them has stopped.
   %stopped.at = inttoptr i64 %own to ptr
   %record = sub i64 %target.word, %own
   store i64 %record, ptr %stopped.at

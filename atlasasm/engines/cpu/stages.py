@@ -1,6 +1,6 @@
 """Runs parts of several launches in turn, on the threads of one, with no Python in between.
 
-Each thread has memory of its own, with a launch record for each stage. A table of commands, which
+Each thread has a launch record for each stage, and memory for windows. A table of commands, which
 `stages.ll` obeys, sets the words of those records, moves and clears bytes, and calls the kernels.
 """
 
@@ -25,9 +25,9 @@ from atlasasm.runtime.launch import Geometry, Launch, MachineMemory, Stop
 from atlasasm.support.forks import delaying_forks
 
 WORD_BYTES = 8
-# The values that every table has: the address of the thread's own memory, and 0.
-OWN_MEMORY, NOTHING = 0, 1
-_FIRST_VALUE = LaunchWord.ARGUMENTS + 4
+# The values that every table has: the addresses of the thread's records and windows, and 0.
+RECORDS, WINDOWS, NOTHING = range(3)
+_FIRST_VALUE = LaunchWord.ARGUMENTS + 3
 _ALL_BLOCKS = 1 << 62
 _HUGE_PAGE_BYTES = 2 << 20
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
@@ -49,7 +49,7 @@ class Stage(NamedTuple):
     descriptor: KernelDescriptor
     block_size: int
     shared_bytes: int  # the size of the array `shared`
-    record: int  # where its launch record is in a thread's memory, after the first cache line
+    record: int  # where it is among a thread's `RECORDS`, whose first cache line is taken
     words: Sequence[int]  # those that start at `LaunchWord.ARGUMENTS`
 
     @property
@@ -62,10 +62,10 @@ class StageTable(NamedTuple):
     stages: Sequence[Stage]
     commands: NDArray[np.int64]
     runs: NDArray[np.int64]  # a thread claims the commands from one of these up to the next
-    value_count: int
-    own_bytes: int
-    # How far from a thread's own memory a kernel may reach. Inactive lanes read anywhere in a
-    # buffer, even if its base is shifted so that a small window stands for it.
+    value_count: int  # of those that follow `NOTHING`
+    window_bytes: int
+    # A buffer's base is shifted so that a window stands for it, but inactive lanes read anywhere in
+    # the buffer. So this much is reserved around the windows. No stray store gets further, either.
     margin_bytes: int
 
 
@@ -75,7 +75,7 @@ def _library() -> JitLibrary:
     return bundled_library("stages.ll", ["atlas_stages"])
 
 
-def _reserve(size: int, margin: int) -> NDArray[np.uint8]:
+def _reserve(size: int, margin: int, is_dense: bool) -> NDArray[np.uint8]:
     """Zeros, between margins that take address space, but no memory."""
     try:
         pages = mmap.mmap(
@@ -86,7 +86,7 @@ def _reserve(size: int, margin: int) -> NDArray[np.uint8]:
     whole = np.frombuffer(pages, BYTE)
     start = margin + -(address_of(whole) + margin) % _HUGE_PAGE_BYTES
     # Small pages fall into the cache's sets unevenly.
-    if size >= _HUGE_PAGE_BYTES // 8 and (advice := getattr(mmap, "MADV_HUGEPAGE", None)):
+    if is_dense and (advice := getattr(mmap, "MADV_HUGEPAGE", None)):
         with contextlib.suppress(OSError):
             pages.madvise(advice, start, size + -size % _HUGE_PAGE_BYTES)
     return whole[start : start + size]
@@ -97,9 +97,11 @@ class StagedRecord(LaunchRecord):
 
     def __init__(self, table: StageTable, threads: int) -> None:
         self._table, stages, runs = table, table.stages, len(table.runs) - 1
-        threads, pitch = min(threads, runs), table.own_bytes + -table.own_bytes % mmap.PAGESIZE
-        self.memory = _reserve(threads * pitch, table.margin_bytes).reshape(threads, pitch)
-        self._own_words = self.memory.view(np.uint64)
+        threads, pitch = min(threads, runs), max(table.window_bytes, stages[-1].end)
+        pitch += -pitch % mmap.PAGESIZE
+        is_large = table.window_bytes >= _HUGE_PAGE_BYTES // 8
+        self.windows = _reserve(threads * pitch, table.margin_bytes, is_large)
+        self._own_words = _reserve(threads * pitch, 0, False).view(np.uint64).reshape(threads, -1)
         for stage in stages:
             record = self._own_words[:, stage.record // WORD_BYTES :]
             record[:, [LaunchWord.LAST_BLOCK, LaunchWord.BLOCKS_PER_CLAIM]] = _ALL_BLOCKS
@@ -118,8 +120,9 @@ class StagedRecord(LaunchRecord):
         code = EntryFunction(_library().symbols["atlas_stages"], descriptor)
         geometry = Geometry((runs, 1, 1), (1, 1, 1), (runs, 1, 1))
         launch = Launch(geometry, MachineMemory({}), {}, {}, 0)
-        addresses = address_of(table.commands), address_of(table.runs), address_of(self.memory)
-        super().__init__(code, launch, threads, [*addresses, pitch, *[0] * table.value_count])
+        arguments = [address_of(table.commands), address_of(table.runs), pitch]
+        values = [address_of(self._own_words), address_of(self.windows), 0]
+        super().__init__(code, launch, threads, arguments + values + [0] * table.value_count)
         self.stopped_stage = 0
 
     def set_values(self, values: Sequence[int]) -> None:

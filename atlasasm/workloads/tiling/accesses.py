@@ -28,6 +28,7 @@ class Access(NamedTuple):
     low: int
     high: int
     scale: int
+    hull: range  # the bytes of all slabs
 
     @property
     def array(self) -> int:
@@ -46,20 +47,19 @@ class Access(NamedTuple):
         count: Integers | int = self.slabs
         if self.pitch:
             count = -((self.low - (end - self.operand.view.offset) * self.scale) // self.pitch)
-        return np.where(end > self.start(0), np.clip(count, 0, self.slabs), 0)
+        return np.where(end > self.hull.start, self._clipped(count), 0)
 
     def first_from(self, start: Integers) -> Integers:
         """The first slab that may touch the byte `start`, or a higher one."""
         first: Integers | int = 0
         if self.pitch:
             first = ((start - self.operand.view.offset) * self.scale - self.high) // self.pitch + 1
-        return np.where(start < self.end(self.slabs), np.clip(first, 0, self.slabs), self.slabs)
+        return np.where(start < self.hull.stop, self._clipped(first), self.slabs)
 
     def conflicts_with(self, other: "Access") -> bool:
         if self.array != other.array or not (self.writes or other.writes):
             return False
-        end = min(self.end(self.slabs), other.end(other.slabs))
-        return bool(max(self.start(0), other.start(0)) < end)
+        return max(self.hull.start, other.hull.start) < min(self.hull.stop, other.hull.stop)
 
     def keeps_apart(self, other: "Access") -> bool:
         """Whether each byte that both accesses of one task may touch belongs to a single slab."""
@@ -67,6 +67,9 @@ class Access(NamedTuple):
             return False
         same_pace = (self.pitch, self.scale) == (other.pitch, other.scale)
         return same_pace and max(self.high - other.low, other.high - self.low) <= self.pitch
+
+    def _clipped(self, slab: Integers | int) -> Integers:
+        return np.minimum(np.maximum(slab, np.int64(0)), self.slabs)
 
     def _in_array(self, place: Integers | int) -> Integers:
         view = self.operand.view
@@ -86,9 +89,12 @@ def accesses_of(tasks: Sequence[Task]) -> Iterator[Access]:
             for writes, span in zip((False, True), spans, strict=True):
                 if span is None or not size or not footprints.slabs:
                     continue
+                hull = span.bytes_of(0, footprints.slabs, size)
                 if span.pitch < 0:
-                    hull = span.bytes_of(0, footprints.slabs, size)
                     span = Span(0, hull.start, hull.stop)
                 scale = math.lcm(*(Fraction(x).denominator for x in span))
                 pitch, low, high = (int(x * scale) for x in span)
-                yield Access(stage, operand, writes, footprints.slabs, pitch, low, high, scale)
+                hull = range(operand.view.offset + hull.start, operand.view.offset + hull.stop)
+                yield Access(
+                    stage, operand, writes, footprints.slabs, pitch, low, high, scale, hull
+                )

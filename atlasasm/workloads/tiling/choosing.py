@@ -1,23 +1,28 @@
 """Chooses which tasks run tile by tile, and how large their tiles are."""
 
-import functools
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
 
 from atlasasm.runtime.budget import format_size
 from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.graph import Task, TaskGraph
-from atlasasm.workloads.grouping import Tasks, group_tasks
+from atlasasm.workloads.grouping import Obstacle, Tasks, group_tasks
 from atlasasm.workloads.schedule import Decision, Schedule, is_named
 from atlasasm.workloads.steps import LaunchStep, Step, overwritten_arrays
 from atlasasm.workloads.tiling.runs import best_runs, halo_share, seam_share
 from atlasasm.workloads.tiling.step import TiledStep, threads_of
-from atlasasm.workloads.tiling.tiles import Tiling, cut_into_tiles, cutting_obstacle, slab_rows
+from atlasasm.workloads.tiling.tiles import cut_into_tiles, cutting_obstacle, slab_rows
 
 # What a tile adds to all its arrays. The smallest second-level caches in use hold twice as much.
 _TILE_BYTES = 256 << 10
 _LEAST_PASSED_BYTES = 2 << 20  # a smaller array is still in the cache when the next task reads it
+_LARGE_BYTES = 16 << 20  # a larger one is not even in the last-level cache
 _MOST_WINDOW_BYTES = 4 << 20  # a thread's share of the last-level cache
-_MOST_REPEATED = 0.1  # of the work, if each thread takes one run
+_LEAST_ARRAY_TO_WINDOWS = 8  # or they would be in the same level of the cache as whole arrays
+# Of the work, if each thread takes one run: for arrays that are not large, and for those that are.
+_MOST_REPEATED = 0.03, 0.2
 _MOST_SEAMS = 0.25  # of the work, which then runs outside the cache
 _LEAST_TILES_FOR_A_THREAD = 4
 _LEAST_TILE_TO_MERGED = 64  # each call of a kernel fills and merges a copy of a small output
@@ -26,11 +31,14 @@ _LEAST_TILE_TO_MERGED = 64  # each call of a kernel fills and merges a copy of a
 def tile_tasks(graph: TaskGraph, schedule: Schedule) -> tuple[list[Step], list[Decision]]:
     groups: list[Tasks] = [(task,) for task in graph.tasks]
     decisions: list[Decision] = []
-    if (choice := schedule.tile) is not False:
+    choice = schedule.tile
+    if choice is True and (reason := _too_small(shared := _shared_bytes(graph.tasks))):
+        names = tuple(x.name for x in graph.tasks if not x.arrays.isdisjoint(shared))
+        decisions += [Decision("tile", names, False, reason)] if names else []
+    elif choice is not False:
         named = choice if isinstance(choice, Mapping) else ()
-        doubt = functools.partial(_no_gain, graph) if choice is True else _undivided
-        obstacle = functools.partial(_obstacle, graph)
-        groups, decisions = group_tasks(graph, "tile", obstacle, named, doubt)
+        doubt = _remembering(_no_gain, graph) if choice is True else _undivided
+        groups, decisions = group_tasks(graph, "tile", _remembering(_obstacle, graph), named, doubt)
     steps: list[Step] = []
     summaries = {}
     for first, *others in groups:
@@ -58,7 +66,7 @@ def default_rows(graph: TaskGraph, tasks: Sequence[Task]) -> int:
     slabs = footprints_of(tasks[-1]).slabs
     wanted = max(_TILE_BYTES, _LEAST_TILE_TO_MERGED * merged)
     fewest = min((n for x in tasks if (n := footprints_of(x).slabs) > 1), default=1)
-    count = max(slabs * wanted // (streamed or 1), round(slabs / fewest), 1)
+    count = max(-(-slabs * wanted // (streamed or 1)), round(slabs / fewest), 1)
     return slab_rows(tasks[-1]) << (count - 1).bit_length()
 
 
@@ -73,6 +81,28 @@ def _traffic(tasks: Sequence[Task]) -> tuple[int, int]:
             elif reads and writes:
                 merged.add(operand.view)
     return sum(x.nbytes for x in streamed), sum(x.nbytes for x in merged)
+
+
+def _remembering(objection: Callable[[TaskGraph, Tasks], str | None], graph: TaskGraph) -> Obstacle:
+    """A loop repeats its groups on other arrays, and what has passed once will pass again."""
+    passed = set[object]()
+
+    def remembering(tasks: Tasks) -> str | None:
+        fresh, private = graph.fresh_arrays(tasks), graph.private_arrays(tasks)
+        numbers: dict[int, int] = {}
+        views = tuple(
+            (numbers.setdefault(x.view.array, len(numbers)), *x.view[1:], x.name)
+            for task in tasks
+            for x in task.operands
+        )
+        launches = tuple((x.kernel, x.binding, x.is_direct, *x.fixed_bits.items()) for x in tasks)
+        key = launches, views, *((x in fresh, x in private) for x in numbers)
+        if key not in passed and (reason := objection(graph, tasks)):
+            return reason
+        passed.add(key)
+        return None
+
+    return remembering
 
 
 def _obstacle(graph: TaskGraph, tasks: Tasks) -> str | None:
@@ -97,32 +127,40 @@ def _undivided(tasks: Tasks) -> str | None:
 
 
 def _no_gain(graph: TaskGraph, tasks: Tasks) -> str | None:
-    views = [x.view for task in tasks for x in task.operands]
-    passed = max((x.nbytes for x in views if views.count(x) > 1), default=0)
-    if passed < _LEAST_PASSED_BYTES:
-        return f"they share only {format_size(passed)}, which stays in the cache anyway"
-    if reason := _undivided(tasks):
+    shared = _shared_bytes(tasks)
+    if reason := _too_small(shared) or _undivided(tasks):
         return reason
     tiling, threads = cut_into_tiles(graph, tasks, default_rows(graph, tasks)), threads_of(tasks)
+    if tiling.count < _LEAST_TILES_FOR_A_THREAD * threads:
+        return "there would be too few tiles to keep the threads busy"
+    largest = max(shared.values())
+    usual = sum(int(np.median(ends - starts)) for starts, ends in map(tiling.window, shared))
+    first = sum(tiling.window(array, is_first=True).nbytes for array in tiling.windowed)
+    if (size := max(usual, first // 2)) > min(
+        _MOST_WINDOW_BYTES, largest / _LEAST_ARRAY_TO_WINDOWS
+    ):
+        return f"a tile would need {format_size(size)}, which is too much to gain from the cache"
     runs = best_runs(tiling, threads)
     if threads > 1 and (ordered := runs.tiling.ordered_arrays):
         name = graph.arrays[min(ordered)].name
         if tiling.windowed or runs.count < threads or seam_share(runs) > _MOST_SEAMS:
             return f"tiles depend on each other through {name}, so threads could hardly share them"
-    elif halo_share(runs.tiling) * (threads - 1) > _MOST_REPEATED:
+    elif halo_share(runs.tiling) * (threads - 1) > _MOST_REPEATED[largest >= _LARGE_BYTES]:
         return "the threads would spend too long on computing halos twice"
-    if tiling.count < _LEAST_TILES_FOR_A_THREAD * threads:
-        return "there would be too few tiles to keep the threads busy"
-    if (size := _window_bytes(tiling)) > _MOST_WINDOW_BYTES:
-        return f"a tile would need {format_size(size)}, which does not stay in the cache"
     return None
 
 
-def _window_bytes(tiling: Tiling) -> int:
-    users = tiling.graph.users
-    arrays = {x for task in tiling.tasks for x in task.arrays}
-    shared = (x for x in arrays if sum(task in tiling.tasks for task in users[x]) > 1)
-    return sum(tiling.window(array).nbytes for array in shared)
+def _shared_bytes(tasks: Sequence[Task]) -> dict[int, int]:
+    """For each array that several of the tasks use, the size of its largest view."""
+    users = Counter(array for task in tasks for array in task.arrays)
+    views = sorted((x.view for task in tasks for x in task.operands), key=lambda x: x.nbytes)
+    return {x.array: x.nbytes for x in views if users[x.array] > 1}
+
+
+def _too_small(shared: Mapping[int, int]) -> str | None:
+    if (size := max(shared.values(), default=0)) < _LEAST_PASSED_BYTES:
+        return f"they share only {format_size(size)}, which stays in the cache anyway"
+    return None
 
 
 def _summary(step: TiledStep) -> str:

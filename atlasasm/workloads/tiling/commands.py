@@ -12,24 +12,21 @@ import numpy as np
 from atlasasm.engines.cpu.engine import LoadedKernel
 from atlasasm.engines.cpu.stages import (
     NOTHING,
-    OWN_MEMORY,
+    RECORDS,
+    WINDOWS,
     WORD_BYTES,
     Command,
     Stage,
     StageTable,
 )
 from atlasasm.isa.types import Type
-from atlasasm.runtime.abi import BUFFER_FIELDS, CACHE_LINE, OVERHANG_BYTES, LaunchWord
+from atlasasm.runtime.abi import BUFFER_FIELDS, CACHE_LINE, LaunchWord
 from atlasasm.runtime.launch import Launch
 from atlasasm.runtime.packing import accumulator_bytes, handle_table
 from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.graph import View
 from atlasasm.workloads.tiling.accesses import Integers
 from atlasasm.workloads.tiling.runs import Runs
-
-_PAGE_BYTES = 4096
-# Windows start at different places in a page, or loads would wait for unrelated stores.
-_STAGGER_BYTES = 13 * CACHE_LINE
 
 _Operand = tuple[int, Integers | int]  # the number of a value, and what each tile adds to it
 
@@ -67,7 +64,8 @@ class TableBuilder:
         self._overwritten, self._cleared = clearing(runs)
         self.values: dict[Value, int] = {}
         self._steps: list[Integers] = []
-        self._size, self._bases = CACHE_LINE, dict[int, Integers]()
+        self._bases: dict[int, Integers] = {}
+        self._record_bytes, self._window_bytes = CACHE_LINE, 0
 
     def build(
         self, launches: Sequence[Launch], kernels: Sequence[LoadedKernel]
@@ -86,14 +84,9 @@ class TableBuilder:
         starts = np.append(0, is_needed.sum(axis=1).cumsum())
         runs = starts[np.append(self._runs.is_first, True)]
         margin = max((tiling.graph.arrays[x].nbytes for x in tiling.windowed), default=0)
-        count = NOTHING + 1 + len(self.values)
-        commands, phases = (
-            steps[is_needed],
-            (runs[: self._runs.count + 1], runs[self._runs.count :]),
-        )
-        return [
-            StageTable(stages, commands, x, count, self._size, margin) for x in phases if len(x) > 1
-        ]
+        commands, count = steps[is_needed], self._runs.count
+        table = StageTable(stages, commands, runs, len(self.values), self._window_bytes, margin)
+        return [table._replace(runs=x) for x in (runs[: count + 1], runs[count:]) if len(x) > 1]
 
     def _add(
         self,
@@ -111,26 +104,26 @@ class TableBuilder:
     def _set(self, place: int, value: int, offset: Integers | int = 0) -> None:
         """In each run's first tile, and wherever it changes."""
         is_needed = self._runs.is_first | (offset != np.roll(offset, 1))
-        self._add(Command.SET, (OWN_MEMORY, place), (value, offset), 0, is_needed.astype(np.int64))
+        self._add(Command.SET, (RECORDS, place), (value, offset), 0, is_needed.astype(np.int64))
 
     def _number(self, value: Value) -> int:
         return self.values.setdefault(value, NOTHING + 1 + len(self.values))
 
     def _address(self, array: int, offset: int = 0) -> _Operand:
         if array in self._bases:
-            return OWN_MEMORY, self._bases[array] + offset
+            return WINDOWS, self._bases[array] + offset
         return self._number(Value("array", array)), offset
 
     def _slide(self, array: int) -> None:
         window = self._runs.windows[array]
-        start = self._size + (len(self._bases) * _STAGGER_BYTES - self._size) % _PAGE_BYTES
-        self._size = start + window.capacity + -window.capacity % CACHE_LINE + OVERHANG_BYTES
+        start = self._window_bytes + -self._window_bytes % CACHE_LINE
+        self._window_bytes = start + window.capacity
         self._bases[array] = base = start - window.origins
         before = np.roll(base, 1)
         moved = np.where(base != before, window.fresh, 0)
-        self._add(Command.MOVE, (OWN_MEMORY, base), (OWN_MEMORY, before), window.starts, moved)
+        self._add(Command.MOVE, (WINDOWS, base), (WINDOWS, before), window.starts, moved)
         if array not in self._overwritten:
-            self._add(Command.ZERO, (OWN_MEMORY, base), first=window.fresh, end=window.ends)
+            self._add(Command.ZERO, (WINDOWS, base), first=window.fresh, end=window.ends)
 
     def _export(self, array: int) -> None:
         whole, finished = (self._number(Value("array", array)), 0), self._tiling.finished(array)
@@ -140,7 +133,7 @@ class TableBuilder:
         self._add(Command.ZERO, whole, first=finished[-1], end=rest)
 
     def _call(self, number: int, launch: Launch, kernel: LoadedKernel) -> Stage:
-        task, record = self._tiling.tasks[number], self._size
+        task, record = self._tiling.tasks[number], self._record_bytes
         words, _ = kernel.packer.pack(launch)
         views: dict[str | int, View] = {x.name: x.view for x in task.operands if not x.is_scalar}
         by_handle = {launch.arrays[str(name)].handle: view for name, view in views.items()}
@@ -151,7 +144,7 @@ class TableBuilder:
         if kernel.packer.table_words:  # each thread has its own copy, after the arguments
             table, width = handle_table(launch.memory.buffers), len(BUFFER_FIELDS)
             table_start = start + WORD_BYTES * len(words)
-            self._set(start + WORD_BYTES * kernel.packer.table_words[0], OWN_MEMORY, table_start)
+            self._set(start + WORD_BYTES * kernel.packer.table_words[0], RECORDS, table_start)
             for handle, view in by_handle.items():
                 position = handle % (len(table) // width) * width + BUFFER_FIELDS.index("base")
                 self._set(table_start + WORD_BYTES * position, *self._address(*view[:2]))
@@ -161,10 +154,10 @@ class TableBuilder:
                 words[position] = Type.u64.mask if argument.kind == "streaming" else words[position]
         blocks = launch.geometry.block_count // footprints_of(task).slabs
         first, end = self._runs.firsts[number] * blocks, self._runs.stops[number] * blocks
-        self._add(Command.CALL, (OWN_MEMORY, record), (NOTHING, kernel.code.address), first, end)
+        self._add(Command.CALL, (RECORDS, record), (NOTHING, kernel.code.address), first, end)
         block_size = launch.geometry.block_size
         stage = Stage(kernel.descriptor, block_size, launch.shared_bytes, record, words)
-        self._size = stage.end
+        self._record_bytes = stage.end
         return stage
 
     def _arguments(

@@ -23,7 +23,7 @@ from atlasasm.workloads.tiling.tiles import Tiling, conflicts, ends_before
 # threads end together.
 _LONG_RUN, _SHORT_RUN = 128, 16
 _RUNS_FOR_A_THREAD = 16  # if halos cost nothing
-_ROOM = 1  # XXX
+_ROOM = 3  # in halos: a window slides so far before its halo is moved back
 
 
 class SlidingWindow(NamedTuple):
@@ -66,11 +66,12 @@ class Runs:
         starts = np.where(self.is_first, self.tiling.window(array, is_first=True).starts, starts)
         fresh = np.where(self.is_first, starts, np.maximum(starts, np.roll(ends, 1)))
         lowest = starts - starts % CACHE_LINE
-        capacity = int((ends - lowest).max()) + int(_ROOM * np.median(fresh - starts))
+        # A run's first tile may need more than this, but the others keep to the same memory.
+        room = np.median(ends - lowest) + _ROOM * np.median(fresh - starts)
         origins: list[int] = []
         for is_first, start, end in zip(self.is_first, lowest.tolist(), ends.tolist(), strict=True):
-            origins.append(start if is_first or end - origins[-1] > capacity else origins[-1])
-        return SlidingWindow(capacity, np.array(origins, np.int64), starts, fresh, ends)
+            origins.append(start if is_first or end - origins[-1] > room else origins[-1])
+        return SlidingWindow(int((ends - origins).max()), np.array(origins), starts, fresh, ends)
 
     def cleared_ends(self, array: int) -> Integers | None:
         """If tiles can clear a whole array as they come to it: how far each does."""

@@ -99,7 +99,7 @@ class Tiling:
         whole = [x for x in self.accesses if x.array not in self.windowed]
         ordered = {x.array for x in whole if x.writes and (firsts < done)[x.stage].any()}
         for pair in conflicts(whole):
-            for before, after in (pair, pair[::-1]):
+            for before, after in () if pair[0].array in ordered else (pair, pair[::-1]):
                 if (ends_before([before], done) > starts_from([after], firsts)).any():
                     ordered.add(before.array)
         return frozenset(ordered)
@@ -150,11 +150,13 @@ def cut_into_tiles(graph: TaskGraph, tasks: Sequence[Task], rows: int) -> Tiling
     step = max(min(-(-rows // slab_rows(tasks[-1])), slabs[-1]), 1)
     last = np.append(np.arange(0, slabs[-1] or 1, step), slabs[-1])
     bounds = np.zeros((len(tasks), len(last)), np.int64)
-    pairs = [*conflicts(accesses)]
+    pairs, ends = [*conflicts(accesses)], dict[Access, Integers]()
     for stage in reversed(range(len(tasks))):
         waiting = [(own, later) for own, later in pairs if own.stage == stage]
         for own, later in waiting:
-            bounds[stage] = np.maximum(bounds[stage], own.slabs_below(ends_before([later], bounds)))
+            if later not in ends:
+                ends[later] = ends_before([later], bounds)
+            bounds[stage] = np.maximum(bounds[stage], own.slabs_below(ends[later]))
         if not waiting:  # it keeps pace with the last task
             bounds[stage] = last * slabs[stage] // (slabs[-1] or 1)
         bounds[stage, -1] = slabs[stage]
