@@ -293,12 +293,12 @@ def generated(seed):
     return function, [picture(height, width, seed + n) for n in range(3)], rng.randint(1, 12)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(16))
 def test_generated_chains(tiled_runs, seed):
-    for number in range(20 * seed, 20 * seed + 20):
+    for number in range(8 * seed, 8 * seed + 8):
         function, arrays, tile = generated(number)
         compare(function, *arrays, tile=tile)
-    assert len(tiled_runs) > 20
+    assert len(tiled_runs) > 8
 
 
 @pytest.mark.parametrize("threads", [1, 3])

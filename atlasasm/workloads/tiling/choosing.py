@@ -84,8 +84,8 @@ def _traffic(tasks: Sequence[Task]) -> tuple[int, int]:
 
 
 def _remembering(objection: Callable[[TaskGraph, Tasks], str | None], graph: TaskGraph) -> Obstacle:
-    """A loop repeats its groups on other arrays, and what has passed once will pass again."""
-    passed = set[object]()
+    """A loop repeats its groups on other arrays, with the same answers unless these name tasks."""
+    answers: dict[object, str | None] = {}
 
     def remembering(tasks: Tasks) -> str | None:
         fresh, private = graph.fresh_arrays(tasks), graph.private_arrays(tasks)
@@ -97,10 +97,10 @@ def _remembering(objection: Callable[[TaskGraph, Tasks], str | None], graph: Tas
         )
         launches = tuple((x.kernel, x.binding, x.is_direct, *x.fixed_bits.items()) for x in tasks)
         key = launches, views, *((x in fresh, x in private) for x in numbers)
-        if key not in passed and (reason := objection(graph, tasks)):
-            return reason
-        passed.add(key)
-        return None
+        reason = answers[key] if key in answers else objection(graph, tasks)
+        if not (reason and any(x.name in reason for x in tasks)):
+            answers[key] = reason
+        return reason
 
     return remembering
 
@@ -141,10 +141,9 @@ def _no_gain(graph: TaskGraph, tasks: Tasks) -> str | None:
     ):
         return f"a tile would need {format_size(size)}, which is too much to gain from the cache"
     runs = best_runs(tiling, threads)
-    if threads > 1 and (ordered := runs.tiling.ordered_arrays):
-        name = graph.arrays[min(ordered)].name
+    if threads > 1 and runs.tiling.ordered_arrays:
         if tiling.windowed or runs.count < threads or seam_share(runs) > _MOST_SEAMS:
-            return f"tiles depend on each other through {name}, so threads could hardly share them"
+            return "each tile would depend on the one before it, so threads could hardly share them"
     elif halo_share(runs.tiling) * (threads - 1) > _MOST_REPEATED[largest >= _LARGE_BYTES]:
         return "the threads would spend too long on computing halos twice"
     return None
