@@ -20,6 +20,7 @@ SOURCE = """
     stg.{type} y[%global.y, %global.x], r1
 """
 CLAMP = "max.i64 r0, r0, 0\n    min.i64 r0, r0, last"
+REMAINDER = "cvt.u64.i64 r2, last\n    cvt.u64.i64 r0, r0\n    rem.u64 r0, r0, r2"
 
 
 def compiled(type_, edge):
@@ -30,7 +31,7 @@ def compiled(type_, edge):
     ("type_", "edge", "columns"),
     [
         ("u32", CLAMP, lambda i, last: np.clip(i, 0, last)),
-        ("u8", "rem.u64 r0, r0, last", lambda i, last: i.astype("u8") % np.uint64(last)),
+        ("u8", REMAINDER, lambda i, last: i.astype("u8") % np.uint64(last)),
     ],
     ids=["clamp", "remainder"],
 )
