@@ -313,9 +313,7 @@ def test_the_fault_is_that_of_plain_calls(tiled_runs, threads):
     for call in (function, workload):
         with pytest.raises(atlasasm.Fault) as caught:
             call(x, table, table)
-        messages.append(
-            str(caught.value).removesuffix("\nnote: the array passed as y may be partly written")
-        )
+        messages.append(str(caught.value))
     assert messages[0] == messages[1] and "table[9]" in messages[0] and tiled_runs
     assert (workload(x * 0, table, table) == 7).all()
 
