@@ -61,17 +61,17 @@ def _unmerged(graph: TaskGraph, edge: Edge, demand: str) -> WorkloadError:
         f"the schedule cannot {demand}: {edge.second.name} would read {name} before it is merged",
         at=edge.second.at,
         hint=_APART.format("merges", name),
-        notes=[_producer_note(graph, edge.first, edge.first_operand)],
+        notes=[producer_note(graph, edge.first, edge.first_operand)],
     )
 
 
 def _mismatch(graph: TaskGraph, edge: Edge, demand: str, problem: str, hint: str) -> WorkloadError:
     message = f"the schedule cannot {demand}: {problem}"
-    note = _producer_note(graph, edge.first, edge.first_operand)
+    note = producer_note(graph, edge.first, edge.first_operand)
     return WorkloadError("LayoutMismatch", message, at=edge.second.at, hint=hint, notes=[note])
 
 
-def _producer_note(graph: TaskGraph, task: Task, operand: Operand) -> Note:
+def producer_note(graph: TaskGraph, task: Task, operand: Operand) -> Note:
     name, layout = graph.arrays[operand.view.array].name, given_layout(graph, task, operand)
     return Note(f"{task.name} gives {name} here, {layout}", task.at)
 
@@ -150,5 +150,5 @@ def _wrongly_declared(
         f"the schedule declares {name} {declared}, but {task.name} {problem}",
         at=task.at,
         hint=f"declare it {found!r}, or leave it out of layout=",
-        notes=[_producer_note(graph, x.first, x.first_operand) for x in earlier][:1],
+        notes=[producer_note(graph, x.first, x.first_operand) for x in earlier][:1],
     )

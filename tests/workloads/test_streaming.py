@@ -290,6 +290,7 @@ def test_a_result_of_all_chunks_is_refused():
     error = refusal(lambda x: lookup(x=x, table=count(x=x).counts), X)
     assert error.kind == "UnmergedPartial" and "test_streaming.py" in str(error)
     assert "lookup cannot be streamed: it needs count.counts, which is complete only" in str(error)
+    assert "count gives count.counts here, partial under add" in str(error)
     shares = atlasasm.fuse(lambda x, total: x / total)
     assert refusal(lambda x: shares(x, ops.sum(x)), floats(100_000)).kind == "UnmergedPartial"
 
@@ -317,6 +318,25 @@ def test_a_halo_as_long_as_the_input_is_refused(monkeypatch):
     assert error.kind == "LayoutMismatch" and re.search(
         r"each chunk would need 2\S* KiB of x", str(error)
     )
+
+
+def test_stages_that_are_joined_by_channels():
+    def function(x, y):
+        tiles = atlasasm.Channel(depth=2)
+
+        def first():
+            for start in range(0, len(x), 400):
+                tiles.put(affine(x=x[start : start + 400]))
+
+        def second():
+            for start in range(0, len(x), 400):
+                affine(x=tiles.get(), y=y[start : start + 400])
+
+        atlasasm.pipeline(first, second)
+
+    y = np.zeros_like(X)
+    atlasasm.workload(function).stream(X, y, chunk=64)
+    assert np.array_equal(y, 3 * (3 * X + 1) + 1)
 
 
 def test_a_routine_is_refused():

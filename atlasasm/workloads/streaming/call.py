@@ -27,6 +27,7 @@ from atlasasm.stream.sinks import ArraySink, RowSink
 from atlasasm.stream.sources import ArraySource, RowSource
 from atlasasm.support.errors import Fault
 from atlasasm.workloads.graph import Memory, TaskGraph, View
+from atlasasm.workloads.layout_checks import with_declared_layouts
 from atlasasm.workloads.placement import place_tasks
 from atlasasm.workloads.schedule import Schedule
 from atlasasm.workloads.steps import overwritten_arrays
@@ -69,6 +70,7 @@ def stream(
     by_name = {name: describer.described(name, x) for name, x in named.items()}
     describer.check_like()
     traced = trace(*described, **by_name)
+    traced = traced._replace(graph=with_declared_layouts(traced.graph, schedule))
     results, targets = result_targets(traced.result, options.out)
     with stream_files(describer.values | targets) as files:
         call = _Call(traced, describer.values, results, targets, files)
@@ -113,7 +115,7 @@ class _Call:
         for view in reversed([*results.values()]):  # it is cut by the rows that the caller sees
             if not arrays[view.array].is_given and view.nbytes == arrays[view.array].nbytes:
                 arrays[view.array] = arrays[view.array]._replace(dtype=view.dtype, shape=view.shape)
-        self._graph = TaskGraph(tuple(arrays), graph.tasks)
+        self._graph = TaskGraph(tuple(arrays), graph.tasks, replicated=graph.replicated)
         names = {x.array: name for name, x in trace.arguments.items()}
         self._passed = {n: values[name] for n, name in names.items()}
         self._passed |= {n: x if x.shape else x.reshape(1) for n, x in trace.constants.items()}
@@ -180,7 +182,7 @@ class _Call:
             x._replace(is_given=self._source(n) is not None, is_kept=n in kept)
             for n, x in enumerate(self._graph.arrays)
         )
-        graph, _ = place_tasks(TaskGraph(arrays, self._graph.tasks), schedule)
+        graph, _ = place_tasks(replace(self._graph, arrays=arrays), schedule)
         sizes = options.chunk, options.pool
         request = StreamRequest(graph, self._buffers, self._scalars, schedule, *sizes)
         before, chain, plan = plan_stream(request)

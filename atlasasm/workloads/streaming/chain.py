@@ -65,7 +65,7 @@ class Chain:
 
     def carried(self, task: Task) -> list[Operand]:
         """Its operands that are whole, and that all chunks change in one copy."""
-        whole = (x for x in task.operands if x.view.array not in self.cuts)
+        whole = (x for x in task.operands if x.view.nbytes and x.view.array not in self.cuts)
         return [x for x in whole if is_written(task, x) and (task, x.name) not in self.merges]
 
     def cutter(self, tasks: Tasks, total: int) -> ChunkCutter:
@@ -244,9 +244,8 @@ class _Tasks:
             launch.run(run, operands, scalars)
             return {}
         # The slabs of other chunks must not count twice, so they update copies that are dropped.
-        below, above = (
-            (range(run.start, own.start), range(own.stop, run.stop)) if own else (run, own)
-        )
+        below = range(run.start, own.start) if own else run
+        above = range(own.stop, run.stop) if own else own
         views = {x.name: x.view for x in task.operands if x in carried or x.name in merges}
         dropped = {k: Window(x.offset, zeros((x.nbytes,))) for k, x in views.items() if run != own}
         partials = {name: x.identity() for name, x in merges.items()}

@@ -6,10 +6,12 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from atlasasm.stream.plan import SLOTS
+from atlasasm.support.diagnostics import Note
 from atlasasm.support.graphs import closure
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.graph import Task, TaskGraph
+from atlasasm.workloads.layout_checks import producer_note
 from atlasasm.workloads.streaming.merges import is_written, merge_of
 from atlasasm.workloads.tiling.accesses import Access, accesses_of
 
@@ -29,9 +31,9 @@ class Partition(NamedTuple):
     rates: dict[int, Fraction]  # for each split array: its bytes for each unit
 
 
-def partition(graph: TaskGraph, replicated: Collection[str]) -> Partition:
-    """The arrays that are named in `replicated` may stay whole, whatever their size."""
-    return _Partitioner(graph, replicated).partition()
+def partition(graph: TaskGraph) -> Partition:
+    """An array that is `replicated` counts as small, whatever its size."""
+    return _Partitioner(graph).partition()
 
 
 def follows(access: Access) -> bool:
@@ -43,11 +45,15 @@ def follows(access: Access) -> bool:
 
 def layout_mismatch(graph: TaskGraph, task: Task, array: int, problem: str) -> WorkloadError:
     name = graph.arrays[array].name
-    hint = (
-        f'if {name} fits in memory, keep it whole with schedule(layout={{"{name}": "replicated"}})'
-    )
+    hint = f"if {name} fits in memory, schedule it with layout={{{name!r}: atlasasm.Replicated()}}"
     message = f"{task.name} cannot be streamed: {problem}"
-    return WorkloadError("LayoutMismatch", message, at=task.at, hint=hint)
+    notes = _producer_notes(graph, task, array)
+    return WorkloadError("LayoutMismatch", message, at=task.at, hint=hint, notes=notes)
+
+
+def _producer_notes(graph: TaskGraph, task: Task, array: int) -> list[Note]:
+    edges = (x for x in graph.edges if x.second is task and x.array == array and x.is_flow)
+    return [producer_note(graph, x.first, x.first_operand) for x in edges][:1]
 
 
 def slab_rates(
@@ -94,13 +100,14 @@ def _unmerged(graph: TaskGraph, task: Task, array: int) -> WorkloadError:
         "chunk",
         at=task.at,
         hint="compute that in a stream of its own, and pass it to a second one",
+        notes=_producer_notes(graph, task, array),
     )
 
 
 class _Partitioner:
-    def __init__(self, graph: TaskGraph, replicated: Collection[str]) -> None:
+    def __init__(self, graph: TaskGraph) -> None:
         self._graph, self._tasks, self._arrays = graph, graph.tasks, graph.arrays
-        self._replicated = {n for n, x in enumerate(graph.arrays) if x.name in replicated}
+        self._replicated = graph.replicated
         self._accesses: dict[int, list[Access]] = {}
         for x in accesses_of(graph.tasks):
             self._accesses.setdefault(x.array, []).append(x)
@@ -149,9 +156,10 @@ class _Partitioner:
 
     def partition(self) -> Partition:
         self._grow(self._leader)
+        users = self._graph.users
         for array in self._by_size():  # chains that share nothing with the leader's
-            users, accesses = set(self._graph.users[array]), self._accesses[array]
-            is_apart = users.isdisjoint(self._streamed | self._reached(self._earlier))
+            accesses = self._accesses[array]
+            is_apart = (self._streamed | self._reached(self._earlier)).isdisjoint(users[array])
             if is_apart and self._arrays[array].is_given and not self._is_small(array):
                 if all(map(follows, accesses)):
                     self._grow(array)
@@ -159,9 +167,7 @@ class _Partitioner:
                     raise self._unsplittable(accesses)
         streamed = tuple(x for x in self._tasks if x in self._streamed)
         used = sorted({array for task in streamed for array in task.arrays})
-        passing = (
-            n for n, x in enumerate(self._arrays) if x.is_kept and n not in self._graph.users
-        )
+        passing = [n for n, x in enumerate(self._arrays) if x.is_kept and n not in users]
         split = [x for x in (*used, *passing) if self._is_split(x)]
         self._check_between(streamed)
         for array in used:
@@ -179,9 +185,8 @@ class _Partitioner:
             self._streamed |= more
             more = set()
             for number, accesses in self._accesses.items():
-                if not self._is_small(number) and any(
-                    map(follows, self._streamed_accesses(number))
-                ):
+                is_followed = any(map(follows, self._streamed_accesses(number)))
+                if is_followed and not self._is_small(number):
                     more.update(self._tasks[x.stage] for x in accesses)
             needed, late = self._reached(self._earlier), self._reached(self._later)
             for task in late:
@@ -225,12 +230,12 @@ class _Partitioner:
         users = (x for x in self._graph.users[array] if x in self._streamed)
         uses = [(task, x) for task in users for x in task.operands if x.view.array == array]
         accesses = self._streamed_accesses(array)
-        if all(merge_of(task, x) for task, x in uses):
+        if not self._arrays[array].nbytes or all(merge_of(task, x) for task, x in uses):
             return
         writers = [task for task, x in uses if is_written(task, x)]
         if writers and uses[0][0] is not uses[-1][0]:
             is_partial = self._is_small(array) or any(merge_of(task, x) for task, x in uses)
-            if writers[0] is not uses[-1][0] and (is_partial or not accesses):
+            if not accesses or (is_partial and writers[0] is not uses[-1][0]):
                 waiting = (task for task, _ in uses if task in self._later[writers[0]])
                 raise _unmerged(self._graph, next(waiting, uses[-1][0]), array)
             raise self._unsplittable(accesses)

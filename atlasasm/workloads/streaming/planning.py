@@ -54,13 +54,11 @@ class WorkloadStream(NamedTuple):
 
 def plan_stream(request: StreamRequest) -> WorkloadStream:
     """A graph that cannot be split is refused, unless it is small enough to run whole."""
-    layouts = request.schedule.layout.items()
-    replicated = [name for name, layout in layouts if str(layout) == "replicated"]
     try:
-        parts = partition(request.graph, replicated)
+        parts = partition(request.graph)
         unfused = _planned(request, parts, parts.streamed)
     except WorkloadError:
-        if not _may_run_whole(request, replicated):
+        if not _may_run_whole(request):
             raise
         return _whole(request)
     fused = _fused(request, parts, unfused.chain)
@@ -68,6 +66,8 @@ def plan_stream(request: StreamRequest) -> WorkloadStream:
         try:
             planned = _planned(request, parts, fused)
         except WorkloadError:
+            if request.schedule.fuse is not True:  # it names the groups
+                raise
             return unfused
         if _merged_arrays(planned.chain) == _merged_arrays(unfused.chain):
             return planned
@@ -84,15 +84,16 @@ def _largest_rows(graph: TaskGraph) -> int:
     return max(given, default=(0, 0))[1]
 
 
-def _may_run_whole(request: StreamRequest, replicated: list[str]) -> bool:
+def _may_run_whole(request: StreamRequest) -> bool:
     graph, sizes = request.graph, [x.nbytes for x in request.graph.arrays]
-    given = [x for x in graph.arrays if x.is_given and x.nbytes * SMALL_SHARE > max(sizes)]
-    if given and all(x.name in replicated for x in given):
+    large = {n for n, x in enumerate(graph.arrays) if x.nbytes * SMALL_SHARE > max(sizes)}
+    given = {n for n in large if graph.arrays[n].is_given}
+    if given and given <= graph.replicated:
         return True
     if request.chunk and 0 < _largest_rows(graph) <= request.chunk:
         return True
     single = (task for task in graph.tasks if footprints_of(task).slabs <= 1)
-    is_one_block = any(sizes[x] * SMALL_SHARE > max(sizes) for task in single for x in task.arrays)
+    is_one_block = any(task.arrays & large for task in single)
     if is_one_block or not graph.tasks:  # a longer input might have had more blocks
         return sum(sizes) <= max(request.pool or 0, DEFAULT_POOL_BYTES)
     return not request.chunk and sum(sizes) <= (request.pool or DEFAULT_POOL_BYTES)
@@ -112,7 +113,7 @@ def _fused(request: StreamRequest, parts: Partition, chain: Chain) -> Tasks:
         x._replace(is_given=n not in fresh, is_kept=n not in chain.private)
         for n, x in enumerate(request.graph.arrays)
     )
-    graph = TaskGraph(arrays, parts.streamed)
+    graph = replace(request.graph, arrays=arrays, tasks=parts.streamed)
     if not request.schedule.is_explicit and temporary_bytes(graph) < _LEAST_FUSED_BYTES:
         return parts.streamed
     return fuse_tasks(graph, request.schedule)[0].tasks
