@@ -22,7 +22,8 @@ from atlasasm.api.configuring import Configurable
 from atlasasm.runtime.conversion import NUMBER_TYPES
 from atlasasm.workloads.tracing.lazy import LazyArray, LazyScalar
 
-_MOST_OBJECTS = 2000
+_MOST_OBJECTS, _MOST_ATOMS = 1000, 20_000  # each takes about half a millisecond
+_MOST_RESOLVED = 64  # of a longer list or dict, only new items are made real again
 _ATOMS = frozenset({*NUMBER_TYPES, str, bytes, complex, range, slice, type(None), LazyScalar})
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(x) for x in ("stdlib", "purelib", "platlib")})
 _STORES = ("STORE_SUBSCR", "STORE_SLICE")
@@ -135,7 +136,8 @@ class Reach:
 
     def __init__(self, function: Any, others: list[tuple[str, Any]]) -> None:
         self.arrays: list[tuple[str, Any]] = []  # with a name for each
-        self.containers: list[Any] = []  # the lists and dicts in which a lazy array may be left
+        # The lists and dicts in which a lazy array may be left, each with where to start looking.
+        self.containers: list[tuple[Any, int]] = []
         self.may_write = False
         self.is_complete = True  # or else it may reach any memory
         self._package = str(getattr(function, "__module__", "")).partition(".")[0]
@@ -169,14 +171,8 @@ class Reach:
         elif kind is LazyArray:
             if value._storage.memory is not None:
                 self.arrays.append((name, value._storage.memory))
-        elif kind is dict:
-            self.containers.append(value)
-            if not _ATOMS.issuperset(map(type, value.values())):
-                self._pending += [(k if type(k) is str else name, x) for k, x in value.items()]
-        elif kind is list or kind is tuple:
-            self.containers += [value] * (kind is list)
-            if not _ATOMS.issuperset(map(type, value)):
-                self._pending += [(name, x) for x in value]
+        elif kind is dict or kind is list or kind is tuple:
+            self._visit_items(name, value)
         elif issubclass(kind, ModuleType | type):
             if not self._is_foreign(value.__name__ if kind is ModuleType else value.__module__):
                 self._add_namespace(vars(value))
@@ -185,6 +181,20 @@ class Reach:
                 self.may_write |= not (isinstance(value, type) and issubclass(value, Exception))
         else:
             self._visit_instance(name, value)
+
+    def _visit_items(self, name: str, container: Any) -> None:
+        is_dict, count = type(container) is dict, len(container)
+        items = container.values() if is_dict else container
+        if type(container) is not tuple:
+            self.containers.append((container, count if count > _MOST_RESOLVED else 0))
+        if count <= _MOST_ATOMS and _ATOMS.issuperset(map(type, items)):
+            return
+        if count > _MOST_OBJECTS:
+            self.is_complete = False
+        elif is_dict:
+            self._pending += [(k if type(k) is str else name, x) for k, x in [*container.items()]]
+        else:
+            self._pending += [(name, x) for x in items]
 
     def _visit_function(self, function: FunctionType) -> None:
         code, scope = function.__code__, function.__globals__
@@ -233,7 +243,7 @@ class Reach:
             self._pending.append((name, kind))
             if hasattr(value, "__dict__"):
                 self._add_namespace(vars(value))
-                self.containers.append(vars(value))
+                self.containers.append((vars(value), 0))
                 bases = kind.__mro__[:-1]
                 if not any(self._is_foreign(x.__module__) or "__slots__" in vars(x) for x in bases):
                     return

@@ -27,12 +27,16 @@ _NAMES: dict[str, object] = {
     "__name__": __name__,
     "ndarray": np.ndarray,
     "NUMBER_TYPES": NUMBER_TYPES,
-    "FLOAT_TYPES": frozenset({float, np.float32, np.float64}),
+    "DOUBLES": frozenset({float, np.float64}),
+    "FLOATS": frozenset({float, np.float64, np.float32}),
 }
-# How to get the bits of a float that is in range, more quickly than by its converter.
+# For which floats `struct` gives the bits that a converter gives. It takes half as long.
 _PACKINGS = {
-    scalar_converter(type_): (struct.Struct(packed).pack, struct.Struct(bits).unpack)
-    for type_, packed, bits in ((Type.f32, "f", "I"), (Type.f64, "d", "Q"))
+    scalar_converter(type_): (test, struct.Struct(packed).pack, struct.Struct(bits).unpack)
+    for type_, test, packed, bits in (
+        (Type.f32, "type({0}) in FLOATS and -1e38 < {0} < 1e38", "f", "I"),
+        (Type.f64, "type({0}) in DOUBLES and {0} == {0}", "d", "Q"),
+    )
 }
 
 
@@ -116,17 +120,17 @@ class _Writer:
         return True
 
     def _take_number(self, name: str, convert: Any) -> None:
-        is_known = f"type({name}) is LazyScalar and {name}._storage.memory is not None"
-        self._lines.append(f"if {is_known}: {name} = {name}._value()")
         lines = [
+            f"if type({name}) is LazyScalar and {name}._storage.memory is not None:",
+            f"    {name} = {name}._value()",
             f"if type({name}) not in NUMBER_TYPES: {_MISS}",
             f"try: {name} = {self._constant(convert)}({name})",
             f"except ConversionError: {_MISS}",
         ]
         if convert in _PACKINGS:
-            pack, unpack = map(self._constant, _PACKINGS[convert])
-            is_usual = f"type({name}) in FLOAT_TYPES and -1e38 < ({name} := float({name})) < 1e38"
-            quick = f"if {is_usual}: {name}, = {unpack}({pack}({name}))"
+            is_usual, *packing = _PACKINGS[convert]
+            pack, unpack = map(self._constant, packing)
+            quick = f"if {is_usual.format(name)}: {name}, = {unpack}({pack}({name}))"
             lines = [quick, "else:", *(f"    {x}" for x in lines)]
         self._lines += lines
         self._scalars.append(name)

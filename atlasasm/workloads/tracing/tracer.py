@@ -16,7 +16,13 @@ from atlasasm.workloads.tracing.pending import Ending, Unwinding
 from atlasasm.workloads.tracing.reach import Reach
 from atlasasm.workloads.tracing.recorder import CallRecorder
 from atlasasm.workloads.tracing.trie import Node, Trie
-from atlasasm.workloads.tracing.values import Arguments, Placeholders, leaves, resolved
+from atlasasm.workloads.tracing.values import (
+    Arguments,
+    Placeholders,
+    leaves,
+    resolve_items,
+    resolved,
+)
 
 
 class Trace(NamedTuple):
@@ -69,10 +75,10 @@ class Tracer(CallRecorder):
                 if self.node.tasks:
                     self._execute(self._memory(result, outputs))
         finally:
-            containers, seen = self._reach.containers if self._reach else (), set[int]()
+            containers = self._reach.containers if self._reach else []
             self._finish()
-            for container in containers:
-                resolved(container, self._real, seen)
+            if containers:
+                resolve_items(containers, self._real)
         return resolved(result, self._real)
 
     def trace(

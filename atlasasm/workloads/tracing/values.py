@@ -136,6 +136,17 @@ def resolved(value: Any, change: Callable[[Any], Any], seen: set[int] | None = N
     return value
 
 
+def resolve_items(containers: list[tuple[Any, int]], change: Callable[[Any], Any]) -> None:
+    """Of each list or dict, from a position on."""
+    seen = {id(container) for container, _ in containers}
+    for container, start in containers:
+        keys = range(len(container)) if type(container) is list else container
+        for key in [*itertools.islice(reversed(keys), max(len(keys) - start, 0))]:
+            item = container[key]
+            if type(item) not in _LEAVES and (new := resolved(item, change, seen)) is not item:
+                container[key] = new
+
+
 def _mutable_items(value: Any) -> list[tuple[Any, Any, Callable[[Any, Any, Any], None]]]:
     if isinstance(value, list | dict):
         if _LEAVES.issuperset(map(type, value.values() if isinstance(value, dict) else value)):
