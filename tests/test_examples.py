@@ -133,6 +133,12 @@ def test_edges(rng):
     assert np.array_equal(edges(picture.astype(np.float32), 721 / 9), slope > 721)
 
 
+def test_workload(rng):
+    b, matrix = rng.random(20), 4 * np.eye(20) - np.eye(20, k=1) - np.eye(20, k=-1)
+    x, _ = runpy.run_path(EXAMPLES / "workload.py")["solve"](b)
+    assert np.allclose(x, np.linalg.solve(matrix, b), rtol=0, atol=1e-9)
+
+
 def python_example(name, engine):
     """The compiled kernel. With the engine "checked", it must have no finding."""
     program = atlasasm.load(EXAMPLES / f"{name}.py")

@@ -26,6 +26,8 @@ LONG = (
     "temporaries_stay_on_a_device",
     "what_it_shows[triton.md]",
     "0d_tensors",
+    "test_traced_front_ends.py",
+    "test_traced_ops.py::test_these_need",
     "inside_the_framework",
     "what_it_shows[frameworks.md]",
     "emulator/numba/",

@@ -11,18 +11,18 @@ from atlasasm.lang import In, InOut, Out, f32, global_id, i32, kernel
 CALLS = 7  # enough that the last ones are replayed
 
 
-@kernel(lanes="n")
+@kernel(lanes="n", engine="vector")
 def saxpy(a: f32, x: In[f32, "n"], y: In[f32, "n"], z: Out[f32, "n"]):
     i = global_id()
     z[i] = a * x[i] + y[i]
 
 
-@kernel(lanes="n")
+@kernel(lanes="n", engine="vector")
 def bump(x: InOut[f32, "n"], by: i32 = 1):
     x[global_id()] += f32(by)
 
 
-@kernel(lanes="n")
+@kernel(lanes="n", engine="vector")
 def shifted(x: In[f32, "n"], by: i32, y: Out[f32, "n"]):
     """It faults unless `by` is 0."""
     y[global_id()] = x[global_id() + by]

@@ -91,7 +91,7 @@ USES = [
     lambda z, y: bump(z, ops.argmax(y)),
     lambda z, y: z.reshape(5),
     lambda z, y: z[12],
-    lambda z, y: z.no_such_thing,
+    lambda z, y: (hasattr(z, "mask"), hasattr(z, "filename"), z.__array_namespace__()),
     lambda z, y: bool(z),
     lambda z, y: saxpy(1, z, y[1:]),
     lambda z, y: saxpy("one", z, y),
@@ -327,12 +327,19 @@ def test_a_repeated_call_notices_that_its_arguments_have_become_one():
 
 
 def test_large_captured_arrays_stay_in_a_graph_that_has_no_host_code():
-    model = SimpleNamespace(weights=floats(LARGE))
+    class Layer:
+        def __init__(self):
+            self.weights = np.random.default_rng(0).random(LARGE, "f4")
+
+        def __call__(self, x):
+            return saxpy(total(x), x, self.weights)
+
+    model, total = Layer(), atlasasm.fuse(lambda x: np.abs(x).sum())
 
     def quiet(x):
         rounds = 0
         while rounds < 2:
-            x = saxpy(ops.mean(x), x, model.weights)
+            x = model(x)
             rounds += 1
         return x
 

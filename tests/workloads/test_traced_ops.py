@@ -8,6 +8,7 @@ import pytest
 
 import atlasasm
 from atlasasm import ops
+from atlasasm.lang import Out, f32, kernel
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.graph import View
 from helpers.tracing import agree, floats, graphs_of, saxpy, tasks_of
@@ -72,6 +73,21 @@ def test_these_need_no_values(name):
 )
 def test_other_calls_give_what_plain_calls_give(function):
     agree(function, lambda: (floats(120),))
+
+
+@pytest.mark.parametrize("reduce", [ops.max, ops.min, ops.sum])
+@pytest.mark.parametrize("length", [1, 100])
+def test_a_lazy_scalar_that_is_a_nan(reduce, length):
+    chosen = atlasasm.fuse(lambda x, s: np.where(x == x, x, s))
+
+    @kernel(lanes=1)
+    def store(s: f32, y: Out[f32, 1]):
+        y[0] = s
+
+    def function(x):
+        return chosen(x, reduce(x)), store(reduce(x))
+
+    agree(function, lambda: (np.full(length, 0xFFC01234, "u4").view("f4"),))
 
 
 def test_a_fused_function_runs_at_each_call():

@@ -229,6 +229,9 @@ class LazyArray(Lazy):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._array() if copy else self._lent(), dtype, copy=copy)
 
+    def __array_namespace__(self, **named: Any) -> Any:
+        return self._layout.sample.__array_namespace__(**named)
+
     def __dlpack__(self, **named: Any) -> Any:
         return self._lent().__dlpack__(**named)
 

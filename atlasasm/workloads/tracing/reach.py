@@ -19,6 +19,7 @@ import numpy as np
 from numpy import ndarray
 
 from atlasasm.api.configuring import Configurable
+from atlasasm.api.fusion import Fused
 from atlasasm.runtime.conversion import NUMBER_TYPES
 from atlasasm.workloads.tracing.lazy import LazyArray, LazyScalar
 
@@ -32,6 +33,8 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "IMP
 _REFLECTION = frozenset(
     {"globals", "eval", "exec", "__import__", "__globals__", "_getframe", "modules", "variables"}
 )
+_CONSTRUCTORS = "__new__", "__init__", "__post_init__"
+_FUSED_METHODS = "sum", "mean", "min", "max", "clip"
 _ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
 _READING_ATTRIBUTES = (
     *("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "T", "transpose"),
@@ -142,6 +145,7 @@ class Reach:
         self.is_complete = True  # or else it may reach any memory
         self._package = str(getattr(function, "__module__", "")).partition(".")[0]
         self._names: set[str] = set()
+        self._classes: set[type] = set()  # of the instances
         self._takes_any_name = False
         self._namespaces: list[Mapping[str, Any]] = []
         self._pending = pending = [("", function), *others]
@@ -177,6 +181,7 @@ class Reach:
             if not self._is_foreign(value.__name__ if kind is ModuleType else value.__module__):
                 self._add_namespace(vars(value))
                 self._pending += [(name, x) for x in getattr(value, "__bases__", ())]
+                self._pending += [(name, vars(value).get(x)) for x in _CONSTRUCTORS]
             elif value is not object and value is not tuple:
                 self.may_write |= not (isinstance(value, type) and issubclass(value, Exception))
         else:
@@ -196,7 +201,8 @@ class Reach:
         else:
             self._pending += [(name, x) for x in items]
 
-    def _visit_function(self, function: FunctionType) -> None:
+    def _visit_function(self, function: FunctionType, is_fused: bool = False) -> None:
+        """In a fused function, NumPy's functions work on tracers."""
         code, scope = function.__code__, function.__globals__
         cells: dict[str, Any] = {}
         if function.__closure__:
@@ -215,7 +221,8 @@ class Reach:
             while type(value) is ModuleType and used < len(chain):
                 name, used = chain[used], used + 1
                 value = getattr(value, name, None)
-            pending.append((name, value))
+            if not (is_fused and (type(value) is np.ufunc or value is np.where)):
+                pending.append((name, value))
             if used < len(chain):
                 attributes = attributes.union(chain[used:])
             if name in _REFLECTION or name in _ANY_ATTRIBUTE:
@@ -228,24 +235,32 @@ class Reach:
         if function.__dict__:
             self._add_namespace(function.__dict__)
         if attributes:
-            self._add_names(attributes - self._names)
+            self._add_names(attributes.difference(self._names, _FUSED_METHODS if is_fused else ()))
 
     def _visit_instance(self, name: str, value: Any) -> None:
         kind = type(value)
         module = kind.__module__
         if module.startswith("atlasasm."):  # a fused function or a workload has code to follow
-            self._pending.append((name, getattr(value, "_function", None)))
+            function = getattr(value, "_function", None)
+            if kind is Fused and type(function) is FunctionType:
+                self._visit_function(function, is_fused=True)
+            else:
+                self._pending.append((name, function))
             self.is_complete &= kind.__name__ not in ("Backend", "Variables")  # they lend memory
             return
         if issubclass(kind, np.dtype | np.number) or module == "logging":
             return
         if not self._is_foreign(module):
-            self._pending.append((name, kind))
+            own = [x for x in kind.__mro__ if not self._is_foreign(x.__module__)]
+            for base in set(own) - self._classes:
+                self._classes.add(base)
+                self._add_namespace(vars(base))
+            others = set(kind.__mro__).difference(own, (object, tuple))
+            self.may_write |= bool(others)
             if hasattr(value, "__dict__"):
                 self._add_namespace(vars(value))
                 self.containers.append((vars(value), 0))
-                bases = kind.__mro__[:-1]
-                if not any(self._is_foreign(x.__module__) or "__slots__" in vars(x) for x in bases):
+                if not (others or isinstance(value, tuple) or hasattr(kind, "__slots__")):
                     return
         elif _hides_memory(value):
             self.is_complete = False
@@ -282,5 +297,5 @@ def _hides_memory(value: Any) -> bool:
 
 def _is_implicit(name: str, value: Any) -> bool:
     """Whether Python may call it without its name, as for an operator."""
-    is_special = type(value) is FunctionType and name.startswith("__")
+    is_special = type(value) is FunctionType and name.startswith("__") and name not in _CONSTRUCTORS
     return is_special and value.__code__.co_filename != "<string>"  # not a dataclass's own

@@ -28,9 +28,10 @@ class Node:
         self.executors: dict[tuple[int, ...], tuple[Executor, list[int]]] = {}
 
     def graph(self, counts: tuple[int, ...]) -> TaskGraph:
+        """Ctrl-C in a replay may have left more storages than the graph has arrays."""
         arrays = (
             x._replace(name=x.name or f"array.{number}", is_kept=x.is_given or count > UNUSED)
-            for number, (x, count) in enumerate(zip(self.arrays, counts, strict=True))
+            for number, (x, count) in enumerate(zip(self.arrays, counts, strict=False))
         )
         return TaskGraph(tuple(arrays), self.tasks)
 
