@@ -100,7 +100,8 @@ class EngineSelector:
         self._race_guard = RaceGuard(kernel, self._vector)
         self._unit_strides = unit_strides(kernel.image)
         self._bound: dict[object, BoundLaunch] = {}
-        self.keys_scalars = self._race_guard.watches_parameters or bool(self._unit_strides)
+        self.keyed_scalars = {*self._race_guard.watched_parameters, *dict(self._unit_strides)}
+        self.keys_scalars = bool(self.keyed_scalars)
 
     def scalars_key(self, scalars: Mapping[str, int]) -> tuple[object, ...]:
         """Calls of one binding share a bound launch if they agree in this."""

@@ -69,11 +69,11 @@ def starting_values(
         values |= {f"lane.{name}": lane, f"block.{name}": index, f"griddim.{name}": count}
         values[f"global.{name}"] = index.times(block[axis]).plus(lane)
         values[f"blockdim.{name}"] = AffineForm.of(block[axis])
-    for kind, counts in (("lane", "blockdim"), ("block", "griddim")):
+    for kind, size in (("lane", "blockdim"), ("block", "griddim")):
         x, y, z = (values[f"{kind}.{name}"] for name in "xyz")
-        width, height, depth = (values[f"{counts}.{name}"] for name in "xyz")
+        width, height, depth = (values[f"{size}.{name}"] for name in "xyz")
         values[kind] = product(facts, product(facts, z, height).plus(y), width).plus(x)
-        values[counts] = product(facts, product(facts, width, height), depth)
+        values[size] = product(facts, product(facts, width, height), depth)
     values["gid"] = product(facts, values["block"], values["blockdim"]).plus(values["lane"])
     for number, (special, type_) in PRESET_REGISTERS.items():
         values[number] = facts.wrapped(values[special.name], type_)

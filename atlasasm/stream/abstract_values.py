@@ -180,7 +180,7 @@ class Facts(ABC):
         """The same value with other coefficients. Its interval absorbs the difference."""
         if coeffs == value.coeffs:
             return value
-        change = _sum(value.coeffs, tuple(map(operator.neg, coeffs)))
+        change = _sum(value.coeffs, tuple(-x for x in coeffs))
         low, high = self.range_of(change)
         low, high = low + value.low, high + value.high
         if _are_integers(coeffs):

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from atlasasm.api.race_guard import RaceGuard
-from atlasasm.engines.vector import VectorEngine
+from atlasasm.api.engines import EngineSelector
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.expressions import Exact
 from atlasasm.isa.opcode import Effect
@@ -18,7 +17,6 @@ from atlasasm.isa.operands import BufferName
 from atlasasm.isa.types import Type
 from atlasasm.runtime.arrays import Shape, type_of
 from atlasasm.runtime.binding import ShapeBinding, shaping_scalars
-from atlasasm.runtime.strided_names import unit_strides
 from atlasasm.stream.abstract_execution import GiveUpError
 from atlasasm.stream.abstract_values import BLOCK
 from atlasasm.workloads.analysis.accesses import AccessFinder
@@ -117,11 +115,8 @@ def fixed_scalars(kernel: CheckedKernel) -> frozenset[str]:
     if not signature.parameters:
         return frozenset(signature.sizes)
     has_integers = not all(x.type.is_float for x in signature.parameters)
-    return shaping_scalars(signature).union(
-        indexing_scalars(kernel) if has_integers else (),
-        RaceGuard(kernel, lambda: VectorEngine(kernel)).watched_parameters,
-        dict(unit_strides(kernel.image)),
-    )
+    keyed = EngineSelector(kernel, "vector", threads=None, optimise=True).keyed_scalars
+    return shaping_scalars(signature).union(keyed, indexing_scalars(kernel) if has_integers else ())
 
 
 @functools.lru_cache(maxsize=1024)
@@ -212,6 +207,7 @@ def _merges_elements(merge: str | None, type_: Type, dtype: np.dtype[Any]) -> bo
 def other_axis(span: Span, shape: Shape, itemsize: int, slabs: int) -> int | None:
     """The axis along which the span moves, if each slab reaches across the axes before it."""
     strides = [itemsize * math.prod(shape[x + 1 :]) for x in range(len(shape))]
-    axis = next((x for x, stride in enumerate(strides) if stride <= abs(span.pitch)), 0)
-    is_across = axis and abs(span.pitch) * (slabs - 1) < strides[axis - 1] < span.high - span.low
+    pitch = max(span.pitch, -span.pitch)
+    axis = next((x for x, stride in enumerate(strides) if stride <= pitch), 0)
+    is_across = axis and pitch * (slabs - 1) < strides[axis - 1] < span.high - span.low
     return axis if is_across else None

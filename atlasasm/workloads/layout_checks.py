@@ -52,6 +52,18 @@ def check_interleaving(
             )
             hint = _APART.format("gathers" if given.place == needed.place else "transfers", name)
             raise _mismatch(parts, edge, demand, problem, hint)
+    _check_order(graph, tasks, demand)
+
+
+def _check_order(graph: TaskGraph, tasks: Sequence[Task], demand: str) -> None:
+    """A copy into C order cannot run between two of the tasks."""
+    edges = [x for x in graph.edges if x.is_flow and (x.first in tasks) != (x.second in tasks)]
+    for edge in (x for x in edges if x.second.role == "relayout" and x.first in tasks):
+        for consumer in (x.second for x in edges if x.first is edge.second):
+            name = graph.arrays[edge.array].name
+            problem = f"{consumer.name} is given a strided view of {name}, but needs it in C order"
+            hint = _APART.format("copies", name)
+            raise _mismatch(graph, edge._replace(second=consumer), demand, problem, hint)
 
 
 def _unmerged(graph: TaskGraph, edge: Edge, demand: str) -> WorkloadError:

@@ -143,7 +143,7 @@ def edge_layouts(graph: TaskGraph, fused: Sequence[Task] = ()) -> tuple[EdgeLayo
             kinds.append("copy")
         if given.place != needed.place:
             kinds.append("transfer")
-        first, second = (task and task.name for task in ends)
+        first, second = (task.name if task else None for task in ends)
         name = graph.arrays[operand.view.array].name
         found[EdgeLayout(name, first, second, given, needed, tuple(kinds))] = None
 

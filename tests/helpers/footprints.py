@@ -1,6 +1,7 @@
 """Holds a task's footprints to the accesses that the vector engine makes."""
 
 import contextlib
+import itertools
 import random
 import warnings
 
@@ -120,15 +121,41 @@ def check_program(seed):
 
 
 def check_barriers(seed):
-    """Also without one of its barriers, and with one that only some lanes reach."""
-    (source, arguments), pick = barrier_programs.generate(seed), random.Random(seed)
-    lines, sources = source.splitlines(), [source]
-    if barriers := [n for n, line in enumerate(lines) if line.startswith("bar.sync")]:
-        for test in ("ge.u32 %lane, 0", f"{pick.choice(('lt', 'eq'))}.u32 %lane, 3"):
-            at = pick.choice(barriers)
-            skipped = [f"bra.{test}, @skip", lines[at], "@skip:"]
-            sources.append("\n".join([*lines[:at], *skipped, *lines[at + 1 :]]))
-    return [checked_footprints(*task_and_memory(compiled(x), **arguments)) for x in sources]
+    """Shared accesses, barriers and shuffles, under tests and loops that may part the lanes."""
+    pick, labels = random.Random(seed), itertools.count()
+    indices = ["mov.u32 i, %lane"] * 6 + ["add.u32 i, %lane, 64", "add.u32 i, %lane, k"]
+    indices += "sub.u32 i, 63, %lane", "shr.u32 i, %lane, 1", "mul.u32 i, %lane, 2", "mov.u32 i, k"
+    indices += "mad.u32 i, k, 64, %lane", "mad.u32 i, %lane.x, 2, %lane.y"
+
+    def statements(depth):
+        lines = []
+        for _ in range(pick.randint(1, 3)):
+            label, kind = f"@l{next(labels)}", pick.randrange(9 if depth else 6)
+            side = pick.choice(("%lane", "%block", "%block", "k", "3", "3"))
+            if kind < 3:
+                access = pick.choice(
+                    ("sts.u32 s[i], v", "lds.u32 v, s[i]", "atom.add.u32 _, s[i], 1")
+                )
+                lines += pick.choice(indices), "add.u32 v, v, %lane", access
+            elif kind < 6:
+                lines.append("bar.sync 0" if pick.random() < 0.85 else "shfl.xor.u32 v, v, 1")
+            elif kind < 8:
+                test = (
+                    f"bra.{pick.choice(('lt', 'ge', 'ne'))}.u32 {side}, {pick.choice((1, 2, 32))}"
+                )
+                lines += f"{test}, {pick.choice((label, label, '@end'))}", *statements(depth - 1)
+                lines.append(f"{label}:")
+            else:
+                counter = f"r{depth}"
+                lines += f"mov.u32 {counter}, 0", f"{label}:", *statements(depth - 1)
+                lines += f"add.u32 {counter}, {counter}, 1", f"and.u32 k, {counter}, 7"
+                lines += f"min.u32 i, {side}, 4", f"bra.le.u32 {counter}, i, {label}"
+        return lines
+
+    head = ".out y u32[128]\n.grid 2\n.block 32, 2\n.shared s u32[600]\n.reg i, k, v"
+    lines = [head, "mov.u32 v, 1\nmov.u32 k, 0", *statements(2), *statements(2)]
+    kernel = compiled("\n".join([*lines, "stg.u32 y[%gid], v", "@end:", "exit"]))
+    return [checked_footprints(*task_and_memory(kernel))]
 
 
 def check_stores(seed):

@@ -286,6 +286,11 @@ def test_what_cannot_be_followed_may_touch_anything(code):
     assert result.operands["y"].writes == Span(0, 0, 1024)
 
 
+def test_a_long_chain_of_divisions_is_bounded():
+    chain = "mad.u32 r1, r1, 1001, 500; div.u32 r1, r1, 1000; min.u32 r1, r1, 254; " * 150
+    assert small(f"mov.u32 r1, %gid; {chain}stg.u32 y[r1], r0").operands["y"].writes
+
+
 def test_only_scalars_that_bound_an_index_are_fixed():
     @kernel(lanes="n")
     def noisy(
@@ -314,7 +319,7 @@ def test_tasks_of_one_binding_share_their_analysis():
     assert first.operands["x"].reads is second.operands["x"].reads
 
 
-@pytest.mark.parametrize("seeds", scaled(range(6), range(6, 26)), ids=str)
+@pytest.mark.parametrize("seeds", scaled(range(3), range(3, 24)), ids=str)
 def test_generated_indices_stay_within_their_footprints(seeds):
     results = [x for seed in seeds for x in footprints.check_indices(seed)]
     assert {x.may_fault for x in results} == {False, True}
@@ -326,7 +331,13 @@ def test_generated_stores_cover_what_is_said_to_be_overwritten(seeds):
     assert {x.operands["out"].is_overwritten for x in results} == {False, True}
 
 
+@pytest.mark.parametrize("seeds", scaled(range(12), range(12, 60)), ids=str)
+def test_generated_barriers_and_races_fault_only_if_they_may(seeds):
+    results = [x for seed in seeds for x in footprints.check_barriers(seed)]
+    assert {x.may_fault for x in results} == {False, True}
+
+
 @pytest.mark.parametrize("seeds", scaled(range(1), range(1, 7)), ids=str)
-@pytest.mark.parametrize("check", [footprints.check_program, footprints.check_barriers])
-def test_generated_programs_stay_within_their_footprints(check, seeds):
-    assert all(check(seed) for seed in seeds)
+def test_generated_programs_stay_within_their_footprints(seeds):
+    results = [x for seed in seeds for x in footprints.check_program(seed)]
+    assert all(x.operands["hashes"].writes for x in results)

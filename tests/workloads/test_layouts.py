@@ -134,7 +134,10 @@ def test_atomics_within_a_blocks_own_rows_give_a_split_array():
 
 
 def test_a_strided_array_is_copied():
-    plan = plan_of(atlasasm.workload(lambda x: blur(double(x).T)))
+    function = atlasasm.workload(lambda x: blur(double(x).T))
+    error, plan = refusal(function, tile=["double", "blur"]), plan_of(function)
+    assert error.kind == "LayoutMismatch"
+    assert error.message.endswith("strided view of double.out, but needs it in C order")
     assert "double.out is copied into C order" in relayouts(plan)
     assert "split along axis 0, strided" in {str(x.given) for x in plan.layouts}
 

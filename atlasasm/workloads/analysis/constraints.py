@@ -27,7 +27,7 @@ Terms = tuple[tuple[int, int], ...]  # variables in ascending order, with their 
 Constraint = tuple[Terms, int]  # the sum is at most the number
 
 _MOST_SEARCHES = 60_000
-_LARGEST_COEFFICIENT = 1 << 64  # so that no real bound comes near `UNBOUNDED`
+_MAX_COEFF = 1 << 64  # so that no real bound comes near `UNBOUNDED`
 
 
 class Variables:
@@ -155,7 +155,7 @@ class LinearFacts(Facts):
         return 0 if value.low == value.high else super().width(value)
 
     def wrapped(self, value: AffineForm, type_: Type) -> AffineForm:
-        if max(map(abs, value.coeffs)) > _LARGEST_COEFFICIENT:
+        if not -_MAX_COEFF <= min(value.coeffs) <= max(value.coeffs) <= _MAX_COEFF:
             return AffineForm.unknown(type_)
         return super().wrapped(value, type_)
 

@@ -32,10 +32,10 @@ _MOST_STORES = 16  # of one lane in one round
 
 
 class _Digit(NamedTuple):
-    """It adds `stride` times a number below `count`: a variable, or the choice of a store."""
+    """It adds `stride` times a number below `base`: a variable, or the choice of a store."""
 
     stride: int
-    count: int
+    base: int
     variable: int | None = None
 
 
@@ -73,7 +73,7 @@ def _targets(stores: Sequence[Access], found: AccessFinder, nbytes: int) -> list
         return []
     sign = -1 if used and all(coeffs[x] < 0 for x in used) else 1
     starts = sorted({int(x.offset.low) * sign for x in stores})
-    digits, ranges = _choices(starts) if len(starts) <= _MOST_STORES else [], []
+    digits, ranges = _choices(starts) if len(starts) <= _MOST_STORES else [], list[AffineForm]()
     for variable in {*used, *found.counts}:
         lows, highs = zip(*(x.facts.bounds(form_of(variable)) for x in stores), strict=True)
         last = max(min(max(highs), found.counts.get(variable, UNBOUNDED) - 1), 0)
@@ -114,7 +114,7 @@ def _groups(digits: Sequence[_Digit], size: int, nbytes: int) -> list[tuple[list
             groups.append((group, digit.stride))
             group, unit = [], digit.stride
         group.append(digit)
-        reach = digit.stride * digit.count
+        reach = digit.stride * digit.base
     return [*groups, (group, nbytes)] if reach >= nbytes else []
 
 

@@ -14,7 +14,7 @@ from atlasasm.workloads.analysis.constraints import (
     variables_of,
 )
 
-_MOST_VARIABLES = 160
+_MOST_VARIABLES = 96  # a search recurses through them
 _NAMED = frozenset(["min", "max", "div", "rem", "shr", "mulhi", "and", "or", "xor"])
 
 
