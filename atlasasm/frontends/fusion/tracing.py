@@ -217,6 +217,13 @@ class Traced(NDArrayOperatorsMixin):
             value.refuse_use()
         return trace_input(self.graph, value, "array", self.graph.capture)
 
+    def _pending(self, value: Any) -> Any:
+        """A NaN that is passed as a scalar becomes the standard one."""
+        if isinstance(value, np.generic) or value.dtype.kind in "biu":
+            return value
+        traced = self._operand(value)
+        return self._where(np.isnan(traced), value.dtype.type(math.nan), traced)
+
     def _recorded(
         self, operation: object, values: Sequence[Any], apply: Callable[[Any, list[Any]], "Traced"]
     ) -> "Traced":
@@ -225,7 +232,7 @@ class Traced(NDArrayOperatorsMixin):
         for value in values:
             # An array of no axes gives the same bits, except as an exponent.
             if issubclass(type(value), PendingScalar) and operation is not np.power:
-                value = value._unless_known()
+                value = self._pending(value._unless_known())
             operands.append(operand := self._operand(value))
             if type(operand) is Traced:
                 parts.append(operand.node)
