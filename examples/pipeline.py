@@ -27,7 +27,7 @@ def smooth(x: In[f32, "n"], out: Out[f32, "n"]):
 @atlasasm.workload
 def normalise(x, y):
     """Divide each tile by its mean, which a second branch computes."""
-    samples, copies, means = (atlasasm.Channel(depth=2) for _ in range(3))
+    samples, copies, means = atlasasm.Channel(), atlasasm.Channel(), atlasasm.Channel(depth=1)
     starts = range(0, len(x), TILE)
 
     def load():

@@ -139,6 +139,15 @@ def test_workload(rng):
     assert np.allclose(x, np.linalg.solve(matrix, b), rtol=0, atol=1e-9)
 
 
+def test_pipeline(capsys):
+    runpy.run_path(EXAMPLES / "pipeline.py", run_name="__main__")
+    assert capsys.readouterr().out.splitlines() == [
+        "the mean of the last tile is 1.000",
+        "the pipeline has the bits of plain calls: True",
+        "a depth of 1 is refused: ChannelDeadlock",
+    ]
+
+
 def python_example(name, engine):
     """The compiled kernel. With the engine "checked", it must have no finding."""
     program = atlasasm.load(EXAMPLES / f"{name}.py")

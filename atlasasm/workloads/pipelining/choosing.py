@@ -11,6 +11,7 @@ from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.graph import TaskGraph, TracedNetwork
 from atlasasm.workloads.grouping import Tasks, group_tasks
+from atlasasm.workloads.layout_checks import check_interleaving
 from atlasasm.workloads.network_checks import check_network, curing_depths
 from atlasasm.workloads.pipelining.pipelines import Pipeline, links_of, make_pipeline
 from atlasasm.workloads.pipelining.step import PipelineStep
@@ -51,6 +52,9 @@ def pipeline_tasks(
     named = schedule.depth if isinstance(schedule.depth, Mapping) else ()
     for number, array in enumerate(graph.arrays):
         if array.name in named and number not in carried:
+            check_interleaving(
+                graph, graph.users.get(number, ()), f"make a channel of {array.name}"
+            )
             raise _refusal(graph, number, decisions)
     return steps, [x._replace(reason=summaries[x.tasks]) if x.is_done else x for x in decisions]
 
