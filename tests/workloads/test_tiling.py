@@ -359,18 +359,23 @@ def test_the_race_guard_sees_each_kernel(tiled_runs):
 
 
 CUDA = """
+__device__ __noinline__ float at(const float *x, int index) { return x[index]; }
 __global__ void smooth(const float *x, float *y, int w, int h) {
     int j = blockIdx.x * blockDim.x + threadIdx.x, i = blockIdx.y * blockDim.y + threadIdx.y;
     if (i < h && j < w)
-        y[i * w + j] = x[max(i - 1, 0) * w + j] * 0.3f + x[min(i + 1, h - 1) * w + j];
+        y[i * w + j] = x[max(i - 1, 0) * w + j] * 0.3f + at(x, min(i + 1, h - 1) * w + j);
 }
 """
 
 
-def test_cuda_kernels(tiled_runs, tmp_path):
+@pytest.mark.parametrize("opt", [0, None])
+def test_cuda_kernels(tiled_runs, tmp_path, opt):
+    """Without the optional passes, `at` finds its buffer in the handle table."""
     require_nvrtc()
     (tmp_path / "smooth.cu").write_text(CUDA)
-    smooth = atlasasm.compile(atlasasm.load(tmp_path / "smooth.cu"), threads=3)[(2, 50), (16, 4)]
+    smooth = atlasasm.compile(atlasasm.load(tmp_path / "smooth.cu"), threads=3, opt=opt)[
+        (2, 50), (16, 4)
+    ]
 
     def function(x, y):
         between = np.zeros_like(x)
@@ -378,7 +383,9 @@ def test_cuda_kernels(tiled_runs, tmp_path):
         smooth(between, y, 21, 199)
 
     compare(function, picture(199).astype(np.float32), np.ones((199, 21), np.float32))
-    assert tiled_runs[0].tiling.count == 50
+    assert tiled_runs[0].tiling.count == 50 and tiled_runs[0].private
+    (bound,) = tiled_runs[0]._bound.values()
+    assert bool(bound.kernels[0].packer.table_words) == (opt == 0)
 
 
 GATHER = """
