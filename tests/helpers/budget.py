@@ -55,6 +55,16 @@ LONG = (
     "cuda/test_commands.py::test_the_debugger",
     "a_warm_load_needs",
     "test_vscode_client.py",
+    # They compile several kernels to native code.
+    "test_tiling.py::test_generated_chains",
+    "test_tiling.py::test_cuda_kernels",
+    "test_tiling.py::test_other_code",
+    "test_tiling.py::test_pictures_of_several_sizes",
+    "test_tiling.py::test_a_reduction",
+    "test_tiling.py::test_threads_may_call",
+    "test_tiling.py::test_inactive_lanes",
+    "test_tiling.py::test_a_wrong_footprint",
+    "test_clamps.py::test_each_lane",
     # They build a whole program, or start several Pythons.
     "test_fusion.py::test_a_second_process",
     "at_a_fixed_length_of_sve",
