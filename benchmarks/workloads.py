@@ -70,7 +70,8 @@ def edges_in_jax(image):
     for y in range(3):
         for x in range(3):
             total += WEIGHTS[y] * WEIGHTS[x] * padded[y : y + h, x : x + w]
-    padded = jnp.pad(total, 1, "edge")
+    # Without the barrier XLA blurs each pixel four times, which takes longer.
+    padded = jnp.pad(jax.lax.optimization_barrier(total), 1, "edge")
     across, down = padded[1:-1, 2:] - padded[1:-1, :-2], padded[2:, 1:-1] - padded[:-2, 1:-1]
     return jnp.where(jnp.sqrt(across * across + down * down) > 0.2, np.uint8(255), np.uint8(0))
 

@@ -125,7 +125,8 @@ class LaunchRecord:
     @property
     def is_short(self) -> bool:
         """Whether a run is likely to be just one call of `entry`."""
-        is_slow = self._code.nanoseconds_a_block > self._slow_block
+        # A run with worker threads counts their idle time too, which would keep them in use.
+        is_slow = self._code.nanoseconds_a_block > 3 * self._slow_block
         return not (is_slow or self._is_deep or self._sums)
 
     def set_callback(self, address: int | None) -> None:
