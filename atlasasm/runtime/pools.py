@@ -264,7 +264,8 @@ def _padded(sizes: _Numbers | np.int64) -> _Numbers:
     return np.asarray(sizes + -sizes % _ALIGNMENT)
 
 
-def _map(size: int) -> mmap.mmap:
+def reserved_pages(size: int) -> mmap.mmap:
+    """Zeros that take no memory until they are written."""
     size += -size % mmap.PAGESIZE
     if not _IS_ADDRESS_SPACE_FREE:
         return mmap.mmap(-1, size)
@@ -277,11 +278,11 @@ def _map_most(wanted: int, needed: int) -> mmap.mmap | None:
     size = max(2 * wanted, needed)
     while size >= 2 * needed:
         try:
-            _map(size).close()
+            reserved_pages(size).close()
             break
         except (OSError, OverflowError):
             size //= 2
     try:
-        return _map(max(size // 2, needed))
+        return reserved_pages(max(size // 2, needed))
     except OSError:
         return None

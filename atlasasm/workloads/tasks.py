@@ -1,7 +1,5 @@
 """Makes a task from a call of a kernel, and a call from a task."""
 
-import mmap
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,11 +12,11 @@ from atlasasm.runtime.cuda_launcher import CudaLauncher
 from atlasasm.runtime.elements import as_elements
 from atlasasm.runtime.launcher import PreparedLaunch
 from atlasasm.runtime.machine import Machine, empty_machine
+from atlasasm.runtime.pools import reserved_pages
 from atlasasm.support.diagnostics import Location
 from atlasasm.workloads.graph import GraphArray, Memory, Operand, Task, VaryingScalar, View
 
 _NO_LIMIT = 1 << 56
-_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 
 
 class Slot(NamedTuple):
@@ -31,7 +29,7 @@ def placeholder(size: int) -> Array:
     """Bytes that have an address of their own, and take no memory while nothing touches them."""
     if size < 1 << 20:
         return np.empty(size + 64, BYTE)[:size]
-    return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE), BYTE)
+    return np.frombuffer(reserved_pages(size), BYTE, size)
 
 
 def signature_names(kernel: CompiledKernel) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Groups of tasks that run tile by tile, against plain calls."""
 
+import ctypes
 import functools
 import random
 import signal
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import atlasasm
-from atlasasm.engines.cpu.stages import StagedRecord
+from atlasasm.engines.cpu.stages import WINDOWS, StagedRecord
 from atlasasm.lang import *
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.footprints import footprints_of
@@ -134,7 +135,9 @@ def tiled_runs(monkeypatch):
         run_step(step, memory, scalars)
 
     def poison_windows(record):
-        record.windows.fill(POISON)
+        (bound, *_) = running.step._bound.values()
+        for address in record._own_values[:, WINDOWS].tolist():
+            ctypes.memset(address, POISON, bound.window_bytes)
         steps.append(running.step)
         # Threads would hardly join so short a launch.
         record._code.nanoseconds_a_block = 1e9
@@ -262,6 +265,16 @@ def test_threads_may_call_at_once(tiled_runs):
         for caller in callers:
             action(caller)
     assert right == [True] * 30 and len(tiled_runs) == 30
+
+
+def test_groups_take_turns_with_one_scratch_memory(tiled_runs):
+    def function(x):
+        return chain(made(flip)(chain(x)))
+
+    compare(function, picture())
+    first, second, *_ = tiled_runs
+    assert first is not second and first._scratch is second._scratch
+    assert len(first._scratch._idle) == 1
 
 
 def generated(seed):

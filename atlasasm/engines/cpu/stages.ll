@@ -4,18 +4,17 @@
 
 %Command = type {i64, i64, i64, i64, i64, i64, i64}
 
-; An operand is the number of a value, and what to add to it. The first two values are
-; addresses in the first thread's memory, and each thread adds the distance to its own.
-define internal i64 @atlas_operand(ptr %operand, ptr %values, i64 %skipped) nounwind {
+; An operand is the number of a value, and what to add to it. Each thread has the first
+; two values for itself.
+define internal i64 @atlas_operand(ptr %operand, ptr %values, ptr %own) nounwind {
   %number = load i64, ptr %operand
   %offset.at = getelementptr i64, ptr %operand, i64 1
   %offset = load i64, ptr %offset.at
-  %value.at = getelementptr i64, ptr %values, i64 %number
-  %value = load i64, ptr %value.at
   %is_own = icmp ult i64 %number, 2
-  %own = add i64 %value, %skipped
-  %start = select i1 %is_own, i64 %own, i64 %value
-  %sum = add i64 %start, %offset
+  %table = select i1 %is_own, ptr %own, ptr %values
+  %value.at = getelementptr i64, ptr %table, i64 %number
+  %value = load i64, ptr %value.at
+  %sum = add i64 %value, %offset
   ret i64 %sum
 }
 
@@ -49,17 +48,16 @@ done:
   ret void
 }
 
-; Its arguments: the commands, where each run of them starts, the distance between two threads'
-; memory, and then the values.
+; Its arguments: the commands, where each run of them starts, a table of each thread's two own
+; values, and then all the values.
 define void @atlas_stages(ptr %launch, ptr %worker) nounwind {
   %commands.at = getelementptr i64, ptr %launch, i64 20
   %runs.at = getelementptr i64, ptr %launch, i64 21
-  %pitch.at = getelementptr i64, ptr %launch, i64 22
+  %threads.at = getelementptr i64, ptr %launch, i64 22
   %values = getelementptr i64, ptr %launch, i64 23
   %commands = load ptr, ptr %commands.at
   %runs = load ptr, ptr %runs.at
-  %records = load i64, ptr %values
-  %pitch = load i64, ptr %pitch.at
+  %threads = load ptr, ptr %threads.at
   %next_run.at = getelementptr i64, ptr %launch, i64 0
   %last_run.at = getelementptr i64, ptr %launch, i64 8
   %run_count.at = getelementptr i64, ptr %launch, i64 16
@@ -68,8 +66,7 @@ define void @atlas_stages(ptr %launch, ptr %worker) nounwind {
   %run_count = load i64, ptr %run_count.at
   %number = load i64, ptr %number.at
   %thread = sub i64 %number, 1
-  %skipped = mul i64 %thread, %pitch
-  %own = add i64 %records, %skipped
+  %own = getelementptr [2 x i64], ptr %threads, i64 %thread
   br label %claim
 claim:
   %run = atomicrmw add ptr %next_run.at, i64 1 monotonic, align 8
@@ -92,8 +89,8 @@ decode:
   %from.at = getelementptr i64, ptr %kind.at, i64 5
   %to.at = getelementptr i64, ptr %kind.at, i64 6
   %kind = load i64, ptr %kind.at
-  %target.word = call i64 @atlas_operand(ptr %target.at, ptr %values, i64 %skipped)
-  %source.word = call i64 @atlas_operand(ptr %source.at, ptr %values, i64 %skipped)
+  %target.word = call i64 @atlas_operand(ptr %target.at, ptr %values, ptr %own)
+  %source.word = call i64 @atlas_operand(ptr %source.at, ptr %values, ptr %own)
   %target = inttoptr i64 %target.word to ptr
   %source = inttoptr i64 %source.word to ptr
   %from = load i64, ptr %from.at
@@ -130,8 +127,9 @@ advance:
   br label %test
 stop:
   ; The word before the thread's records tells which of them has stopped.
-  %stopped.at = inttoptr i64 %own to ptr
-  %record = sub i64 %target.word, %own
+  %records = load i64, ptr %own
+  %stopped.at = inttoptr i64 %records to ptr
+  %record = sub i64 %target.word, %records
   store i64 %record, ptr %stopped.at
   store atomic i64 -1, ptr %last_run.at monotonic, align 8
   br label %done

@@ -5,11 +5,8 @@ Each thread has a launch record for each stage, and memory for windows. A table 
 """
 
 import array
-import contextlib
 import dataclasses
 import functools
-import mmap
-import sys
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -20,7 +17,7 @@ from numpy.typing import NDArray
 from atlasasm.engines.cpu.execution import CLOCK, EntryFunction, LaunchRecord
 from atlasasm.engines.cpu.jit import JitLibrary, bundled_library
 from atlasasm.runtime.abi import ABANDONED, CACHE_LINE, KernelDescriptor, LaunchWord, WorkerWord
-from atlasasm.runtime.arrays import BYTE, address_of
+from atlasasm.runtime.arrays import address_of, zeros
 from atlasasm.runtime.launch import Geometry, Launch, MachineMemory, Stop
 from atlasasm.support.forks import delaying_forks
 
@@ -29,8 +26,6 @@ WORD_BYTES = 8
 RECORDS, WINDOWS, NOTHING = range(3)
 _FIRST_VALUE = LaunchWord.ARGUMENTS + 3
 _ALL_BLOCKS = 1 << 62
-_HUGE_PAGE_BYTES = 2 << 20
-_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 
 
 class Command(IntEnum):
@@ -63,10 +58,6 @@ class StageTable(NamedTuple):
     commands: NDArray[np.int64]
     runs: NDArray[np.int64]  # a thread claims the commands from one of these up to the next
     value_count: int  # of those that follow `NOTHING`
-    window_bytes: int
-    # A buffer's base is shifted so that a window stands for it, but inactive lanes read anywhere in
-    # the buffer. So this much is reserved around the windows. No stray store gets further, either.
-    margin_bytes: int
 
 
 @functools.cache
@@ -75,33 +66,15 @@ def _library() -> JitLibrary:
     return bundled_library("stages.ll", ["atlas_stages"])
 
 
-def _reserve(size: int, margin: int, is_dense: bool) -> NDArray[np.uint8]:
-    """Zeros, between margins that take address space, but no memory."""
-    try:
-        pages = mmap.mmap(
-            -1, size + 2 * (margin + _HUGE_PAGE_BYTES), mmap.MAP_PRIVATE | _NO_RESERVE
-        )
-    except OSError:
-        raise MemoryError from None
-    whole = np.frombuffer(pages, BYTE)
-    start = margin + -(address_of(whole) + margin) % _HUGE_PAGE_BYTES
-    # Small pages fall into the cache's sets unevenly.
-    if is_dense and (advice := getattr(mmap, "MADV_HUGEPAGE", None)):
-        with contextlib.suppress(OSError):
-            pages.madvise(advice, start, size + -size % _HUGE_PAGE_BYTES)
-    return whole[start : start + size]
-
-
 class StagedRecord(LaunchRecord):
     """A launch whose blocks are the table's runs. If it stops, `stopped_stage` says where."""
 
     def __init__(self, table: StageTable, threads: int) -> None:
         self._table, stages, runs = table, table.stages, len(table.runs) - 1
-        threads, pitch = min(threads, runs), max(table.window_bytes, stages[-1].end)
-        pitch += -pitch % mmap.PAGESIZE
-        is_large = table.window_bytes >= _HUGE_PAGE_BYTES // 8
-        self.windows = _reserve(threads * pitch, table.margin_bytes, is_large)
-        self._own_words = _reserve(threads * pitch, 0, False).view(np.uint64).reshape(threads, -1)
+        threads = min(threads, runs)
+        self._own_words = zeros((threads, stages[-1].end)).view(np.uint64)
+        self._own_values = np.zeros((threads, NOTHING), np.uint64)
+        self._own_values[:, RECORDS] = [*map(address_of, self._own_words)]
         for stage in stages:
             record = self._own_words[:, stage.record // WORD_BYTES :]
             record[:, [LaunchWord.LAST_BLOCK, LaunchWord.BLOCKS_PER_CLAIM]] = _ALL_BLOCKS
@@ -120,13 +93,14 @@ class StagedRecord(LaunchRecord):
         code = EntryFunction(_library().symbols["atlas_stages"], descriptor)
         geometry = Geometry((runs, 1, 1), (1, 1, 1), (runs, 1, 1))
         launch = Launch(geometry, MachineMemory({}), {}, {}, 0)
-        arguments = [address_of(table.commands), address_of(table.runs), pitch]
-        values = [address_of(self._own_words), address_of(self.windows), 0]
-        super().__init__(code, launch, threads, arguments + values + [0] * table.value_count)
+        arguments = address_of(table.commands), address_of(table.runs), address_of(self._own_values)
+        values = [0] * (NOTHING + 1 + table.value_count)
+        super().__init__(code, launch, threads, [*arguments, *values])
         self.stopped_stage = 0
 
-    def set_values(self, values: Sequence[int]) -> None:
-        """Those that follow `NOTHING`."""
+    def set_values(self, windows: Sequence[int], values: Sequence[int]) -> None:
+        """Each thread's `WINDOWS`, and the values that follow `NOTHING`."""
+        self._own_values[:, WINDOWS] = windows[: len(self._own_values)]
         self.words[_FIRST_VALUE + NOTHING + 1 :] = array.array("Q", values)
 
     def abort(self, error: BaseException) -> None:

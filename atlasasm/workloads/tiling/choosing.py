@@ -12,6 +12,7 @@ from atlasasm.workloads.grouping import Obstacle, Tasks, group_tasks
 from atlasasm.workloads.schedule import Decision, Schedule, is_named
 from atlasasm.workloads.steps import LaunchStep, Step, overwritten_arrays
 from atlasasm.workloads.tiling.runs import best_runs, halo_share, seam_share
+from atlasasm.workloads.tiling.scratch import Scratch
 from atlasasm.workloads.tiling.step import TiledStep, threads_of
 from atlasasm.workloads.tiling.tiles import cut_into_tiles, cutting_obstacle, slab_rows
 
@@ -40,12 +41,12 @@ def tile_tasks(graph: TaskGraph, schedule: Schedule) -> tuple[list[Step], list[D
         doubt = _remembering(_no_gain, graph) if choice is True else _undivided
         groups, decisions = group_tasks(graph, "tile", _remembering(_obstacle, graph), named, doubt)
     steps: list[Step] = []
-    summaries = {}
+    summaries, scratch = {}, Scratch()
     for first, *others in groups:
         if others:
             tasks = first, *others
             rows = requested_rows(schedule, tasks) or default_rows(graph, tasks)
-            steps.append(step := TiledStep(cut_into_tiles(graph, tasks, rows)))
+            steps.append(step := TiledStep(cut_into_tiles(graph, tasks, rows), scratch))
             summaries[tuple(x.name for x in tasks)] = _summary(step)
         else:
             steps.append(LaunchStep(first, overwritten_arrays(graph, first)))

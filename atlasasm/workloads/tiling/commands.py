@@ -44,15 +44,18 @@ def clearing(runs: Runs) -> tuple[frozenset[int], dict[int, Integers]]:
     """The arrays that start as zeros but need no clearing, and the whole ones that tiles clear."""
     tiling, graph = runs.tiling, runs.tiling.graph
     overwritten, cleared = set[int](), dict[int, Integers]()
+    scalars = {x.array for x in tiling.accesses if x.operand.is_scalar}  # read before any tile
     for array in graph.fresh_arrays(tiling.tasks) - {x.operand.view.array for x in tiling.fills}:
         first = graph.users[array][0]
         operand, *others = (x for x in first.operands if x.view.array == array)
         is_all = not others and operand.view.nbytes == graph.arrays[array].nbytes
         if is_all and operand.writes and footprints_of(first).operands[operand.name].is_overwritten:
             overwritten.add(array)
-        elif array not in tiling.windowed and (ends := runs.cleared_ends(array)) is not None:
-            is_scalar = any(x.array == array and x.operand.is_scalar for x in tiling.accesses)
-            cleared |= {} if is_scalar else {array: ends}
+        elif (
+            array not in tiling.windowed | scalars
+            and (ends := runs.cleared_ends(array)) is not None
+        ):
+            cleared[array] = ends
     return frozenset(overwritten), cleared
 
 
@@ -65,7 +68,7 @@ class TableBuilder:
         self.values: dict[Value, int] = {}
         self._steps: list[Integers] = []
         self._bases: dict[int, Integers] = {}
-        self._record_bytes, self._window_bytes = CACHE_LINE, 0
+        self._record_bytes, self.window_bytes = CACHE_LINE, 0
 
     def build(
         self, launches: Sequence[Launch], kernels: Sequence[LoadedKernel]
@@ -83,9 +86,8 @@ class TableBuilder:
         is_needed = steps[..., -2] < steps[..., -1]
         starts = np.append(0, is_needed.sum(axis=1).cumsum())
         runs = starts[np.append(self._runs.is_first, True)]
-        margin = max((tiling.graph.arrays[x].nbytes for x in tiling.windowed), default=0)
         commands, count = steps[is_needed], self._runs.count
-        table = StageTable(stages, commands, runs, len(self.values), self._window_bytes, margin)
+        table = StageTable(stages, commands, runs, len(self.values))
         return [table._replace(runs=x) for x in (runs[: count + 1], runs[count:]) if len(x) > 1]
 
     def _add(
@@ -116,9 +118,8 @@ class TableBuilder:
 
     def _slide(self, array: int) -> None:
         window = self._runs.windows[array]
-        start = self._window_bytes + -self._window_bytes % CACHE_LINE
-        self._window_bytes = start + window.capacity
-        self._bases[array] = base = start - window.origins
+        self._bases[array] = base = self.window_bytes - window.origins
+        self.window_bytes += window.capacity + -window.capacity % CACHE_LINE
         before = np.roll(base, 1)
         moved = np.where(base != before, window.fresh, 0)
         self._add(Command.MOVE, (WINDOWS, base), (WINDOWS, before), window.starts, moved)
@@ -151,7 +152,8 @@ class TableBuilder:
             words += table
         if self._writes_for_the_cache(number):
             for position, argument in enumerate(kernel.descriptor.arguments):
-                words[position] = Type.u64.mask if argument.kind == "streaming" else words[position]
+                if argument.kind == "streaming":
+                    words[position] = Type.u64.mask
         blocks = launch.geometry.block_count // footprints_of(task).slabs
         first, end = self._runs.firsts[number] * blocks, self._runs.stops[number] * blocks
         self._add(Command.CALL, (RECORDS, record), (NOTHING, kernel.code.address), first, end)

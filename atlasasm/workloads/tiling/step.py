@@ -13,6 +13,7 @@ from atlasasm.workloads.steps import run_task
 from atlasasm.workloads.tasks import placeholder, prepare_task, scalar_bits
 from atlasasm.workloads.tiling.commands import TableBuilder, Value, clearing
 from atlasasm.workloads.tiling.runs import best_runs
+from atlasasm.workloads.tiling.scratch import Scratch
 from atlasasm.workloads.tiling.tiles import Tiling
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 class _Bound(NamedTuple):
     tables: list[StageTable]
     values: list[Value]
+    window_bytes: int  # of one thread
     kernels: list["LoadedKernel"]  # their code stays loaded as long as they live
     idle: list[list[StagedRecord]]  # each thread that calls at once needs its own
 
@@ -42,7 +44,8 @@ def _address(array: Array | None) -> int:
 
 
 class TiledStep:
-    def __init__(self, tiling: Tiling) -> None:
+    def __init__(self, tiling: Tiling, scratch: Scratch) -> None:
+        self._scratch = scratch
         self.tasks, threads = tiling.tasks, threads_of(tiling.tasks)
         self.runs = best_runs(tiling, threads)
         self.tiling = tiling = self.runs.tiling
@@ -51,6 +54,7 @@ class TiledStep:
         overwritten, cleared = clearing(self.runs)
         self.initialised = overwritten.union(cleared, tiling.exported) - self.private
         self.scratch_bytes = self.threads * sum(x.capacity for x in self.runs.windows.values())
+        self._reach = max((tiling.graph.arrays[x].nbytes for x in tiling.windowed), default=0)
         self._bound: dict[object, _Bound] = {}
 
     def run(self, memory: Memory, scalars: Sequence[int]) -> None:
@@ -78,10 +82,11 @@ class TiledStep:
                 values.append(bits[number][name] if kind == "scalar" else _address(memory[number]))
         for operand, pattern in self.tiling.fills:
             bits_of(operand.view.of(memory[operand.view.array]))[...] = pattern
-        for record in records:
-            record.set_values(values)
-            if stop := record.run():
-                raise self._prepare(memory, scalars)[record.stopped_stage].failure(stop)
+        with self._scratch.lent(self.threads, bound.window_bytes, self._reach) as windows:
+            for record in records:
+                record.set_values(windows, values)
+                if stop := record.run():
+                    raise self._prepare(memory, scalars)[record.stopped_stage].failure(stop)
         bound.idle.append(records)
 
     def _prepare(self, memory: Memory, scalars: Sequence[int]) -> list[PreparedLaunch]:
@@ -99,7 +104,8 @@ class TiledStep:
             return None
         kernels = [engine_of(task).code_for(launch) for task, launch in pairs]
         builder = TableBuilder(self.runs)
-        return _Bound(builder.build(launches, kernels), [*builder.values], kernels, [])
+        tables = builder.build(launches, kernels)
+        return _Bound(tables, [*builder.values], builder.window_bytes, kernels, [])
 
     def _run_whole(self, memory: Memory, scalars: Sequence[int]) -> None:
         """The race guard must see a kernel's first launches on real arrays, as in plain calls."""
