@@ -1,6 +1,5 @@
 /* Calls the workload of edges.py, with no Python: on a bright square, at two levels. */
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "edges.h"
 
@@ -17,11 +16,6 @@ int main(void) {
     call.picture = &picture[0][0];
     call.result = &is_edge[0][0];
 
-    /* Optional: with a workspace, no call allocates whole temporary arrays. */
-    edges_lengths lengths;
-    edges_measure(&call, &lengths, NULL);
-    call.workspace = malloc(lengths.workspace);
-
     for (call.level = 1; call.level <= 2; call.level++) {
         atlas_fault fault;
         if (edges_launch(&call, NULL, &fault) != ATLAS_OK) {
@@ -29,9 +23,8 @@ int main(void) {
             return 1;
         }
         int count = 0;
-        for (uint64_t i = 0; i < lengths.result; i++) count += call.result[i];
+        for (int i = 0; i < HEIGHT * WIDTH; i++) count += call.result[i];
         printf("level %g: %d pixels lie on an edge\n", call.level, count);
     }
-    free(call.workspace);
     return 0;
 }

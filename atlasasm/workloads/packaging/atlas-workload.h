@@ -14,7 +14,7 @@ typedef struct atlas_member {
     atlas_role role;
     size_t offset, array;
     uint64_t start, bytes, element_bytes, alignment, default_bits;
-    int is_copied; /* it is a result that is computed elsewhere */
+    int is_copied; /* at the end: a result from elsewhere, or an input to a result */
 } atlas_member;
 
 typedef enum atlas_home {
@@ -182,7 +182,7 @@ static inline atlas_status atlas_check_members(atlas_call *call) {
         for (const atlas_member *b = members; b < end; b++) {
             if (a->role == ATLAS_ROLE_IN || !atlas_members_overlap(call, a, b)) continue;
             if (a->role == ATLAS_ROLE_INOUT) call->is_overlapped = 1;
-            else if (a->role == ATLAS_ROLE_WORKSPACE || b->role != ATLAS_ROLE_IN)
+            else if (a->role == ATLAS_ROLE_WORKSPACE || b->role != ATLAS_ROLE_IN || b->is_copied)
                 return ATLAS_REFUSE(call->fault, "InvalidArgument", "%s shares memory with %s",
                                     a->name, b->name);
         }
@@ -197,7 +197,7 @@ static inline int atlas_place_arrays(atlas_call *call) {
     const atlas_member *workspace = &workload->members[workload->member_count - 1];
     atlas_memory *arena = &call->memory[workload->array_count];
     for (const atlas_member *member = workload->members; member < workspace; member++) {
-        if (member->is_copied) continue;
+        if (member->role == ATLAS_ROLE_RESULT && member->is_copied) continue;
         atlas_memory *memory = &call->memory[member->array];
         memory->data = member->bytes ? atlas_member_data(call, member) : (unsigned char *)nothing;
         for (const atlas_member *other = workload->members; other < workspace; other++)
@@ -348,16 +348,13 @@ static inline atlas_status atlas_run_workload(atlas_call *call) {
     for (size_t i = 0; i < count && status == ATLAS_OK; i++)
         status = call->is_overlapped ? atlas_run_traced(call, i)
                                      : atlas_run_step(call, &workload->steps[i]);
-    /* First the results that are parts of inputs, which the other results may overwrite. */
-    for (int is_given = 1; is_given >= 0; is_given--)
-        for (size_t i = 0; i < workload->member_count && status == ATLAS_OK; i++) {
-            const atlas_member *member = &workload->members[i];
-            if (member->role != ATLAS_ROLE_RESULT || !member->bytes) continue;
-            const atlas_memory *memory = &call->memory[member->array];
-            unsigned char *data = atlas_member_data(call, member);
-            if (is_given == !memory->allocation && data != memory->data + member->start)
-                memmove(data, memory->data + member->start, member->bytes);
-        }
+    for (size_t i = 0; i < workload->member_count && status == ATLAS_OK; i++) {
+        const atlas_member *member = &workload->members[i];
+        if (member->role != ATLAS_ROLE_RESULT || !member->bytes) continue;
+        unsigned char *source = call->memory[member->array].data + member->start;
+        unsigned char *target = atlas_member_data(call, member);
+        if (source != target) memcpy(target, source, member->bytes);
+    }
     return status == ATLAS_REFUSED && call->has_started ? ATLAS_FAULTED : status;
 }
 

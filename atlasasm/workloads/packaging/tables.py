@@ -84,6 +84,9 @@ class WorkloadTables(TableWriter):
 
     def _member(self, member: Member) -> str:
         view, field = member.view, self._fields.of[member.name]
+        is_copied = self._homes.get(view.array) is not member
+        if member.role == "in":
+            is_copied = sum(x.view.array == view.array for x in self._interface.members) > 1
         return row(
             string(member.name),
             f"ATLAS_ROLE_{member.role.upper()}",
@@ -94,7 +97,7 @@ class WorkloadTables(TableWriter):
             field.type.size,
             field.alignment,
             word(member.default or 0),
-            self._homes.get(view.array) is not member,
+            is_copied,
         )
 
     def _workspace(self) -> str:
