@@ -158,8 +158,8 @@ static inline void atlas_stop_tiles(atlas_tiled *tiled) {
     if (__atomic_exchange_n(&tiled->has_stopped, 1, __ATOMIC_RELAXED)) return;
     for (unsigned i = 0; i < tiled->threads; i++)
         for (size_t j = 0; j < tiled->tiling->stage_count; j++)
-            __atomic_store_n(&tiled->tilers[i].stages[j].launch[ATLAS_LAUNCH_LAST_BLOCK], UINT64_MAX,
-                             __ATOMIC_RELAXED);
+            __atomic_store_n(&tiled->tilers[i].stages[j].launch[ATLAS_LAUNCH_LAST_BLOCK],
+                             UINT64_MAX, __ATOMIC_RELAXED);
 }
 
 /* To `atlas_work`, this is a kernel's code. */
@@ -206,11 +206,11 @@ static inline atlas_status atlas_bind_stage(atlas_tiled *tiled, atlas_tiler *til
     staged->launch[ATLAS_LAUNCH_BLOCKS_PER_CLAIM] = ATLAS_ALL_BLOCKS;
     staged->launch[ATLAS_LAUNCH_CLOCK] = ATLAS_CLOCK;
 
-    atlas_cpu_code *most = &tiled->code;
-    uint64_t shared_bytes = staged->code->shared_bytes + staged->bound.options.shared_bytes;
-    if (most->shared_bytes < shared_bytes) most->shared_bytes = shared_bytes;
-    if (most->saved_bytes < staged->code->saved_bytes) most->saved_bytes = staged->code->saved_bytes;
-    if (most->frame_bytes < staged->code->frame_bytes) most->frame_bytes = staged->code->frame_bytes;
+    atlas_cpu_code *most = &tiled->code, own = *staged->code;
+    own.shared_bytes += staged->bound.options.shared_bytes;
+    if (most->shared_bytes < own.shared_bytes) most->shared_bytes = own.shared_bytes;
+    if (most->saved_bytes < own.saved_bytes) most->saved_bytes = own.saved_bytes;
+    if (most->frame_bytes < own.frame_bytes) most->frame_bytes = own.frame_bytes;
     return ATLAS_OK;
 }
 
@@ -292,7 +292,8 @@ static inline int atlas_share_runs(atlas_tiled *tiled, uint64_t first, uint64_t 
     unsigned is_here = tiled->code.frame_bytes <= ATLAS_CALLER_STACK, started = is_here;
     tiled->next_run = first;
     tiled->end_run = first + count;
-    while (started < tiled->threads && started < count && atlas_start_thread(&tilers[started].worker))
+    while (started < tiled->threads && started < count &&
+           atlas_start_thread(&tilers[started].worker))
         started++;
     if (is_here) atlas_work(&tilers->worker);
     for (unsigned i = is_here; i < started; i++) pthread_join(tilers[i].worker.thread, NULL);

@@ -48,7 +48,8 @@ typedef struct atlas_setting {
 
 typedef struct atlas_callee {
     const atlas_kernel *(*tables)(void);
-    atlas_status (*launch)(const atlas_kernel *, const void *, const atlas_options *, atlas_fault *);
+    atlas_status (*launch)(const atlas_kernel *, const void *, const atlas_options *,
+                           atlas_fault *);
     size_t argument_bytes;
 } atlas_callee;
 
@@ -112,7 +113,8 @@ static inline void atlas_workload_defaults(const atlas_workload *workload, void 
     for (size_t i = 0; i < workload->member_count; i++) {
         const atlas_member *member = &workload->members[i];
         if (member->role == ATLAS_ROLE_SCALAR)
-            memcpy((unsigned char *)arguments + member->offset, &member->default_bits, member->bytes);
+            memcpy((unsigned char *)arguments + member->offset, &member->default_bits,
+                   member->bytes);
     }
 }
 
@@ -202,7 +204,8 @@ static inline int atlas_place_arrays(atlas_call *call) {
         memory->data = member->bytes ? atlas_member_data(call, member) : (unsigned char *)nothing;
         for (const atlas_member *other = workload->members; other < workspace; other++)
             if (member->role == ATLAS_ROLE_RESULT && !memory->allocation &&
-                atlas_members_overlap(call, member, other) && !atlas_allocate(memory, member->bytes))
+                atlas_members_overlap(call, member, other) &&
+                !atlas_allocate(memory, member->bytes))
                 return 0;
     }
     if (!call->is_overlapped) {
@@ -214,7 +217,8 @@ static inline int atlas_place_arrays(atlas_call *call) {
     for (size_t i = 0; i < workload->array_count; i++) {
         const atlas_storage *array = &workload->arrays[i];
         atlas_memory *memory = &call->memory[i];
-        if (array->home == ATLAS_HOME_ARENA && arena->data) memory->data = arena->data + array->offset;
+        if (array->home == ATLAS_HOME_ARENA && arena->data)
+            memory->data = arena->data + array->offset;
         if (array->home == ATLAS_HOME_CONSTANT)
             memory->data = (unsigned char *)(uintptr_t)array->contents;
         if (array->home == ATLAS_HOME_OWN && !atlas_allocate(memory, array->bytes)) return 0;
@@ -245,7 +249,8 @@ static inline atlas_task_call *atlas_prepare_task(const atlas_call *call, const 
     made->arguments = (unsigned char *)arrays + array_bytes;
     made->options = call->options;
     made->options.shared_bytes = task->shared_bytes;
-    memcpy(task->is_in_lanes ? made->options.lanes : made->options.grid, task->size, sizeof task->size);
+    uint64_t *size = task->is_in_lanes ? made->options.lanes : made->options.grid;
+    memcpy(size, task->size, sizeof task->size);
     for (size_t i = 0; i < kernel->array_count; i++) {
         arrays[i] = kernel->arrays[i];
         if (is_direct) arrays[i].is_changed = 0; /* so that no input is copied */
@@ -369,7 +374,8 @@ static inline atlas_status atlas_workload_launch(const atlas_workload *workload,
     call.fault = fault ? fault : &unwanted;
     if (options) call.options = *options;
     if (!arguments)
-        return ATLAS_REFUSE(fault, "InvalidArgument", "the arguments of %s are NULL", workload->name);
+        return ATLAS_REFUSE(fault, "InvalidArgument", "the arguments of %s are NULL",
+                            workload->name);
     if (atlas_check_options(&call) || atlas_check_members(&call)) return ATLAS_REFUSED;
     if (call.options.timeout > 0) call.deadline = atlas_seconds() + call.options.timeout;
     call.memory = (atlas_memory *)calloc(workload->array_count + 1, sizeof(atlas_memory));

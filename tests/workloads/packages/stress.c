@@ -1,4 +1,4 @@
-/* Calls `summary` and `fused_lookups` of pipelines.py from threads, wrongly, and with little memory.
+/* Calls `summary` and `fused_lookups` from threads, wrongly, and with little memory.
    Link with --wrap for malloc, calloc and pthread_create. */
 #include <assert.h>
 
@@ -14,7 +14,9 @@ static int fails(void) { return countdown >= 0 && countdown-- == 0; }
 void *__real_malloc(size_t), *__real_calloc(size_t, size_t);
 int __real_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
 void *__wrap_malloc(size_t size) { return fails() ? NULL : __real_malloc(size); }
-void *__wrap_calloc(size_t count, size_t size) { return fails() ? NULL : __real_calloc(count, size); }
+void *__wrap_calloc(size_t count, size_t size) {
+    return fails() ? NULL : __real_calloc(count, size);
+}
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                           void *(*start)(void *), void *argument) {
     return fails() ? 1 : __real_pthread_create(thread, attributes, start, argument);
@@ -42,7 +44,8 @@ static void *call_often(void *into) {
 
 static void threads_call_at_once(void) {
     pthread_t callers[CALLERS];
-    for (int i = 0; i < CALLERS; i++) assert(!pthread_create(&callers[i], NULL, call_often, &found[i]));
+    for (int i = 0; i < CALLERS; i++)
+        assert(!pthread_create(&callers[i], NULL, call_often, &found[i]));
     for (int i = 0; i < CALLERS; i++) pthread_join(callers[i], NULL);
 }
 
@@ -55,7 +58,8 @@ static void each_allocation_may_fail(void) {
         is_met = countdown < 0;
         countdown = -1;
         failures += status != ATLAS_OK;
-        assert(status ? !strcmp(fault.kind, "OutOfMemory") : !memcmp(found, &expected, sizeof expected));
+        if (status) assert(!strcmp(fault.kind, "OutOfMemory"));
+        else assert(!memcmp(found, &expected, sizeof expected));
     }
     assert(failures > 20);
 }
