@@ -1,11 +1,14 @@
 """What a package's manifest says of its workload."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from atlasasm.isa.types import format_value
+from atlasasm.workloads.distributions import Distribution
 from atlasasm.workloads.graph import Task
 from atlasasm.workloads.graph_text import GraphText, element_text
+from atlasasm.workloads.layouts import EdgeLayout, Layout
 from atlasasm.workloads.packaging.fields import Fields
 from atlasasm.workloads.packaging.interface import Interface, Member, value_text
 from atlasasm.workloads.packaging.plans import PackagePlan
@@ -31,6 +34,7 @@ def describe_workload(
         "workspace_bytes": workspace_bytes(plan),
         "kernels": list(dict.fromkeys(kernels.values())),
         "tasks": [_task(task, kernels[task], path) for task in plan.tasks],
+        "layouts": list(map(_edge, plan.layouts)),
         "schedule": _schedule(schedule),
         "steps": [_step(step, names) for step in plan.steps],
         "decisions": [
@@ -56,6 +60,19 @@ def _task(task: Task, kernel: str, path: Callable[[str], str]) -> dict[str, Any]
     return described | {"at": f"{path(task.at.source.name)}:{task.at.line}"}
 
 
+def _edge(edge: EdgeLayout) -> dict[str, Any]:
+    layouts = {"given": _layout(edge.given), "needed": _layout(edge.needed)}
+    return edge._asdict() | layouts | {"relayouts": list(edge.relayouts)}
+
+
+def _layout(layout: Layout) -> dict[str, Any]:
+    return _distribution(layout.distribution) | {"order": layout.order, "place": layout.place}
+
+
+def _distribution(distribution: Distribution) -> dict[str, Any]:
+    return {"distribution": type(distribution).__name__.lower(), **dataclasses.asdict(distribution)}
+
+
 def _schedule(schedule: Schedule) -> dict[str, Any]:
     fuse, tile = schedule.fuse, schedule.tile
     groups = tile.items() if isinstance(tile, Mapping) else ()
@@ -64,7 +81,7 @@ def _schedule(schedule: Schedule) -> dict[str, Any]:
         "tile": [{"tasks": list(tasks), "rows": rows} for tasks, rows in groups] or tile,
         "depth": schedule.depth,
         "place": schedule.place,
-        "layout": {name: str(layout) for name, layout in schedule.layout.items()},
+        "layout": {name: _distribution(x) for name, x in schedule.layout.items()},
     }
 
 

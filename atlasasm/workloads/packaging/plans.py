@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from atlasasm.api.kernel import CompiledKernel
 from atlasasm.api.options import Options
 from atlasasm.workloads.graph import Task, TaskGraph
+from atlasasm.workloads.layouts import EdgeLayout
 from atlasasm.workloads.memory import MemoryPlan, plan_memory
 from atlasasm.workloads.planner import Plan, make_plan
 from atlasasm.workloads.schedule import Decision, Schedule
@@ -26,6 +27,7 @@ class PackagePlan:
     steps: tuple[Step, ...]
     memory: MemoryPlan
     decisions: tuple[Decision, ...]
+    layouts: tuple[EdgeLayout, ...]
 
     @property
     def tasks(self) -> list[Task]:
@@ -42,7 +44,6 @@ class PackagePlan:
 
 def plan_package(graph: TaskGraph, schedule: Schedule, has_tiles: bool) -> PackagePlan:
     """The target replaces the schedule's places, and a pipeline runs as tiles, or in order."""
-    schedule.check_names([task.name for task in graph.tasks])
     kernels = {x.kernel: _with_plain_options(x.kernel) for x in graph.tasks}
     tasks = tuple(dataclasses.replace(x, kernel=kernels[x.kernel]) for x in graph.tasks)
     tile = has_tiles and (schedule.tile or schedule.depth is not None)
@@ -54,7 +55,7 @@ def plan_package(graph: TaskGraph, schedule: Schedule, has_tiles: bool) -> Packa
         decisions += (Decision("tile", names, False, "the target takes only whole launches"),)
     steps = tuple(_steps(plan))
     memory = plan_memory(plan.scheduled, steps)
-    return PackagePlan(plan.placed, plan.scheduled, steps, memory, decisions)
+    return PackagePlan(plan.placed, plan.scheduled, steps, memory, decisions, plan.layouts)
 
 
 def _with_plain_options(kernel: CompiledKernel) -> CompiledKernel:

@@ -1,7 +1,6 @@
 """Packages against the copies in stored/."""
 
 import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -10,16 +9,13 @@ import atlasasm
 from atlasasm.engines.packages import obstacle_to_running
 from atlasasm.targets.aot.layout import FORMAT_VERSION
 from atlasasm.targets.builtin import BUILT_IN
-from helpers.packages import built, require
+from helpers.packages import built, require, unpack
 from helpers.stored_packages import SAMPLE_TARGETS, STORED, current_copies
 from helpers.tools import system_tool
 
 
 def unpack_samples(version, folder):
-    with tarfile.open(STORED / f"format-{version}.tar.xz") as archive:
-        for member in filter(tarfile.TarInfo.isfile, archive):
-            (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / member.name).write_bytes(archive.extractfile(member).read())
+    unpack(STORED / f"format-{version}.tar.xz", folder)
 
 
 def test_an_example_builds_as_it_did(tmp_path):

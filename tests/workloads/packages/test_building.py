@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import atlasasm
-from helpers.packages import atlas_build_command, built, contents, manifest_of
+from helpers.packages import atlas_build_command, built, contents, manifest_of, unpack
 from helpers.tools import run_command
 
 PIPELINES = Path(__file__).with_name("pipelines.py")
@@ -89,6 +89,15 @@ def test_the_graph_is_written_before_and_after_scheduling(here):
     workload = manifest_of(package)["workload"]
     assert workload["tasks"][-1]["replaces"] == ["scale", "scale.2"]
     assert workload["schedule"].items() >= {"fuse": True, "tile": False}.items()
+
+
+def test_the_manifest_has_the_layouts(here):
+    write("x", "return scale(scale(x, 2)[::-1], 2)")
+    workload = manifest_of(build("x=f32[1000]"))["workload"]
+    edges = {(x["producer"], x["consumer"]): x for x in workload["layouts"]}
+    split = {"distribution": "split", "axis": 0, "halo": 0, "order": "C", "place": "host"}
+    assert edges[None, "scale"]["needed"] == edges["scale.2", None]["given"] == split
+    assert "copy" in edges["scale", "relayout"]["relayouts"]
 
 
 REFUSED = [
@@ -183,15 +192,20 @@ def test_a_launchs_warning_is_the_commands(here):
     assert status == 1 and errors.count("single-lane") == 1
 
 
-def test_a_loaded_package_offers_its_kernels(here):
-    write("x", "return scale(x, 2)")
-    program = atlasasm.load(package := build("x=f32[4]", "native"))
-    assert atlasasm.compile(program, "scale")(x=[1, 2], a=3).tolist() == [3, 6]
-    with pytest.raises(atlasasm.AtlasError, match="the workload run, which runs only from C"):
-        atlasasm.compile(program, "run")
-    done = run_command("atlas-run", package, "x=1,2,3,4")
+def test_a_stored_package_opens_and_offers_its_kernels(here):
+    """The sample stands for what users have built, so it is never made again."""
+    unpack(PIPELINES.with_name("format-1.tar.xz"), here)
+    program = atlasasm.load("package")
+    assert len(program.kernels) == 2
+    saxpy = atlasasm.compile(program, "saxpy", engine="vector")
+    assert saxpy(a=3, x=[1, 2], y=[5, 5]).tolist() == [8, 11]
+    with pytest.raises(atlasasm.AtlasError, match="the workload chain, which runs only from C"):
+        atlasasm.compile(program, "chain")
+    done = run_command("atlas-run", here / "package", "x=1,2,3,4")
     assert done.returncode == 1
-    assert "call run_launch of codegen/native/run.h, or choose one of its kernels" in done.stderr
+    assert "call chain_launch of codegen/x86-64-v2/chain.h, or choose one of its" in done.stderr
+    write("x", "return scale(x, 2)")
+    assert manifest_of(build("x=f32[4]"))["workload"]["name"] == "run"
 
 
 def test_a_build_depends_on_neither_its_folder_nor_its_cores(here, monkeypatch):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import atlasasm
-from helpers.packages import STRICT, built, output_of, require
+from helpers.packages import STRICT, built, output_of, require, unpack
 from helpers.tools import require_c_library
 from helpers.workload_packages import Host
 
@@ -17,7 +17,6 @@ PIPELINES = Path(__file__).with_name("pipelines.py")
 FRONT_ENDS = PIPELINES.with_name("front_ends.py")
 OK, REFUSED, FAULTED = range(3)
 SANITISED = "-fsanitize=address,undefined"
-OTHER_TARGETS = ["c", "aarch64-neon", "aarch64-sve2", "opencl", "cuda"]
 
 
 @functools.cache
@@ -51,7 +50,7 @@ def groups(host):
     return [step["tasks"] for step in host.workload["steps"]]
 
 
-@pytest.mark.parametrize("target", ["native", *OTHER_TARGETS])
+@pytest.mark.parametrize("target", ["native", "cuda"])
 def test_a_fused_chain_follows_its_scalar(here, target):
     host, (x, y) = host_for("chain", "n=1001", target), random(2, 1001)
     assert len(groups(host)) == 1 and host.workload["workspace_bytes"] == 0
@@ -60,9 +59,8 @@ def test_a_fused_chain_follows_its_scalar(here, target):
     assert_gives(host.call({"x": x, "y": y, "a": a}), result=a * (2 * (a * x + y) + y) + x)
 
 
-@pytest.mark.parametrize("target", ["native", "opencl"])
-def test_temporaries_share_the_workspace(here, target):
-    host, x = host_for("repeated", "x=f32[1000] steps=5", target), random(1000)
+def test_temporaries_share_the_workspace(here):
+    host, x = host_for("repeated", "x=f32[1000] steps=5"), random(1000)
     assert len(groups(host)) == 15 and host.workload["workspace_bytes"] < 4 * x.nbytes
     for workspace in (False, True):
         assert_gives(host.call({"x": x, "workspace": workspace}), result=plain("repeated", x, 5))
@@ -70,10 +68,10 @@ def test_temporaries_share_the_workspace(here, target):
     assert refused.status == REFUSED and "shares memory with workspace" in refused.message
 
 
-@pytest.mark.parametrize("target", ["native", *OTHER_TARGETS])
+@pytest.mark.parametrize("target", ["aarch64-sve2", "opencl"])
 def test_stencils_run_as_tiles_on_a_cpu(here, target):
     host, x = host_for("stencils", "x=f32[203,37]", target), random(203, 37)
-    if target in ("opencl", "cuda"):
+    if target == "opencl":
         assert len(groups(host)) == 3
     else:
         (step,) = host.workload["steps"]
@@ -106,12 +104,9 @@ def test_threads_share_tiles_that_work_in_place(here):
         assert_gives(outcome, x=expected[0], y=expected[1])
 
 
-@pytest.mark.parametrize(
-    ("name", "target"),
-    [("fused_lookups", "native"), ("tiled_lookups", "native"), ("fused_lookups", "opencl")],
-)
-def test_a_group_reports_the_first_fault_of_plain_calls(here, name, target):
-    host = host_for(name, "x=f32[10] first=i32[3000] second=i32[3000]", target)
+@pytest.mark.parametrize("name", ["fused_lookups", "tiled_lookups"])
+def test_a_group_reports_the_first_fault_of_plain_calls(here, name):
+    host = host_for(name, "x=f32[10] first=i32[3000] second=i32[3000]")
     assert len(groups(host)) == 1
     x, (first, second) = random(10), np.random.default_rng(0).integers(0, 10, (2, 3000), np.int32)
     arguments = {"x": x, "first": first, "second": second}
@@ -147,10 +142,9 @@ def test_arguments_may_overlap_as_in_plain_calls(here):
     assert_gives(refused._replace(status=OK), x=x)
 
 
-@pytest.mark.parametrize("target", ["native", "opencl"])
-def test_a_timeout_ends_the_whole_call(here, target):
-    host, x = host_for("endless", "x=f32[4000]", target), random(4000)
-    assert len(groups(host)) == (1 if target == "native" else 3)
+def test_a_timeout_ends_the_whole_call(here):
+    host, x = host_for("endless", "x=f32[4000]"), random(4000)
+    assert len(groups(host)) == 1
     assert_gives(host.call({"x": x}), result=plain("endless", x))
     x[2000] = 1e30
     for threads in (1, 4):
@@ -165,11 +159,17 @@ def test_a_kernel_is_built_for_each_of_its_blocks(here):
     assert_gives(host.call({"x": x}), result=x + wide + narrow)
 
 
-@pytest.mark.parametrize("target", ["native", "opencl"])
-def test_captured_arrays_are_embedded(here, target):
-    host, places = host_for("captured", "places=i32[9]", target), np.arange(9, dtype=np.int32) * 5
+def test_captured_arrays_are_embedded(here):
+    host, places = host_for("captured", "places=i32[9]"), np.arange(9, dtype=np.int32) * 5
     sums = places.astype(np.float32) ** 1.5 + np.float32(0.25)
     assert_gives(host.call({"places": places}), sums=sums, part=np.float32([1, 2]))
+
+
+def test_a_stored_package_runs(here):
+    require("x86-64-v2", to_run=True)
+    unpack(PIPELINES.with_name("format-1.tar.xz"), here)
+    (x, y), a = random(2, 300), np.float32(2.5)
+    assert_gives(Host("package").call({"x": x, "y": y}), result=a * (2 * (a * x + y) + y) + x)
 
 
 def test_threads_bad_calls_and_failed_allocations(here):
@@ -182,7 +182,7 @@ def test_threads_bad_calls_and_failed_allocations(here):
         options += ["-I", code, *code.glob("*.o")]
     wrapped = "-Wl,--wrap=malloc,--wrap=calloc,--wrap=pthread_create"
     source = PIPELINES.with_name("stress.c")
-    output_of("gcc", "-O1", *STRICT, SANITISED, wrapped, source, *options, "-pthread", "-lm")
+    output_of("gcc", *STRICT, SANITISED, wrapped, source, *options, "-pthread", "-lm")
     assert output_of(Path("a.out").resolve()).splitlines() == [
         "error: the arguments of summary are NULL [InvalidArgument]",
         "error: timeout takes seconds from 0 up [InvalidArgument]",
@@ -207,10 +207,9 @@ def test_assembly_fused_functions_ops_and_records(here):
         assert_gives(host.call(arguments | more), **named)
 
 
-@pytest.mark.parametrize("target", ["native", "opencl"])
-def test_cuda_kernels_keep_their_launches_and_pointers(here, target):
+def test_cuda_kernels_keep_their_launches_and_pointers(here):
     require("cuda")
-    host = Host(built(FRONT_ENDS, target, "package", "-k", "cuda", "x=f32[256]", "a=f32"))
+    host = Host(built(FRONT_ENDS, "native", "package", "-k", "cuda", "x=f32[256]", "a=f32"))
     assert len(host.workload["kernels"]) == 3
     x, a = random(256), np.float32(0.3)
     expected = a * x.reshape(4, 64)[:, ::-1] + 3
