@@ -31,9 +31,9 @@ def write(parameters, body, top=""):
     Path("flow.py").write_text(f"{PRELUDE}{top}\n{function}")
 
 
-def build(words, target="opencl"):
-    """That target is the quickest to build for."""
-    return built("flow.py", target, "package", "-k", "run", *words.split())
+def build(words):
+    """For the target that is the quickest to build for."""
+    return built("flow.py", "opencl", "package", "-O0", "-k", "run", *words.split())
 
 
 def failure(words):
@@ -136,7 +136,7 @@ def test_what_cannot_be_built_is_explained(here, parameters, body, words, messag
         ("while scale(x, a)[0] > 1:\n    x = scale(x, a)", "a package holds only launches"),
         ("return scale(x, next(calls))", "gives scale other arguments at each call"),
         ("return scale(np.float32([next(calls)]), a)", "an array with other values at each call"),
-        ("scale(x, a, np.zeros(4, np.float32))", "writes an array that is not an argument"),
+        ("scale(x, a, np.zeros(4, np.float32))", "make a temporary with"),
     ],
 )
 def test_nothing_is_frozen_in_silence(here, body, message):

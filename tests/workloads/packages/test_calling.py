@@ -60,7 +60,7 @@ def test_a_fused_chain_follows_its_scalar(here, target):
 
 
 def test_temporaries_share_the_workspace(here):
-    host, x = host_for("repeated", "x=f32[1000] steps=5"), random(1000)
+    host, x = host_for("repeated", "x=f32[1000] steps=5 -O0"), random(1000)
     assert len(groups(host)) == 15 and host.workload["workspace_bytes"] < 4 * x.nbytes
     for workspace in (False, True):
         assert_gives(host.call({"x": x, "workspace": workspace}), result=plain("repeated", x, 5))
@@ -88,7 +88,7 @@ def test_a_pipeline_runs_as_tiles(here):
 
 def test_tiles_merge_sums_and_keep_an_intermediate_result(here):
     require_c_library("stdio.h", SANITISED)
-    host, x = host_for("summary", "x=f32[20011]", "c", SANITISED), random(20011)
+    host, x = host_for("summary", "x=f32[20011] -O0", "c", SANITISED), random(20011)
     assert [len(tasks) for tasks in groups(host)] == [4]
     for threads in (1, 5):
         assert_gives(host.call({"x": x}, threads=threads), **plain("summary", x)._asdict())
@@ -123,7 +123,7 @@ def test_a_group_reports_the_first_fault_of_plain_calls(here, name):
 
 
 def test_arguments_may_overlap_as_in_plain_calls(here):
-    host = host_for("in_place", "x=f32[600] y=f32[600]")
+    host = host_for("in_place", "x=f32[600] y=f32[600] -O0")
     assert [x["role"] for x in host.workload["arguments"]] == ["inout", "in", "result"]
     for shift in (None, 0, 5):
         x, y = random(2, 600)
@@ -153,14 +153,14 @@ def test_a_timeout_ends_the_whole_call(here):
 
 
 def test_a_kernel_is_built_for_each_of_its_blocks(here):
-    host, x = host_for("two_blocks", "x=f32[500]"), random(500)
+    host, x = host_for("two_blocks", "x=f32[500] -O0"), random(500)
     assert host.workload["kernels"] == ["block_numbers", "block_numbers_2"]
     wide, narrow = (np.arange(500) // np.array([[128], [32]])).astype(np.float32)
     assert_gives(host.call({"x": x}), result=x + wide + narrow)
 
 
 def test_captured_arrays_are_embedded(here):
-    host, places = host_for("captured", "places=i32[9]"), np.arange(9, dtype=np.int32) * 5
+    host, places = host_for("captured", "places=i32[9] -O0"), np.arange(9, dtype=np.int32) * 5
     sums = places.astype(np.float32) ** 1.5 + np.float32(0.25)
     assert_gives(host.call({"places": places}), sums=sums, part=np.float32([1, 2]))
 
@@ -178,7 +178,7 @@ def test_threads_bad_calls_and_failed_allocations(here):
     lookups = "x=f32[10]", "first=i32[3000]", "second=i32[3000]"
     options = []
     for name, words in (("summary", ["x=f32[20011]"]), ("fused_lookups", lookups)):
-        code = built("pipelines.py", "native", name, "-k", name, *words) / "codegen/native"
+        code = built("pipelines.py", "native", name, "-O0", "-k", name, *words) / "codegen/native"
         options += ["-I", code, *code.glob("*.o")]
     wrapped = "-Wl,--wrap=malloc,--wrap=calloc,--wrap=pthread_create"
     source = PIPELINES.with_name("stress.c")
@@ -195,7 +195,7 @@ def test_threads_bad_calls_and_failed_allocations(here):
 
 
 def test_assembly_fused_functions_ops_and_records(here):
-    words = "x=f32[64]", "a=f32", "matrix=f32[8,5]"
+    words = "x=f32[64]", "a=f32", "matrix=f32[8,5]", "-O0"
     host = Host(built(FRONT_ENDS, "native", "package", "-k", "mixed", *words), compiler="clang")
     particles = np.zeros(9, _names(FRONT_ENDS)["PARTICLE"])
     particles["mass"], particles["charge"] = range(9), 7
