@@ -18,13 +18,13 @@ class Action(NamedTuple):
     """What a stage does next. Equal actions may be one object, so that a long stage stays small.
 
     `put` waits for room, and `get` for a tile, which it takes. `peek` waits until the channel
-    holds `count` tiles, and takes none. `run` is the stage's next piece of work.
+    holds so many `tiles`, and takes none. `run` is the stage's next piece of work.
     """
 
     kind: Literal["put", "get", "peek", "run"]
     channel: int = -1
     at: Location | None = None
-    count: int = 1
+    tiles: int = 1
 
 
 class Stage(NamedTuple):

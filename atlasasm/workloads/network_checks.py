@@ -137,9 +137,8 @@ def _check_channels(network: Network, unfinished: Collection[int]) -> None:
         least, most = sorted((puts, gets))
         name, action = uses(more, channel)[least]
         if not behind[channel]:
-            message = (
-                f"the channel {fifo.name} has no {role}: no other stage {fewer}s what {name} {more}s"
-            )
+            lack = f"no other stage {fewer}s what {name} {more}s"
+            message = f"the channel {fifo.name} has no {role}: {lack}"
         else:
             amount = "more" if ahead[channel][0] in unfinished else f"{most:,}"
             message = (
@@ -188,5 +187,5 @@ def _awaited(simulation: Simulation, action: Action) -> str:
         return f"for room in {name}, which is full with {counted(held, 'tile')}"
     state = f"holds {held}" if held else "is empty"
     return (
-        f"for {'a tile' if action.count == 1 else f'{action.count} tiles'} of {name}, which {state}"
+        f"for {'a tile' if action.tiles == 1 else f'{action.tiles} tiles'} of {name}, which {state}"
     )

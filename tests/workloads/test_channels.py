@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import inspect
 import signal
@@ -35,6 +36,11 @@ def shifted(by: u32, x: In[f32, "n"], out: Out[f32, "n"]):
 @kernel(lanes="n")
 def racy(x: In[f32, "n"], out: InOut[f32, "n"]):
     out[0] = x[global_id()]
+
+
+@kernel(lanes="n")
+def ramp(out: Out[f32, "n"]):
+    out[global_id()] = 1
 
 
 def numbers(*shape):
@@ -398,6 +404,28 @@ def test_host_code_cannot_have_the_values_of_a_tile(way, use):
     assert (error.kind, error.message[:21]) == ("HostCode", "in a stage, host code")
     assert error.diagnostic.line == inspect.getsourcelines(use)[1]
     assert not y.any()
+
+
+def test_a_stage_cannot_hide_a_refusal():
+    def stage():
+        with contextlib.suppress(Exception):
+            float(ops.max(numbers(4)))
+
+    assert refusal(pipeline, stage).kind == "HostCode"
+
+
+def test_the_shapes_of_tiles_follow_lists_and_sizes():
+    def stage():
+        return [scale(2, [1] * n).shape + ramp(n=np.array(n)).shape for n in (1, 2)]
+
+    assert pipeline(stage) == ([(1, 1), (2, 2)],)
+
+
+def test_stages_share_no_variable_that_one_writes():
+    source = ".var total u32[1]\nst.u32 total[0], 1"
+    counter = atlasasm.compile(atlasasm.assemble(source))
+    pipeline(lambda: [counter(), counter()])
+    assert refusal(pipeline, counter, counter).kind == "InvalidChannel"
 
 
 def test_host_code_cannot_change_an_array_that_is_yet_to_be_used():

@@ -9,6 +9,7 @@ from atlasasm.api.fusion import Runner
 from atlasasm.api.kernel import CompiledKernel
 from atlasasm.api.tracers import current_tracer
 from atlasasm.frontends.fusion.graph import FusionGraph
+from atlasasm.runtime.conversion import NUMBER_TYPES
 from atlasasm.support.diagnostics import Location
 from atlasasm.workloads.graph import GraphArray, View
 from atlasasm.workloads.tasks import Slot, make_task, signature_names
@@ -50,11 +51,15 @@ def is_array(value: Any) -> bool:
 
 
 def kernel_key(kernel: CompiledKernel, arguments: dict[str, Any]) -> object:
-    shaping = kernel._launcher.shaping
-    parts = (
-        (x.dtype, x.shape) if is_array(x) else repr(x) if name in shaping else type(x)
-        for name, x in arguments.items()
-    )
+    def part(name: str, value: Any) -> object:
+        if name not in kernel._launcher.shaping:
+            if type(value) in NUMBER_TYPES:
+                return type(value)
+            if is_array(value):
+                return value.dtype, value.shape
+        return repr(value)
+
+    parts = map(part, arguments, arguments.values())
     return kernel._launcher, kernel._config, *arguments, *parts
 
 
@@ -92,7 +97,7 @@ def call_effects(call: Call, at: Location) -> Effects:
         if is_array(x):
             layout = x._layout if type(x) in LAZY_TYPES else memory_of(x.view(np.ndarray))[1]
             layout = layout.changed(is_writable=True, is_scalar=False)
-            x = Place(draft.add_array("", *layout.whole, is_given=True).number, layout)
+            x = Place(draft.add_array("", *layout.whole, True).number, layout)
             places[x.number] = place
         taken.append(Slot(0) if type(x) is Varying else x)
     result = call.describe(draft, taken)

@@ -156,6 +156,7 @@ class StageRecorder:
         self.actions: list[Action] = []
         self.work: Work = collections.deque()
         self.result: Any = None
+        self.refusal: WorkloadError | None = None  # it stands, even if the stage catches it
         self.awaited = Action("run")
         self.iterated: Queue | None = None  # on which a `for` loop waits
         self._frames: list[Any] = []  # while it waits
@@ -174,6 +175,8 @@ class StageRecorder:
             raise change_error(message, _raised_at(error)) from None
         finally:
             tracers.pop(thread, None)
+        if self.refusal:
+            raise self.refusal
         if inspect.isgenerator(self.result) or inspect.iscoroutine(self.result):
             self.result.close()
             name = self._recording.names[self._number]
@@ -192,19 +195,17 @@ class StageRecorder:
     def put(self, channel: Any, value: Any) -> None:
         site, queue = self._site(), self._queue(channel)
         value = self._argument(value)
-        if isinstance(value, np.generic) and type(value) not in LAZY_TYPES:
+        is_scalar = isinstance(value, np.generic)
+        if is_scalar and not is_array(value):
             value = np.asarray(value)
         if not is_array(value) or not (type(value) in LAZY_TYPES or is_plain(value)):
             given = value.dtype if is_array(value) else type(value).__name__
             hint = "`for tile in channel:` ends by itself" if value is None else None
-            raise ArgumentError(
-                f"a tile is an array of numbers, not {given}", at=site.at, hint=hint
-            )
-        source, layout = (
-            self._operand(value, site, 0, False),
-            whole_layout(value.dtype, value.shape),
-        )
-        if type(value) is LazyScalar:
+            message = f"a tile is an array of numbers, not {given}"
+            raise ArgumentError(message, at=site.at, hint=hint)
+        source = self._operand(value, site, 0, False)
+        layout = whole_layout(value.dtype, value.shape)
+        if is_scalar:
             layout = layout.changed(is_writable=False, is_scalar=True)
         whole = source.tile if type(source) is Part else source
         put = Put(site, source, whole.writes if type(whole) is Tile else 0, Tile(layout, -1))
@@ -276,13 +277,8 @@ class StageRecorder:
             values = tuple(map(self._argument, values))
             named = {name: self._argument(x) for name, x in named.items()}
             if not isinstance(kernel, CompiledKernel):
-                return self._add(
-                    site,
-                    callee,
-                    values,
-                    named,
-                    self._of(calls.op_call(callee, values, named), site),
-                )
+                found = self._of(calls.op_call(callee, values, named), site)
+                return self._add(site, callee, values, named, found)
             self._note_state(kernel, site)
             arguments = callee._by_name(values, named) if values else named
             known, key = self._recording.effects, effects.kernel_key(kernel, arguments)
@@ -317,9 +313,8 @@ class StageRecorder:
         for name in usage.variables:
             is_written = name in usage.written_variables
             is_written |= usage.may_write_variables and usage.stores_anywhere
-            self._recording.shared.use_whole(
-                (launcher.variables, name), self._number, is_written, site.at
-            )
+            variable = launcher.variables, name
+            self._recording.shared.use_whole(variable, self._number, is_written, site.at)
 
     def _add(
         self,
@@ -346,6 +341,8 @@ class StageRecorder:
 
     def _argument(self, value: Any) -> Any:
         """As an array, or else as a value that nothing else can change."""
+        if type(value) is LazyScalar and value._storage.memory is not None:
+            return value._value()
         if type(value) in NUMBER_TYPES or is_array(value):
             return value
         if hasattr(value, "__dlpack__"):
@@ -392,7 +389,10 @@ class StageRecorder:
 
 
 def _refuse(reason: str, hint: str | None = _HOST_HINT) -> NoReturn:
-    raise WorkloadError("HostCode", f"in a stage, {reason}", at=user_location(), hint=hint)
+    error = WorkloadError("HostCode", f"in a stage, {reason}", at=user_location(), hint=hint)
+    if isinstance(stage := current_tracer(), StageRecorder):
+        stage.refusal = stage.refusal or error
+    raise error
 
 
 def _raised_at(error: Exception) -> Location | None:

@@ -109,9 +109,11 @@ class Replay:
         changes = source.writes > put.writes if type(source) is Tile else self._may_change(source)
         array = self.value(put.source)
         if self._tracer and type(array) not in LAZY_TYPES:
-            return lazy_of(self._tracer, aligned_copy(array))
-        is_copied = (changes or put.tile.writes) and not put.tile.layout.is_scalar
-        return self._copied(put.site, array) if is_copied or _has_gaps(array) else array
+            return lazy_of(self._tracer, aligned_copy(np.asarray(array)))
+        if put.tile.layout.is_scalar:  # nothing can change it
+            return array if self._tracer else array[()]
+        is_copied = changes or put.tile.writes or _has_gaps(array)
+        return self._copied(put.site, array) if is_copied else array
 
     def _copied(self, site: Site, array: Any) -> Any:
         return site.call(operator.methodcaller("copy"), [array], {})
