@@ -58,11 +58,11 @@ def pointer_to(name: str, value: Any) -> Value:
     while isinstance(value, jit.TensorWrapper):
         value = value.base
     if isinstance(value, np.ndarray):
-        value = np.asarray(value)  # it may be a workload's lazy array
-        if value.flags.c_contiguous:
-            return value.reshape(-1).view(BYTE)
-        axes = zip(value.shape, value.strides, strict=True)
-        return _span(value, address_of(value), value.itemsize, axes, value.flags.writeable)
+        array = np.asarray(value)  # it may be a workload's lazy array
+        if array.flags.c_contiguous:
+            return array.reshape(-1).view(BYTE)
+        axes = zip(array.shape, array.strides, strict=True)
+        return _span(array, address_of(array), array.itemsize, axes, array.flags.writeable)
     if hasattr(value, "is_cpu"):
         if not value.is_cpu:
             message = f"{name} is on the device {value.device}, which the emulated GPU cannot reach"

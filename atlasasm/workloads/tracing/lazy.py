@@ -117,7 +117,7 @@ class LazyArray(Lazy):
         """For a use that keeps no view of it."""
         memory, layout = self._computed(), self._layout
         if self._real is None:
-            self._real = memory if layout.is_whole else layout.over(memory)
+            self._real = memory.view() if layout.is_whole else layout.over(memory)
         array: Array = self._real
         return array
 
@@ -368,15 +368,16 @@ for _function in (hash, round, math.trunc, math.floor, math.ceil, operator.getit
 
 
 def _array_attribute(name: str) -> Any:
-    if hasattr(ndarray, name) and callable(method := getattr(ndarray, name)):
-        return lambda *values, **named: _on_host(method, values, named)
-    if hasattr(ndarray, name):
-        return property(lambda self: _on_host(operator.attrgetter(name), (self,), {}))
-    return property(
-        lambda self: getattr(
-            self._array() if self.__class__ is np.memmap else self._layout.sample, name
+    def of_memmap(lazy: LazyArray) -> Any:
+        return getattr(
+            lazy._array() if type(lazy._real) is np.memmap else lazy._layout.sample, name
         )
-    )
+
+    if not hasattr(ndarray, name):
+        return property(of_memmap)
+    if callable(method := getattr(ndarray, name)):
+        return lambda *values, **named: _on_host(method, values, named)
+    return property(lambda lazy: _on_host(operator.attrgetter(name), (lazy,), {}))
 
 
 def _define_attributes(kind: type, names: Iterable[str], attribute: Callable[[str], Any]) -> None:

@@ -1,5 +1,6 @@
 """The graph that a call of a workload has recorded and not yet run, and how it ends."""
 
+import dataclasses
 import threading
 from collections.abc import Callable
 from sys import getrefcount
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from atlasasm.api.tracers import current_tracer, tracers
 from atlasasm.support.diagnostics import Location
 from atlasasm.workloads.errors import WorkloadError
-from atlasasm.workloads.graph import Memory, TaskGraph
+from atlasasm.workloads.graph import Memory, TaskGraph, TracedNetwork
 from atlasasm.workloads.schedule import Schedule
 from atlasasm.workloads.tracing.sites import user_location
 from atlasasm.workloads.tracing.storage import Storage
@@ -46,7 +47,7 @@ class PendingGraph:
         self.node = trie.root
         self.storages: list[Storage] = []  # of the graph's arrays
         self.scalars: list[int] = []
-        self.networks: list[Any] = []
+        self.networks: list[TracedNetwork] = []
         self.is_finished = False
         self._lock = threading.RLock()  # the function's own threads may use its arrays
         self._failure: BaseException | None = None
@@ -103,7 +104,8 @@ class PendingGraph:
             storages[number].memory = memory[number]
 
     def _graph(self) -> TaskGraph:
-        return self.node.graph((*map(getrefcount, self.storages),))
+        graph = self.node.graph((*map(getrefcount, self.storages),))
+        return dataclasses.replace(graph, networks=tuple(self.networks))
 
     def _ending(self, reason: str, at: Location | None) -> Ending:
         return Ending(self._graph(), self.scalars, [x.memory for x in self.storages], reason, at)

@@ -172,6 +172,9 @@ class Tracer(CallRecorder):
         if self.schedule.is_explicit and self.schedule.task_names:
             nodes = (*self._ended, self.node)
             self.schedule.check_names([x.name for node in nodes for x in node.tasks])
+        if isinstance(self.schedule.depth, Mapping):
+            arrays = (x.name for node in (*self._ended, self.node) for x in node.arrays if x.name)
+            self.schedule.check_depths(self.channel_names.union(arrays))
         if self.schedule.layout:
             nodes = (*self._ended, self.node)
             self.schedule.check_layouts({x.name for node in nodes for x in node.arrays if x.name})
