@@ -10,6 +10,7 @@ from atlasasm.api.tracers import current_tracer, tracers
 from atlasasm.support.diagnostics import Location
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.graph import Memory, TaskGraph, TracedNetwork
+from atlasasm.workloads.network import Network
 from atlasasm.workloads.schedule import Schedule
 from atlasasm.workloads.tracing.sites import user_location
 from atlasasm.workloads.tracing.storage import Storage
@@ -27,6 +28,7 @@ class Ending(NamedTuple):
     memory: Memory
     reason: str  # why it ends, such as "host code needs the values of an array"
     at: Location | None  # None when the function has returned
+    network: Network | None = None  # of a pipeline that runs here
 
 
 class Unwinding(BaseException):
@@ -84,6 +86,10 @@ class PendingGraph:
             self._fail(error)
         finally:
             self._lock.release()
+
+    def announce_pipeline(self, network: Network) -> None:
+        if self._watch:
+            self._watch(self._ending("a pipeline runs", user_location())._replace(network=network))
 
     def _announce(self, reason: str) -> None:
         if not self.runs:

@@ -132,7 +132,7 @@ class CallRecorder(PendingGraph):
         """Add a call to the graph, or leave the graph as it is and raise an error."""
         if self._failure:
             raise Unwinding
-        if self.runs and monitors.active:
+        if self.runs and monitors.active and not self._watch:
             raise NotATask("it is checked")
         if self.runs and len(self.node.tasks) >= MOST_TASKS:
             self.flush(f"it has {MOST_TASKS} tasks")
