@@ -41,7 +41,10 @@ def user_frames() -> Iterator[FrameType]:
 
 
 def user_frame() -> FrameType:
-    return next(user_frames(), None) or sys._getframe(1)
+    frame = sys._getframe(1)
+    while frame.f_back and is_library(frame.f_globals):
+        frame = frame.f_back
+    return frame
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from atlasasm.workloads.tiling.choosing import default_rows, requested_rows
 from atlasasm.workloads.tiling.tiles import cut_into_tiles, cutting_obstacle
 
 # Python starts each launch, and hands each tile to another thread, so tiles are larger than usual.
-_TILE_FACTOR = 8
+_TILE_FACTOR = 16
 
 
 def is_pipelined(graph: TaskGraph, schedule: Schedule) -> bool:

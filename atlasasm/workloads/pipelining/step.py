@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from atlasasm.api.fusion_arrays import new_result
-from atlasasm.runtime.arrays import ALIGNMENT, BYTE, zeros
+from atlasasm.runtime.arrays import ALIGNMENT, BYTE, Array, zeros
 from atlasasm.workloads.graph import Memory
 from atlasasm.workloads.pipelining.pipelines import Pipeline
 from atlasasm.workloads.steps import overwritten_arrays
@@ -48,6 +47,25 @@ class _Fifo:
     def close(self) -> None:
         self._tiles.put(None)
         self._room.put(False)
+
+
+class _Ring:
+    """Memory for windows. It is used again after `length` of them, since new pages are slow."""
+
+    def __init__(self, length: int, is_zeroed: bool) -> None:
+        self._length, self._is_zeroed = length, is_zeroed
+        self._buffers: collections.deque[Array] = collections.deque()
+
+    def window(self, part: range) -> Window:
+        """It is aligned as the whole array would be."""
+        buffer = self._buffers.popleft() if len(self._buffers) == self._length else _NOTHING.data
+        if len(buffer) < len(part) + ALIGNMENT:
+            buffer = zeros((len(part) + ALIGNMENT,))
+        self._buffers.append(buffer)
+        data = buffer[part.start % ALIGNMENT :][: len(part)]
+        if self._is_zeroed:
+            data.fill(0)
+        return Window(part.start, data)
 
 
 class PipelineStep:
@@ -118,6 +136,7 @@ class PipelineStep:
         inputs = {x.array: fifos[n] for n, x in enumerate(links) if x.consumer == stage}
         operands = {x.name: x.view.array for x in task.operands if not x.is_scalar}
         windows, tile = whole | dict.fromkeys(task.arrays & self.private, _NOTHING), -1
+        rings = {x: self._ring(stage, x) for x in task.arrays & self.private}
         for kind, channel, _, count in pipeline.network.stages[stage].actions:
             if kind == "peek":
                 fifos[channel].peek(count)
@@ -130,22 +149,29 @@ class PipelineStep:
                 fifos[channel].put(_NOTHING)
             else:
                 slabs = pipeline.tiling.slabs(stage, tile := tile + 1)
-                for array in task.arrays & self.private:
+                for array, ring in rings.items():
                     names = (name for name, x in operands.items() if x == array and slabs)
                     needed = [windowed.bytes_of(name, slabs) for name in names]
                     if array in inputs:
-                        windows[array] = _joined(inputs[array].seen, _hull(needed))
+                        windows[array] = _joined(inputs[array].seen, _hull(needed), ring)
                     else:
-                        windows[array] = self._next_window(array, tile, windows[array], needed)
+                        own = range(*pipeline.edges[array][tile : tile + 2].tolist())
+                        windows[array] = _next_window(windows[array], own, needed, ring)
                 windowed.run(slabs, {name: windows[x] for name, x in operands.items()}, bits)
 
-    def _next_window(self, array: int, tile: int, last: Window, needed: list[range]) -> Window:
-        """For a producer. It takes over what the slabs before have written beyond their tile."""
-        start, stop = self.pipeline.edges[array][tile : tile + 2].tolist()
-        ahead = range(max(start, last.start), last.start + len(last.data))
-        window = _new_window(_hull([range(start, stop), ahead, *needed]), array in self.initialised)
-        window.part(ahead.start, ahead.stop)[:] = last.part(ahead.start, ahead.stop)
-        return window
+    def _ring(self, stage: int, array: int) -> _Ring:
+        """A producer's has the tiles in its channels, and one more. A consumer's joins tiles."""
+        pairs = zip(self.pipeline.links, self.pipeline.network.depths, strict=True)
+        depths = [depth for x, depth in pairs if (x.array, x.producer) == (array, stage)]
+        return _Ring(max(depths, default=0) + 1, bool(depths) and array not in self.initialised)
+
+
+def _next_window(last: Window, tile: range, needed: list[range], ring: _Ring) -> Window:
+    """For a producer. It takes over what the slabs before have written beyond their tile."""
+    ahead = range(max(tile.start, last.start), last.start + len(last.data))
+    window = ring.window(_hull([tile, ahead, *needed]))
+    window.part(ahead.start, ahead.stop)[:] = last.part(ahead.start, ahead.stop)
+    return window
 
 
 def _hull(parts: Iterable[range]) -> range:
@@ -153,19 +179,12 @@ def _hull(parts: Iterable[range]) -> range:
     return range(min(x.start for x in parts), max(x.stop for x in parts)) if parts else range(0)
 
 
-def _new_window(part: range, is_overwritten: bool) -> Window:
-    """It is aligned as the whole array would be."""
-    skipped = part.start % ALIGNMENT
-    data = (new_result if is_overwritten else zeros)((skipped + len(part),), BYTE)
-    return Window(part.start, data[skipped:])
-
-
-def _joined(tiles: Sequence[Window], part: range) -> Window:
+def _joined(tiles: Sequence[Window], part: range, ring: _Ring) -> Window:
     """A window on these bytes. Those that no tile holds only round it out, and are not read."""
     for tile in tiles:
         if tile.start <= part.start and part.stop <= tile.start + len(tile.data):
             return tile
-    window = _new_window(part, is_overwritten=True)
+    window = ring.window(part)
     for tile in tiles:
         window.part(tile.start, tile.start + len(tile.data))[:] = tile.part(part.start, part.stop)
     return window
