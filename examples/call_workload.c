@@ -3,7 +3,7 @@
 
 #include "edges.h"
 
-enum { HEIGHT = 1080, WIDTH = 1920 };
+enum { HEIGHT = 2160, WIDTH = 3840 };
 
 static float picture[HEIGHT][WIDTH];
 static uint8_t is_edge[HEIGHT][WIDTH];
