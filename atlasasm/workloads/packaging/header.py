@@ -7,13 +7,12 @@ from atlasasm.isa.types import format_value
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.budget import format_size
 from atlasasm.support.errors import AtlasError
-from atlasasm.targets.aot.interface.constants import INTERFACE_VERSION
 from atlasasm.targets.aot.interface.header import (
+    HeaderText,
     c_type,
     cpu_code_lines,
     indented,
     launch_lines,
-    struct_body,
 )
 from atlasasm.targets.aot.interface.host import allocation_lines, print_lines
 from atlasasm.targets.builtin import Family, GeneratedKernel, PackageFile, Processor
@@ -43,16 +42,18 @@ def workload_headers(
     if interface.constants:
         files[f"{stem}-data.h"] = PackageFile("header", "".join(_data(stem, interface.constants)))
         lines.insert(0, f'#include "{stem}-data.h"')
-    includes = "".join(
-        f'#include "{x}"\n' for x in [runtimes[-1], *(f"{x.stem}.h" for x in kernels)]
-    )
+    includes = [runtimes[-1], *(f"{kernel.stem}.h" for kernel in kernels)]
     callees = "".join(_callee(kernel, family, processor, is_cpu) for kernel in kernels)
     text = _header(interface, fields, includes, callees, lines)
     return files | {f"{stem}.h": PackageFile("header", text)}
 
 
 def _header(
-    interface: Interface, fields: Fields, includes: str, callees: str, tables: Sequence[str]
+    interface: Interface,
+    fields: Fields,
+    includes: Sequence[str],
+    callees: str,
+    tables: Sequence[str],
 ) -> str:
     stem, members = fields.stem, interface.members
     title = [f"The workload {interface.name}, for the shapes below. Written by atlas-build."]
@@ -61,63 +62,28 @@ def _header(
     arguments.append(f"void *{fields.workspace}; /* for temporaries, or NULL to allocate them */")
     lengths = [f"uint64_t {fields.of[x.name].name};" for x in members if x.role != "scalar"]
     lengths.append(f"uint64_t {fields.workspace}; /* in bytes */")
-    heading = "\n".join(map(comment, title))
-    return f"""{heading}
-#ifndef ATLAS_KERNEL_{stem}_H
-#define ATLAS_KERNEL_{stem}_H
-
-{includes}
-#if ATLAS_INTERFACE_VERSION != {INTERFACE_VERSION}
-#error "this workload was built for another version of atlas-runtime.h"
-#endif
-
-typedef struct {stem}_arguments {{
-{struct_body(arguments)}
-}} {stem}_arguments;
-
-/* How many elements each buffer has, of the type that its pointer has. */
-typedef struct {stem}_lengths {{
-{struct_body(lengths)}
-}} {stem}_lengths;
-
-/* Arguments with the parameters' defaults, and zero for all else. */
-static inline {stem}_arguments {stem}_defaults(void);
-
-/* Gives the lengths, which are the same for all arguments. */
-static inline atlas_status {stem}_measure(
-    const {stem}_arguments *arguments, {stem}_lengths *lengths, atlas_fault *fault);
-
-/* Runs the workload to its end. `options` and `fault` may be NULL. */
-static inline atlas_status {stem}_launch(
-    const {stem}_arguments *arguments, const atlas_options *options, atlas_fault *fault);
-
-/* The rest is private. */
-{callees}
+    private = f"""{callees}
 static inline const atlas_workload *{stem}_atlas_plan(void) {{
 {indented(tables)}
     return &workload;
 }}
-
-static inline {stem}_arguments {stem}_defaults(void) {{
-    {stem}_arguments arguments;
-    memset(&arguments, 0, sizeof arguments);
-    atlas_workload_defaults({stem}_atlas_plan(), &arguments);
-    return arguments;
-}}
-
-static inline atlas_status {stem}_measure(
-    const {stem}_arguments *arguments, {stem}_lengths *lengths, atlas_fault *fault) {{
-    (void)arguments, (void)fault;
-    return atlas_workload_measure({stem}_atlas_plan(), lengths);
-}}
-
-static inline atlas_status {stem}_launch(
-    const {stem}_arguments *arguments, const atlas_options *options, atlas_fault *fault) {{
-    return atlas_workload_launch({stem}_atlas_plan(), arguments, options, fault);
-}}
-
-#endif
 """
+    plan = f"{stem}_atlas_plan()"
+    return HeaderText(
+        noun="workload",
+        stem=stem,
+        title=title,
+        includes=includes,
+        arguments=arguments,
+        lengths=lengths,
+        private=private,
+        defaults=f"atlas_workload_defaults({plan}, &arguments);",
+        measure=[
+            "(void)arguments, (void)fault;",
+            f"return atlas_workload_measure({plan}, lengths);",
+        ],
+        launch=[f"return atlas_workload_launch({plan}, arguments, options, fault);"],
+    ).text()
 
 
 def _declaration(member: Member, fields: Fields) -> str:

@@ -205,6 +205,8 @@ def test_assembly_fused_functions_ops_and_records(here):
         results = plain("mixed", *(arguments | more).values(), file=FRONT_ENDS)
         named = {f"result{place}": result for place, result in enumerate(results)}
         assert_gives(host.call(arguments | more), **named)
+    refused = host.call(arguments, at={"result1": ("x", 16)})  # result3 is a part of x
+    assert refused.status == REFUSED and "result1 shares memory with x" in refused.message
 
 
 def test_cuda_kernels_keep_their_launches_and_pointers(here):

@@ -2,8 +2,9 @@
 
 import struct
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
+from typing import NamedTuple
 
 from atlasasm.compiler.capabilities import needs
 from atlasasm.isa.cuda_names import argument_text, role_of
@@ -91,23 +92,65 @@ def _header(kernel: GeneratedKernel, family: Family, processor: Processor) -> st
     title = f"The kernel {image.kernel.name}, in blocks of {blocks}. Written by atlas-build."
     symbols = _symbols(stem, descriptor) if isinstance(descriptor, KernelDescriptor) else ""
     lengths = [f"uint64_t {members[buffer.name]};" for buffer in signature.buffers]
-    return f"""{comment(title)}
+    arguments = (_cuda_members if image.is_cuda else _argument_members)(image.kernel, members)
+    private = f"""{symbols}
+static inline const atlas_kernel *{stem}_atlas_tables(void) {{
+{indented(KernelTables(kernel, members).lines())}
+    return &kernel;
+}}
+"""
+    tables = f"{stem}_atlas_tables()"
+    return HeaderText(
+        noun="kernel",
+        stem=stem,
+        title=[title],
+        includes=_RUNTIMES[family][-1:],
+        arguments=list(arguments),
+        lengths=lengths,
+        private=private,
+        defaults=f"atlas_set_defaults({tables}, &arguments);",
+        measure=[f"return atlas_measure({tables}, arguments, lengths, fault);"],
+        launch=[
+            f"const atlas_kernel *kernel = {tables};",
+            *launch_lines(kernel, family, processor),
+        ],
+    ).text()
+
+
+class HeaderText(NamedTuple):
+    """What differs between the headers of kernels and of workloads. Each list has lines."""
+
+    noun: str
+    stem: str
+    title: Sequence[str]
+    includes: Sequence[str]
+    arguments: Sequence[str]
+    lengths: Sequence[str]
+    private: str
+    defaults: str
+    measure: Sequence[str]
+    launch: Sequence[str]
+
+    def text(self) -> str:
+        stem, title = self.stem, "\n".join(map(comment, self.title))
+        includes = "\n".join(f'#include "{name}"' for name in self.includes)
+        return f"""{title}
 #ifndef ATLAS_KERNEL_{stem}_H
 #define ATLAS_KERNEL_{stem}_H
 
-#include "{_RUNTIMES[family][-1]}"
+{includes}
 
 #if ATLAS_INTERFACE_VERSION != {INTERFACE_VERSION}
-#error "this kernel was built for another version of atlas-runtime.h"
+#error "this {self.noun} was built for another version of atlas-runtime.h"
 #endif
 
 typedef struct {stem}_arguments {{
-{struct_body((_cuda_members if image.is_cuda else _argument_members)(image.kernel, members))}
+{_struct_body(self.arguments)}
 }} {stem}_arguments;
 
 /* How many elements each buffer has, of the type that its pointer has. */
 typedef struct {stem}_lengths {{
-{struct_body(lengths)}
+{_struct_body(self.lengths)}
 }} {stem}_lengths;
 
 /* Arguments with the parameters' defaults, and zero for all else. */
@@ -117,33 +160,27 @@ static inline {stem}_arguments {stem}_defaults(void);
 static inline atlas_status {stem}_measure(
     const {stem}_arguments *arguments, {stem}_lengths *lengths, atlas_fault *fault);
 
-/* Runs the kernel to its end. `options` and `fault` may be NULL. */
+/* Runs the {self.noun} to its end. `options` and `fault` may be NULL. */
 static inline atlas_status {stem}_launch(
     const {stem}_arguments *arguments, const atlas_options *options, atlas_fault *fault);
 
 /* The rest is private. */
-{symbols}
-static inline const atlas_kernel *{stem}_atlas_tables(void) {{
-{indented(KernelTables(kernel, members).lines())}
-    return &kernel;
-}}
-
+{self.private}
 static inline {stem}_arguments {stem}_defaults(void) {{
     {stem}_arguments arguments;
     memset(&arguments, 0, sizeof arguments);
-    atlas_set_defaults({stem}_atlas_tables(), &arguments);
+    {self.defaults}
     return arguments;
 }}
 
 static inline atlas_status {stem}_measure(
     const {stem}_arguments *arguments, {stem}_lengths *lengths, atlas_fault *fault) {{
-    return atlas_measure({stem}_atlas_tables(), arguments, lengths, fault);
+{indented(self.measure)}
 }}
 
 static inline atlas_status {stem}_launch(
     const {stem}_arguments *arguments, const atlas_options *options, atlas_fault *fault) {{
-    const atlas_kernel *kernel = {stem}_atlas_tables();
-{indented(launch_lines(kernel, family, processor))}
+{indented(self.launch)}
 }}
 
 #endif
@@ -154,7 +191,7 @@ def indented(lines: Iterable[str]) -> str:
     return "\n".join(line if line.startswith("#") else f"    {line}" for line in lines)
 
 
-def struct_body(members: Iterable[str]) -> str:
+def _struct_body(members: Iterable[str]) -> str:
     return indented(members) or "    uint64_t unused; /* C has no empty struct */"
 
 
