@@ -57,6 +57,11 @@ LONG = (
     "test_vscode_client.py",
     # They compile several kernels to native code.
     "test_tiling.py::test_generated_chains",
+    "test_pipelining.py::test_generated_chains",
+    "test_pipelining.py::test_no_intermediate_array_is_whole",
+    "test_channels.py::test_memory_does_not_grow",
+    "test_channels.py::test_fused_functions",
+    "what_it_shows[channels.md]",
     "test_tiling.py::test_cuda_kernels",
     "test_tiling.py::test_other_code",
     "test_tiling.py::test_pictures_of_several_sizes",

@@ -97,7 +97,8 @@ def call_effects(call: Call, at: Location) -> Effects:
         if is_array(x):
             layout = x._layout if type(x) in LAZY_TYPES else memory_of(x.view(np.ndarray))[1]
             layout = layout.changed(is_writable=True, is_scalar=False)
-            x = Place(draft.add_array("", *layout.whole, True).number, layout)
+            dtype, shape = layout.whole
+            x = Place(draft.add_array("", dtype, shape, is_given=True).number, layout)
             places[x.number] = place
         taken.append(Slot(0) if type(x) is Varying else x)
     result = call.describe(draft, taken)
