@@ -11,6 +11,8 @@ import pytest
 
 import atlasasm
 from atlasasm import ops
+from atlasasm.engines.cpu import sequence
+from atlasasm.engines.cpu.helpers import helpers
 from atlasasm.engines.cpu.sequence import LaunchSequence
 from atlasasm.lang import In, InOut, Out, atomic_add, f32, global_id, i32, kernel, u32, u64
 from atlasasm.workloads import concurrency, placement
@@ -142,6 +144,31 @@ def test_a_launch_that_turns_long_gets_threads_and_the_rest_still_runs(sequences
         given = np.full(64, rounds, np.uint64), np.full(1 << 12, rounds, np.float32)
         assert [x.tolist() for x in workload(*given)] == [x.tolist() for x in in_order(*given)]
     assert sequences
+
+
+@pytest.mark.parametrize("block", [0, 60])
+def test_launches_that_share_a_helper_fault_and_grow_as_others_do(monkeypatch, block):
+    monkeypatch.setattr(sequence, "_LEAST_SHARED_NANOSECONDS", 0)
+    two = {"engine": "native", "threads": 2}
+    churn_on_two, gather_on_two = (atlasasm.compile(x.program, **two) for x in (churn, gather))
+
+    def both(rounds, x, at):
+        return churn_on_two(rounds=rounds), gather_on_two[64, 16](x=x, at=at)
+
+    workload, borrowed = atlasasm.workload(both).schedule(fuse=False, tile=False), []
+    borrow = helpers.borrow
+    monkeypatch.setattr(helpers, "borrow", lambda owner: borrowed.append(1) or borrow(owner))
+    x, at = np.arange(1024, dtype=np.float32), np.arange(1024, dtype=np.int32)[::-1].copy()
+    for call in range(60):
+        rounds = np.full(64, call, np.uint64)
+        rounds[block] += 2_000_000 * (call == 30)
+        found, wanted = workload(rounds, x + call, at), both(rounds, x + call, at)
+        assert [x.tolist() for x in found] == [x.tolist() for x in wanted]
+    at[16 * block + 3] = -1
+    with pytest.raises(atlasasm.Fault) as caught:
+        workload(rounds, x, at)
+    assert (caught.value.block, caught.value.lane) == (block, 3)
+    assert borrowed and not helpers._owners
 
 
 @pytest.mark.parametrize("beside", [False, True])

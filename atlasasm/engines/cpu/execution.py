@@ -97,7 +97,8 @@ class LaunchRecord:
         self._threads = min(threads, self._blocks, affordable)
         words = self.words = array.array("Q", bytes(8 * _ARGUMENTS))
         words[LaunchWord.BLOCK_COUNT] = words[_LAST_BLOCK] = self._blocks
-        words[LaunchWord.BLOCKS_PER_CLAIM] = self._blocks // (threads * CLAIMS_PER_THREAD) or 1
+        self._claim = self._blocks // (threads * CLAIMS_PER_THREAD) or 1
+        words[LaunchWord.BLOCKS_PER_CLAIM] = self._claim
         words[LaunchWord.CLOCK] = CLOCK
         words.extend(arguments)
         self.address = words.buffer_info()[0]
@@ -133,6 +134,18 @@ class LaunchRecord:
         """For a caller of `entry`, whose callback must call `tick`. None restores that of `run`."""
         if not self._is_deep:
             self._own.words[WorkerWord.CALLBACK] = address or self._watch.address
+
+    def halve(self, is_halved: bool) -> int:
+        """Let two threads take half the blocks each. Returns the second's worker record, or 0."""
+        workers = self._all_workers() if is_halved else ()
+        claim = -(-self._blocks // 2) if workers[1:] else self._claim
+        self.words[LaunchWord.BLOCKS_PER_CLAIM] = claim
+        return workers[1].address if workers[1:] else 0
+
+    def take_helper(self, owner: object) -> None:
+        """`finish` will wait for the helper that `owner` has borrowed, and then free it."""
+        self._has_others = True
+        helpers.give_up(owner, self)
 
     def run(self) -> Stop | None:
         words, own, code = self.words, self._own, self._code

@@ -21,17 +21,18 @@ class _Functions:
         self._library = bundled_library("helpers.ll", names)
         symbols, pointer = self._library.symbols, ctypes.c_void_p
         waiting = (pointer, ctypes.c_int32, ctypes.c_int64)
+        self.addresses = symbols["atlas_post"], symbols["atlas_withdraw"]
         self.serve = ctypes.CFUNCTYPE(None, *waiting)(symbols["atlas_serve"])
         self.post = ctypes.PYFUNCTYPE(None, *[pointer] * 4)(symbols["atlas_post"])
         self.withdraw = ctypes.CFUNCTYPE(ctypes.c_int32, *waiting)(symbols["atlas_withdraw"])
 
 
-_functions = functools.cache(_Functions)
+helper_functions = functools.cache(_Functions)
 
 
 class _Helper:
     def __init__(self) -> None:
-        self.functions = _functions()
+        self.functions = helper_functions()
         self._room: Any = ctypes.create_string_buffer(2 * CACHE_LINE)
         self.mailbox = ctypes.addressof(self._room) + -ctypes.addressof(self._room) % CACHE_LINE
         self._asleep = threading.Lock()
@@ -45,6 +46,11 @@ class _Helper:
         if self._thread is None:
             self._start()
         self.functions.post(self.mailbox, function, launch, worker)
+        self._wake()
+
+    def expect_work(self) -> None:
+        if self._thread is None:
+            self._start()
         self._wake()
 
     def _start(self) -> None:
@@ -92,14 +98,37 @@ class _Helpers:
     def offer(self, owner: object, function: int, launch: int, workers: Sequence[int]) -> None:
         """Have `function(launch, worker)` called for as many workers as there are free helpers."""
         if len(self._all) < len(workers):
-            with delaying_forks(), self._growing:
-                while len(self._all) < len(workers):
-                    self._all.append(_Helper())
+            self._grow(len(workers))
         given = 0
         for helper in self._all:
             if given < len(workers) and self._owners.setdefault(helper, owner) is owner:
                 helper.post(function, launch, workers[given])
                 given += 1
+
+    def _grow(self, count: int) -> None:
+        with delaying_forks(), self._growing:
+            while len(self._all) < count:
+                self._all.append(_Helper())
+
+    def borrow(self, owner: object) -> int:
+        """The mailbox of one free helper, for native code to post to; or 0."""
+        if not self._all:
+            self._grow(1)
+        for helper in self._all:
+            if self._owners.setdefault(helper, owner) is owner:
+                helper.expect_work()
+                return helper.mailbox
+        return 0
+
+    def give_up(self, owner: object, heir: object = None) -> None:
+        """Free the helper that `owner` has borrowed, or if it may be working, give it to `heir`."""
+        for helper in self._all:
+            if self._owners.get(helper) is owner:
+                if heir is None:
+                    del self._owners[helper]
+                else:
+                    self._owners[helper] = heir
+                return
 
     def recall(self, owner: object) -> bool:
         """Wait briefly for the owner's helpers. Returns whether all have finished or withdrawn."""

@@ -3,16 +3,21 @@
 ; Its `self` is a plan, in bytes, which `sequence.py` packs. It calls only Python's stable ABI.
 
 ; The size of an object header; the start and the end of the inputs and of the rows; the address
-; of the `%State`; the clock; and the positions and the time that `%Launch` needs.
-%Plan = type {i64, ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64}
-; The row that is running, when it started, and whether Python has been called back since.
-%State = type {i64, i64, i64}
+; of the `%State`; the clock; the positions of a worker's callback time and fault site; how long a
+; launch runs before its callback; and `atlas_post` and `atlas_withdraw` of `helpers.ll`.
+%Plan = type {i64, ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, ptr, ptr}
+; The row that is running; when it started; whether Python must end it; and a helper's mailbox, or
+; null.
+%State = type {i64, i64, i64, ptr}
+; A function; its launch record; the worker records of the caller and of a helper, which is null if
+; the caller runs it alone; and the least time that it has taken.
+%Launch = type {ptr, ptr, ptr, ptr, i64}
 ; A word to set; a place in the arrays, or -1; and an offset in that array, or a place in the scalars.
 %Input = type {ptr, i64, i64}
 ; A kind and three operands.
 ;   0: fill with zeros: a word that has the address, nothing, and a size
 ;   1: copy: an address, a word that has the source's address, and a size
-;   2: launch: a function, a launch record and a worker record
+;   2: launch: a `%Launch`
 ;   3: a launch that Python runs
 ;   4: canonicalise a NaN: a word, the bits of infinity, and those of the standard NaN
 %Row = type {i64, ptr, ptr, i64}
@@ -57,41 +62,82 @@ done:
   ret void
 }
 
-; Whether it has ended with no fault and no callback.
-define internal i1 @launch(%Plan %plan, %Row %row, i64 %number) nounwind {
+define internal i64 @now(i32 %clock) nounwind {
   %time = alloca [2 x i64]
-  %state = extractvalue %Plan %plan, 5
-  %clock.wide = extractvalue %Plan %plan, 6
-  %clock = trunc i64 %clock.wide to i32
   call i32 @clock_gettime(i32 %clock, ptr %time)
   %seconds = load i64, ptr %time
   %nanoseconds.at = getelementptr i64, ptr %time, i64 1
   %nanoseconds = load i64, ptr %nanoseconds.at
   %whole = mul i64 %seconds, 1000000000
   %now = add i64 %whole, %nanoseconds
-  store i64 %number, ptr %state
-  %started.at = getelementptr %State, ptr %state, i64 0, i32 1
-  store i64 %now, ptr %started.at
+  ret i64 %now
+}
 
-  %function = extractvalue %Row %row, 1
-  %record = extractvalue %Row %row, 2
-  %worker.address = extractvalue %Row %row, 3
-  %worker = inttoptr i64 %worker.address to ptr
+; Whether it has ended with no fault and no callback.
+define internal i1 @launch(%Plan %plan, ptr %launch.at, i64 %number) nounwind {
+start:
+  %state = extractvalue %Plan %plan, 5
+  %clock.wide = extractvalue %Plan %plan, 6
+  %clock = trunc i64 %clock.wide to i32
   %callback_time.word = extractvalue %Plan %plan, 7
   %site.word = extractvalue %Plan %plan, 8
   %alone = extractvalue %Plan %plan, 9
-  %callback_time = add i64 %now, %alone
+  %launch = load %Launch, ptr %launch.at
+  %function = extractvalue %Launch %launch, 0
+  %record = extractvalue %Launch %launch, 1
+  %worker = extractvalue %Launch %launch, 2
+  %other = extractvalue %Launch %launch, 3
+
+  %started = call i64 @now(i32 %clock)
+  store i64 %number, ptr %state
+  %started.at = getelementptr %State, ptr %state, i64 0, i32 1
+  store i64 %started, ptr %started.at
+  %unfinished.at = getelementptr %State, ptr %state, i64 0, i32 2
+  %callback_time = add i64 %started, %alone
   %callback_time.at = getelementptr i64, ptr %worker, i64 %callback_time.word
   store i64 %callback_time, ptr %callback_time.at
   store i64 0, ptr %record  ; the next block
-  call void %function(ptr %record, ptr %worker)
+  %mailbox.at = getelementptr %State, ptr %state, i64 0, i32 3
+  %mailbox = load ptr, ptr %mailbox.at
+  %has_helper = icmp ne ptr %mailbox, null
+  %wants_helper = icmp ne ptr %other, null
+  %is_shared = and i1 %has_helper, %wants_helper
+  br i1 %is_shared, label %together, label %by_itself
 
+by_itself:
+  call void %function(ptr %record, ptr %worker)
+  %ended = call i64 @now(i32 %clock)
+  %taken = sub i64 %ended, %started
+  %least = extractvalue %Launch %launch, 4
+  %lesser = call i64 @llvm.umin.i64(i64 %taken, i64 %least)
+  %least.at = getelementptr %Launch, ptr %launch.at, i64 0, i32 4
+  store i64 %lesser, ptr %least.at
+  br label %done
+
+together:
+  %post = extractvalue %Plan %plan, 10
+  %withdraw = extractvalue %Plan %plan, 11
+  call void %post(ptr %mailbox, ptr %function, ptr %record, ptr %other)
+  call void %function(ptr %record, ptr %worker)
+  %is_withdrawn = call i32 %withdraw(ptr %mailbox, i32 %clock, i64 %alone)
+  %is_busy = icmp eq i32 %is_withdrawn, 0
+  br i1 %is_busy, label %busy, label %joined
+busy:
+  store i64 1, ptr %unfinished.at
+  br label %done
+joined:
+  %other.site.at = getelementptr i64, ptr %other, i64 %site.word
+  %other.site = load i64, ptr %other.site.at
+  br label %done
+
+done:
+  %others = phi i64 [0, %by_itself], [0, %busy], [%other.site, %joined]
   %site.at = getelementptr i64, ptr %worker, i64 %site.word
   %site = load i64, ptr %site.at
-  %called.at = getelementptr %State, ptr %state, i64 0, i32 2
-  %called = load i64, ptr %called.at
-  %either = or i64 %site, %called
-  %is_done = icmp eq i64 %either, 0
+  %unfinished = load i64, ptr %unfinished.at
+  %sites = or i64 %site, %others
+  %any = or i64 %sites, %unfinished
+  %is_done = icmp eq i64 %any, 0
   ret i1 %is_done
 }
 
@@ -132,7 +178,7 @@ canonicalise:
   store i64 %canonical, ptr %left
   br label %advance
 call:
-  %is_done = call i1 @launch(%Plan %plan, %Row %row, i64 %number)
+  %is_done = call i1 @launch(%Plan %plan, ptr %left, i64 %number)
   br i1 %is_done, label %advance, label %done
 advance:
   %number.next = add i64 %number, 1
@@ -165,6 +211,7 @@ work:
 }
 
 declare i32 @clock_gettime(i32, ptr)
+declare i64 @llvm.umin.i64(i64, i64)
 declare ptr @memcpy(ptr, ptr, i64)
 declare ptr @memset(ptr, i32, i64)
 declare ptr @PyBytes_AsString(ptr)
