@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from atlasasm.api.checking import CheckError, checking
     from atlasasm.api.debugger import Debugger
     from atlasasm.api.fusion import fuse
+    from atlasasm.api.intrinsics import intrinsic
     from atlasasm.api.kernel import CompiledKernel
     from atlasasm.api.observers import Check, Profile, Trace
     from atlasasm.api.program import Builder, Program, assemble, disassemble, load
@@ -62,6 +63,7 @@ __all__ = [
     "compile",
     "disassemble",
     "fuse",
+    "intrinsic",
     "load",
     "pipeline",
     "workload",
@@ -78,6 +80,7 @@ _MODULES = {
     "support.diagnostics": ("Diagnostic",),
     "support.errors": ("AssemblyError", "AtlasError", "AtlasWarning", "Fault"),
     "api.fusion": ("fuse",),
+    "api.intrinsics": ("intrinsic",),
     "isa.instruction": ("Instruction",),
     "tools.observe.check.findings": ("Finding",),
     "workloads.channels.pipeline": ("Channel", "pipeline"),

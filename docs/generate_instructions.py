@@ -41,6 +41,7 @@ NOTES = {
     "pointer": "A [pointer](memory.md#pointers) is a u64 that `ld`, `st` and the atomics take.",
     "atomic": "An atomic takes any address that `ld` takes.",
     "output": "[Printing](machine.md#printing) lists the conversions, and says when text appears.",
+    "intrinsic": "Another package defines an [intrinsic](intrinsics.md), and what it computes.",
     "pool": "A [pool](machine.md#memory) is memory that a lane allocates at run time.",
     "class": "[Classes and the Rust crate](classes.md) explains the terms in this table.",
 }

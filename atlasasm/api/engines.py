@@ -155,8 +155,9 @@ class EngineSelector:
 
         if self._name not in ("auto", "native", "c") or availability.obstacle():
             return None
-        engine = self._fixed or self._native
-        return engine if isinstance(engine, CpuEngine) else None
+        if self._fixed:
+            return self._fixed if isinstance(self._fixed, CpuEngine) else None
+        return self._native if self._native.has_lowerings else None
 
     def is_guarding(self, launch: Launch) -> bool:
         """Whether `choose` would still look for races in this launch, on its arrays."""
@@ -186,7 +187,7 @@ class EngineSelector:
         """Whether the vector engine, with these launches, would take longer than compiling."""
         if self._vector_seconds == math.inf:
             return True
-        if availability.obstacle():
+        if availability.obstacle() or (self._kernel.intrinsics and not self._native.has_lowerings):
             return False
         costs, before = self._costs, self._vector_seconds
         self._vector_seconds += count * costs.vector_seconds(launch.geometry)

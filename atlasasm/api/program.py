@@ -1,5 +1,7 @@
 """Programs, and the ways to get one from text, files and bytes."""
 
+import contextlib
+import importlib
 import os
 import weakref
 from collections.abc import Collection, Iterable, Mapping
@@ -9,6 +11,7 @@ from atlasasm.engines.loading import find_kernel, load_paths
 from atlasasm.isa.cuda_names import listed_names
 from atlasasm.isa.expressions import Defines
 from atlasasm.isa.instruction import Instruction
+from atlasasm.isa.intrinsics import call_of, modules_defining
 from atlasasm.isa.names import is_label
 from atlasasm.objects.link import InputFile, LinkedProgram, build, link_module
 from atlasasm.runtime.errors import ArgumentError, counted, suggestion
@@ -141,6 +144,9 @@ class Program:
 
     def __reduce__(self) -> tuple[object, ...]:
         """A pickle takes the present values of the variables with it."""
+        calls = (x for x in self.instructions if x.opcode.name == "intrinsic")
+        if modules := modules_defining(call_of(x).name for x in calls):
+            return _with_modules, (self.to_bytes(), modules), self._memory
         return Program.from_bytes, (self.to_bytes(),), self._memory
 
     def __setstate__(self, memory: "VariableMemory") -> None:
@@ -288,3 +294,11 @@ def _as_bytes(data: bytes | bytearray | memoryview) -> bytes:
         return bytes(memoryview(data))
     except TypeError:
         raise ArgumentError(f"a program cannot be read from {type(data).__name__}") from None
+
+
+def _with_modules(data: bytes, modules: Iterable[str]) -> Program:
+    """Unlike a program's file, a pickle may import the modules that define its intrinsics."""
+    for name in modules:
+        with contextlib.suppress(ImportError):  # a launch then says which intrinsic is missing
+            importlib.import_module(name)
+    return Program.from_bytes(data)

@@ -43,6 +43,8 @@ class CompileOptions:
     """
 
     optimise: bool = True
+    # The target, and then the others whose lowerings of intrinsics suit it, the best first.
+    targets: tuple[str, ...] = ("native", "llvm")
     lacks: tuple[Feature, ...] = ()
     has_gangs: bool = True  # `compile_kernel` sets it from what the target requires
 

@@ -73,6 +73,7 @@ from atlasasm.compiler.versioning.tiling import coarsen_lanes
 from atlasasm.compiler.warps.scheduling import schedule_warps
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.cuda_traps import refuse_unsupported
+from atlasasm.isa.intrinsics import require_lowerings
 from atlasasm.support.collector import collector_paused
 
 PassResults = Mapping[str, Any]
@@ -236,6 +237,7 @@ def compile_kernel(
 ) -> Compilation:
     """`after` is called after each pass."""
     refuse_unsupported(kernel.image)
+    require_lowerings(kernel.intrinsics, options.targets)
     options = dataclasses.replace(options, has_gangs="gangs" in requires)
     unit = Compilation(kernel, launch, options, lower(kernel, launch, options))
     for each in pipeline(requires, optimise=options.optimise):

@@ -22,5 +22,5 @@ class Remark(Enum):
 
 
 class Remarks(NamedTuple):
-    width: int  # the lanes of a vector
+    width: int  # the lanes of a vector, or 0 if the kernel cannot be compiled
     by_pc: dict[int, set[Remark]]  # an inlined instruction may have several

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from atlasasm.isa.image import Image
+from atlasasm.isa.intrinsics import Definition, resolve
 from atlasasm.isa.operands import Predicate, Register, ScalarName
 from atlasasm.isa.types import Type
+from atlasasm.support.diagnostics import Location
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,3 +34,8 @@ class CheckedKernel:
     def has_loops(self) -> bool:
         """Whether a reachable instruction jumps or calls backwards."""
         return any(to <= pc and pc in self.reachable for pc, to in self.image.targets.items())
+
+    @cached_property
+    def intrinsics(self) -> dict[Definition, Location]:
+        """Those that it calls, each with its first call. Raises if one is not defined."""
+        return resolve(self.image, self.reachable)

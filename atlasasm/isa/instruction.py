@@ -11,6 +11,7 @@ from atlasasm.isa.operands import (
     FunctionName,
     Index,
     Indirect,
+    IntrinsicCall,
     Label,
     Literal,
     Memory,
@@ -127,6 +128,9 @@ class Instruction:
                 yield from (Read(i.source, None, slot.role) for i in operand.indices if i.source)
             elif isinstance(operand, Message):
                 yield from (Read(value, None, slot.role) for value in operand.values)
+            elif isinstance(operand, IntrinsicCall):
+                for argument, type_ in zip(operand.arguments, operand.types, strict=True):
+                    yield Read(argument, type_, Role.SOURCE)
 
     def leaves(self) -> Iterator[Leaf]:
         """Every operand, with addresses taken apart."""
@@ -142,6 +146,8 @@ class Instruction:
                 yield from (index.source for index in operand.indices if index.source)
             elif isinstance(operand, Message):
                 yield from operand.values
+            elif isinstance(operand, IntrinsicCall):
+                yield from operand.arguments
             else:
                 yield operand
 
@@ -159,6 +165,8 @@ class Instruction:
                 return Element(leaf(operand.array), indices)  # type: ignore[arg-type]
             if isinstance(operand, Message):
                 return Message(operand.text, tuple(map(change, operand.values)))  # type: ignore[arg-type]
+            if isinstance(operand, IntrinsicCall):
+                return replace(operand, arguments=tuple(map(change, operand.arguments)))  # type: ignore[arg-type]
             return cast(Operand, change(operand))
 
         guard = self.guard and Guard(cast(Predicate, change(self.guard[0])), self.guard.negated)
@@ -196,6 +204,9 @@ class Instruction:
                 return f"[Φ({class_}, {page}, {byte})]"
             case Message(text, values):
                 return ", ".join([quoted(text), *map(str, values)])
+            case IntrinsicCall(_, types, arguments):
+                texts = map(_argument_text, arguments, types)
+                return ", ".join([quoted(operand.callee), *texts])
             case Indirect(base, None, _, 0):
                 return f"*{base}"
             case Indirect():
@@ -215,6 +226,10 @@ def literal_text(bits: int, type_: Type) -> str:
     """Source text for a value, which keeps the sign of a NaN."""
     text = format_value(bits, type_)
     return "-nan" if text == "nan" and bits & type_.sign_bit else text
+
+
+def _argument_text(argument: Register | Literal, type_: Type) -> str:
+    return literal_text(argument.bits, type_) if isinstance(argument, Literal) else str(argument)
 
 
 def _signed_term(value: int) -> str:

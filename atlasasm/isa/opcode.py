@@ -25,6 +25,7 @@ class Role(Enum):
     BITS = auto()  # the 64-bit Literal of `mov_imm`
     MEMORY = auto()  # Address, PhiAddress or Element
     MESSAGE = auto()  # Message
+    INTRINSIC = auto()  # IntrinsicCall
     LABEL = auto()  # Label
     CALLEE = auto()  # Label or FunctionName
 

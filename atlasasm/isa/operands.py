@@ -150,6 +150,20 @@ class Message:
 
 
 @dataclass(frozen=True, slots=True)
+class IntrinsicCall:
+    """The last operand of `intrinsic`: its name, and a type and an argument for each parameter."""
+
+    name: str
+    types: tuple[Type, ...]
+    arguments: tuple[Register | Literal, ...]
+
+    @property
+    def callee(self) -> str:
+        """As source and files have it."""
+        return f"{self.name}({', '.join(map(str, self.types))})"
+
+
+@dataclass(frozen=True, slots=True)
 class Discard:
     """`_`, for an atomic's old value."""
 
@@ -158,7 +172,7 @@ class Discard:
 
 
 Memory = Address | PhiAddress | Element
-Operand = Source | Memory | Predicate | Label | FunctionName | Discard | Message
+Operand = Source | Memory | Predicate | Label | FunctionName | Discard | Message | IntrinsicCall
 
 LAUNCH_SHARED = SharedName("shared")
 

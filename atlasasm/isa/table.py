@@ -6,8 +6,8 @@ from atlasasm.isa.limits import FULL_WARP, WARP_SIZE
 from atlasasm.isa.opcode import Effect, Opcode, Order, Role, Slot
 from atlasasm.isa.types import ALL_TYPES as ANY
 from atlasasm.isa.types import FLOAT_TYPES as FLOAT
+from atlasasm.isa.types import HALF_TYPES, Type
 from atlasasm.isa.types import INTEGER_TYPES as INTEGER
-from atlasasm.isa.types import Type
 
 OPCODES: dict[str, Opcode] = {}
 
@@ -295,6 +295,10 @@ _row(195, "pool.store", (_POOL, _OFFSET, _C),
 _row = _Section("output", effects=Effect.PRINTS)
 _row(200, "print", (Slot('"format", a, ...', Role.MESSAGE),),
      "Print the values, with a format like that of C's printf.")
+
+_row = _Section("intrinsic", types=tuple(t for t in ANY if t not in HALF_TYPES))
+_row(201, "intrinsic", (_D, Slot('"name(types)", a, ...', Role.INTRINSIC)),
+     "Apply the intrinsic of that name to the arguments, which are registers or literals.")
 
 _row = _Section("class")
 _row(208, "cls.get", (_result(Type.u8),), "This block's class: %block.x mod 96.")

@@ -42,7 +42,8 @@ def kernel_digest(kernel: CheckedKernel) -> str:
     variables = [(name, x.type, x.shape, x.access) for name, x in image.variables.items()]
     frames = [(placement.start, placement.frame) for placement in image.placements]
     arrays = constants, variables, image.shared, image.local, frames
-    facts = (image.code, image.targets, image.signature, arrays)
+    intrinsics = [definition.digest for definition in kernel.intrinsics]
+    facts = (image.code, image.targets, image.signature, arrays, intrinsics)
     return hashlib.sha256(compiler_digest() + repr(facts).encode(errors="replace")).hexdigest()
 
 

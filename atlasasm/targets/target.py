@@ -32,6 +32,16 @@ class TargetKernel:
         return frozenset(needs(self._unit))
 
     @property
+    def lowerings(self) -> Mapping[str, str]:
+        """The text that each intrinsic has for the target, by the name in its operations."""
+        target = self._unit.options.targets[0]
+        return {
+            x.name: x.lowerings[target]
+            for x in self._unit.kernel.intrinsics
+            if target in x.lowerings
+        }
+
+    @property
     def code(self) -> "Listing":
         """The operations of each basic block, by its label."""
         from atlasasm.compiler.ir.printer import list_blocks

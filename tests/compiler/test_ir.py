@@ -21,6 +21,7 @@ from atlasasm.compiler.pipeline import PASSES, Pass, compile_kernel, run_passes
 from atlasasm.isa.types import Type
 from atlasasm.targets.llvm.printer import render_llvm
 from helpers.generator import generate
+from helpers.intrinsics import THRICE_LESS
 from helpers.opt import FAST_PASSES, stages
 from helpers.rendering import c_source
 from helpers.tools import ROOT
@@ -140,6 +141,8 @@ def test_every_operation_is_printed_and_parsed_back():
     seen |= check_round_trips(kernel_of(atlasasm.load(ROOT / "examples" / "pools.atl")))
     seen |= check_round_trips(kernel_of(atlasasm.assemble(SHUFFLE)))
     seen |= check_round_trips(kernel_of(atlasasm.assemble(POINTERS)))
+    call = f".out x u8[1]\nintrinsic.u8 r0, {THRICE_LESS[Type.u8]}, 1, 2\nst.u8 x[0], r0"
+    seen |= check_round_trips(kernel_of(atlasasm.assemble(call)))
     seen |= check_fast_version(SPLIT, vector_bytes=64)
     benchmarks = ROOT / "benchmarks" / "kernels"
     seen |= check_fast_version((benchmarks / "mandelbrot.atl").read_text())

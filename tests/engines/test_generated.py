@@ -1,6 +1,7 @@
 """Generated programs give the same bits and prints, or the same fault, on every engine."""
 
 import functools
+import itertools
 import re
 import statistics
 
@@ -69,6 +70,20 @@ def test_engines_agree_where_accesses_are_compact(seed):
         assert_same_outcome(outcome(Setup("native"), program, arguments), expected, f"seed {seed}")
 
 
+@pytest.mark.parametrize(
+    ("seed", "setup"),
+    list(enumerate([Setup("native"), FAST_NATIVE, PLAIN_NATIVE, *EXTERNAL])),
+    ids=str,
+)
+def test_engines_agree_on_calls_of_intrinsics(seed, setup):
+    source, arguments = generate(seed, for_devices=setup in DEVICES, brief=True, intrinsics=True)
+    program = atlasasm.assemble(source)
+    assert "intrinsic." in source
+    with ready(setup):
+        got = outcome(setup, program, arguments)
+    assert_same_outcome(got, outcome(PLAINEST, program, arguments), source)
+
+
 def code_of(program):
     (kernel,) = program._linked.kernels.values()
     return kernel.image.code
@@ -77,8 +92,9 @@ def code_of(program):
 def test_the_compared_programs_use_the_whole_instruction_table():
     missing = {*OPCODES, *Order, *Scope, "Indirect", "LocalName"}
     missing |= {(name, order) for name in ("ld", "st") for order in OPCODES[name].orders}
-    for seed in range(SEEDS[Setup("native")]):
-        for x in code_of(atlasasm.assemble(generate(seed, faulty=seed % 4 == 3).source)):
+    plain = (generate(seed, faulty=seed % 4 == 3) for seed in range(SEEDS[Setup("native")]))
+    for generated in itertools.chain([generate(0, brief=True, intrinsics=True)], plain):
+        for x in code_of(atlasasm.assemble(generated.source)):
             missing -= {x.opcode.name, x.order, x.scope, (x.opcode.name, x.order)}
             if x.memory:
                 missing -= {type(x.memory).__name__, type(array_of(x.memory)).__name__}

@@ -23,6 +23,7 @@ from atlasasm.isa.types import Type, float_bits, value_of
 from helpers import reference
 from helpers.edges import edge_bits
 from helpers.engines import DEVICES, EXTERNAL, PLAINEST, SETUPS, ready
+from helpers.intrinsics import THRICE_LESS
 
 BLOCK = 19
 RANDOM_LANES = 100
@@ -93,6 +94,18 @@ def computed(form):
     compute = functools.cache(functools.partial(reference.compute, name, type_))
     line = f"{form} d, {', '.join(sources)}"
     yield Probe(line, type_, lambda lane: compute(*(getattr(lane, x) for x in sources)))
+
+
+def applied(form):
+    type_ = form.type
+
+    def expect(lane):
+        thrice = reference.compute("add", type_, lane.a, lane.a)
+        thrice = reference.compute("add", type_, thrice, lane.a)
+        byte = reference.convert(lane.count & 255, Type.u8, type_)
+        return reference.compute("sub", type_, thrice, byte)
+
+    yield Probe(f"cvt.u8.u32 d, count\n{form} d, {THRICE_LESS[type_]}, a, d", type_, expect)
 
 
 def moved(form):
@@ -324,6 +337,7 @@ def probes_of(form):
     if any(slot.role is Role.RANGE for slot in form.opcode.slots):
         return reduced(form)
     special = {"move": moved, "synchronisation": collected, "atomic": atomic, "warp": exchanged}
+    special["intrinsic"] = applied
     return (special | dict.fromkeys(["memory", "pool"], transferred)).get(category, computed)(form)
 
 

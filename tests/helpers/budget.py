@@ -103,6 +103,18 @@ LONG = (
     "killing_a_worker",
     "dask_arrays_are_arguments",
     "test_streaming_cluster.py",
+    # They start commands that import another package.
+    "serves_files_that_name_its",
+    "cannot_import_a_module_that",
+    "imports_the_intrinsic_in_another",
+    "find_an_installed_intrinsic",
+    "an_edited_lowering",
+    "without_the_intrinsics_package",
+    "its_own_lowering_when_built",
+    "with_the_best_lowering",
+    "a_lowering_that_does_not_compile",
+    "agree_on_calls_of_intrinsics",
+    "what_it_shows[intrinsics.md]",
     # They are exhaustive, or huge on purpose.
     "coefficients",
     "test_maths_library.py",

@@ -15,6 +15,7 @@ from atlasasm.runtime.arrays import public_dtype
 from helpers.exchanges import Exchanges
 from helpers.lane_memory import LEAK, POINTERS
 from helpers.statements import (
+    ANYTHING,
     DATA_BYTES,
     FULL_MASK,
     HASH,
@@ -22,6 +23,8 @@ from helpers.statements import (
     STEPPING_SPECIALS,
     STRIDES,
     T0,
+    T1,
+    UNIFORM,
     UNIFORM_SPECIALS,
     Scope,
 )
@@ -34,12 +37,16 @@ class Generated(NamedTuple):
     arguments: dict
 
 
-def generate(seed, *, statements=30, faulty=False, for_devices=False, brief=False):
+def generate(
+    seed, *, statements=30, faulty=False, for_devices=False, brief=False, intrinsics=False
+):
     """A program and its arguments. If `faulty`, one lane faults, should it reach that place.
 
     A `brief` one hashes only the variables that its statements set, and so compiles sooner.
+    With `intrinsics`, it runs only in a process that has imported `helpers.intrinsics`.
     """
     program = _Program(seed, faulty)
+    program.has_intrinsics = intrinsics
     if for_devices:
         program.has_pools = program.has_recursion = False
         program.is_for_devices = True
@@ -51,7 +58,7 @@ class _Program(Exchanges):
 
     def __init__(self, seed, faulty):
         super().__init__(seed)
-        self.faulty = faulty
+        self.faulty, self.has_intrinsics = faulty, False
         self.has_barriers, self.has_calls = self.chance(0.6), self.chance(0.6)
         self.has_recursion, self.has_relay = self.chance(0.25), self.chance(0.1)
         self.kernel_arrays = ()
@@ -68,6 +75,8 @@ class _Program(Exchanges):
         weights |= {self.reduce: 0.5, self.classes: 0.3, self.pool: 2 * self.has_pools}
         weights |= {self.leave: 4 * bool(scope.exits and not scope.together)}
         weights |= {self.assertion: 0.2, self.fence: 0.7, self.print: 2 * self.has_prints}
+        if self.has_intrinsics:
+            weights |= {self.intrinsic: 12}
         may_meet = self.has_warps and (self.warps_diverge or bool(scope.mask))
         if may_meet:
             weights |= {self.warp: 7, self.butterfly: 1, self.swap_in_warp: 1}
@@ -88,6 +97,16 @@ class _Program(Exchanges):
             weights |= {self.lend: 2 * (self.has_pointers and self.has_calls)}
             weights |= dict.fromkeys([self.subgroup, self.meet_apart], 2 * self.warps_diverge)
         self.rng.choices(list(weights), list(weights.values()))[0](scope)
+
+    def intrinsic(self, scope):
+        from helpers.intrinsics import THRICE_LESS
+
+        name, type_, flavour = self.variable(THRICE_LESS, [UNIFORM, ANYTHING])
+        self.emit(f"mov.{type_} {T0}, {self.source(type_, flavour)}")
+        self.emit(f"mov.u8 {T1}, {self.source(Type.u8, flavour)}")
+        byte = self.rng.choice([T1, T1, 7])
+        self.emit(f"intrinsic.{type_} {name}, {THRICE_LESS[type_]}, {T0}, {byte}")
+        self.observe(name, type_)
 
     def body(self, scope):
         for _ in range(self.rng.randint(1, 4)):

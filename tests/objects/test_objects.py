@@ -110,6 +110,12 @@ def test_the_codes_of_warps_pointers_and_print_keep_their_meaning():
     assert len({(each.order, each.scope) for each in code}) == 20
 
 
+def test_the_code_of_an_intrinsic_keeps_its_meaning():
+    module = read_module("codes", (SAMPLES / "version1-intrinsics.ato").read_bytes())
+    assert module == assemble(module.bodies[0].location.source.text)
+    assert str(module.bodies[0].instructions[0]) == 'intrinsic.f64 r0, "a.b(u64, i8)", r255, -3'
+
+
 def test_local_arrays_and_formats_survive():
     module = assemble((SAMPLES / "pointers.atl").read_bytes())
     loaded = read_module("x", write_module(module))
@@ -126,6 +132,7 @@ def test_an_order_is_a_condition_that_the_first_release_refuses():
     ("words", "problem"),
     [
         ((200, 19, 1, 0xFF), "is not UTF-8"),
+        ((201, 1, 20, 1, 0x61), "is named by its module"),
         ((200, 19, 2**32 - 1, 0), "ends inside an instruction"),
         ((200, 19 | 1 << 8, 0), "ends inside an instruction"),
         ((200, 19 | 1 << 8, 0, 19), "stands for nothing"),

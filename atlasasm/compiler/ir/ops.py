@@ -153,6 +153,9 @@ FROM_F16 = _lanewise("from_f16", "u16 -> f32", "functions")
 TO_F16 = _rounding("to_f16", "f32 -> u16", "functions")  # a NaN becomes canonical
 ROUND_F16 = _rounding("round_f16", "f32 -> f32", "functions")
 
+# The lowering that another package gives for the target. It is defined for all operands.
+INTRINSIC = _lanewise("intrinsic", "N * -> N2", "callee", cost=4)
+
 # Memory that the launch does not change
 LOOKUP = _lanewise("lookup", "u32 -> N", "numbers")  # an entry of the attribute, by an index in it
 PEEK = _lanewise("peek", "u64 -> u64")  # the word at a valid address

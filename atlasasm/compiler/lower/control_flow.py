@@ -44,7 +44,7 @@ class _Lowering:
         memories = Memories(b, lane, frames, image, stack.nbytes)
         self._shared = memories.shared
         self._pointers = Pointers(b, lane, memories, frames, image)
-        self._instructions = Instructions(b, lane, memories, self._pointers, image)
+        self._instructions = Instructions(b, lane, memories, self._pointers, image, options.targets)
         self._waiting = Synchronisation(b, lane, self._instructions)
         self._branch_targets = set(image.targets.values())
         self._blocks: dict[CodePosition, Block] = {}

@@ -1,6 +1,6 @@
 """Lowers the instructions that neither branch nor wait."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from atlasasm.compiler.ir import ops
@@ -16,9 +16,10 @@ from atlasasm.compiler.lower.printing import lower_print
 from atlasasm.isa import classes
 from atlasasm.isa.image import Image
 from atlasasm.isa.instruction import Instruction
+from atlasasm.isa.intrinsics import PORTABLE, Definition, call_of, defined
 from atlasasm.isa.limits import PHASE_PERIOD
 from atlasasm.isa.opcode import Effect, Role
-from atlasasm.isa.operands import Indirect, Literal, Memory
+from atlasasm.isa.operands import Indirect, Literal, Memory, ScalarName
 from atlasasm.isa.types import Type, identity_bits
 from atlasasm.runtime.abi import print_record_words
 
@@ -29,12 +30,19 @@ class Instructions:
     """Each method named for a category returns the value, if any, for the destination."""
 
     def __init__(
-        self, builder: IRBuilder, lane: Lane, memories: Memories, pointers: Pointers, image: Image
+        self,
+        builder: IRBuilder,
+        lane: Lane,
+        memories: Memories,
+        pointers: Pointers,
+        image: Image,
+        targets: Sequence[str],
     ) -> None:
         self._b = builder
         self._lane = lane
         self._memories = memories
         self._pointers = pointers
+        self._targets = targets
         self._ordering = Ordering(builder, image)
         self._static_shared_bytes = sum(array.nbytes for array in image.shared.values())
         self._record_words = print_record_words(image)
@@ -52,6 +60,7 @@ class Instructions:
             "class": self._class,
             "synchronisation": self._fence,
             "output": self._print,
+            "intrinsic": self._intrinsic,
         }
 
     def sources(self, instruction: Instruction) -> list[Op]:
@@ -133,6 +142,27 @@ class Instructions:
 
     def _print(self, instruction: Instruction, _sources: list[Op]) -> None:
         lower_print(self._b, self._lane, instruction, self._record_words)
+
+    def _intrinsic(self, instruction: Instruction, sources: list[Op]) -> Op:
+        definition, type_ = defined(call_of(instruction).name), type_of(instruction)
+        if definition.choice(self._targets) == PORTABLE:
+            result = self._portable(definition, sources)
+        else:
+            result = self._b.op(ops.INTRINSIC, type_, tuple(sources), definition.name)
+        return self._b.unary(ops.CANONICAL, result) if type_.is_float else result
+
+    def _portable(self, definition: Definition, arguments: list[Op]) -> Op:
+        """It has no branch, so its registers need no variables."""
+        values: dict[object, Op] = dict(
+            zip(map(ScalarName, definition.parameters), arguments, strict=True)
+        )
+        for each in definition.portable:
+            sources = [
+                values.get(x.operand) or self._lane.read(x.operand, x.type) for x in each.reads()
+            ]
+            result = cast(Op, self._by_category[each.category](each, sources))
+            values[each.operands[0]] = result
+        return result
 
     def _pool(self, instruction: Instruction, sources: list[Op]) -> Op | None:
         b, name = self._b, operation_of(instruction)

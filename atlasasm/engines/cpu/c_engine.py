@@ -19,6 +19,7 @@ from atlasasm.engines.cpu import availability
 from atlasasm.engines.cpu.engine import CpuEngine, LoadedKernel, exported_names
 from atlasasm.runtime import kernel_cache
 from atlasasm.runtime.abi import C_FLAGS, KernelDescriptor, symbol_for
+from atlasasm.runtime.lowering_errors import blaming_lowerings
 from atlasasm.support import cache
 from atlasasm.support.errors import AtlasError
 from atlasasm.support.signals import unwind_on_signal
@@ -151,10 +152,11 @@ class CEngine(CpuEngine):
         toolchain = _toolchain(command())[1]
         key = cache.key_of(self._key(launch), toolchain)
         stored = kernel_cache.read(key, toolchain)
-        if stored is None:
-            from atlasasm.targets.c.printer import render_c
+        with blaming_lowerings(self._kernel, self._targets):
+            if stored is None:
+                from atlasasm.targets.c.printer import render_c
 
-            text, descriptor = render_c(self._in_gangs(launch), _SYMBOL)
-            stored = descriptor, _library_of(text, optimise=self._options.optimise)
-            kernel_cache.write(key, toolchain, *stored)
-        return _load_library(*stored, _SYMBOL)
+                text, descriptor = render_c(self._in_gangs(launch), _SYMBOL)
+                stored = descriptor, _library_of(text, optimise=self._options.optimise)
+                kernel_cache.write(key, toolchain, *stored)
+            return _load_library(*stored, _SYMBOL)

@@ -27,6 +27,7 @@ from atlasasm.runtime.abi import (
 from atlasasm.runtime.budget import resource_limits
 from atlasasm.runtime.launch import Launch, MachineMemory, Stop
 from atlasasm.runtime.launcher import BoundLaunch, LaunchRecords, PreparedLaunch
+from atlasasm.runtime.lowering_errors import blaming_lowerings
 from atlasasm.runtime.packing import ArgumentPacker
 from atlasasm.runtime.strided_names import unit_strides
 from atlasasm.support import cache
@@ -207,13 +208,23 @@ class CpuEngine(ABC):
     def _digest(self) -> str:
         return kernel_cache.kernel_digest(self._kernel)
 
+    @cached_property
+    def _targets(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    @cached_property
+    def has_lowerings(self) -> bool:
+        """Whether it can compile each of the kernel's intrinsics."""
+        return all(x.choice(self._targets) for x in self._kernel.intrinsics)
+
     def _key(self, launch: Specialisation, settings: Settings = _DEFAULT) -> str:
         return cache.key_of(self.name, self._digest, launch, settings.applied_to(self._options))
 
     def _in_gangs(self, launch: Specialisation) -> "Compilation":
         from atlasasm.compiler.pipeline import compile_kernel
 
-        return compile_kernel(self._kernel, launch, {"gangs"}, self._options)
+        options = dataclasses.replace(self._options, targets=self._targets)
+        return compile_kernel(self._kernel, launch, {"gangs"}, options)
 
 
 class NativeEngine(CpuEngine):
@@ -246,6 +257,14 @@ class NativeEngine(CpuEngine):
         has_many_lanes = geometry.block_count * geometry.block_size >= LARGE_LANES
         return has_many_lanes or any(len(buffer.data) >= LARGE_BYTES for buffer in buffers)
 
+    @cached_property
+    def _targets(self) -> tuple[str, ...]:
+        if not self._kernel.intrinsics:
+            return self._options.targets
+        from atlasasm.targets.llvm import processors
+
+        return processors.host_targets()
+
     def is_cached(self, launch: Launch) -> bool:
         """Whether the code for this launch is loaded or on disk."""
         wanted = self._specialisation(launch)
@@ -258,6 +277,7 @@ class NativeEngine(CpuEngine):
         # The key need not have the registers: an entry has the toolchain's fingerprint.
         here = processors.host()
         options = processors.with_registers(self._options, here.features, here.sve_bits)
+        options = dataclasses.replace(options, targets=self._targets)
         return compile_kernel(self._kernel, launch, {"gangs"}, settings.applied_to(options))
 
     def remarks(self, launch: Launch) -> Remarks:
@@ -295,9 +315,13 @@ class NativeEngine(CpuEngine):
 
         key = self._key(launch, settings)
         stored = kernel_cache.read(key, toolchain.fingerprint())
-        if stored is None:
-            text, descriptor = rendered or self.render(launch, settings)
-            stored = descriptor, toolchain.compile_object(text, optimise=self._options.optimise)
-            kernel_cache.write(key, toolchain.fingerprint(), *stored)
-        descriptor, object_file = stored
-        return load_object(object_file, descriptor, ENTRY_POINT)
+        with blaming_lowerings(self._kernel, self._targets):
+            if stored is None:
+                text, descriptor = rendered or self.render(launch, settings)
+                stored = descriptor, toolchain.compile_object(text, optimise=self._options.optimise)
+                kernel_cache.write(key, toolchain.fingerprint(), *stored)
+            descriptor, object_file = stored
+            try:
+                return load_object(object_file, descriptor, ENTRY_POINT)
+            except RuntimeError as error:  # a lowering may need a function that is not there
+                raise AtlasError("CompilerError", f"cannot load the code: {error}") from error

@@ -30,6 +30,7 @@ from atlasasm.runtime.errors import launch_fault
 from atlasasm.runtime.geometry import format_axes
 from atlasasm.runtime.launch import Launch, Stop, Triple
 from atlasasm.runtime.launcher import BoundLaunch, PreparedLaunch
+from atlasasm.runtime.lowering_errors import blaming_lowerings
 from atlasasm.runtime.packing import ArgumentPacker, fault_values, handle_table
 from atlasasm.support.errors import AssemblyError, AtlasError
 from atlasasm.targets.errors import check_local_memory, limit_exceeded, missing_capability
@@ -75,7 +76,8 @@ class DeviceEngine:
     ) -> None:
         self.name = device.name
         self._kernel, self._device = kernel, device
-        self._options, self._prebuilt = CompileOptions(optimise=optimise), prebuilt
+        self._options = CompileOptions(optimise=optimise, targets=(device.dialect.name,))
+        self._prebuilt = prebuilt
         self._owner = f"the device {device.title}"
         self._variants: dict[Specialisation, Variants] = {}
         self._built: dict[Hashable, _LoadedVariant] = {}
@@ -133,9 +135,9 @@ class DeviceEngine:
         if (variants, proofs) not in self._built:
             source, descriptor = render_device(variants.unit, self._device.dialect, _SYMBOL, proofs)
             self._check_launch(descriptor, launch)
-            self._built[variants, proofs] = _loaded_variant(
-                self._device.compile(source, _SYMBOL), descriptor
-            )
+            with blaming_lowerings(self._kernel, self._options.targets):
+                function = self._device.compile(source, _SYMBOL)
+            self._built[variants, proofs] = _loaded_variant(function, descriptor)
         return self._built[variants, proofs]
 
     def _from_package(self, launch: Launch) -> _LoadedVariant:

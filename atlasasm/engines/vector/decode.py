@@ -104,6 +104,7 @@ class DecodedKernel:
     """The decoded instructions, by pc. All launches of the kernel share it."""
 
     def __init__(self, kernel: CheckedKernel, *, optimise: bool) -> None:
+        _ = kernel.intrinsics  # one that is not defined is an error before any lane runs
         self.image = kernel.image
         self.optimise = optimise
         self.priorities = Priorities(kernel.image)
@@ -146,7 +147,7 @@ class DecodedKernel:
         return DecodedOp(
             instruction,
             inputs,
-            sees_nan_bits=keeps_bits or not self.optimise,
+            sees_nan_bits=keeps_bits or name == "intrinsic" or not self.optimise,
             result_key=key_of(target) if target else None,
             result_tag=tag_of(type_),
             yields_raw_nans=bool(type_ and type_.is_float) and not keeps_bits,

@@ -12,9 +12,11 @@ import numpy as np
 
 from atlasasm.engines.vector import floats
 from atlasasm.engines.vector.floats import round_to, widen
+from atlasasm.engines.vector.intrinsics import evaluate
 from atlasasm.engines.vector.values import DTYPES, UNSIGNED, Array, constant, unsigned
 from atlasasm.isa import classes
 from atlasasm.isa.instruction import Instruction
+from atlasasm.isa.intrinsics import call_of, defined
 from atlasasm.isa.opcode import Condition
 from atlasasm.isa.operands import Literal
 from atlasasm.isa.table import OPCODES
@@ -256,6 +258,8 @@ def last_literal(instruction: Instruction) -> int:
 def function_of(instruction: Instruction) -> ArrayFunction | None:
     """The function from the instruction's inputs to its result, or None if there is none."""
     name, type_, source = instruction.opcode.name, instruction.type, instruction.source_type
+    if name == "intrinsic":
+        return functools.partial(evaluate, defined(call_of(instruction).name))
     if name == "nbr.get":
         return _neighbour(last_literal(instruction))
     if type_ is None:

@@ -70,6 +70,8 @@ def _hides_instruction(line: Line, text: str) -> bool:
         return False
     if form.opcode.name == "print":
         return bool(statement.nodes) and statement.nodes[0].rule == "string"
+    if form.opcode.name == "intrinsic":
+        return any(node.rule == "string" for node in statement.nodes[1:2])
     if not form.opcode.fewest_operands <= len(statement.nodes) <= len(slots):
         return False
     # Without a dot it may well be prose: "call it", "trap here".

@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 from atlasasm.frontends.asm import hints
 from atlasasm.frontends.asm.errors import LineError, counted, one_of
 from atlasasm.frontends.asm.evaluator import Evaluator, Term, numbered_predicate
+from atlasasm.frontends.asm.intrinsic_calls import read_call
 from atlasasm.frontends.asm.lexer import Words, kind_of
 from atlasasm.frontends.asm.lines import Line
 from atlasasm.frontends.asm.messages import read_message
@@ -38,7 +39,7 @@ from atlasasm.isa.table import OPCODES
 _OperandCache = dict[Words, Operand]
 # With a register as its operand, `unity.test` is the table's row `unity.class`.
 _UNITY_TEST = OPCODES["unity.test"]
-_PRINT = OPCODES["print"]
+_PRINT, _INTRINSIC = OPCODES["print"], OPCODES["intrinsic"]
 
 
 class _OperandPlan(NamedTuple):
@@ -73,6 +74,8 @@ class Encoder:
         nodes = statement_of(line).nodes
         if plan.form.opcode is _PRINT:
             return Instruction(_PRINT, (read_message(line, nodes, self._evaluator),))
+        if plan.form.opcode is _INTRINSIC:
+            return Instruction(_INTRINSIC, read_call(line, nodes, self._operands), plan.form.type)
         omitted = () if len(nodes) == len(plan.specs) else _defaults(line, plan.form, nodes)
         # The words of an expanded line may each come from another scope.
         context = line if line.origins else (line.frame.namespace, line.body, line.time)

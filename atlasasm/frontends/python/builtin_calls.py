@@ -9,13 +9,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from atlasasm.frontends.python import intrinsics, iteration, maths, named_tuples, promotion
+from atlasasm.frontends.python import (
+    intrinsics,
+    iteration,
+    maths,
+    named_tuples,
+    plugin_calls,
+    promotion,
+)
 from atlasasm.frontends.python.arrays import is_table, shape_of
 from atlasasm.frontends.python.builder import CodeBuilder, CompileError, WrongCallError
 from atlasasm.frontends.python.conversions import as_bool, as_int, cast, explicit_cast, scalar
 from atlasasm.frontends.python.dimensions import formula_of, with_formula
 from atlasasm.frontends.python.intrinsic_calls import LOWERINGS
-from atlasasm.frontends.python.intrinsics import Intrinsic
+from atlasasm.frontends.python.intrinsics import Intrinsic, PluginIntrinsic
 from atlasasm.frontends.python.iteration import items_of
 from atlasasm.frontends.python.operators import compare, reduce_bools, select
 from atlasasm.frontends.python.print_calls import print_values
@@ -48,6 +55,8 @@ def find_lowering(function: object) -> Lowering | None:
         return lambda code, x: explicit_cast(code, x, dtype)
     if isinstance(function, Emitter):
         return lambda code, *values: function.write(*values)
+    if isinstance(function, PluginIntrinsic):
+        return plugin_calls.lowering_of(function._definition)
     if is_named_tuple(function):
         return functools.partial(named_tuples.construct, function)
     name = getattr(function, "__name__", None)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from atlasasm.frontends.python.intrinsics import Intrinsic, ScalarType
+from atlasasm.frontends.python.intrinsics import Intrinsic, PluginIntrinsic, ScalarType
 from atlasasm.frontends.python.sources import NameResolver, ParsedFunction, cell_of
 from atlasasm.isa.module import Body
 from atlasasm.support.diagnostics import Diagnostic, Note
@@ -281,6 +281,8 @@ def _matches(value: Any, saved: Any) -> bool:
         has_same_scope = value.__globals__ is saved.__globals__ and not saved.__closure__
         parts = [(x.__code__, _defaults_of(x), *x.__annotations__.values()) for x in (value, saved)]
         return has_same_scope and _matches(*parts)
+    if isinstance(saved, PluginIntrinsic):
+        return bool(value._definition.name == saved._definition.name)
     if isinstance(saved, int | str | bytes | range):
         return bool(value == saved)
     if isinstance(saved, float):

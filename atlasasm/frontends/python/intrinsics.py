@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from atlasasm.isa.intrinsics import Definition
 from atlasasm.isa.types import Type
 from atlasasm.support.errors import AtlasError
 
@@ -77,6 +78,12 @@ class Intrinsic:
 
     def __repr__(self) -> str:
         return f"<atlasasm.lang.{self.__name__}>"
+
+
+class PluginIntrinsic:
+    """An intrinsic that another package defines, with `atlasasm.intrinsic`."""
+
+    _definition: Definition
 
 
 # As `Any`, type checkers let them stand in annotations.

@@ -25,6 +25,7 @@ from atlasasm.isa.operands import (
     FunctionName,
     Index,
     Indirect,
+    IntrinsicCall,
     Label,
     Literal,
     LocalName,
@@ -42,6 +43,7 @@ from atlasasm.isa.signature import Signature
 from atlasasm.isa.table import OPCODES
 from atlasasm.isa.types import Type
 from atlasasm.isa.verify.errors import MalformedError, within
+from atlasasm.isa.verify.intrinsics import read_callee
 from atlasasm.isa.verify.messages import conversions_of, mismatch, suits
 
 _ROWS = frozenset(OPCODES.values())
@@ -63,6 +65,7 @@ _CLASSES: dict[Role, tuple[type, ...]] = {
     Role.BITS: (Literal,),
     Role.MEMORY: (Address, Indirect, PhiAddress, Element),
     Role.MESSAGE: (Message,),
+    Role.INTRINSIC: (IntrinsicCall,),
     Role.LABEL: (Label,),
     Role.CALLEE: (Label, FunctionName),
 }
@@ -392,6 +395,17 @@ def _message(message: Message, _: Type | None, scope: BodyScope) -> None:
             raise MalformedError("TypeMismatch", problem)
 
 
+def _intrinsic_call(call: IntrinsicCall, _: Type | None, scope: BodyScope) -> None:
+    try:
+        is_canonical = read_callee(call.callee) == (call.name, call.types)
+    except ValueError as error:
+        raise MalformedError("InvalidOperand", str(error)) from None
+    if not is_canonical or len(call.arguments) != len(call.types):
+        raise MalformedError("InvalidOperand", "an intrinsic takes one argument for each type")
+    for argument, type_ in zip(call.arguments, call.types, strict=True):
+        _check_operand(argument, (Register, Literal), type_, scope)
+
+
 _CHECKS: dict[type, Callable[[Any, Type | None, BodyScope], None]] = {
     Register: _register,
     Predicate: _predicate,
@@ -407,6 +421,7 @@ _CHECKS: dict[type, Callable[[Any, Type | None, BodyScope], None]] = {
     Address: _address,
     Indirect: _indirect,
     Message: _message,
+    IntrinsicCall: _intrinsic_call,
     PhiAddress: _phi_address,
     Element: _element,
     Index: _index,

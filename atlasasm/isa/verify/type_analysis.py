@@ -16,6 +16,7 @@ from atlasasm.isa.operands import (
     Address,
     Element,
     Indirect,
+    IntrinsicCall,
     Literal,
     Message,
     Predicate,
@@ -47,7 +48,7 @@ _Access = tuple[Sequence[int], Iterable[Contents], int | None, Contents]
 # By the type of a register's read. An index has none, and no contents prove it outright.
 _EXACTLY: dict[Type | None, Contents] = {None: (), **{type_: (type_,) for type_ in Type}}
 _BOOLEAN = (Untyped.BOOLEAN,)
-_COMPOUND_ROLES = (Role.MEMORY, Role.MESSAGE)
+_COMPOUND_ROLES = (Role.MEMORY, Role.MESSAGE, Role.INTRINSIC)
 
 
 class UnprovenRead(NamedTuple):
@@ -249,4 +250,9 @@ def _access(instruction: Instruction) -> _Access:
                 if isinstance(value, Register | Predicate):
                     cells.append(key_of(value))
                     required.append(_EXACTLY[None] if type(value) is Register else _BOOLEAN)
+        elif type(operand) is IntrinsicCall:
+            for argument, type_ in zip(operand.arguments, operand.types, strict=True):
+                if type(argument) is Register:
+                    cells.append(argument.index)
+                    required.append(_EXACTLY[type_])
     return cells, required, written, result

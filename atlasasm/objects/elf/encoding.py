@@ -25,6 +25,7 @@ from atlasasm.isa.operands import (
     FunctionName,
     Index,
     Indirect,
+    IntrinsicCall,
     Label,
     Literal,
     LocalName,
@@ -39,6 +40,7 @@ from atlasasm.isa.operands import (
 )
 from atlasasm.isa.table import BY_CODE
 from atlasasm.isa.types import Type
+from atlasasm.isa.verify.intrinsics import read_callee
 from atlasasm.objects.errors import Malformed, TooNew, require
 
 # Operand kinds. Files store these: never change one, and add new ones at the end.
@@ -62,7 +64,8 @@ from atlasasm.objects.errors import Malformed, TooNew, require
     _LOCAL,
     _INDIRECT,
     _MESSAGE,
-) = range(1, 20)
+    _INTRINSIC,
+) = range(1, 21)
 
 _SYMBOL_CLASSES = {_FUNCTION: FunctionName, _CONSTANT: ConstantName, _SHARED: SharedName}
 _SYMBOL_KINDS = {class_: kind for kind, class_ in _SYMBOL_CLASSES.items()}
@@ -164,7 +167,9 @@ class _Encoder:
         elif isinstance(operand, PhiAddress):
             self._words.append(_PHI | operand.class_ << 8 | operand.page << 16 | operand.byte << 24)
         elif isinstance(operand, Message):
-            self._message(operand)
+            self._with_text(_MESSAGE, operand.text, operand.values)
+        elif isinstance(operand, IntrinsicCall):
+            self._with_text(_INTRINSIC, operand.callee, operand.arguments)
         elif word := self._indexed.get(operand):
             self._words.append(word)
         else:
@@ -172,13 +177,13 @@ class _Encoder:
             self._references.append((4 * len(self._words), operand))
             self._words.append(_SYMBOL_KINDS[type(operand)])
 
-    def _message(self, message: Message) -> None:
-        text = message.text.encode()
-        self._words += _MESSAGE | len(message.values) << 8, len(text)
+    def _with_text(self, kind: int, string: str, values: Sequence[Leaf]) -> None:
+        text = string.encode()
+        self._words += kind | len(values) << 8, len(text)
         self._words += (
             int.from_bytes(text[at : at + 4], "little") for at in range(0, len(text), 4)
         )
-        for value in message.values:
+        for value in values:
             self._operand(value)
 
     def _with_u64(self, word: int, value: int) -> None:
@@ -277,6 +282,14 @@ class _Decoder:
         if kind == _MESSAGE:
             text = self._text()
             return Message(text, tuple([self._leaf(self._next()) for _ in range(payload)]))
+        if kind == _INTRINSIC:
+            try:
+                name, types = read_callee(self._text())
+            except ValueError as error:
+                raise Malformed(f"in {self._body.name}, {error}") from None
+            return IntrinsicCall(
+                name, types, tuple([self._leaf(self._next()) for _ in range(payload)])
+            )
         return self._leaf(word)
 
     def _text(self) -> str:
@@ -310,7 +323,7 @@ class _Decoder:
         elif kind == _PREDICATE:
             name = self._private_name(kind, payload) if payload >= NUMBERED_PREDICATES else None
             self._known[word] = Predicate(payload, name)
-        elif kind > _MESSAGE or kind == _SPECIAL:
+        elif kind > _INTRINSIC or kind == _SPECIAL:
             raise TooNew(f"an operand of code {word:#x}")
         else:
             raise Malformed(f"an operand in {self._body.name} stands for nothing")

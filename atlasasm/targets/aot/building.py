@@ -21,6 +21,7 @@ from atlasasm.objects.link import InputFile, LinkedProgram, build
 from atlasasm.runtime.cuda_geometry import check_block
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.runtime.launch import Triple
+from atlasasm.runtime.lowering_errors import blaming_lowerings
 from atlasasm.runtime.records import to_json
 from atlasasm.support.errors import AssemblyError, AtlasError, Fault
 from atlasasm.support.version import VERSION
@@ -37,7 +38,7 @@ from atlasasm.targets.builtin import (
 )
 from atlasasm.targets.c.escaping import kernel_stems
 from atlasasm.targets.errors import check_local_memory, missing_capability
-from atlasasm.targets.llvm.processors import ALL_LEVELS, with_registers
+from atlasasm.targets.llvm.processors import ALL_LEVELS, targets_for, with_registers
 from atlasasm.targets.registry import describe_exception
 from atlasasm.targets.target import Target, TargetKernel
 
@@ -151,11 +152,13 @@ class _PackageBuilder:
         launch = Specialisation(
             declared_block(kernel), ragged=True, has_small_buffers=False, is_large=True
         )
-        options = CompileOptions(optimise=self._request.optimise)
+        options = CompileOptions(optimise=self._request.optimise, targets=(self._target.name,))
         if level := ALL_LEVELS.get(self._request.processor.level):
             options = with_registers(options, level.features, level.sve_bits)
+            options = replace(options, targets=targets_for(self._target.name, level.features))
         if tuner := self._request.tuners.get(name := kernel.image.kernel.name):
-            self._tuned[name] = tuner(kernel, launch, options)
+            with blaming_lowerings(kernel, options.targets):
+                self._tuned[name] = tuner(kernel, launch, options)
             options = replace(options, **self._tuned[name])
         unit = compile_kernel(kernel, launch, {"ir", *self._target.requires}, options, after=record)
         self._trace += steps
@@ -182,6 +185,7 @@ class _PackageBuilder:
             "signature": _signature(unit.kernel.image.signature),
             "block": list(unit.launch.block),
             "needs": needs(unit),
+            **({"intrinsics": _intrinsics(unit)} if unit.kernel.intrinsics else {}),
             **({"tuning": dict(self._tuned[name])} if name in self._tuned else {}),
             "passes": [
                 {"name": step["pass"], **step["parameters"]}
@@ -197,7 +201,10 @@ class _PackageBuilder:
         entries: Sequence[dict[str, Any]],
     ) -> list[GeneratedKernel]:
         folder, processor = f"codegen/{target.name}", self._request.processor
-        generated = [target.generate(unit, stem, processor) for unit, stem in units]
+        generated = []
+        for unit, stem in units:
+            with blaming_lowerings(unit.kernel, unit.options.targets):
+                generated.append(target.generate(unit, stem, processor))
         for entry, kernel in zip(entries, generated, strict=True):
             self._add(folder, kernel.files | kernel_headers(kernel, target.family, processor))
             entry["header"] = f"{folder}/{kernel.stem}.h"
@@ -248,6 +255,18 @@ class _PackageBuilder:
                 for path, content in contents.items()
             ],
         }
+
+
+def _intrinsics(unit: Compilation) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": each.name,
+            "parameters": list(map(str, each.parameters.values())),
+            "result": str(each.result),
+            "lowering": each.choice(unit.options.targets),
+        }
+        for each in unit.kernel.intrinsics
+    ]
 
 
 def _signature(signature: Signature) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from atlasasm.compiler.ir import ops
 from atlasasm.compiler.ir.nodes import Op
 from atlasasm.compiler.ir.types import PTR, ValueType, Vector, element_of
 from atlasasm.compiler.options import Feature
+from atlasasm.isa.intrinsics import defined
 from atlasasm.isa.types import Type, format_value, value_of
 from atlasasm.targets.c.source import CSource, c_type
 
@@ -132,6 +133,23 @@ def _call(source: CSource, op: Op, args: Sequence[str]) -> str:
     """For one lane."""
     if op.kind is ops.LOOKUP:
         return f"{table(source, op.numbers, element_of(op.type))}[{args[0]}]"
+    if op.kind is ops.INTRINSIC:
+        return f"{_intrinsic(source, op.callee)}({', '.join(args)})"
     if op.kind is ops.PEEK:
         return f"read_u64((ptr)(uintptr_t){args[0]})"
     return f"{source.dialect.functions[op.kind.name][op.type.bits == 64]}({', '.join(args)})"
+
+
+def _intrinsic(source: CSource, name: str) -> str:
+    """The name of a function whose body is the lowering."""
+
+    def define() -> str:
+        definition = defined(name)
+        lines = definition.lowerings[source.dialect.name].splitlines()
+        includes = [line for line in lines if line.startswith("#include")]
+        parameters = ", ".join(f"{type_} {x}" for x, type_ in definition.parameters.items())
+        head = f"INLINE {definition.result} {function}({parameters}) {{  // {name}"
+        return "\n".join([*includes, head, *(f"    {x}" for x in lines if x not in includes), "}"])
+
+    function = source.name("intrinsic", name)
+    return source.helper(function, define)

@@ -160,7 +160,12 @@ def _serve() -> None:
         budget = _SEARCHED_AMONG_MANY if has_many else _MOST_SEARCHED_BLOCKS
         for option in (*_SHORT_OPTIONS, f"-grow-region-complexity-budget={budget}"):
             binding.set_option("atlas", option)
-    sys.stdout.buffer.write(marshal.dumps(emit(job)))
+    try:
+        binding.initialize_native_asmparser()  # a lowering may have inline assembly
+        sys.stdout.buffer.write(marshal.dumps(emit(job)))
+    except RuntimeError as error:
+        os.write(2, str(error).encode())
+        os._exit(1)
     sys.stdout.flush()
     os._exit(0)
 

@@ -18,8 +18,9 @@ from atlasasm.runtime.abi import (
 )
 from atlasasm.support.collector import collector_paused
 from atlasasm.targets.llvm import vectors
+from atlasasm.targets.llvm.intrinsics import print_intrinsic
 from atlasasm.targets.llvm.text import LlvmText, LlvmValue, constant, integer, mangled, spelled
-from atlasasm.targets.llvm.toolchain import HAS_LOOPS, RUNS_BRIEFLY
+from atlasasm.targets.llvm.toolchain import HAS_LOOPS, HAS_LOWERING, RUNS_BRIEFLY
 
 # For unsigned, signed and float operands.
 _INSTRUCTIONS = {
@@ -66,7 +67,12 @@ def render_llvm(
     """`converts_f16` tells whether the processor does. See `Level` for the next two."""
     lacks = (Feature.VECTOR_DIVISION, *(() if converts_f16 else [Feature.F16_CONVERSION]))
     kernel = unit.vectorised(lacks if permuted_lanes else (*lacks, Feature.PERMUTATION))
-    text = LlvmText({function.name for function in kernel.functions}, permuted_lanes, sve_bits)
+    text = LlvmText(
+        {function.name for function in kernel.functions},
+        permuted_lanes,
+        sve_bits,
+        unit.options.targets,
+    )
     parts = []
     tuning = f' "tune-cpu"="{tuned_for}"' * bool(tuned_for)
     if sve_bits:  # without it, LLVM splits every vector into NEON's 128 bits
@@ -80,9 +86,12 @@ def render_llvm(
             f"define {'' if is_exported else 'internal '}{spelled(function.result_type)} "
             f"@{name}({parameters}) {_ATTRIBUTES[function.linkage]}{tuning} {{\n{body}\n}}"
         )
+    for head, body in text.lowerings.values():
+        attributes = f"alwaysinline {_ATTRIBUTES[Linkage.EXPORTED]}{tuning}"
+        parts.append(f"{HAS_LOWERING}\ndefine internal {head} {attributes} {{\n{body}\n}}")
     worth = HAS_LOOPS if unit.kernel.has_loops else "" if unit.launch.is_large else RUNS_BRIEFLY
-    head = f'source_filename = "{symbol}"', worth
-    module = "\n".join([*head, *text.declarations.values(), *parts])
+    start = f'source_filename = "{symbol}"', worth
+    module = "\n".join([*start, *text.declarations.values(), *parts])
     return module, describe(kernel, _frame_bytes(kernel, text))
 
 
@@ -161,6 +170,8 @@ def _arithmetic(text: LlvmText, op: Op, args: list[LlvmValue]) -> LlvmValue:
     match op.kind:
         case ops.MIN | ops.MAX:
             return text.intrinsic(("s" if source.is_signed else "u") + op.kind.name, *args)
+        case ops.INTRINSIC:
+            return print_intrinsic(text, op, args)
         case ops.ROTL:
             return text.intrinsic("fshl", a, *args)
         case ops.CLZ:

@@ -138,6 +138,16 @@ def host() -> Host:
     return Host(architecture, name, frozenset(features), bits if bits in SVE_BITS else 0)
 
 
+def targets_for(name: str, features: Collection[str]) -> tuple[str, ...]:
+    """A target's `CompileOptions.targets`: itself, the levels that it includes, and "llvm"."""
+    levels = (x.name for x in reversed(LEVELS.values()) if {*x.features} <= {*features})
+    return tuple(dict.fromkeys([name, *levels, "llvm"]))
+
+
+def host_targets() -> tuple[str, ...]:
+    return targets_for("native", host().features)
+
+
 def obstacle(level: Level) -> str | None:
     """Why this machine cannot run code of that level, or None."""
     here = host()

@@ -53,9 +53,12 @@ def constant(bits: int, type_: ValueType) -> LlvmValue:
 class LlvmText:
     """Instructions go to the body of the current function. The module defines `own_functions`."""
 
-    def __init__(self, own_functions: Set[str], permuted_lanes: int, sve_bits: int) -> None:
+    def __init__(
+        self, own_functions: Set[str], permuted_lanes: int, sve_bits: int, targets: Sequence[str]
+    ) -> None:
         self._own_functions, self.permuted_lanes = own_functions, permuted_lanes
-        self.sve_bits = sve_bits
+        self.sve_bits, self.targets = sve_bits, targets
+        self.lowerings: dict[str, tuple[str, str]] = {}  # of intrinsics: a head and a body
         self.declarations: dict[str, str] = {}
         self.value_count = self.vector_count = 0
         self._slots: dict[Hashable, tuple[LlvmValue, str]] = {}

@@ -8,22 +8,26 @@ import os
 import re
 import sys
 import threading
-from typing import Any
+from typing import IO, Any
 
 import llvmlite
 from llvmlite import binding
 
+from atlasasm.support.errors import AtlasError
 from atlasasm.targets.llvm import emission
 
 # The printer may put one of these lines in its module, to say what optimising is worth.
 HAS_LOOPS = "; The kernel has loops."
 RUNS_BRIEFLY = "; The kernel has no loops, and its launches are small."
+# This one stands before text from another package, on which LLVM may well abort.
+HAS_LOWERING = "; The lowering of an intrinsic."
 
 # LLVM cannot be interrupted, so a module that takes more than a moment goes to a child process.
 _MOST_LINES_IN_PROCESS = 5000
 # Above these sizes, for a kernel without loops and for one with, it gets the short pipeline.
 _MOST_FULLY_OPTIMISED_LINES = 5000, 15_000
 
+_SHOWN_BYTES = 600
 _SVE_LENGTH = " vscale_range"
 _PR_SVE_GET_VL, _PR_SVE_VL_LEN_MASK = 51, 0xFFFF
 
@@ -95,14 +99,32 @@ def _emit(job: emission.Job) -> tuple[str, bytes]:
         if emitted := _emit_in_child(job):
             return emitted
         job = job._replace(text=re.sub(rf"{_SVE_LENGTH}\(.*?\)", "", job.text))
+    if HAS_LOWERING in job.text:
+        return _emit_warily(job)
     if job.text.count("\n") > _MOST_LINES_IN_PROCESS and (emitted := _emit_in_child(job)):
         return emitted
     with LLVM_LOCK:
         return emission.emit(job)
 
 
-def _emit_in_child(job: emission.Job) -> tuple[str, bytes] | None:
+def _emit_warily(job: emission.Job) -> tuple[str, bytes]:
+    """What has ended a child is not tried again in this process."""
+    import tempfile
+
+    with tempfile.TemporaryFile() as log:
+        if emitted := _emit_in_child(job, log):
+            return emitted
+    try:
+        with LLVM_LOCK:
+            return emission.emit(job)
+    except RuntimeError as error:
+        raise AtlasError("CompilerError", str(error)) from None
+
+
+def _emit_in_child(job: emission.Job, log: IO[bytes] | None = None) -> tuple[str, bytes] | None:
     """None if no child can do it. An exception, such as Ctrl-C's, ends the child at once.
+
+    With a `log` for its messages, a child that fails at the job raises an error instead.
 
     A thread would not do: until it had finished, llvmlite's lock would hold up all other kernels.
     """
@@ -117,7 +139,7 @@ def _emit_in_child(job: emission.Job) -> tuple[str, bytes] | None:
             [sys.executable, "-S", "-P", emission.__file__, str(len(request))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=log or subprocess.DEVNULL,
             env=os.environ | {"PYTHONPATH": os.path.dirname(llvmlite.__path__[0])},
             start_new_session=True,  # a program may handle the terminal's Ctrl-C and go on
         )
@@ -136,4 +158,8 @@ def _emit_in_child(job: emission.Job) -> tuple[str, bytes] | None:
             return assembly, object_file
         finally:
             child.kill()
+    if log:
+        log.seek(0)
+        text = log.read(_SHOWN_BYTES).decode(errors="replace").partition("PLEASE submit")[0]
+        raise AtlasError("CompilerError", text.strip() or "LLVM crashed")
     return None

@@ -90,6 +90,7 @@ def _launch_obstacle(task: Task) -> str | None:
     unproven = any(task.checked.unproven.values())
     obstacles = {
         "is a relayout": task.role != "launch",
+        "calls an intrinsic that has no lowering for native": _lacks_a_lowering(task),
         "has a timeout": kernel._timeout,
         "is tuned": kernel._options.tune,
         "runs a package's code": kernel._options.engine == "auto" and factory_for(task.checked),
@@ -101,6 +102,12 @@ def _launch_obstacle(task: Task) -> str | None:
         "may read a register that is empty or has another type": unproven,
     }
     return next((clause for clause, holds in obstacles.items() if holds), None)
+
+
+def _lacks_a_lowering(task: Task) -> bool:
+    """Fused with it, other kernels could not be compiled either."""
+    is_native = task.kernel._options.engine in ("auto", "native")
+    return is_native and bool(task.checked.intrinsics) and not task.kernel._engines.cpu_engine
 
 
 def _repeats_a_pointer(task: Task) -> bool:

@@ -80,6 +80,7 @@ _SAMPLE_OPERANDS = {
     Role.BITS: "0",
     Role.MEMORY: "[buf1 + 4]",
     Role.MESSAGE: '"%d", r3',
+    Role.INTRINSIC: '"a.b(u32, f32)", r3, 1.5',
     Role.LABEL: "@l",
     Role.CALLEE: "@l",
 }

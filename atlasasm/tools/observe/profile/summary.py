@@ -93,7 +93,7 @@ class ProfileSummary:
     def remarks(self) -> Remarks:
         observation = self.observation
         engine = NativeEngine(observation.kernel, threads=1, optimise=observation.optimise)
-        return engine.remarks(observation.launch)
+        return engine.remarks(observation.launch) if engine.has_lowerings else Remarks(0, {})
 
     @cached_property
     def lines(self) -> tuple[LineProfile, ...]:

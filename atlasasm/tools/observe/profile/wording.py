@@ -37,6 +37,8 @@ def legend(summary: ProfileSummary) -> dict[str, str]:
         "lanes and 32 banks of 4 bytes.",
         "Native": f"what the native engine's compiler chose, for vectors of {width}.",
     }
+    if not summary.remarks.width:
+        texts["Native"] = "nothing, since an intrinsic has no lowering for the native engine."
     return {kind: in_cuda_terms(text, image) for kind, text in texts.items()}
 
 
