@@ -28,6 +28,9 @@ def task_order(graph: TaskGraph, orders_faults: bool = True) -> dict[Task, set[T
     before: dict[Task, set[Task]] = {task: set() for task in graph.tasks}
     for edge in graph.edges:
         before[edge.second].add(edge.first)
+    for array, (first, *others) in graph.users.items():
+        for task in () if graph.arrays[array].is_given else others:
+            before[task].add(first)  # which clears all of it, even if they use different parts
     faulting: list[Task] = []
     changing: list[Task] = []
     for task in graph.tasks:

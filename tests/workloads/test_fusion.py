@@ -349,6 +349,15 @@ def test_a_second_process_finds_the_code_in_the_cache(tmp_path, monkeypatch):
     assert entries[0] == entries[1]
 
 
+def same_fault(function, text, *arguments, **choices):
+    faults = []
+    for call in (function, atlasasm.workload(function).schedule(**choices)):
+        with pytest.raises(atlasasm.Fault, match=text) as caught:
+            call(*arguments)
+        faults.append(str(caught.value).partition("\nnote")[0])
+    assert faults[0] == faults[1]
+
+
 def test_a_store_outside_an_intermediate_still_faults():
     @kernel(lanes="n + 1")
     def overrun(x: In[f32, "n"], z: Out[f32, "n"]):
@@ -357,12 +366,22 @@ def test_a_store_outside_an_intermediate_still_faults():
     def through(x):
         return saxpy(2, overrun(x), x)
 
-    workload, faults = atlasasm.workload(through).schedule(fuse=["overrun", "saxpy"]), []
-    for call in (through, workload):
-        with pytest.raises(atlasasm.Fault, match=r"z\[1000\] is outside") as caught:
-            call(sample())
-        faults.append(str(caught.value).partition("\nnote")[0])
-    assert faults[0] == faults[1]
+    same_fault(through, r"z\[1000\] is outside", sample(), fuse=["overrun", "saxpy"])
+
+
+def test_a_fault_is_found_again_with_what_other_tasks_have_written():
+    @kernel(lanes="n")
+    def checked(first: In[f32, "n"], second: In[f32, "n"], z: Out[i32, "n"]):
+        z[global_id()] = 100 // i32(second[global_id()])
+        assert first[global_id()] != 231
+
+    def halves(x):
+        both = np.zeros(2 * N, np.float32, like=x)
+        saxpy(2, x, x, both[:N])
+        atlasasm.compile(mirror, threads=1)(x=x, z=both[N:])
+        return checked(both[:N], both[N:])
+
+    same_fault(halves, "the assertion fails", np.arange(1, N + 1, dtype=np.float32))
 
 
 def overwrite_mirrored(x):
@@ -442,6 +461,10 @@ def test_a_schedule_that_cannot_fuse_is_refused_with_the_reason(function, reason
         (
             "lea r1, x[0]\nlea r2, z[0]\nsel.u64 r1, 1, r1, r2\nld.f32 r0, *r1",
             "chooses the array of an access as it runs",
+        ),
+        (
+            "lea r1, [x + %gid*4]\nand.u64 r1, r1, -16\nld.f32 r0, *r1",
+            "uses an address as a number",
         ),
         ("cvt.f32.u64 r0, x", "uses the handle of an array"),
         ("phase.adv 1", "uses the class extension"),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.instruction import Instruction
-from atlasasm.isa.operands import Indirect, Register, array_of
+from atlasasm.isa.operands import BufferName, Indirect, Register, array_of
 from atlasasm.isa.pointers import Rule, derivation
 from atlasasm.isa.verify.type_analysis import TypeAnalysis
 
@@ -63,6 +63,10 @@ def _hides_bits(instruction: Instruction, pointers: Sequence[tuple[object, _Arra
     operands, arrays = zip(*pointers, strict=True)
     if memory:
         return isinstance(memory, Indirect) and operands == (memory.base,)
+    if instruction.opcode.name in ("and", "or", "xor") and any(
+        isinstance(array, BufferName) for each in arrays for array in each
+    ):
+        return False  # a view may start further into a fused kernel's buffer
     if len(pointers) == 2 and (instruction.condition or rule is Rule.DIFFERENCE):
         return arrays[0] == arrays[1] and len(arrays[0]) == 1
     carriers = sources[:1] if rule is Rule.DIFFERENCE else sources

@@ -112,6 +112,7 @@ def _overlapping(uses: Sequence[Use]) -> Iterator[list[Use]]:
 class _Planner:
     def __init__(self, graph: TaskGraph, stages: Sequence[Stage], launch: FusedLaunch) -> None:
         self._graph, self._launch, self._tasks = graph, launch, [stage.task for stage in stages]
+        self._fresh = graph.fresh_arrays(self._tasks)
         self._private = graph.private_arrays(self._tasks)
 
     def _name(self, view: View) -> str:
@@ -136,7 +137,7 @@ class _Planner:
             if earlier.stage is not later.stage and earlier.view.overlaps(later.view):
                 self._check_order(earlier, later)
         first, array = uses[0], uses[0].view.array
-        is_zeros, loads = self._starts_as_zeros(array), any(use.loads for use in uses)
+        is_zeros, loads = array in self._fresh, any(use.loads for use in uses)
         merges = bool(first.buffer.merge)
         if merges or not (window and is_zeros and _fit_a_local_array(uses, window)):
             window = None
@@ -162,12 +163,6 @@ class _Planner:
                 verb = "merges into" if owner.buffer.merge else "clears"
                 does = f"{owner.stage.name} {verb} {self._name(owner.view)}"
                 raise CannotFuseError(f"{does}, which {other.stage.name} uses")
-
-    def _starts_as_zeros(self, array: int) -> bool:
-        """Whatever order the groups run in."""
-        users = self._graph.users[array]
-        count = sum(task in self._tasks for task in users)
-        return not self._graph.arrays[array].is_given and {*users[:count]} <= {*self._tasks}
 
     def _check_order(self, earlier: Use, later: Use) -> None:
         name, first, second = self._name(later.view), earlier.stage.name, later.stage.name
