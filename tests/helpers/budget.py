@@ -103,12 +103,16 @@ LONG = (
     "killing_a_worker",
     "dask_arrays_are_arguments",
     "test_streaming_cluster.py",
-    # They start commands that import another package.
+    # They start commands that import another package, or a compiler for an intrinsic.
     "serves_files_that_name_its",
     "cannot_import_a_module_that",
     "imports_the_intrinsic_in_another",
     "find_an_installed_intrinsic",
     "an_edited_lowering",
+    "a_target_without_a_lowering",
+    "debugger_need_only_the_function",
+    "a_fast_version_calls_it",
+    "the_checksums_of_plain_python",
     "without_the_intrinsics_package",
     "its_own_lowering_when_built",
     "with_the_best_lowering",
