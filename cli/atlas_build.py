@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +31,7 @@ from .run.options import (
     tune_seconds_option,
     tuning_budget,
 )
-from .workload_files import finding_workload
+from .workload_files import finding_workload, refuse_options
 
 if TYPE_CHECKING:
     from atlasasm.targets.builtin import Processor
@@ -151,7 +151,7 @@ def command(
         if found:
             from .workload_building import build_found
 
-            _check_workload_options({"tune": budget, "block": block, **linking})
+            refuse_options({"tune": budget, "block": block, **linking})
             contents, read = build_found(found, assignments, request, warning_policy)
             _check_inputs_are_kept(output, earlier, read)
             write_package(output, contents)
@@ -188,13 +188,6 @@ def _check_inputs_are_kept(output: str, earlier: Iterable[str], inputs: Iterable
     for path in inputs:
         if identity_of(path) in replaced:
             raise click.UsageError(f"the package would replace {path}, which is also an input")
-
-
-def _check_workload_options(values: Mapping[str, Any]) -> None:
-    for parameter in command.params:
-        if values.get(parameter.name or ""):
-            message = f"{parameter.opts[0]} is not for a workload, whose own code loads and "
-            raise click.UsageError(f"{message}launches its kernels")
 
 
 def _target(name: str) -> Target:

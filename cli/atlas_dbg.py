@@ -9,7 +9,7 @@ import click
 from atlasasm.runtime.config import LaunchConfig
 
 from . import reporting
-from .debugger.options import InOrder, script_lines, script_options
+from .debugger.options import InOrder, ScriptLine, script_lines, script_options
 from .entry import run_command
 from .options import (
     WarningPolicy,
@@ -20,12 +20,19 @@ from .options import (
     version_option,
 )
 from .run.help import LaunchCommand
-from .run.options import launch_options, split_words, with_declared_names
+from .run.options import (
+    Assignment,
+    config_options,
+    launch_options,
+    split_words,
+    with_declared_names,
+)
 from .run.program import load_program
+from .workload_files import FoundWorkload, refuse_options, workload_among
 
 if TYPE_CHECKING:
     from .debugger.repl import SessionOptions
-    from .debugger.session import LoadedProgram
+    from .debugger.session import LoadedProgram, Session
 
 _EXAMPLES = """\b
 Files and values are those of atlas-run. At the prompt, `help` lists the commands.
@@ -86,14 +93,51 @@ def command(
     commands: Sequence[str],
     **settings: Any,
 ) -> int:
-    """Debug a kernel. It starts stopped before the first instruction, in lane 0."""
-    program = _load(**settings)
+    """Debug a kernel or a workload. It starts stopped before the first instruction, in lane 0."""
+    files, assignments = split_words(settings["words"])
+    with workload_among(files, settings["kernel"]) as found:
+        if found:
+            script: Sequence[ScriptLine] = script_lines(scripts, commands)
+            session = _workload_session(found, assignments, history, **settings)
+        else:
+            program = _load(**settings)
+
+            from .debugger.session import Session
+
+            load, budget, script = _options(history, scripts, commands, **settings)
+            session = Session(program, load, budget)
 
     from .debugger.repl import run_session
-    from .debugger.session import Session
 
-    load, budget, script = _options(history, scripts, commands, **settings)
-    return run_session(Session(program, load, budget), script, batch=batch)
+    return run_session(session, script, batch=batch)
+
+
+def _workload_session(
+    found: FoundWorkload,
+    assignments: Sequence[Assignment],
+    history: int | None,
+    *,
+    words: Sequence[str],
+    kernel: str | None,
+    config: LaunchConfig,
+    rounding: bool,
+    warning_policy: WarningPolicy,
+    **others: Any,
+) -> "Session":
+    refuse_options(config_options(config) | others)
+
+    from atlasasm.api.recorded_calls import record_call
+
+    from .debugger.recorded import RecordedSession
+    from .run.workload_inputs import ValueWords
+
+    values = ValueWords(found, assignments, rounding=rounding)
+    call = values.call()
+    with found.reporting(warning_policy):
+        recorded = record_call(lambda: found.workload(*call.args, **call.kwargs), history)
+    session = RecordedSession(recorded)
+    session.paths, session.warning_policy = values.paths, warning_policy
+    return session
 
 
 def _options(
@@ -128,7 +172,10 @@ def _load(
     **linking: Any,
 ) -> "LoadedProgram":
     files, assignments = split_words(words)
-    linked, checked = load_program(files, kernel, warning_policy, linking | {"debug": True})
+    with workload_among(files, kernel) as found:
+        if found:
+            raise click.UsageError(f"{found.name} is a workload, which only the prompt can debug")
+        linked, checked = load_program(files, kernel, warning_policy, linking | {"debug": True})
     assignments = with_declared_names(assignments, checked.image)
 
     # These imports load NumPy, which a rejected program need not wait for.

@@ -26,7 +26,9 @@ from .options import (
 from .run.help import LaunchCommand
 from .run.info import forget_tuning, show_info
 from .run.options import (
+    Assignment,
     RunOptions,
+    config_options,
     launch_options,
     observer_options,
     parse_seconds,
@@ -37,6 +39,7 @@ from .run.options import (
     with_declared_names,
 )
 from .run.program import load_program
+from .workload_files import FoundWorkload, refuse_options, workload_among
 
 _VALUES = """\b
 A buffer's VALUE is one of:
@@ -99,6 +102,7 @@ With a FILE, --help shows what its kernels take.
     help="Delete all results of tuning from the cache, and exit.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result or failure as JSON.")
+@click.option("--explain", is_flag=True, help="Show how a workload would run, and exit.")
 @observer_options
 @stream_options
 @click.option(
@@ -119,19 +123,25 @@ def command(words: Sequence[str], given: RunOptions, **linking: Any) -> int:
     """Assemble, link and run a kernel, and show or save its outputs.
 
     Each FILE is a source, an object, an archive or a linked program. NAME=VALUE gives a
-    parameter, a size or a buffer.
+    parameter, a size or a buffer. With -k, a Python file's workload takes the place of the kernel.
     """
     # Observers add what they saw to this, even if the launch fails.
     json_fields: dict[str, Any] | None = {} if given.as_json else None
+    found = None
     try:
-        return _run(words, given, linking, json_fields)
+        _check_options(given)
+        files, assignments = split_words(words, is_tuning=bool(given.tune))
+        with workload_among(files, given.kernel) as found:
+            if found:
+                return _run_workload(found, assignments, given, linking, json_fields)
+            return _run_kernel(files, assignments, given, linking, json_fields)
     except BrokenPipeError:
         raise
     except (AtlasError, OSError, MemoryError) as error:
         _report(error, json_fields)
         # The debugger does not stream, and the whole launch may be too large, or not fault at all.
         if isinstance(error, Fault) and error.block is not None and not given.streaming.is_enabled:
-            line = _debugger_command(error, words, given, linking)
+            line = _debugger_command(error, words, given, linking, is_workload=bool(found))
             click.echo(f"  debug: {printable(line)}", err=True)
         return reporting.status_of(error)
     except KeyboardInterrupt as interrupt:
@@ -141,19 +151,50 @@ def command(words: Sequence[str], given: RunOptions, **linking: Any) -> int:
         return reporting.INTERRUPTED
 
 
-def _run(
-    words: Sequence[str],
-    given: RunOptions,
-    linking: dict[str, Any],
-    json_fields: dict[str, Any] | None,
-) -> int:
+def _check_options(given: RunOptions) -> None:
     if given.streaming.chunk is not None and given.streaming.pool is not None:
         raise click.UsageError("--chunk and --pool each set the other: give one of them")
     if given.observe.is_enabled and given.engine not in ("auto", "vector"):
         raise click.UsageError("--trace, --check and --profile need the vector engine")
     if tuning_budget(given.tune, given.tune_seconds):
         _check_tunable(given)
-    files, assignments = split_words(words, is_tuning=bool(given.tune))
+    has_results = given.outputs or given.as_json
+    if given.explain and (has_results or given.observe.is_enabled or given.streaming.is_enabled):
+        others = "-o, --json, --trace, --check, --profile or --stream"
+        raise click.UsageError(f"--explain only shows a report, so it cannot go with {others}")
+
+
+def _run_workload(
+    found: FoundWorkload,
+    assignments: Sequence[Assignment],
+    given: RunOptions,
+    linking: dict[str, Any],
+    json_fields: dict[str, Any] | None,
+) -> int:
+    own = {x: getattr(given, x) is not None for x in ("memory_limit", "threads", "timeout", "tune")}
+    own |= {"opt": not given.opt, "tune_seconds": bool(given.tune_seconds)}
+    refuse_options(own | config_options(given.config) | linking)
+    if any(x not in (None, False) for x in given.observe[:4]):
+        raise click.UsageError("--trace is for one kernel; atlas-dbg can step through a workload")
+    if given.observe.is_enabled and given.streaming.is_enabled:
+        raise click.UsageError(
+            "a workload's stream cannot be checked or profiled: give a small "
+            "input, and leave out --stream"
+        )
+    from .run.workload import WorkloadSession
+
+    return WorkloadSession(found, assignments, given, json_fields).run()
+
+
+def _run_kernel(
+    files: Sequence[str],
+    assignments: Sequence[Assignment],
+    given: RunOptions,
+    linking: dict[str, Any],
+    json_fields: dict[str, Any] | None,
+) -> int:
+    if given.explain:
+        raise click.UsageError("--explain is for a workload of a Python file: name one with -k")
     loaded = load_program(files, given.kernel, given.warning_policy, linking)
     assignments = with_declared_names(assignments, loaded.kernel.image)
 
@@ -188,13 +229,19 @@ def _report(error: AtlasError | OSError | MemoryError, json_fields: dict[str, An
 
 
 def _debugger_command(
-    fault: Fault, words: Sequence[str], given: RunOptions, linking: dict[str, Any]
+    fault: Fault,
+    words: Sequence[str],
+    given: RunOptions,
+    linking: dict[str, Any],
+    is_workload: bool,
 ) -> str:
     """The shell command that makes the same launch under atlas-dbg, and goes to the fault."""
     at = fault.diagnostic.location
     noun = "thread" if at and at.source.is_compiled else "lane"
     commands = [f"{noun} {fault.lane} block {fault.block}"]
-    if fault.kind == "SharedMemoryRace":  # the debugger runs such a kernel, to show the race
+    if is_workload:
+        commands = ["continue"]
+    elif fault.kind == "SharedMemoryRace":  # the debugger runs such a kernel, to show the race
         commands = ["check on", "continue"]
     elif fault.kind != "Timeout":
         commands.append("fault")

@@ -1,16 +1,21 @@
 """Finds the workload that a command line names, at the top level of a Python file."""
 
 import contextlib
+import os
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from atlasasm.objects.link import InputFile
+from atlasasm.objects.link import InputFile, read_input
 from atlasasm.runtime.errors import ArgumentError, suggestion
 from atlasasm.support.diagnostics import Diagnostic, SourceFile, listed
-from atlasasm.support.errors import AssemblyError, AtlasError
+from atlasasm.support.errors import AssemblyError, AtlasError, AtlasWarning
+
+from . import reporting
+from .options import WarningPolicy
 
 if TYPE_CHECKING:
     from atlasasm.workloads.workload import Workload
@@ -34,6 +39,44 @@ class FoundWorkload(NamedTuple):
             text, at = str(error), raised_at(self.source, error)
             message = f"{self.name} raised {type(error).__name__}{': ' * bool(text)}{text}"
             raise AssemblyError([Diagnostic("error", "PythonError", message, at)]) from None
+
+    @contextlib.contextmanager
+    def reporting(self, policy: WarningPolicy) -> Iterator[None]:
+        """As `calling`, and then it shows the warnings of the launches."""
+        with recording_warnings() as noticed, self.calling():
+            yield
+        reporting.print_diagnostics(policy.apply(dict.fromkeys(noticed)))
+
+
+@contextlib.contextmanager
+def recording_warnings() -> Iterator[list[Diagnostic]]:
+    noticed: list[Diagnostic] = []
+    with warnings.catch_warnings(record=True, action="always", category=AtlasWarning) as caught:
+        yield noticed
+    for x in caught:
+        if isinstance(x.message, AtlasWarning):
+            noticed.append(x.message.diagnostic)
+        else:
+            warnings.showwarning(x.message, x.category, x.filename, x.lineno)
+
+
+def refuse_options(values: Mapping[str, Any]) -> None:
+    """Those of these options of the present command that are given."""
+    for parameter in click.get_current_context().command.params:
+        if values.get(parameter.name or ""):
+            message = f"{parameter.opts[0]} is not for a workload, whose own code loads and "
+            raise click.UsageError(f"{message}launches its kernels")
+
+
+def workload_among(
+    files: Sequence[str], name: str | None
+) -> contextlib.AbstractContextManager[FoundWorkload | None]:
+    """As `finding_workload`. It reads only Python files, and none that can be read just once."""
+    inputs = [
+        read_input(x) if x.lower().endswith(".py") and os.path.isfile(x) else InputFile(x, b"")
+        for x in files
+    ]
+    return finding_workload(inputs, name)
 
 
 @contextlib.contextmanager

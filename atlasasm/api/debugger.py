@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from atlasasm.api.debug_builds import debuggees
+from atlasasm.api.recorded_calls import RecordedCall
 from atlasasm.runtime.arguments import view_of
 from atlasasm.runtime.arrays import Array
 from atlasasm.runtime.errors import ArgumentError
@@ -54,10 +55,17 @@ class _Session(Protocol):
 
 
 def _new_session(debuggee: Debuggee) -> _Session:
-    # The one import that goes up the layers. mypy knows that folder only as `cli`.
+    # These two imports go up the layers. mypy knows that folder only as `cli`.
     from atlasasm.cli.debugger.embedded import EmbeddedSession  # type: ignore[import-not-found]
 
     session: _Session = EmbeddedSession(debuggee)
+    return session
+
+
+def _recorded_session(call: RecordedCall) -> _Session:
+    from atlasasm.cli.debugger.recorded import RecordedSession  # type: ignore[import-not-found]
+
+    session: _Session = RecordedSession(call)
     return session
 
 
@@ -65,10 +73,15 @@ class Debugger:
     """The debugger of `atlas-dbg`, for scripts. It takes a kernel and the arguments of a call.
 
     It starts before the first instruction, and works on copies of the arrays. `Debugger(fault)`
-    replays the launch that raised a `Fault`, and starts at the fault.
+    replays the launch that raised a `Fault`, and starts at the fault. Given a workload, it makes
+    the call, and starts in the first of its launches.
     """
 
     def __init__(self, kernel: Any, /, *values: Any, **named: Any) -> None:
+        if hasattr(type(kernel), "_record"):
+            self._session = _recorded_session(kernel._record(values, named))
+            self._given, self._is_exact = dict[str, Array](), True
+            return
         replay = _replay_of(kernel, values, named)
         for_prompt = isinstance(kernel, Replay)  # which shows the notes itself
         self._given = _given_arrays(replay)

@@ -59,15 +59,15 @@ class GraphText:
     def graph(self) -> str:
         """Its arrays, and its tasks in order."""
         tasks = (line for task in self._graph.tasks for line in self.task_lines(task))
-        return _sections(arrays=self._array_lines({}), tasks=tasks)
+        return sections(arrays=self.array_lines({}), tasks=tasks)
 
     def plan(self, steps: Sequence[Step], memory: MemoryPlan, decisions: Iterable[Decision]) -> str:
         """The graph is the scheduled one."""
         homes = {number: f"in buffer {x}" for number, x in memory.buffer_of.items()}
         homes |= {number: "only in tiles" for step in steps for number in step.private}
         buffers = (f"{n}: {format_size(size)}" for n, size in enumerate(memory.buffers))
-        return _sections(
-            arrays=self._array_lines(homes),
+        return sections(
+            arrays=self.array_lines(homes),
             buffers=buffers,
             steps=(x for n, step in enumerate(steps, 1) for x in self._step_lines(n, step)),
             decisions=map(decision_text, decisions),
@@ -110,7 +110,7 @@ class GraphText:
         start = f" from byte {view.offset}" if view.offset else ""
         return f"{name} as {type_text(view.dtype, view.shape)}{start}"
 
-    def _array_lines(self, homes: dict[int, str]) -> Iterator[str]:
+    def array_lines(self, homes: dict[int, str]) -> Iterator[str]:
         rows = []
         for number, x in enumerate(self._graph.arrays):
             home = homes.get(number, "temporary" if number in self._graph.users else "never stored")
@@ -132,8 +132,6 @@ def _is_input(operand: Operand) -> bool:
     return operand.reads or not operand.writes
 
 
-def _sections(**sections: Iterable[str]) -> str:
-    texts = {
-        title: "".join(f"  {printable(x)}\n" for x in lines) for title, lines in sections.items()
-    }
+def sections(**parts: Iterable[str]) -> str:
+    texts = {title: "".join(f"  {printable(x)}\n" for x in lines) for title, lines in parts.items()}
     return "\n".join(f"{title}\n{text}" for title, text in texts.items() if text)

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from atlasasm.api import monitors
 from atlasasm.api.frameworks.methods import Exportable
@@ -17,6 +17,11 @@ from atlasasm.workloads.tracing.pending import Ending
 from atlasasm.workloads.tracing.tracer import Trace, Tracer
 from atlasasm.workloads.tracing.trie import Trie
 from atlasasm.workloads.tracing.values import names_for, positional_names
+
+if TYPE_CHECKING:
+    from atlasasm.api.debugger import Debugger
+    from atlasasm.api.recorded_calls import RecordedCall
+    from atlasasm.workloads.explaining.explanation import Explanation
 
 
 class Workload(Exportable):
@@ -66,6 +71,39 @@ class Workload(Exportable):
     def schedule(self, **choices: Any) -> "Workload":
         """The same workload, under this schedule."""
         return Workload(self._function, self._schedule.changed(choices))
+
+    def explain(self, /, *values: Any, **named: Any) -> "Explanation":
+        """How this call would run: its graphs, what is fused or not and why, and its memory.
+
+        It calls the function, and leaves the arrays as they were. Unless host code needs values, an
+        array may be anything that has a `dtype` and a `shape`.
+        """
+        from atlasasm.workloads.explaining.calls import explain_run, explain_trace, lacks_values
+        from atlasasm.workloads.undoing import undoing
+
+        name, arguments = getattr(self, "__name__", "the workload"), [*values, *named.values()]
+        with undoing(self._function, arguments):
+            if lacks_values(arguments):
+                return explain_trace(name, self._schedule, lambda: self._trace(*values, **named))
+            return explain_run(name, self._schedule, lambda x: self._watch(x, values, named))
+
+    def debug(self, /, *values: Any, **named: Any) -> "Debugger":
+        """Open the debugger's prompt on the launches of this call. The arrays stay as they were.
+
+        After `quit` it returns the `Debugger`, where the prompt left it.
+        """
+        from atlasasm.api.debugger import Debugger
+
+        debugger = Debugger(self, *values, **named)
+        debugger.interact()
+        return debugger
+
+    def _record(self, values: Sequence[Any], named: Mapping[str, Any]) -> "RecordedCall":
+        from atlasasm.api.recorded_calls import record_call
+        from atlasasm.workloads.undoing import undoing
+
+        with undoing(self._function, [*values, *named.values()]):
+            return record_call(lambda: self(*values, **named))
 
     def stream(
         self,

@@ -32,13 +32,14 @@ class ArgumentName(NamedTuple):
 class ProgramNames(NamedTuple):
     kernels: dict[str, list[ArgumentName]]
     constants: list[str]
+    workloads: dict[str, list[ArgumentName]]
 
 
 def read_names(
     words: Iterable[str], defines: Mapping[str, str], include_dirs: Sequence[str]
 ) -> ProgramNames:
     """Read the words that name valid files. Nothing is linked, since more files may follow."""
-    names = ProgramNames({}, [])
+    names = ProgramNames({}, [], {})
     for word in words:
         path = os.path.join(word, PROGRAM) if os.path.isdir(word) else word
         if path == "-" or not os.path.isfile(path):
@@ -46,7 +47,8 @@ def read_names(
         with contextlib.suppress(AtlasError, SyntaxError, ValueError, RecursionError):
             given = read_input(path)
             if given.is_python:
-                names.kernels.update(_python_kernels(given.data))
+                for name, arguments, is_workload in _python_kernels(given.data):
+                    (names.workloads if is_workload else names.kernels)[name] = arguments
                 continue
             unit = load_unit(given, defines=defines, include_dirs=include_dirs)
             names.constants.extend(name for name in unit.equates if not belongs_to_library(name))
@@ -70,15 +72,21 @@ def _declared(body: Body) -> list[ArgumentName]:
     ]
 
 
-def _python_kernels(source: bytes | str) -> Iterator[tuple[str, list[ArgumentName]]]:
-    """The functions at the top level that are marked `@kernel`, by their syntax alone."""
+def _python_kernels(source: bytes | str) -> Iterator[tuple[str, list[ArgumentName], bool]]:
+    """The functions at the top level that are kernels or workloads, by their syntax alone."""
     with ignoring_warnings():
         statements = ast.parse(source).body
-    for function in statements:
-        if isinstance(function, ast.FunctionDef):
-            marks = (x.func if isinstance(x, ast.Call) else x for x in function.decorator_list)
-            if "kernel" in map(_last_name, marks):
-                yield function.name, _python_names(function.args)
+    functions = {x.name: x for x in statements if isinstance(x, ast.FunctionDef)}
+    for name, function in functions.items():
+        marks = (x.func if isinstance(x, ast.Call) else x for x in function.decorator_list)
+        if mark := next((x for x in map(_last_name, marks) if x in ("kernel", "workload")), None):
+            yield name, _python_names(function.args), mark == "workload"
+    for statement in statements:
+        match statement:  # such as `edges = atlasasm.workload(plain_edges)`
+            case ast.Assign([ast.Name(name)], ast.Call(callee, [ast.Name(plain)])) if (
+                _last_name(callee) == "workload" and plain in functions
+            ):
+                yield name, _python_names(functions[plain].args), True
 
 
 def _python_names(arguments: ast.arguments) -> list[ArgumentName]:

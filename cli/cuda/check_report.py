@@ -19,7 +19,7 @@ from .outcomes import Outcomes
 
 
 @contextlib.contextmanager
-def checked(given: GpuOptions, outcomes: Outcomes) -> Iterator[None]:
+def checked(given: GpuOptions, outcomes: Outcomes) -> Iterator[CheckMonitor]:
     def show(finding: Finding) -> None:
         outcomes.add("finding")
         with contextlib.suppress(AttributeError, OSError, ValueError):  # it may be closed
@@ -33,7 +33,7 @@ def checked(given: GpuOptions, outcomes: Outcomes) -> Iterator[None]:
     monitor = CheckMonitor(options, selected, show, OutcomeMonitor(outcomes, "checked"))
     try:
         with monitors.monitoring(monitor):
-            yield
+            yield monitor
     finally:
         if monitor.checked or monitor.repeated or monitor.skipped:
             lines = [*_summary(monitor, selected)]

@@ -15,26 +15,26 @@ from ..run.options import parse_seconds, parse_size
 class GpuOptions(NamedTuple):
     """How launches are run and watched. Python programs get these as JSON."""
 
-    check: bool
-    debug: bool
-    profile: bool
-    check_nan: bool
-    check_gpu: bool
-    check_every_block: bool
-    nowarn: Sequence[str]  # as in a `WarningPolicy`
-    refused: Sequence[str]
-    profile_html: str | None
-    kernels: Sequence[str]  # these three are for a `LaunchFilter`
-    launch_skip: int
-    launch_count: int | None
-    breaks: Sequence[tuple[str, int | None]]  # each is a `LaunchName`
-    script: Sequence[tuple[str, str | None]]  # each is a `ScriptLine`
-    batch: bool
-    history: int | None
-    engine: str
-    threads: int | None
-    timeout: float | None
-    memory_limit: int | None
+    check: bool = False
+    debug: bool = False
+    profile: bool = False
+    check_nan: bool = False
+    check_gpu: bool = False
+    check_every_block: bool = False
+    nowarn: Sequence[str] = ()  # as in a `WarningPolicy`
+    refused: Sequence[str] = ()
+    profile_html: str | None = None
+    kernels: Sequence[str] = ()  # these three are for a `LaunchFilter`
+    launch_skip: int = 0
+    launch_count: int | None = None
+    breaks: Sequence[tuple[str, int | None]] = ()  # each is a `LaunchName`
+    script: Sequence[tuple[str, str | None]] = ()  # each is a `ScriptLine`
+    batch: bool = False
+    history: int | None = None
+    engine: str = "auto"
+    threads: int | None = None
+    timeout: float | None = None
+    memory_limit: int | None = None
 
     @property
     def is_watching(self) -> bool:

@@ -44,10 +44,11 @@ def _refuse_reload() -> NoReturn:
 class EmbeddedSession(Session):
     """It prints only inside `interact`. `notes` are shown whenever the prompt opens."""
 
+    _stop_time = 0
+
     def __init__(self, debuggee: Debuggee, budget: int | None = None) -> None:
         super().__init__(LoadedProgram(debuggee, []), _refuse_reload, budget)
         self.notes: list[str] = []
-        self._stop_time = 0
 
     @property
     def present_stop(self) -> StopEvent | None:
@@ -95,8 +96,11 @@ class EmbeddedSession(Session):
         )
         return False
 
-    def show_opening(self) -> None:
+    def show_title(self) -> None:
         stops.show_launch(self.screen, self.debugger)
+
+    def show_opening(self) -> None:
+        self.show_title()
         if (stop := self.present_stop) and (stop.fault or stop.hits):
             stops.show_reason(self.screen, self.debugger, stop, backwards=False)
         self.show_position(with_source=not (stop and stop.fault), is_new=True)

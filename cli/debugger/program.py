@@ -155,12 +155,22 @@ class ProgramSession(Session):
                 return self.report(stop)
         raise ResumeError
 
+    def go_on(self, until: LaunchName) -> None:
+        """Let the program run up to the start of such a launch."""
+        latest = {x.name: x.number for x in self.launches_of(until.kernel)}
+        if until.number and latest and min(latest.values()) >= until.number:
+            raise DebugError(f"{until.text} has begun already", f"`launch {until}` goes back to it")
+        raise ResumeError(until)
+
     def _may_stop(self) -> bool:
+        return self._is_watching() or self.replay.saved.ending == "faulted"
+
+    def _is_watching(self) -> bool:
         debugger = self.debugger
         is_watched = debugger.catchpoint or debugger.tracing != "off" or debugger.timeline.edits
         points = debugger.breakpoints.enabled()
         has_point = any(not isinstance(x, Breakpoint) or x.sites for x in points)
-        return bool(is_watched) or has_point or self.present.saved.ending == "faulted"
+        return bool(is_watched) or has_point
 
     def launches_of(self, kernel: str) -> list[SavedLaunch]:
         launches = self.replays.log.launches()

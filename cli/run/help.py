@@ -1,5 +1,6 @@
 """`atlas-run FILE --help`: what the file's kernels take."""
 
+import inspect
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from atlasasm.isa.image import Image
 from atlasasm.support.diagnostics import printable
 from atlasasm.support.errors import AssemblyError
 
+from ..workload_files import FoundWorkload, workload_among
 from .options import parse_assignment, split_words
 from .program import link_program
 
@@ -41,6 +43,23 @@ class LaunchCommand(click.Command):
 
 def _kernel_help(program: str, arguments: Sequence[str], given: Mapping[str, Any]) -> str:
     """The help text. `arguments` are the words as typed, and `given` is click's parse of them."""
+    with workload_among(split_words(given["words"])[0], given["kernel"]) as found:
+        lines = _workload_lines(found) if found else _kernel_lines(program, arguments, given)
+    lines.append(f"`{program} --help` lists the options, and the values that a buffer takes.")
+    return "\n".join(map(printable, lines))
+
+
+def _workload_lines(found: FoundWorkload) -> list[str]:
+    function = found.workload._function
+    parameters = inspect.signature(function).parameters.values()
+    names = (x.replace(annotation=x.empty) for x in parameters)
+    comment = [f"  {x}".rstrip() for x in (inspect.getdoc(function) or "").splitlines()]
+    forms = "Give an array as NAME=FILE.npy or NAME:f32=random:100, and a number as NAME=2.5."
+    title = f"workload {found.name}({', '.join(map(str, names))})"
+    return [title, "", *comment, *[""] * bool(comment), forms, ""]
+
+
+def _kernel_lines(program: str, arguments: Sequence[str], given: Mapping[str, Any]) -> list[str]:
     from atlasasm.api.description import describe
 
     from .inputs import example_command
@@ -68,8 +87,7 @@ def _kernel_help(program: str, arguments: Sequence[str], given: Mapping[str, Any
     for name, parameters in templates.items():
         choice = f"Choose an instance with -k '{name}<...>'. Then --help shows its arguments."
         lines += [f"template {parameters} {name}", "", choice, ""]
-    lines.append(f"`{program} --help` lists the options, and the values that a buffer takes.")
-    return "\n".join(map(printable, lines))
+    return lines
 
 
 def _refusals(image: Image) -> list[str]:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,6 +18,7 @@ from atlasasm.runtime.launcher import PreparedLaunch
 from atlasasm.support.diagnostics import FINDINGS
 from atlasasm.support.errors import Fault
 from atlasasm.support.files import atomic_write
+from atlasasm.tools.observe.check.findings import Finding
 
 from .. import reporting
 from .options import RunOptions
@@ -25,6 +26,14 @@ from .outputs import check_writable, display_columns
 
 if TYPE_CHECKING:
     from atlasasm.stream.job import KernelJob
+
+
+def findings_json(findings: Iterable[Finding]) -> list[dict[str, Any]]:
+    return [
+        reporting.diagnostic_json(finding.diagnostic)
+        | {"count": finding.count, "accesses": [x._asdict() for x in finding.accesses]}
+        for finding in findings
+    ]
 
 
 class RunObservers:
@@ -99,11 +108,7 @@ class RunObservers:
     def _json_fields(self) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         if self._check:
-            fields["findings"] = [
-                reporting.diagnostic_json(finding.diagnostic)
-                | {"count": finding.count, "accesses": [x._asdict() for x in finding.accesses]}
-                for finding in self._check.findings
-            ]
+            fields["findings"] = findings_json(self._check.findings)
             if proof := self._check.proof:
                 fields["proof"] = proof._asdict()
         if self._profile:

@@ -123,6 +123,11 @@ def launch_config(grid: Any, lanes: Any, block: Any, shared: Any) -> LaunchConfi
         raise click.UsageError(error.message) from None
 
 
+def config_options(config: LaunchConfig) -> dict[str, object]:
+    """By the names of the options that make it."""
+    return {name: getattr(config, name) for name in ("grid", "lanes", "block", "shared")}
+
+
 _AXES: dict[str, Any] = {"metavar": "X[,Y[,Z]]", "callback": _parse_axes}
 
 extent_options = combine(
@@ -130,7 +135,7 @@ extent_options = combine(
     click.option("--lanes", **_AXES, help="Launch this many lanes."),
 )
 launch_options = combine(
-    click.option("-k", "--kernel", metavar="NAME", help="Run this kernel, not main."),
+    click.option("-k", "--kernel", metavar="NAME", help="Run this kernel or workload, not main."),
     extent_options,
     click.option("--block", **_AXES, help="Give each block this many lanes."),
     click.option(
@@ -240,7 +245,9 @@ def _parse_chunk(context: click.Context, option: click.Parameter, text: str | No
 
 
 stream_options = combine(
-    click.option("--stream", is_flag=True, help="Run a .stream kernel chunk by chunk."),
+    click.option(
+        "--stream", is_flag=True, help="Run a .stream kernel or a workload chunk by chunk."
+    ),
     click.option("--chunk", metavar="N", callback=_parse_chunk, help="Stream N at a time."),
     click.option(
         "--pool",
@@ -268,6 +275,7 @@ class RunOptions(NamedTuple):
     tune: bool | None
     tune_seconds: float | None
     as_json: bool
+    explain: bool
     warning_policy: WarningPolicy
     observe: ObserverOptions
     streaming: StreamingFlags

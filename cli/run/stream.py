@@ -46,9 +46,9 @@ class StreamSession(RunSession):
             shown = self._destinations.write(results, self._machine)
         if self._json_fields is None:
             is_clustered = self._given.streaming.cluster is not None
-            click.echo(_summary(done, is_clustered=is_clustered), err=True)
+            click.echo(stream_summary(done, is_clustered=is_clustered), err=True)
         else:
-            self._json_fields["stream"] = _json_summary(done)
+            self._json_fields["stream"] = json_summary(done)
         return self._show(shown, done.resonance, job.engine_name)
 
     def _make_job(self, files: contextlib.ExitStack) -> KernelJob:
@@ -116,7 +116,7 @@ def _progress_bar(job: KernelJob) -> Iterator[Callable[[Progress], None] | None]
         yield lambda now: bar.update(task, completed=size_of(now.done))
 
 
-def _json_summary(done: Progress) -> dict[str, Any]:
+def json_summary(done: Progress) -> dict[str, Any]:
     return {
         "length": done.done,
         "chunk": done.chunk,
@@ -127,8 +127,8 @@ def _json_summary(done: Progress) -> dict[str, Any]:
     }
 
 
-def _summary(done: Progress, *, is_clustered: bool) -> str:
-    chunks = f"{counted(_json_summary(done)['chunks'], 'chunk')} of {done.chunk:,}"
+def stream_summary(done: Progress, *, is_clustered: bool) -> str:
+    chunks = f"{counted(json_summary(done)['chunks'], 'chunk')} of {done.chunk:,}"
     if not done.input_bytes:
         return f"streamed {chunks} in {done.seconds:.2f} s"
     ratio = done.input_bytes / done.pool_bytes

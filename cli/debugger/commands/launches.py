@@ -1,4 +1,4 @@
-"""The commands that move among the launches of a program, under `atlas-cuda --debug`."""
+"""The commands that move among the launches of a workload, or of a program under `atlas-cuda --debug`."""
 
 from atlasasm.runtime.budget import format_size
 from atlasasm.runtime.errors import counted
@@ -8,7 +8,7 @@ from ..options import ANY_LAUNCH, LaunchName
 from ..program import ProgramSession
 from ..registry import CommandArgs, command
 from ..screen import Piece
-from ..session import ResumeError, Session
+from ..session import Session
 from ..views.stops import axes_text
 
 _LISTED_LAUNCHES = 20
@@ -25,15 +25,12 @@ def next_launch(session: Session, args: CommandArgs) -> None:
     """Let the program go on to the start of its next launch, or of a kernel's next or Nth launch.
 
     It leaves the rest of this launch at full speed. A fault or a breakpoint in a later launch
-    stops it sooner. It needs atlas-cuda --debug.
+    stops it sooner. It needs a workload, or atlas-cuda --debug.
     """
     program = _in_program(session)
     wanted = LaunchName.parse(args.text) if args.text else ANY_LAUNCH
     program.check_kernel_exists(wanted.kernel)
-    latest = {x.name: x.number for x in program.launches_of(wanted.kernel)}
-    if wanted.number and latest and min(latest.values()) >= wanted.number:
-        raise DebugError(f"{wanted.text} has begun already", f"`launch {wanted}` goes back to it")
-    raise ResumeError(wanted)
+    program.go_on(wanted)
 
 
 @command("Back", "launch [KERNEL[:N]]", "launch scan:1")
@@ -41,7 +38,7 @@ def launch(session: Session, args: CommandArgs) -> None:
     """Go back to the start of a kernel's latest or Nth launch, to step through it again.
 
     Without a kernel, return to the launch in which the program waits, just as you left it. It
-    needs atlas-cuda --debug.
+    needs a workload, or atlas-cuda --debug.
     """
     program = _in_program(session)
     saved = program.find_launch(LaunchName.parse(args.text)) if args.text else program.present.saved

@@ -1,0 +1,157 @@
+"""One graph of a call and its plan, in the words that the report and the picture share."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from atlasasm.runtime.budget import format_size
+from atlasasm.runtime.errors import counted
+from atlasasm.support.diagnostics import Location, listed
+from atlasasm.support.notebooks import cell_name
+from atlasasm.workloads.distributions import Split
+from atlasasm.workloads.graph import Task
+from atlasasm.workloads.graph_text import GraphText, decision_text, sections, type_text
+from atlasasm.workloads.network import Network
+from atlasasm.workloads.pipelining.step import PipelineStep
+from atlasasm.workloads.placement import DEVICES
+from atlasasm.workloads.planner import Plan
+from atlasasm.workloads.steps import Step
+from atlasasm.workloads.tiling.step import TiledStep
+
+_MOST_LINES = 160  # of a section. A graph that is traced from shapes may have any length
+
+
+class ExplainedGraph:
+    """It runs `count` times in the call, and ends for the `reason`, at the `line` if it has one."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        scalars: Sequence[int],
+        reason: str = "the function returns",
+        at: Location | None = None,
+    ) -> None:
+        self.plan, self.reason, self._at, self.count = plan, reason, at, 1
+        self.line = at.line if at else None
+        self.tasks = [x.name for x in plan.placed.tasks]
+        self.decisions = [*map(decision_text, plan.decisions)]
+        self.text = GraphText(plan.placed, scalars, path_text)
+        arrays = (plan.placed.arrays[x] for x in plan.placed.users)
+        self.plain_bytes = sum(x.nbytes for x in arrays if not (x.is_given or x.is_kept))
+        self.planned_bytes = plan.memory.nbytes + sum(x.scratch_bytes for x in plan.steps)
+
+    def groups(self, action: str) -> list[tuple[str, ...]]:
+        """The traced tasks of each group that is fused, tiled or pipelined."""
+        if action == "fuse":
+            return [tuple(x.name for x in y.parts) for y in self.plan.scheduled.tasks if y.parts]
+        kind = TiledStep if action == "tile" else PipelineStep
+        steps = (x for x in self.plan.steps if isinstance(x, kind))
+        return [tuple(x.name for x in self.plan.originals(step)) for step in steps]
+
+    @property
+    def ending(self) -> str:
+        """Such as "runs 20 times, and ends at solve.py:9, where host code needs ..."."""
+        runs = f"runs {self.count:,} times, and " * (self.count > 1)
+        if self._at is None:
+            return f"{runs}ends when {self.reason}"
+        return f"{runs}ends at {place_text(self._at)}, because {self.reason}"
+
+    @property
+    def memory(self) -> str:
+        if not (self.plain_bytes or self.planned_bytes):
+            return "no temporaries"
+        plain, planned = map(format_size, (self.plain_bytes, self.planned_bytes))
+        return f"temporaries take {plain} as plain calls, and {planned} as planned"
+
+    def report(self) -> str:
+        plan, text = self.plan, self.text
+        networks = [x.network for x in plan.traced.networks]
+        networks += [x.pipeline.network for x in plan.steps if isinstance(x, PipelineStep)]
+        parts = {
+            "tasks": [line for task in plan.placed.tasks for line in text.task_lines(task)],
+            "edges": [str(x) for x in plan.layouts if (x.producer and x.consumer) or x.relayouts],
+            "steps": [self._step_line(place) for place in range(len(plan.steps))],
+            "decisions": self.decisions,
+            "channels": [line for network in networks for line in channel_lines(network)],
+            "memory": [*text.array_lines(self.homes), self.memory],
+        }
+        return sections(**{title: _shortened(lines) for title, lines in parts.items()})
+
+    @cached_property
+    def homes(self) -> dict[int, str]:
+        """Where each temporary is."""
+        plan = self.plan
+        homes = dict.fromkeys(
+            plan.placed.users.keys() - plan.scheduled.users.keys(), "never stored"
+        )
+        homes |= {number: f"in buffer {x}" for number, x in plan.memory.buffer_of.items()}
+        return homes | {number: "only in tiles" for x in plan.steps for number in x.private}
+
+    def array_text(self, number: int) -> str:
+        array = self.plan.placed.arrays[number]
+        return f"{self.text.names[number]}: {type_text(array.dtype, array.shape)}"
+
+    def manner(self, place: int) -> str:
+        """How a step runs, unless that is as a plain launch."""
+        plan, step, parts = self.plan, self.plan.steps[place], list[str]()
+        if isinstance(step, TiledStep | PipelineStep):
+            is_tiled = isinstance(step, TiledStep)
+            tiling = step.tiling if isinstance(step, TiledStep) else step.pipeline.tiling
+            unit = "row" if tiling.tasks[-1].binding.geometry.extent[1:] != (1, 1) else "lane"
+            tiles = f"{counted(tiling.count, 'tile')} of {counted(tiling.rows, unit)}"
+            parts.append(f"{'tiled' if is_tiled else 'pipelined'} in {tiles}")
+            parts += self._halos(step)
+        if isinstance(step, PipelineStep) and (depths := step.pipeline.network.depths):
+            parts.append(f"depth {listed(map(str, sorted(set(depths))), 'or')}")
+        if (engine := step.tasks[0].kernel._options.engine) in DEVICES:
+            parts.append(f"on {engine}")
+        if place in plan.overlapping:
+            parts.append(f"may run beside {_steps_text(self._beside(place))}")
+        return ", ".join(parts)
+
+    def _halos(self, step: Step) -> list[str]:
+        names = {x.name for x in self.plan.originals(step)}
+        inside = (x for x in self.plan.layouts if {x.producer, x.consumer} <= names)
+        splits = (x.needed.distribution for x in inside)
+        halos = sorted({x.halo for x in splits if isinstance(x, Split) and x.halo})
+        return [f"halo {listed(map(str, halos), 'or')}"] if halos else []
+
+    def _beside(self, place: int) -> list[int]:
+        ancestors = self.plan.ancestors
+        others = (n for n, x in enumerate(ancestors) if n != place and place not in x)
+        return [n + 1 for n in others if n not in ancestors[place]]
+
+    def _step_line(self, place: int) -> str:
+        names = ", ".join(map(_kernel_text, self.plan.steps[place].tasks))
+        return ": ".join(filter(None, [f"{place + 1}. {names}", self.manner(place)]))
+
+
+def _kernel_text(task: Task) -> str:
+    return f"fused({', '.join(x.name for x in task.parts)})" if task.parts else task.name
+
+
+def _steps_text(numbers: Sequence[int]) -> str:
+    if len(numbers) > 3:
+        return f"{len(numbers):,} other steps"
+    return f"{'steps' if numbers[1:] else 'step'} {listed(map(str, numbers))}"
+
+
+def _shortened(lines: Sequence[str]) -> Sequence[str]:
+    if (more := len(lines) - _MOST_LINES) <= 1:
+        return lines
+    return [*lines[: _MOST_LINES - 1], f"... {more:,} more lines ...", lines[-1]]
+
+
+def channel_lines(network: Network) -> Iterator[str]:
+    for fifo, *users in zip(network.channels, *map(network.users, ("put", "get")), strict=True):
+        first, second = (listed([network.stages[n].name for n in x] or ["none"]) for x in users)
+        yield f"{fifo.name}, from {first} to {second}: depth {fifo.depth}"
+
+
+def path_text(path: str) -> str:
+    """A notebook's cell by its name, and a file below the present folder by its short path."""
+    return cell_name(path) or path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def place_text(at: Location) -> str:
+    return f"{path_text(at.source.name)}:{at.line}"
