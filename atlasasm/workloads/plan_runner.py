@@ -16,7 +16,7 @@ from atlasasm.support.errors import Fault
 from atlasasm.workloads.concurrency import run_at_once
 from atlasasm.workloads.graph import Memory, Task, View
 from atlasasm.workloads.planner import Plan
-from atlasasm.workloads.steps import LaunchStep, Step, run_task
+from atlasasm.workloads.steps import LaunchStep, Step, note_call, run_task
 from atlasasm.workloads.tasks import prepare_task
 
 _LEAST_OVERLAP_SECONDS = 0.0005  # shorter steps would not pay for their threads
@@ -115,6 +115,8 @@ class PlanRunner:
                     run_task(task, memory, scalars)
             except Fault as original:
                 raise original from None
+        else:
+            note_call(fault, tasks[0])
         raise fault
 
 

@@ -6,7 +6,9 @@ from typing import Protocol
 from atlasasm.api.fast_paths import explain_failure
 from atlasasm.runtime.launcher import LaunchRecords
 from atlasasm.runtime.machine import Machine
+from atlasasm.support.diagnostics import printable
 from atlasasm.support.errors import Fault
+from atlasasm.support.notebooks import cell_name
 from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.graph import Memory, Task, TaskGraph
 from atlasasm.workloads.tasks import prepare_task
@@ -35,9 +37,19 @@ def run_task(
         prepared.run(task.kernel._engines.bind)
     except (Fault, KeyboardInterrupt) as error:
         explain_failure(error, prepared, arguments)
+        note_call(error, task)
         raise
     bound, cleared = task.kernel._engines.cached(prepared), prepared.launcher.usage.cleared_outputs
     return bound.records if bound and task.is_direct and not any(cleared.values()) else None
+
+
+def note_call(error: BaseException, task: Task) -> None:
+    """A fault comes when its graph runs, so its traceback lacks the line that made the launch."""
+    if isinstance(error, Fault):
+        file = cell_name(task.at.source.name) or task.at.source.name
+        note = printable(f"the workload launches {task.name} at {file}:{task.at.line}")
+        if note not in getattr(error, "__notes__", ()):
+            error.add_note(note)
 
 
 def overwritten_arrays(graph: TaskGraph, task: Task) -> frozenset[int]:

@@ -38,7 +38,7 @@ def undoing(function: Callable[..., Any], arguments: Iterable[Any]) -> Iterator[
             if isinstance(container, list):
                 container[:] = items
             else:
-                for key in container.keys() - items.keys():
+                for key in container.keys() - items:
                     del container[key]
                 dict.update(container, items)
 

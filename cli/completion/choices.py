@@ -88,9 +88,9 @@ def _names(context: click.Context) -> ProgramNames:
 
 def _arguments(context: click.Context) -> list[ArgumentName]:
     """The arguments of the kernel that would run, or of all kernels if none is chosen yet."""
-    kernels = _names(context).kernels
-    chosen = context.params.get("kernel") or "main"
-    return kernels.get(chosen) or [name for names in kernels.values() for name in names]
+    kernels, _, workloads = _names(context)
+    chosen = (kernels | workloads).get(context.params.get("kernel") or "main")
+    return chosen or [name for names in (kernels or workloads).values() for name in names]
 
 
 def _launch_words(context: click.Context, word: str) -> Items:
@@ -151,7 +151,10 @@ def _program_words(context: click.Context, word: str) -> Items:
 
 
 def _kernels(context: click.Context, _: str) -> Items:
-    return [CompletionItem(name) for name in _names(context).kernels]
+    kernels, _, workloads = _names(context)
+    takes_workloads = context.command.name in ("atlas-run", "atlas-dbg", "atlas-build")
+    offered = dict.fromkeys(workloads if takes_workloads else (), "workload")
+    return [*map(CompletionItem, kernels), *_described(offered)]
 
 
 def _constants(context: click.Context, _: str) -> Items:

@@ -18,7 +18,7 @@ _ROLES = {"In": "in", "Out": "out", "InOut": "inout"}
 
 
 class ArgumentName(NamedTuple):
-    """An argument of a kernel. `role` is in, out, inout, param or size."""
+    """An argument of a kernel. `role` is in, out, inout, param, size or just argument."""
 
     name: str
     role: str
@@ -101,6 +101,8 @@ def _python_names(arguments: ast.arguments) -> list[ArgumentName]:
                 quoted = (x.value for x in shape if isinstance(x, ast.Constant))
                 parts = (part.strip() for text in quoted for part in str(text).split(","))
                 sizes |= {part: ArgumentName(part, "size") for part in parts if part.isidentifier()}
+            case None:  # a workload's, which may be an array
+                names[argument.arg] = ArgumentName(argument.arg, "argument")
             case annotation:
                 names[argument.arg] = ArgumentName(argument.arg, "param", _last_name(annotation))
     return [*names.values(), *(size for size in sizes.values() if size.name not in names)]

@@ -55,12 +55,8 @@ class RecordedSession(EmbeddedSession, ProgramSession):
         """Only the launches in which something may stop are replayed, and the last."""
         later = self._later()
         wanted = [x for x in later if until is None or _fits(x, until)]
-        if not wanted:
-            which = (
-                "no launch comes"
-                if until == ANY_LAUNCH
-                else f"{until and until.text} does not come"
-            )
+        if until and not wanted:
+            which = "no launch comes" if until == ANY_LAUNCH else f"{until.text} does not come"
             hint = "`info launches` lists them, and `launch KERNEL:N` goes to any"
             raise DebugError(f"{which} after {self.replay.saved}", hint)
         goal = wanted[0] if until else wanted[-1]

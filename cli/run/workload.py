@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -97,7 +98,7 @@ class WorkloadSession:
         """What the function prints must not get into the results."""
         given = self._given
         is_taken = self._stdout_is_taken or given.as_json
-        prints = contextlib.redirect_stdout(click.get_text_stream("stderr"))
+        prints = contextlib.redirect_stdout(sys.stderr)
         try:
             with (
                 self._found.reporting(given.warning_policy),

@@ -143,7 +143,8 @@ def _shortened(lines: Sequence[str]) -> Sequence[str]:
 
 
 def channel_lines(network: Network) -> Iterator[str]:
-    for fifo, *users in zip(network.channels, *map(network.users, ("put", "get")), strict=True):
+    ends = network.users("put"), network.users("get")
+    for fifo, *users in zip(network.channels, *ends, strict=True):
         first, second = (listed([network.stages[n].name for n in x] or ["none"]) for x in users)
         yield f"{fifo.name}, from {first} to {second}: depth {fifo.depth}"
 

@@ -71,7 +71,7 @@ class _Picture:
             width=width,
             height=height,
             fill="currentColor",
-            style="font: 12px monospace; max-width: 100%; height: auto",
+            style="font: 12px monospace; max-width: 100%; height: auto; white-space: pre",
         )
 
     def _step(self, place: int) -> None:
@@ -94,10 +94,7 @@ class _Picture:
         self._y += _PAD // 2
         numbers = {self._plan.placed.arrays[x.array].name: x.array for x in self._flows}
         labels = dict.fromkeys(
-            ", ".join(
-                [graph.array_text(numbers[x.array]), str(x.needed), *x.relayouts]
-                + [graph.homes.get(numbers[x.array], "kept")]
-            )
+            f"{graph.array_text(n := numbers[x.array])}, {x.needed}, {graph.homes.get(n, 'kept')}"
             for x in self._plan.layouts
             if x.consumer in names and x.producer and x.producer not in names
         )
@@ -108,8 +105,8 @@ class _Picture:
             self._line(x, f"and {counted(more, 'more array')}", opacity=0.7)
         refused = [x for x in self._plan.decisions if not x.is_done and x.tasks[-1] in names]
         for decision in refused[:_MOST_LABELS]:
-            brief = decision._replace(tasks=()) if decision.tasks[2:] else decision
-            for line in textwrap.wrap(decision_text(brief), _COLUMNS, subsequent_indent="\xa0\xa0"):
+            text = decision_text(decision)
+            for line in textwrap.wrap(text, _COLUMNS, subsequent_indent="  ", max_lines=3):
                 self._line(x, line, _ORANGE)
         self._y = max(self._y + _PAD // 2, start + _LINE)
 
@@ -187,6 +184,14 @@ class _Picture:
 
 def _packed(title: str, items: Sequence[str]) -> Iterator[str]:
     """Up to three lines, none of which splits an item."""
-    text = ", ".join(x.replace(" ", "\xa0") for x in items)
-    lines = textwrap.wrap(f"{title} {text}", _COLUMNS, max_lines=3, placeholder=" …")
-    return iter(lines if items else [])
+    line, full = title, 0
+    for place, item in enumerate(items):
+        if place and len(line) + len(item) > _COLUMNS - 12:
+            if (full := full + 1) == 3:
+                line += f" and {len(items) - place:,} more"
+                break
+            yield line
+            line = " " * len(title)
+        line += f" {item}" + "," * (place + 1 < len(items))
+    if items:
+        yield line

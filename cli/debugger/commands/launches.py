@@ -1,4 +1,4 @@
-"""The commands that move among the launches of a workload, or of a program under `atlas-cuda --debug`."""
+"""The commands that move among the launches of a workload or a whole program."""
 
 from atlasasm.runtime.budget import format_size
 from atlasasm.runtime.errors import counted
