@@ -38,7 +38,7 @@ def type_text(dtype: np.dtype[Any], shape: Shape) -> str:
 def decision_text(decision: Decision) -> str:
     """Such as "not fused: blur and gradient: gradient reads other lanes' elements"."""
     verb = "not " * (not decision.is_done) + _DONE[decision.action]
-    return ": ".join(filter(None, [verb, listed(decision.tasks), decision.reason]))
+    return ": ".join(filter(None, [verb, listed(decision.tasks or [""]), decision.reason]))
 
 
 def array_names(graph: TaskGraph) -> list[str]:

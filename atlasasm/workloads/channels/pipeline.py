@@ -87,6 +87,8 @@ def pipeline(*stages: Callable[[], Any]) -> tuple[Any, ...]:
     check_network(network, [recording.stages.index(x) for x in recording.unfinished])
     recording.shared.check(recording.names)
     recording.host_arrays.check()
+    if tracer and runs:
+        tracer.announce_pipeline(network)
     return _replayed(recording, network, tracer)
 
 

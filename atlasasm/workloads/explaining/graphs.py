@@ -106,7 +106,7 @@ class ExplainedGraph:
         if (engine := step.tasks[0].kernel._options.engine) in DEVICES:
             parts.append(f"on {engine}")
         if place in plan.overlapping:
-            parts.append(f"may run beside {_steps_text(self._beside(place))}")
+            parts.append(f"may run beside {self._beside(place)}")
         return ", ".join(parts)
 
     def _halos(self, step: Step) -> list[str]:
@@ -116,10 +116,12 @@ class ExplainedGraph:
         halos = sorted({x.halo for x in splits if isinstance(x, Split) and x.halo})
         return [f"halo {listed(map(str, halos), 'or')}"] if halos else []
 
-    def _beside(self, place: int) -> list[int]:
+    def _beside(self, place: int) -> str:
         ancestors = self.plan.ancestors
         others = (n for n, x in enumerate(ancestors) if n != place and place not in x)
-        return [n + 1 for n in others if n not in ancestors[place]]
+        steps = (self.plan.steps[n] for n in others if n not in ancestors[place])
+        names = [x.name for step in steps for x in self.plan.originals(step)]
+        return f"{len(names):,} other tasks" if names[3:] else listed(names)
 
     def _step_line(self, place: int) -> str:
         names = ", ".join(map(_kernel_text, self.plan.steps[place].tasks))
@@ -128,12 +130,6 @@ class ExplainedGraph:
 
 def _kernel_text(task: Task) -> str:
     return f"fused({', '.join(x.name for x in task.parts)})" if task.parts else task.name
-
-
-def _steps_text(numbers: Sequence[int]) -> str:
-    if len(numbers) > 3:
-        return f"{len(numbers):,} other steps"
-    return f"{'steps' if numbers[1:] else 'step'} {listed(map(str, numbers))}"
 
 
 def _shortened(lines: Sequence[str]) -> Sequence[str]:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from atlasasm.runtime.errors import counted
 from atlasasm.tools.observe.profile.markup import Markup, tag
 from atlasasm.workloads.explaining.graphs import ExplainedGraph
-from atlasasm.workloads.graph import Task
+from atlasasm.workloads.graph import Edge, Task
 from atlasasm.workloads.graph_text import decision_text
-from atlasasm.workloads.layouts import flows
+from atlasasm.workloads.layouts import flows, needed_layout
 
 _MOST_TASKS = 64
 _MOST_TRACKS = 12
@@ -82,7 +82,7 @@ class _Picture:
             self._labels(kernel.originals)
             if top is None and manner:
                 top, self._y = self._y, self._y + _PAD // 2
-                self._line(self._width + 2 * _PAD, f"step {place + 1}: {manner}", _GREEN)
+                self._line(self._width + 2 * _PAD, manner, _GREEN)
             self._kernel(kernel)
         if top is not None:
             self._y += _PAD
@@ -90,25 +90,26 @@ class _Picture:
 
     def _labels(self, tasks: Sequence[Task]) -> None:
         """Above a kernel: the arrays that come from other kernels, and why those are apart."""
-        graph, names, start = self._graph, {x.name for x in tasks}, self._y
+        names, start = {x.name for x in tasks}, self._y
         self._y += _PAD // 2
-        numbers = {self._plan.placed.arrays[x.array].name: x.array for x in self._flows}
-        labels = dict.fromkeys(
-            f"{graph.array_text(n := numbers[x.array])}, {x.needed}, {graph.homes.get(n, 'kept')}"
-            for x in self._plan.layouts
-            if x.consumer in names and x.producer and x.producer not in names
-        )
+        incoming = (x for x in self._flows if x.second in tasks and x.first not in tasks)
+        labels = [*{x.array: self._label(x) for x in incoming}.values()]
         x = self._width + 2 * _PAD
-        for label in [*labels][:_MOST_LABELS]:
+        for label in labels[:_MOST_LABELS]:
             self._line(x, label, opacity=0.7)
         if (more := len(labels) - _MOST_LABELS) > 0:
             self._line(x, f"and {counted(more, 'more array')}", opacity=0.7)
-        refused = [x for x in self._plan.decisions if not x.is_done and x.tasks[-1] in names]
-        for decision in refused[:_MOST_LABELS]:
-            text = decision_text(decision)
+        refused = (x for x in self._plan.decisions if not x.is_done and x.tasks[-1] in names)
+        for decision in [*{x.reason: x for x in refused}.values()][:_MOST_LABELS]:
+            text = decision_text(decision._replace(tasks=()))
             for line in textwrap.wrap(text, _COLUMNS, subsequent_indent="  ", max_lines=3):
                 self._line(x, line, _ORANGE)
         self._y = max(self._y + _PAD // 2, start + _LINE)
+
+    def _label(self, edge: Edge) -> str:
+        layout = needed_layout(self._plan.placed, edge.second, edge.second_operand)
+        home = self._graph.homes.get(edge.array, "kept")
+        return f"{self._graph.array_text(edge.array)}, {layout}, {home}"
 
     def _kernel(self, kernel: Task) -> None:
         top = self._y
