@@ -50,7 +50,7 @@ def test_breakpoints_and_why_span_the_launches():
     shown = debugger.execute(f"break {line_of('look')} if i == 3\ncontinue")
     assert "Stopped in launch 1 of look" in shown
     assert (debugger.stop_reason, debugger.lane) == ("breakpoint", 3)
-    assert "x[3] = 6.0  by z[i] = a * x[i] + y[i]\n│ launch 1 of axpy" in debugger.execute("why x[i]")
+    assert "│ launch 1 of axpy, lane 3 " in debugger.execute("why x[i]")
     assert "The call ends with launch 2 of axpy" in debugger.execute("continue")
     assert (debugger.stop_reason, debugger.arrays["z"].tolist()) == ("end", [0, 4, 8, 12])
     debugger.execute("launch axpy:1\nnext-launch")

@@ -79,7 +79,9 @@ def test_the_functions_own_channels(x):
 
 def test_devices_and_steps_side_by_side():
     both = atlasasm.workload(lambda x, y: (smooth(x), smooth(y)))
-    text = str(both.schedule(fuse=False, place={"smooth.2": "opencl"}).explain(shaped(8), shaped(8)))
+    text = str(
+        both.schedule(fuse=False, place={"smooth.2": "opencl"}).explain(shaped(8), shaped(8))
+    )
     assert "2. smooth.2: on opencl, may run beside smooth\n" in text
     assert "y is transferred from the host to opencl" in text
 

@@ -171,3 +171,13 @@ def test_a_cuda_kernel_offers_its_own_names(tab, project):
     (project / "k.atx").write_bytes((ROOT / "tests/objects/samples/version1-cuda.atx").read_bytes())
     assert [*tab("atlas-run k.atx -k ")] == ["demo::scale"]
     assert tab("atlas-run k.atx by=2 ") == {"x=": "inout float *", "range=": "param Range"}
+
+
+def test_workloads(tab, tmp_path):
+    path = tmp_path / "w.py"
+    marked = "@atlasasm.workload\ndef first(x): ...\n"
+    path.write_text(f"{PYTHON}{marked}second = workload(helper)\n")
+    offered = {"blur": "", "first": "workload", "second": "workload"}
+    assert tab(f"atlas-run {path} -k ") == tab(f"atlas-dbg {path} -k ") == offered
+    assert tab(f"atlas-run {path} -k second ") == {"other=": "argument"}
+    assert "random:" in str(tab(f"atlas-run {path} -k first x=r"))

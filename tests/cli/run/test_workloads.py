@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
+from atlasasm.cli import atlas_dbg, entry
 from helpers import workload_tools
-from helpers.tools import run_command
 from helpers.workload_tools import line_of
 
 PAIR = "w.py -k twice x:f32=range:4 y:f32=ones:4"
@@ -18,9 +18,13 @@ def file(folder):
     shutil.copy(workload_tools.__file__, "w.py")
 
 
+def outputs(done):
+    return {name: x["data"] for name, x in done.json["outputs"].items()}
+
+
 def test_generators_numbers_and_defaults(run):
-    assert run(f"{PAIR} --json").json["outputs"] == {"out": [4, 10, 16, 22]}
-    assert run(f"{PAIR} a=1 --engine vector --json").json["outputs"] == {"out": [4, 7, 10, 13]}
+    assert outputs(run(f"{PAIR} --json")) == {"out": [4, 10, 16, 22]}
+    assert outputs(run(f"{PAIR} a=1 --engine vector --json")) == {"out": [4, 7, 10, 13]}
 
 
 @pytest.mark.parametrize("option", ["", "--chunk 1024"])
@@ -38,29 +42,33 @@ def test_files_need_no_types(run, option):
 
 def test_a_changed_argument_is_an_output(run):
     words = "w.py -k grow x:f32=1,2 limit=10 --json"
-    assert run(words).json["outputs"] == {"x": [4, 8], "out": 2}
-    assert run(f"{words} -o x=x.npy").json["outputs"] == {"out": 2}
+    assert outputs(run(words)) == {"x": [4, 8], "out": [2]}
+    assert outputs(run(f"{words} -o x=x.npy")) == {"out": [2]}
     assert np.load("x.npy").tolist() == [4, 8]
 
 
 def test_annotations_fields_strings_and_prints(run):
     done = run("w.py -k summary x=1,2,3,4 h=2 w=2 mode=fast --json")
-    assert done.json["outputs"] == {"rows": [4, 6], "total": 10}
+    assert outputs(done) == {"rows": [4, 6], "total": [10]}
     assert done.err == "in fast mode\n"
 
 
 def test_a_kernel_of_the_same_file_runs_as_ever(run):
-    assert run("w.py -k double x=1,2 --json").json["outputs"] == {"x": [2, 4]}
+    assert outputs(run("w.py -k double x=1,2 --json")) == {"x": [2, 4]}
     assert "-k NAME" in run("w.py x=1,2").err
 
 
 def test_explain_takes_types_or_values(run):
-    assert "1. fused(axpy, axpy.2)\n" in run("w.py -k twice x=f32[999999] y=f32[999999] --explain").out
+    assert (
+        "1. fused(axpy, axpy.2)\n" in run("w.py -k twice x=f32[999999] y=f32[999999] --explain").out
+    )
     assert "a routine of 3 graphs" in run("w.py -k grow x:f32=1,2 limit=10 --explain").out
 
 
 def test_help(run):
-    assert run("w.py -k twice --help").out.startswith("workload twice(x, y, a=2.0)\n\n  Two launches.")
+    assert run("w.py -k twice --help").out.startswith(
+        "workload twice(x, y, a=2.0)\n\n  Two launches."
+    )
 
 
 def test_check(run):
@@ -77,15 +85,18 @@ def test_profile(run, folder):
     assert "a * x[i] + y[i]" in (folder / "p.html").read_text()
 
 
-def test_a_fault_gives_the_command_that_debugs_it(run):
+def test_a_fault_gives_the_command_that_debugs_it(run, monkeypatch, capsys):
     done = run("w.py -k lookup x:f32=range:8 table:f32=range:10")
     assert done.status == 3
     assert f"note: the workload launches look at w.py:{line_of('lookup')}\n" in done.err
     command = shlex.split(done.err.rpartition("debug: ")[2])
-    debugged = run_command(*command, "-e", "why x[i]", "--batch")
-    assert debugged.returncode == 3
-    assert "Fault in lane 5 " in debugged.stdout
-    assert "│ launch 1 of axpy, lane 5 " in debugged.stdout
+    monkeypatch.setattr("sys.argv", [*command, "-e", "why x[i]", "--batch"])
+    with pytest.raises(SystemExit) as stop:
+        entry.run_command(atlas_dbg.command)
+    shown = capsys.readouterr().out
+    assert stop.value.code == 3
+    assert "Fault in lane 5 " in shown
+    assert "│ launch 1 of axpy, lane 5 " in shown
 
 
 @pytest.mark.parametrize(
