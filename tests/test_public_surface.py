@@ -38,7 +38,13 @@ def surface():
                 found[title] = sorted({x for x in members if not x.startswith("_")})
                 for member in found[title]:
                     found[f"{title}.{member}()"] = parameters(getattr(thing, member, None))
-            if name in ("Backend", "Check", "LaunchConfig", "Trace") or not inspect.isclass(thing):
+            if name in (
+                "Backend",
+                "Channel",
+                "Check",
+                "LaunchConfig",
+                "Trace",
+            ) or not inspect.isclass(thing):
                 found[f"{title}()"] = parameters(thing)
     scripts = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
     for name, entry in scripts.items():
