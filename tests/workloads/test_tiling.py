@@ -4,6 +4,8 @@ import ctypes
 import functools
 import random
 import signal
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -15,12 +17,13 @@ from atlasasm.lang import *
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.planner import make_plan
-from atlasasm.workloads.tiling import accesses
+from atlasasm.workloads.tiling import accesses, scratch
 from atlasasm.workloads.tiling.runs import halo_share
 from atlasasm.workloads.tiling.step import TiledStep
 from atlasasm.workloads.tiling.tiles import cut_into_tiles
 from helpers.cuda_source import require_nvrtc
 from helpers.engines import FAST_NATIVE, PLAIN_NATIVE, C
+from helpers.tools import ROOT
 
 POISON = 0xA5
 
@@ -267,14 +270,78 @@ def test_threads_may_call_at_once(tiled_runs):
     assert right == [True] * 30 and len(tiled_runs) == 30
 
 
-def test_groups_take_turns_with_one_scratch_memory(tiled_runs):
+def test_all_workloads_take_turns_with_one_scratch_memory(tiled_runs, monkeypatch):
+    monkeypatch.setattr(scratch, "_idle", [])
+    compare(lambda x: chain(made(flip)(chain(x))), picture())
+    compare(chain, picture(90))
+    assert len(set(tiled_runs)) == 3 and len(scratch._idle) == 1
+
+
+def test_windows_as_large_as_arrays_are_not_kept(tiled_runs, monkeypatch):
+    monkeypatch.setattr(scratch, "_idle", [])
+    compare(chain, picture(1100, 1024), tile=2000, calls=1)
+    assert tiled_runs and not scratch._idle
+
+
+UNDER_A_LIMIT = """
+import resource, runpy
+import numpy as np
+import atlasasm
+
+def address_space():
+    return int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+
+def function(x):
+    for _ in range(6):
+        x = blur(x)
+    return x
+
+blur = atlasasm.compile(runpy.run_path("examples/edges.py")["blur"].program, threads=1)
+workload, x = atlasasm.workload(function).schedule(tile=8), np.ones((4096, 2560), np.float32)
+wanted = function(x)[-1].copy()
+workload._trace(x)
+resource.setrlimit(resource.RLIMIT_AS, (address_space() + 9 * x.nbytes // 2, -1))
+assert np.array_equal(workload(x)[-1], wanted)
+np.empty((3, *x.shape), x.dtype)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs ulimit -v")
+def test_windows_take_little_address_space_and_keep_none():
+    subprocess.run([sys.executable, "-c", UNDER_A_LIMIT], check=True, cwd=ROOT)
+
+
+def test_without_address_space_for_windows_the_tasks_run_whole(tiled_runs, monkeypatch):
+    def refuse(size):
+        raise OSError("Cannot allocate memory")
+
+    monkeypatch.setattr(scratch, "_idle", [])
+    monkeypatch.setattr(scratch, "reserved_pages", refuse)
+    compare(lambda x: made(inner)(chain(x)), picture())
+    assert not tiled_runs
+
+
+def test_a_group_keeps_what_another_task_wrote_to_its_array(tiled_runs):
     def function(x):
-        return chain(made(flip)(chain(x)))
+        both = np.zeros((2 * len(x), x.shape[1]), x.dtype, like=x)
+        made(inner)(x, both[: len(x)])
+        made(flip, engine="vector")(x, both[len(x) :])
+        return chain(both)
 
     compare(function, picture())
-    first, second, *_ = tiled_runs
-    assert first is not second and first._scratch is second._scratch
-    assert len(first._scratch._idle) == 1
+    assert tiled_runs
+
+
+@kernel(lanes="n", engine="native")
+def shrink(x: In[u32, "n"], a: u64, b: u64, y: Out[u32, "n"]):
+    y[global_id()] = x[u64(global_id()) * (a - 1) // a * (b - 1) // b] + 1
+
+
+@pytest.mark.parametrize("a", [3_000_017, 100_000_007])
+def test_a_pitch_with_a_huge_denominator(tiled_runs, a):
+    x = np.arange(1 << 20, dtype=np.uint32)
+    compare(lambda x: shrink(shrink(x, 2, 3), a, a + 12), x, tile=4096, calls=1)
+    assert tiled_runs[0].private and tiled_runs[0].tiling.count == 256
 
 
 def generated(seed):
@@ -485,6 +552,25 @@ def test_by_default_only_what_gains_is_tiled():
     assert "too much to gain from the cache" in refusal(function, np.empty((64, 1 << 19), "u4"))
     (step,) = plan_of(function, np.empty((4096, 4096), "u4")).steps
     assert step.scratch_bytes < 3 << 20
+
+
+def test_by_default_no_thread_is_left_with_most_of_the_work():
+    def part(x):
+        y = made(inner)(x)
+        return y, made(inner)(y[:2048])
+
+    x = np.empty((4096, 1024), "u4")
+    assert refusal(part, x) == "much of inner would be in a single tile"
+    serial = made(inner, threads=1)
+    assert refusal(lambda x: serial(made(inner)(x)), x) == "inner.2 has fewer threads"
+
+
+def test_by_default_a_long_loop_is_not_repeated_for_halos():
+    x = np.empty((2048, 2048), "u4")
+    assert "computing halos twice" in refusal(lambda x: made(inner, 8)(made(spin, 8)(x)), x)
+    for first, second in ((inner, inner), (spin, spin)):
+        plan = plan_of(lambda x, f=first, g=second: made(g, 8)(made(f, 8)(x)), x)
+        assert [type(step) for step in plan.steps] == [TiledStep]
 
 
 def test_many_time_steps_make_groups_whose_halos_pay():

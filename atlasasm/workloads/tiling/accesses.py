@@ -12,6 +12,7 @@ from atlasasm.workloads.footprints import Span, footprints_of
 from atlasasm.workloads.graph import Operand, Task
 
 Integers = NDArray[np.int64]
+_MOST_SCALED = 1 << 61  # a sum of three such still fits
 
 
 class Access(NamedTuple):
@@ -46,14 +47,14 @@ class Access(NamedTuple):
         """How many slabs may touch a byte below `end`."""
         count: Integers | int = self.slabs
         if self.pitch:
-            count = -((self.low - (end - self.operand.view.offset) * self.scale) // self.pitch)
+            count = -((self.low - self._scaled_offset(end)) // self.pitch)
         return np.where(end > self.hull.start, self._clipped(count), 0)
 
     def first_from(self, start: Integers) -> Integers:
         """The first slab that may touch the byte `start`, or a higher one."""
         first: Integers | int = 0
         if self.pitch:
-            first = ((start - self.operand.view.offset) * self.scale - self.high) // self.pitch + 1
+            first = (self._scaled_offset(start) - self.high) // self.pitch + 1
         return np.where(start < self.hull.stop, self._clipped(first), self.slabs)
 
     def conflicts_with(self, other: "Access") -> bool:
@@ -67,6 +68,10 @@ class Access(NamedTuple):
             return False
         same_pace = (self.pitch, self.scale) == (other.pitch, other.scale)
         return same_pace and max(self.high - other.low, other.high - self.low) <= self.pitch
+
+    def _scaled_offset(self, place: Integers) -> Integers:
+        view = self.operand.view
+        return np.minimum(np.maximum(place - view.offset, 0), view.nbytes) * self.scale
 
     def _clipped(self, slab: Integers | int) -> Integers:
         return np.minimum(np.maximum(slab, np.int64(0)), self.slabs)
@@ -90,11 +95,18 @@ def accesses_of(tasks: Sequence[Task]) -> Iterator[Access]:
                 if span is None or not size or not footprints.slabs:
                     continue
                 hull = span.bytes_of(0, footprints.slabs, size)
-                if span.pitch < 0:
-                    span = Span(0, hull.start, hull.stop)
-                scale = math.lcm(*(Fraction(x).denominator for x in span))
-                pitch, low, high = (int(x * scale) for x in span)
+                scaled = _scaled(span, footprints.slabs, size) or (0, hull.start, hull.stop, 1)
                 hull = range(operand.view.offset + hull.start, operand.view.offset + hull.stop)
-                yield Access(
-                    stage, operand, writes, footprints.slabs, pitch, low, high, scale, hull
-                )
+                yield Access(stage, operand, writes, footprints.slabs, *scaled, hull)
+
+
+def _scaled(span: Span, slabs: int, size: int) -> tuple[int, int, int, int] | None:
+    """An `Access`'s pitch, low, high and scale. It is a little wider if they would overflow."""
+    pitch, low, high = map(Fraction, span)
+    largest = max(size, pitch * slabs, abs(low), abs(high))
+    if pitch < 0 or largest > _MOST_SCALED:
+        return None
+    scale = math.lcm(pitch.denominator, low.denominator, high.denominator)
+    scale = min(scale, _MOST_SCALED // largest)
+    whole, lost = divmod(pitch * scale, 1)
+    return whole, math.floor(low * scale), math.ceil(high * scale + lost * slabs), scale

@@ -6,14 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from atlasasm.runtime.budget import format_size
+from atlasasm.stream.abstract_execution import GiveUpError
 from atlasasm.workloads.footprints import footprints_of
+from atlasasm.workloads.fusion.flow import follow_lanes
 from atlasasm.workloads.graph import Task, TaskGraph
 from atlasasm.workloads.grouping import Obstacle, Tasks, group_tasks
 from atlasasm.workloads.schedule import Decision, Schedule, is_named
 from atlasasm.workloads.steps import LaunchStep, Step, overwritten_arrays
 from atlasasm.workloads.tiling.runs import best_runs, halo_share, seam_share
-from atlasasm.workloads.tiling.scratch import Scratch
-from atlasasm.workloads.tiling.step import TiledStep, threads_of
+from atlasasm.workloads.tiling.step import TiledStep, engine_of, threads_of
 from atlasasm.workloads.tiling.tiles import cut_into_tiles, cutting_obstacle, slab_rows
 
 # What a tile adds to all its arrays. The smallest second-level caches in use hold twice as much.
@@ -24,9 +25,11 @@ _MOST_WINDOW_BYTES = 4 << 20  # a thread's share of the last-level cache
 _LEAST_ARRAY_TO_WINDOWS = 8  # or they would be in the same level of the cache as whole arrays
 # Of the work, if each thread takes one run: for arrays that are not large, and for those that are.
 _MOST_REPEATED = 0.03, 0.2
+# A long loop may take far more than its share of the time, in a halo or in one thread's run.
+_MOST_REPEATED_WITH_LOOPS = 0.002
 _MOST_SEAMS = 0.25  # of the work, which then runs outside the cache
 _LEAST_TILES_FOR_A_THREAD = 4
-_LEAST_TILE_TO_MERGED = 64  # each call of a kernel fills and merges a copy of a small output
+_LEAST_TILE_TO_MERGED = 256  # each call of a kernel fills and merges a copy of a small output
 
 
 def tile_tasks(graph: TaskGraph, schedule: Schedule) -> tuple[list[Step], list[Decision]]:
@@ -41,12 +44,12 @@ def tile_tasks(graph: TaskGraph, schedule: Schedule) -> tuple[list[Step], list[D
         doubt = _remembering(_no_gain, graph) if choice is True else _undivided
         groups, decisions = group_tasks(graph, "tile", _remembering(_obstacle, graph), named, doubt)
     steps: list[Step] = []
-    summaries, scratch = {}, Scratch()
+    summaries = {}
     for first, *others in groups:
         if others:
             tasks = first, *others
             rows = requested_rows(schedule, tasks) or default_rows(graph, tasks)
-            steps.append(step := TiledStep(cut_into_tiles(graph, tasks, rows), scratch))
+            steps.append(step := TiledStep(cut_into_tiles(graph, tasks, rows)))
             summaries[tuple(x.name for x in tasks)] = _summary(step)
         else:
             steps.append(LaunchStep(first, overwritten_arrays(graph, first)))
@@ -108,7 +111,7 @@ def _remembering(objection: Callable[[TaskGraph, Tasks], str | None], graph: Tas
 
 def _obstacle(graph: TaskGraph, tasks: Tasks) -> str | None:
     for task in tasks:
-        options, launcher = task.kernel._options, task.kernel._launcher
+        options = task.kernel._options
         if task.kernel._engines.cpu_engine is None:
             engine = "vector" if options.engine == "auto" else options.engine
             return f"{task.name} runs on the engine {engine}, which takes only whole launches"
@@ -116,8 +119,6 @@ def _obstacle(graph: TaskGraph, tasks: Tasks) -> str | None:
             return f"{task.name} is tuned by timing whole launches"
         if task.binding.empty:
             return f"{task.name} starts no lane"
-        if launcher.usage.changes_machine or launcher.print_words:
-            return f"{task.name} has effects beyond its arrays"
     return cutting_obstacle(graph, tasks)
 
 
@@ -131,9 +132,15 @@ def _no_gain(graph: TaskGraph, tasks: Tasks) -> str | None:
     shared = _shared_bytes(tasks)
     if reason := _too_small(shared) or _undivided(tasks):
         return reason
-    tiling, threads = cut_into_tiles(graph, tasks, default_rows(graph, tasks)), threads_of(tasks)
+    threads = threads_of(tasks)
+    if any(engine_of(x).threads > threads for x in tasks):
+        return f"{min(tasks, key=lambda x: engine_of(x).threads).name} has fewer threads"
+    tiling = cut_into_tiles(graph, tasks, default_rows(graph, tasks))
     if tiling.count < _LEAST_TILES_FOR_A_THREAD * threads:
         return "there would be too few tiles to keep the threads busy"
+    for task, bounds in zip(tasks, tiling.bounds, strict=True):
+        if np.diff(bounds).max() > max(bounds[-1] / (2 * threads), 1):
+            return f"much of {task.name} would be in a single tile"
     largest = max(shared.values())
     usual = sum(int(np.median(ends - starts)) for starts, ends in map(tiling.window, shared))
     first = sum(tiling.window(array, is_first=True).nbytes for array in tiling.windowed)
@@ -145,9 +152,25 @@ def _no_gain(graph: TaskGraph, tasks: Tasks) -> str | None:
     if threads > 1 and runs.tiling.ordered_arrays:
         if tiling.windowed or runs.count < threads or seam_share(runs) > _MOST_SEAMS:
             return "each tile would depend on the one before it, so threads could hardly share them"
-    elif halo_share(runs.tiling) * (threads - 1) > _MOST_REPEATED[largest >= _LARGE_BYTES]:
+        return None
+    repeated = halo_share(runs.tiling) * (threads - 1)
+    if repeated > _MOST_REPEATED[largest >= _LARGE_BYTES] or (
+        repeated > _MOST_REPEATED_WITH_LOOPS and any(map(_has_long_loop, tasks))
+    ):
         return "the threads would spend too long on computing halos twice"
     return None
+
+
+def _has_long_loop(task: Task) -> bool:
+    launches = (
+        (x.checked, x.binding, tuple(sorted(x.fixed_bits.items())), x.binding.geometry.extent)
+        for x in task.originals
+        if x.checked.has_loops
+    )
+    try:
+        return any(follow_lanes(*launch).has_long_loop for launch in launches)
+    except GiveUpError:
+        return True
 
 
 def _shared_bytes(tasks: Sequence[Task]) -> dict[int, int]:

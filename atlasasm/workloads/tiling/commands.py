@@ -4,7 +4,7 @@ The kernels are those of plain calls. Each call runs some of a launch's blocks, 
 its windows shifted, so that its indices and checks are still those of the whole arrays.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -69,25 +69,26 @@ class TableBuilder:
         self._steps: list[Integers] = []
         self._bases: dict[int, Integers] = {}
         self._record_bytes, self.window_bytes = CACHE_LINE, 0
-
-    def build(
-        self, launches: Sequence[Launch], kernels: Sequence[LoadedKernel]
-    ) -> list[StageTable]:
-        """One for the runs, and then one for any seams."""
-        tiling = self._tiling
-        for array in self._runs.windows:
+        self._stages: list[Stage] = []
+        for array in runs.windows:
             self._slide(array)
         for array, ends in self._cleared.items():
             self._add(Command.ZERO, self._address(array), first=np.append(0, ends[:-1]), end=ends)
-        stages = [self._call(n, *x) for n, x in enumerate(zip(launches, kernels, strict=True))]
-        for array in sorted(tiling.exported):
+
+    def add_stage(self, launch: Launch, kernel: LoadedKernel) -> None:
+        """For each task in turn."""
+        self._stages.append(self._call(len(self._stages), launch, kernel))
+
+    def finish(self) -> list[StageTable]:
+        """One for the runs, and then one for any seams."""
+        for array in sorted(self._tiling.exported):
             self._export(array)
         steps = np.stack(self._steps, axis=1)
         is_needed = steps[..., -2] < steps[..., -1]
         starts = np.append(0, is_needed.sum(axis=1).cumsum())
         runs = starts[np.append(self._runs.is_first, True)]
         commands, count = steps[is_needed], self._runs.count
-        table = StageTable(stages, commands, runs, len(self.values))
+        table = StageTable(self._stages, commands, runs, len(self.values))
         return [table._replace(runs=x) for x in (runs[: count + 1], runs[count:]) if len(x) > 1]
 
     def _add(

@@ -1,4 +1,4 @@
-"""The memory for windows, which a plan's steps share and keep between runs.
+"""The memory for windows, which all plans share and keep between runs.
 
 A buffer's base is shifted so that a window stands for it, but inactive lanes read anywhere in the
 buffer. So address space is reserved on both sides. No stray store could get past that, either.
@@ -6,25 +6,24 @@ buffer. So address space is reserved on both sides. No stray store could get pas
 
 import contextlib
 import mmap
-from collections.abc import Iterator
+import sys
 
 import numpy as np
 
 from atlasasm.runtime.abi import CACHE_LINE
 from atlasasm.runtime.arrays import address_of
+from atlasasm.runtime.budget import resource_limits
 from atlasasm.runtime.pools import reserved_pages
 
 _HUGE_PAGE_BYTES = 2 << 20
 _LEAST_FOR_HUGE_PAGES = 256 << 10
+_MOST_KEPT_BYTES = 8 << 20  # for a thread. Larger windows gain nothing from the cache
 
 
 class _Reservation:
     def __init__(self, size: int, margin: int) -> None:
         self.size, self.margin = size, margin
-        try:
-            self._pages = reserved_pages(size + 2 * (margin + _HUGE_PAGE_BYTES))
-        except OSError:
-            raise MemoryError from None
+        self._pages = reserved_pages(size + 2 * (margin + _HUGE_PAGE_BYTES))
         start = address_of(np.frombuffer(self._pages, np.uint8))
         self.address = start + margin + -(start + margin) % _HUGE_PAGE_BYTES
         # Small pages fall into the cache's sets unevenly.
@@ -33,21 +32,29 @@ class _Reservation:
                 self._pages.madvise(advice, self.address - start, size + -size % _HUGE_PAGE_BYTES)
 
 
+_idle: list[_Reservation] = []  # each thread that calls at once needs its own
+
+
 class Scratch:
-    """Threads may borrow at once, and then each has memory of its own."""
+    """`count` pieces of `size` bytes, for windows on arrays of up to `reach` bytes.
 
-    def __init__(self) -> None:
-        self._idle: list[_Reservation] = []
+    It raises `OSError` if address space is short.
+    """
 
-    @contextlib.contextmanager
-    def lent(self, count: int, size: int, reach: int) -> Iterator[range]:
-        """The addresses of `count` pieces, for windows on arrays of up to `reach` bytes."""
+    def __init__(self, count: int, size: int, reach: int) -> None:
         pitch = size + CACHE_LINE
         try:
-            held = self._idle.pop()
+            held = _idle.pop()
         except IndexError:
             held = _Reservation(count * pitch, reach)
         if held.size < count * pitch or held.margin < reach:
             held = _Reservation(max(held.size, count * pitch), max(held.margin, reach))
-        yield range(held.address, held.address + count * pitch, pitch)
-        self._idle.append(held)
+        self._held = held
+        self.addresses = range(held.address, held.address + count * pitch, pitch)
+
+    def release(self) -> None:
+        """Under `ulimit -v`, the margins would take room from the caller's arrays."""
+        if self.addresses.step <= _MOST_KEPT_BYTES and all(
+            limit == sys.maxsize for limit in resource_limits()
+        ):
+            _idle.append(self._held)

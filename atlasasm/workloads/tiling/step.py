@@ -1,5 +1,6 @@
 """The step that runs a group of tasks tile by tile on a CPU."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -44,8 +45,7 @@ def _address(array: Array | None) -> int:
 
 
 class TiledStep:
-    def __init__(self, tiling: Tiling, scratch: Scratch) -> None:
-        self._scratch = scratch
+    def __init__(self, tiling: Tiling) -> None:
         self.tasks, threads = tiling.tasks, threads_of(tiling.tasks)
         self.runs = best_runs(tiling, threads)
         self.tiling = tiling = self.runs.tiling
@@ -64,11 +64,14 @@ class TiledStep:
             for task, own in zip(self.tasks, bits, strict=True)
             if task.kernel._engines.keys_scalars
         )
-        bound = self._bound.get(key) or self._bind(memory, scalars)
-        if bound is None:
+        scratch = None
+        with contextlib.suppress(OSError):  # whole arrays may need less address space
+            if bound := self._bound.get(key) or self._bind(memory, scalars):
+                self._bound[key] = bound
+                scratch = Scratch(self.threads, bound.window_bytes, self._reach)
+        if not (scratch and bound):
             self._run_whole(memory, scalars)
             return
-        self._bound[key] = bound
         try:
             records = bound.idle.pop()
         except IndexError:
@@ -82,38 +85,43 @@ class TiledStep:
                 values.append(bits[number][name] if kind == "scalar" else _address(memory[number]))
         for operand, pattern in self.tiling.fills:
             bits_of(operand.view.of(memory[operand.view.array]))[...] = pattern
-        with self._scratch.lent(self.threads, bound.window_bytes, self._reach) as windows:
-            for record in records:
-                record.set_values(windows, values)
-                if stop := record.run():
-                    raise self._prepare(memory, scalars)[record.stopped_stage].failure(stop)
+        for record in records:
+            record.set_values(scratch.addresses, values)
+            if stop := record.run():
+                del scratch  # the report needs address space too
+                raise self._prepare(self.tasks[record.stopped_stage], memory, scalars).failure(stop)
+        scratch.release()
         bound.idle.append(records)
 
-    def _prepare(self, memory: Memory, scalars: Sequence[int]) -> list[PreparedLaunch]:
-        """Launches to describe, not to run."""
+    def _prepare(self, task: Task, memory: Memory, scalars: Sequence[int]) -> PreparedLaunch:
+        """A launch to describe, not to run. It holds address space for its windows' arrays."""
         memory = memory.copy()
-        for number in self.private:
+        for number in self.private & task.arrays:
             array = self.tiling.graph.arrays[number]
             memory[number] = np.ndarray(array.shape, array.dtype, placeholder(array.nbytes))
-        return [prepare_task(task, memory, scalars, clears=False)[0] for task in self.tasks]
+        return prepare_task(task, memory, scalars, clears=False)[0]
 
     def _bind(self, memory: Memory, scalars: Sequence[int]) -> _Bound | None:
-        launches = [prepared.launch for prepared in self._prepare(memory, scalars)]
-        pairs = list(zip(self.tasks, launches, strict=True))
-        if any(task.kernel._engines.is_guarding(launch) for task, launch in pairs):
-            return None
-        kernels = [engine_of(task).code_for(launch) for task, launch in pairs]
-        builder = TableBuilder(self.runs)
-        tables = builder.build(launches, kernels)
-        return _Bound(tables, [*builder.values], builder.window_bytes, kernels, [])
+        """None while the race guard must see a kernel's launches on real arrays."""
+        builder, kernels = TableBuilder(self.runs), []
+        for task in self.tasks:
+            launch = self._prepare(task, memory, scalars).launch
+            if task.kernel._engines.is_guarding(launch):
+                return None
+            kernels.append(engine_of(task).code_for(launch))
+            builder.add_stage(launch, kernels[-1])
+            del launch
+        return _Bound(builder.finish(), [*builder.values], builder.window_bytes, kernels, [])
 
     def _run_whole(self, memory: Memory, scalars: Sequence[int]) -> None:
-        """The race guard must see a kernel's first launches on real arrays, as in plain calls."""
-        memory, arrays = memory.copy(), self.tiling.graph.arrays
-        for number in self.private | self.initialised:
-            if number in self.private:
-                memory[number] = zeros(arrays[number].shape, arrays[number].dtype)
-            elif (whole := memory[number]) is not None:
+        """As plain calls do. An array that would have had a window is freed after its last use."""
+        memory, graph = memory.copy(), self.tiling.graph
+        for number in self.initialised:
+            if (whole := memory[number]) is not None:
                 whole.reshape(-1).view(BYTE).fill(0)
         for task in self.tasks:
+            for number in (x for x in self.private if graph.users[x][0] is task):
+                memory[number] = zeros(graph.arrays[number].shape, graph.arrays[number].dtype)
             run_task(task, memory, scalars)
+            for number in (x for x in self.private if graph.users[x][-1] is task):
+                memory[number] = None
