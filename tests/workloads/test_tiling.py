@@ -293,7 +293,7 @@ def address_space():
 
 def function(x):
     for _ in range(6):
-        x = blur(x)
+        x = blur(picture=x)
     return x
 
 blur = atlasasm.compile(runpy.run_path("examples/edges.py")["blur"].program, threads=1)
