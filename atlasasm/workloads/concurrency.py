@@ -15,13 +15,9 @@ def step_ancestors(graph: TaskGraph, steps: Sequence[Step]) -> tuple[frozenset[i
     """For each step, all those that must have ended before it starts."""
     before = task_order(graph, orders_faults=False)
     places = {task: place for place, step in enumerate(steps) for task in step.tasks}
-    first_users: dict[int, int] = {}
     ancestors: list[frozenset[int]] = []
     for place, step in enumerate(steps):
         direct = {places[x] for task in step.tasks for x in before[task]}
-        for array in (x for task in step.tasks for x in task.arrays):
-            if not graph.arrays[array].is_given:  # its first user clears all of it
-                direct.add(first_users.setdefault(array, place))
         direct.discard(place)
         ancestors.append(frozenset(direct.union(*(ancestors[x] for x in direct))))
     return tuple(ancestors)

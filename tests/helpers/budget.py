@@ -69,6 +69,8 @@ LONG = (
     "test_tiling.py::test_threads_may_call",
     "test_tiling.py::test_inactive_lanes",
     "test_tiling.py::test_a_wrong_footprint",
+    "test_tiling.py::test_a_pitch_with",
+    "test_tiling.py::test_windows_",
     "test_clamps.py::test_each_lane",
     # They build a whole program, or start several Pythons.
     "test_fusion.py::test_a_second_process",

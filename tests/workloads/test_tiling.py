@@ -565,6 +565,19 @@ def test_by_default_no_thread_is_left_with_most_of_the_work():
     assert refusal(lambda x: serial(made(inner)(x)), x) == "inner.2 has fewer threads"
 
 
+def test_by_default_windows_are_not_made_only_to_be_copied():
+    def kept(x):
+        return (y := made(inner)(x)), made(inner)(y)
+
+    def read_twice(x):
+        y = made(inner)(x)
+        return made(update)(y, made(inner)(y))
+
+    x = np.empty((4096, 1024), "u4")
+    assert "copying them out would gain nothing" in refusal(kept, x)
+    assert [len(step.tasks) for step in plan_of(read_twice, x).steps] == [3]
+
+
 def test_by_default_a_long_loop_is_not_repeated_for_halos():
     x = np.empty((2048, 2048), "u4")
     assert "computing halos twice" in refusal(lambda x: made(inner, 8)(made(spin, 8)(x)), x)
@@ -573,12 +586,13 @@ def test_by_default_a_long_loop_is_not_repeated_for_halos():
         assert [type(step) for step in plan.steps] == [TiledStep]
 
 
-def test_many_time_steps_make_groups_whose_halos_pay():
+@pytest.mark.parametrize("threads", [1, 3])
+def test_many_time_steps_make_groups_whose_halos_pay(threads):
     def function(x):
         for _ in range(60):
-            x = made(inner, 8)(x)
+            x = made(inner, 8, threads)(x)
         return x
 
     steps = plan_of(function, np.empty((2048, 1024), "u4")).steps
-    assert 2 <= len(steps) <= 15
-    assert all(halo_share(x.tiling) <= 0.05 for x in steps if x.tasks[1:])
+    assert 4 <= len(steps) <= 15
+    assert all(threads == 1 or halo_share(x.tiling) <= 0.05 for x in steps if x.tasks[1:])

@@ -103,7 +103,7 @@ def accesses_of(tasks: Sequence[Task]) -> Iterator[Access]:
 def _scaled(span: Span, slabs: int, size: int) -> tuple[int, int, int, int] | None:
     """An `Access`'s pitch, low, high and scale. It is a little wider if they would overflow."""
     pitch, low, high = map(Fraction, span)
-    largest = max(size, pitch * slabs, abs(low), abs(high))
+    largest = max(size, *map(math.ceil, (pitch * slabs, abs(low), abs(high))))
     if pitch < 0 or largest > _MOST_SCALED:
         return None
     scale = math.lcm(pitch.denominator, low.denominator, high.denominator)

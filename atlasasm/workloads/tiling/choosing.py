@@ -29,6 +29,7 @@ _MOST_REPEATED = 0.03, 0.2
 _MOST_REPEATED_WITH_LOOPS = 0.002
 _MOST_SEAMS = 0.25  # of the work, which then runs outside the cache
 _LEAST_TILES_FOR_A_THREAD = 4
+_MOST_TASKS = 16  # more would gain little, and take long to plan
 _LEAST_TILE_TO_MERGED = 256  # each call of a kernel fills and merges a copy of a small output
 
 
@@ -41,8 +42,9 @@ def tile_tasks(graph: TaskGraph, schedule: Schedule) -> tuple[list[Step], list[D
         decisions += [Decision("tile", names, False, reason)] if names else []
     elif choice is not False:
         named = choice if isinstance(choice, Mapping) else ()
+        obstacle = _remembering(_default_obstacle if choice is True else _obstacle, graph)
         doubt = _remembering(_no_gain, graph) if choice is True else _undivided
-        groups, decisions = group_tasks(graph, "tile", _remembering(_obstacle, graph), named, doubt)
+        groups, decisions = group_tasks(graph, "tile", obstacle, named, doubt)
     steps: list[Step] = []
     summaries = {}
     for first, *others in groups:
@@ -109,6 +111,12 @@ def _remembering(objection: Callable[[TaskGraph, Tasks], str | None], graph: Tas
     return remembering
 
 
+def _default_obstacle(graph: TaskGraph, tasks: Tasks) -> str | None:
+    if len(tasks) > _MOST_TASKS:
+        return f"a group would have more than {_MOST_TASKS} launches"
+    return _obstacle(graph, tasks)
+
+
 def _obstacle(graph: TaskGraph, tasks: Tasks) -> str | None:
     for task in tasks:
         options = task.kernel._options
@@ -153,6 +161,8 @@ def _no_gain(graph: TaskGraph, tasks: Tasks) -> str | None:
         if tiling.windowed or runs.count < threads or seam_share(runs) > _MOST_SEAMS:
             return "each tile would depend on the one before it, so threads could hardly share them"
         return None
+    if runs.tiling.exported and not tiling.windowed:
+        return "the arrays between them are needed whole, and copying them out would gain nothing"
     repeated = halo_share(runs.tiling) * (threads - 1)
     if repeated > _MOST_REPEATED[largest >= _LARGE_BYTES] or (
         repeated > _MOST_REPEATED_WITH_LOOPS and any(map(_has_long_loop, tasks))
