@@ -28,4 +28,7 @@ def workload_operation(
         result = mapped(traced.result, View, lambda x: names.get(x) or ArrayType(x.dtype, x.shape))
         return TracedCall(result, written)
 
-    return FunctionOperation(function, traced_call, call_into, Declared(results, writes))
+    def call(outputs: Mapping[str, Array], arguments: Mapping[str, Any]) -> Any:
+        return call_into([*outputs.values()], arguments)
+
+    return FunctionOperation(function, traced_call, call, Declared(results, writes))

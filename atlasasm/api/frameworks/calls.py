@@ -80,8 +80,8 @@ class Call:
         return {x.name: x.value for x in self.constants}
 
     @cached_property
-    def _no_results(self) -> dict[str, Array | None]:
-        return dict.fromkeys(x.name for x in self.results)
+    def _results(self) -> dict[str, Array | str]:
+        return {x.name: x.argument or "" for x in self.results}
 
     def leaves(self, arguments: Mapping[str, Any], values: Sequence[Any]) -> list[Any]:
         """An array for each of `results`."""
@@ -91,7 +91,7 @@ class Call:
 
     def by_name(self, arguments: Mapping[str, Any], values: Sequence[Any]) -> dict[str, Any]:
         """The arguments that it has written, and its results."""
-        results = zip(self._no_results, self.leaves(arguments, values), strict=True)
+        results = zip(self._results, self.leaves(arguments, values), strict=True)
         return {**dict(zip(self.written, values, strict=False)), **dict(results)}
 
     def returned(self, type_: CallType, arguments: Mapping[str, Any], values: Sequence[Any]) -> Any:
@@ -133,7 +133,7 @@ class Call:
     def _run(
         self, arrays: Sequence[Array], outputs: Sequence[Array], fixed: dict[str, Any]
     ) -> None:
-        arguments, results = fixed.copy(), self._no_results.copy()
+        arguments, results = fixed.copy(), self._results.copy()
         arguments.update(zip(self.arrays, arrays, strict=True))
         results.update(zip(self.output_names, outputs, strict=True))
         self.operation.run(arguments, results)

@@ -2,7 +2,7 @@
 
 import inspect
 import secrets
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +48,7 @@ class FunctionOperation:
         self,
         function: Callable[..., Any],
         trace: Callable[[Mapping[str, Any]], TracedCall],
-        call_into: Callable[[Sequence[Array], Mapping[str, Any]], Any],
+        call_into: Callable[[Mapping[str, Array], Mapping[str, Any]], Any],
         declared: Declared,
     ) -> None:
         self.name: str = getattr(function, "__name__", "function")
@@ -125,7 +125,8 @@ class FunctionOperation:
             scalars = {k: x for k, x in concrete.items() if type(x) is ArrayType and not x.shape}
             try:
                 if scalars:
-                    return self._trace(concrete | {k: x.dtype.type(1) for k, x in scalars.items()})
+                    ones = {k: x.dtype.type(1) for k, x in scalars.items()}
+                    return _with_copies(self._trace(concrete | ones), concrete)
             except (AtlasError, ArithmeticError):
                 pass
             if error.kind == "HostCode":
@@ -134,15 +135,15 @@ class FunctionOperation:
                 )
             raise
 
-    def run(self, arguments: dict[str, Any], results: dict[str, Array | None]) -> None:
+    def run(self, arguments: dict[str, Any], results: dict[str, Array | str]) -> None:
         try:
             self._run(arguments, results)
         except ArgumentError:
             self._traces.clear()
             raise
 
-    def _run(self, arguments: dict[str, Any], results: dict[str, Array | None]) -> None:
-        memory = [_NOWHERE if x is None else x for x in results.values()]
+    def _run(self, arguments: dict[str, Any], results: dict[str, Array | str]) -> None:
+        memory = {k: _NOWHERE if isinstance(x, str) else x for k, x in results.items()}
         pairs = [*named_leaves(self._call_into(memory, arguments))]
         names, leaves = [name for name, _ in pairs], [leaf for _, leaf in pairs]
         if len(leaves) != len(results):
@@ -151,9 +152,9 @@ class FunctionOperation:
         if names != [*results] and not all(name.startswith("result") for name in results):
             raise self._surprise(f"{listed(names)}, not {listed(results)}")
         for (name, output), leaf in zip(results.items(), leaves, strict=True):
-            if output is None:
-                if not any(_is_same(leaf, x) for x in arguments.values()):
-                    raise self._surprise(f"a {name} that is none of its arguments")
+            if isinstance(output, str):
+                if not _is_same(leaf, arguments[output]):
+                    raise self._surprise(f"another array than {output} as its {name}")
             elif not _is_same(leaf, output):
                 output[...] = self._checked(name, leaf, output)
 
@@ -169,7 +170,7 @@ class FunctionOperation:
         return value
 
     def _surprise(self, found: str) -> ArgumentError:
-        hint = "its results' dtypes and shapes may depend only on shapes and on Python arguments"
+        hint = "the form of its results may depend only on shapes and on Python arguments"
         if self._results is not None or self._writes:
             hint = "results= must say what it returns"
         return ArgumentError(f"{self.name} returned {found}", hint=hint)
@@ -177,6 +178,15 @@ class FunctionOperation:
 
 class ArgumentName(str):
     """In a traced result, it stands for that argument itself."""
+
+
+def _with_copies(traced: TracedCall, arguments: Mapping[str, Any]) -> TracedCall:
+    """Other values of the scalars might make it return another argument."""
+    leaves = (
+        arguments[x] if type(x) is ArgumentName and x not in traced.written else x
+        for _, x in named_leaves(traced.result)
+    )
+    return traced._replace(result=rebuilt(traced.result, leaves))
 
 
 def _concrete(value: Any) -> Any:
@@ -210,7 +220,7 @@ def fused_operation(
         result = rehearse(**{**arguments, **stand_ins})
         return TracedCall(rebuilt(result, (array_type(*x) for x in named_leaves(result))))
 
-    def call_into(outputs: Sequence[Array], arguments: Mapping[str, Any]) -> Any:
-        return call(**arguments, out=outputs[0] if len(outputs) == 1 else None)
+    def call_into(outputs: Mapping[str, Array], arguments: Mapping[str, Any]) -> Any:
+        return call(**arguments, out=outputs.get("result"))
 
     return FunctionOperation(function, trace, call_into, declared)

@@ -5,9 +5,10 @@ gives `grad_` of the arguments.
 """
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from atlasasm.api.frameworks.calls import Call
 from atlasasm.api.frameworks.operations import NO_DEFAULT, Operation, array_type, is_floating
 from atlasasm.runtime.errors import ArgumentError, suggestion
 from atlasasm.support.diagnostics import listed
@@ -32,6 +33,18 @@ class Backward:
         """Whether it takes the forward call's argument or output of this name."""
         parameter = self.operation.parameters.get(name)
         return parameter is not None and not parameter.is_output
+
+    def saved(self, call: Call, arrays: Mapping[str, Any], values: Sequence[Any]) -> dict[str, Any]:
+        """What it `needs` of a call's arrays, as they were before it, and of its values."""
+        for name in set(call.written).intersection(call.output_names):
+            message = (
+                f"{call} changes {name} and returns another {name}, so {_PREFIX}{name} is unclear"
+            )
+            raise ArgumentError(message, hint="give the result another name")
+        outputs = {x for x in call.written if not self._forward.parameters[x].is_read}
+        found = dict(zip(call.value_names, values, strict=True))
+        found |= {name: x for name, x in arrays.items() if name not in outputs}
+        return {name: x for name, x in found.items() if self.needs(name)}
 
     def arguments(
         self,

@@ -96,13 +96,11 @@ def _with_gradient(bind: Callable[..., Any], call: Call, backward: Backward) -> 
     def forward(*primals: Any) -> Any:
         arrays = {name: jnp.asarray(x.value) for name, x in zip(call.arrays, primals, strict=True)}
         after = bind(*arrays.values())
-        outputs = dict(zip(call.output_names, after[len(call.written) :], strict=True))
-        saved = {name: x for name, x in (outputs | arrays).items() if backward.needs(name)}
         types = {name: array_type(name, x) for name, x in arrays.items()}
         floating = {name: x for name, x in types.items() if is_floating(x.dtype)}
         perturbed = [name for name, x in zip(call.arrays, primals, strict=True) if x.perturbed]
         static = _Static((tuple(floating.items()), tuple(x for x in perturbed if x in floating)))
-        return after, (saved, static)
+        return after, (backward.saved(call, arrays, after), static)
 
     def reverse(residuals: Any, cotangents: Sequence[Any]) -> tuple[Any, ...]:
         saved, (types, wanted) = residuals

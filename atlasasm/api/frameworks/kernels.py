@@ -73,7 +73,9 @@ class KernelOperation(_Kernel):
                     message = f"{x.name} holds records, which neither JAX nor PyTorch has"
                     raise ArgumentError(message, declared=x.location)
                 is_output = x.direction == "out"
-                self.parameters[x.name] = Parameter(not is_output, is_output=is_output)
+                self.parameters[x.name] = Parameter(
+                    not is_output, is_output=is_output, is_read=not is_output
+                )
             else:
                 default = NO_DEFAULT if x.default is None else defaults[x.name]
                 is_double = x.type is Type.f64
@@ -157,12 +159,12 @@ class KernelOperation(_Kernel):
             packed({x.name: x.name for x in outputs}),
         )
 
-    def run(self, arguments: dict[str, Any], results: dict[str, Array | None]) -> None:
+    def run(self, arguments: dict[str, Any], results: dict[str, Array | str]) -> None:
         for name in self._scalars:
             if type(value := arguments.get(name)) is np.ndarray:
                 arguments[name] = _number(value)
         for name, output in results.items():
-            if output is not None:
+            if not isinstance(output, str):
                 if name not in self._launcher.usage.cleared_outputs:
                     output.fill(0)  # as a plain call has, where the kernel writes nothing
                 arguments[name] = output
@@ -180,8 +182,12 @@ class CudaOperation(_Kernel):
         image = launcher.kernel.image
         check_config(image.kernel, self._config or LaunchConfig())
         doubles = {x.name for x in image.signature.parameters if x.type is Type.f64}
-        arguments = launcher.arguments.items()
-        self.parameters = {name: Parameter(is_double=x.name in doubles) for name, x in arguments}
+        arguments, usage = launcher.arguments.items(), launcher.usage
+        loaded = launcher.buffers if usage.loads_anywhere else usage.loaded_arrays
+        self.parameters = {
+            name: Parameter(is_double=x.name in doubles, is_read=x.name in loaded)
+            for name, x in arguments
+        }
         self._pointers = {name for name, x in arguments if launcher.may_be_pointer(x)}
         self._scalars = {name for name, x in arguments if x.kind == "scalar"}
         self._writable = [
@@ -199,7 +205,7 @@ class CudaOperation(_Kernel):
         memory = {name for name, x in arrays.items() if x.shape or name not in self._scalars}
         return CallType(tuple(x for x in self._writable if x in memory), (), (), None)
 
-    def run(self, arguments: dict[str, Any], results: dict[str, Array | None]) -> None:
+    def run(self, arguments: dict[str, Any], results: dict[str, Array | str]) -> None:
         strided = {}
         for name, value in arguments.items():
             if type(value) is not np.ndarray:

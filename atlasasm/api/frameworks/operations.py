@@ -32,6 +32,7 @@ class Parameter(NamedTuple):
     default: Any = NO_DEFAULT
     is_output: bool = False  # a kernel's `Out`
     is_double: bool = False  # a kernel's f64 scalar
+    is_read: bool = True  # whether a call may use the values that it has beforehand
 
 
 class Result(NamedTuple):
@@ -59,8 +60,8 @@ class Operation(Protocol):
     def type_of_call(self, arguments: Mapping[str, Any]) -> CallType:
         """Each array is an `ArrayType`. Nothing runs."""
 
-    def run(self, arguments: dict[str, Any], results: dict[str, Array | None]) -> None:
-        """`results` has uninitialised memory for each that is a new array, and None for others."""
+    def run(self, arguments: dict[str, Any], results: dict[str, Array | str]) -> None:
+        """`results` has uninitialised memory for each, or the name of the argument that it is."""
 
 
 def by_name(operation: Operation, values: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:

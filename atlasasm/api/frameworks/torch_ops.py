@@ -204,9 +204,7 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
     def setup_context(context: Any, inputs: Sequence[Any], values: Sequence[Any]) -> None:
         (bound, *tensors), call = inputs, inputs[0].call
         arrays = dict(zip(call.arrays, tensors, strict=True))
-        outputs = dict(zip(call.output_names, values[len(call.written) :], strict=True))
-        needs = bound.backward.needs if bound.backward else lambda _: False
-        saved = {name: x for name, x in (outputs | arrays).items() if needs(name)}
+        saved = bound.backward.saved(call, arrays, values) if bound.backward else {}
         context.save_for_backward(*saved.values())
         context.bound, context.saved_names = bound, tuple(saved)
         context.types = {name: array_type(name, x) for name, x in arrays.items()}

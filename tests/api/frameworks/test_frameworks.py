@@ -105,6 +105,21 @@ def test_a_workload_freezes_no_value(monkeypatch):
     assert run(operation, one, np.array(1.0)).tolist() == [6, 6]
 
 
+def test_which_argument_is_returned_is_not_frozen(monkeypatch):
+    chosen = atlasasm.workload(lambda x, y, a: x if a > 0 else y)._operation()
+    assert [run(chosen, X, Y, np.array(a))[0] for a in (1.0, -1.0)] == [X[0], Y[0]]
+    operation = atlasasm.workload(lambda x, y: x if SCALE[0] > 0 else y)._operation()
+    assert run(operation, X, Y) is X
+    monkeypatch.setitem(globals(), "SCALE", [-1.0])
+    with pytest.raises(atlasasm.AtlasError, match="returned another array than x as its result"):
+        run(operation, X, Y)
+    assert run(operation, X, Y) is Y
+
+
+def test_a_fused_function_may_return_a_tuple_of_one():
+    assert same_bits(run(atlasasm.fuse(lambda x: (x + x,))._operation(), X), [X + X])
+
+
 def test_a_routine():
     x, count = np.float32([1, 3]), ArrayType(np.dtype("i4"), ())
     with pytest.raises(atlasasm.AtlasError, match="give results= to to_jax or to_torch"):
@@ -213,6 +228,28 @@ def test_a_backward_kernel_is_joined_by_names():
     with pytest.raises(atlasasm.AtlasError, match=r"grad_x as float32\[37\], but x is float64\[5"):
         backward.gradients({"grad_x": X}, types, ["x"])
     assert "to_jax(backward=...)" in str(no_backward(backward.operation, "to_jax"))
+
+
+def saved_by(forward, **arguments):
+    """What a backward workload gets for `y`."""
+    backward = Backward(forward._operation(), atlasasm.workload(lambda y: y)._operation())
+    call, _ = call_of(forward._operation(), arguments)
+    before = dict.fromkeys(call.arrays, "old")
+    return backward.saved(call, before, ["new"] * len(call.value_names))["y"]
+
+
+def test_a_backward_kernel_gets_an_output_although_an_array_was_passed_for_it():
+    x = numbers(5, dtype=float)
+    assert saved_by(k.squares, x=x, a=1) == saved_by(k.squares, x=x, a=1, y=x.copy()) == "new"
+    assert saved_by(k.multiply, x=x, y=x.copy()) == "old"
+    with pytest.raises(atlasasm.AtlasError, match="changes y and returns another y"):
+        saved_by(atlasasm.workload(lambda x, y: {"y": k.multiply(x, y).copy()}), x=x, y=x.copy())
+
+
+def test_a_cuda_kernels_outputs_are_what_it_only_writes(tmp_path):
+    assert saved_by(k.cuda_saxpy()[2, 32], n=1, a=1, x=X, y=Y) == "old"
+    (path := tmp_path / "one.cu").write_text("__global__ void one(float *y) { *y = 1; }")
+    assert saved_by(atlasasm.compile(atlasasm.load(path))[1, 1], y=Y) == "new"
 
 
 def test_a_fault_warns_only_of_the_callers_arrays():

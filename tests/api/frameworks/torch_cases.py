@@ -134,6 +134,11 @@ def test_gradients():
     assert torch.autograd.gradcheck(lambda x, y: multiply(x, y.clone()), doubles())
 
 
+def test_a_gradient_from_an_output_that_was_passed():
+    op = k.squares.to_torch(backward=atlasasm.fuse(lambda x, y, grad_y: 2 * y / x * grad_y))
+    assert torch.autograd.gradcheck(lambda x: op(x, 1.0, torch.zeros_like(x)), doubles(1))
+
+
 def test_a_gradient_needs_a_backward_kernel():
     x, _ = doubles()
     with pytest.raises(atlasasm.AtlasError, match="squares cannot be differentiated"):
