@@ -8,12 +8,14 @@ import numpy as np
 from atlasasm.api.kernel import CompiledKernel
 from atlasasm.isa.signature import Signature
 from atlasasm.runtime.arrays import BYTE, Array, address_of, public_dtype
+from atlasasm.runtime.budget import format_size
 from atlasasm.runtime.cuda_launcher import CudaLauncher
 from atlasasm.runtime.elements import as_elements
 from atlasasm.runtime.launcher import PreparedLaunch
 from atlasasm.runtime.machine import Machine, empty_machine
 from atlasasm.runtime.pools import reserved_pages
 from atlasasm.support.diagnostics import Location
+from atlasasm.support.errors import AtlasError
 from atlasasm.workloads.graph import GraphArray, Memory, Operand, Task, VaryingScalar, View
 
 _NO_LIMIT = 1 << 56
@@ -29,7 +31,11 @@ def placeholder(size: int) -> Array:
     """Bytes that have an address of their own, and take no memory while nothing touches them."""
     if size < 1 << 20:
         return np.empty(size + 64, BYTE)[:size]
-    return np.frombuffer(reserved_pages(size), BYTE, size)
+    try:
+        return np.frombuffer(reserved_pages(size), BYTE, size)
+    except (OSError, OverflowError):
+        problem = f"tracing a workload needs {format_size(size)} more of address space"
+        raise AtlasError("OutOfMemory", f"{problem}: raise any limit of ulimit -v") from None
 
 
 def signature_names(kernel: CompiledKernel) -> dict[str, str]:

@@ -205,6 +205,27 @@ def test_arguments_that_only_pass_through_are_split_too():
     assert len(rows) == 16 and np.array_equal(np.concatenate(rows), X[::-1])
 
 
+def test_an_iterator_that_is_returned_gives_its_rows():
+    workload = atlasasm.workload(lambda x: (affine(x=x), x))
+    assert np.array_equal(workload.stream(pieces(X, 77), like={"x": X}, chunk=64)[1], X)
+
+
+def test_a_dataset_is_not_read_while_it_is_written_under_another_name():
+    class Dataset:
+        dtype, shape, __getitem__ = X.dtype, X.shape, X.__getitem__
+
+    def function(x, y):
+        increment(x=x)
+        return affine(x=y)
+
+    assert "x is written where y lies" in str(refusal(function, *[Dataset()] * 2))
+
+
+def test_too_little_address_space():
+    with pytest.raises(atlasasm.AtlasError, match="more of address space"):
+        atlasasm.workload(three_stages).stream(iter([X]), like={"x": (np.int32, 1 << 58)})
+
+
 def test_records_and_bools():
     point = np.dtype([("a", "f4"), ("b", "i4")])
 

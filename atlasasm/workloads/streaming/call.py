@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from atlasasm.api.options import Options
-from atlasasm.api.stream_arguments import StreamArguments
+from atlasasm.api.stream_arguments import StreamArguments, is_sliceable
 from atlasasm.api.stream_elements import elements_of_dask
 from atlasasm.api.streams import checked_sizes, run_job, stream_files
 from atlasasm.isa.signature import Buffer, Signature
@@ -142,6 +142,11 @@ class _Call:
         limits = (task.kernel._options.limit for task in graph.tasks)
         self._machine = Machine(min(limits, default=Options().limit))
         self._ends = StreamArguments(buffers, buffers, arguments, self._machine, files)
+        for name in self._ends.targets:  # the ends compare only memory and paths
+            for other in (k for k, x in arguments.items() if k != name and x is arguments[name]):
+                if is_sliceable(arguments[name]):
+                    hint = "write to another place"
+                    raise ArgumentError(f"{name} is written where {other} lies", hint=hint)
         for name, source in self._ends.sources.items():
             _check_shape(buffers[name], source)
         self._memory: Memory = [None] * len(arrays)
@@ -166,6 +171,8 @@ class _Call:
         if name in self._targets or view.array not in self._passed or not is_current:
             return None
         value = self._passed[view.array]
+        if isinstance(value, Iterator) and buffer.direction == "in":  # it can be read only once
+            return None
         value = value[1] if isinstance(value, tuple) else value
         if view[1:] == (0, array.dtype, array.shape) and array.shape:
             return value
