@@ -6,9 +6,10 @@ import itertools
 from collections.abc import Sequence
 
 from atlasasm.api.kernel import CompiledKernel
-from atlasasm.runtime.arrays import address_of
+from atlasasm.runtime.arrays import Array, address_of, zeros
 from atlasasm.runtime.device_buffers import DeviceBuffers
 from atlasasm.runtime.machine import Machine
+from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.graph import Memory, Task, TaskGraph
 from atlasasm.workloads.schedule import Decision, Schedule, is_named
 from atlasasm.workloads.steps import LaunchStep, Step, run_task
@@ -47,8 +48,11 @@ def _on_engine(kernel: CompiledKernel, engine: str) -> CompiledKernel:
 
 def join_device_steps(graph: TaskGraph, steps: Sequence[Step]) -> tuple[Step, ...]:
     def device(step: Step) -> str | None:
-        engine = step.tasks[0].kernel._options.engine
-        return engine if type(step) is LaunchStep and engine in DEVICES else None
+        task, engine = step.tasks[0], step.tasks[0].kernel._options.engine
+        if type(step) is not LaunchStep or engine not in DEVICES:
+            return None
+        may_run_again = any(footprints_of(x).may_fault for x in task.parts)
+        return None if may_run_again else engine
 
     joined: list[Step] = []
     for name, group in itertools.groupby(steps, device):
@@ -59,26 +63,38 @@ def join_device_steps(graph: TaskGraph, steps: Sequence[Step]) -> tuple[Step, ..
 
 
 class DeviceStep:
-    """Launches in a row on one device. Their arrays stay there until the last has ended."""
+    """Launches in a row on one device. Their arrays stay there until the last has ended.
 
-    private = initialised = frozenset[int]()
+    A fault is already that of a traced task, and the tasks before it must not run again.
+    """
+
+    initialised = frozenset[int]()
     scratch_bytes = 0
 
     def __init__(self, graph: TaskGraph, tasks: tuple[Task, ...]) -> None:
-        self.tasks, self.resident = tasks, graph.private_arrays(tasks)  # these never come back
-        self._arrays = sorted({x for task in tasks for x in task.arrays})
+        self._graph, self.tasks, self.private = graph, tasks, graph.private_arrays(tasks)
 
     def run(self, memory: Memory, scalars: Sequence[int]) -> None:
+        graph, memory = self._graph, memory.copy()
         machine = Machine(min(x.kernel._options.limit for x in self.tasks))
         machine.device_buffers = on_device = DeviceBuffers()
-        arrays = {n: x for n in self._arrays if (x := memory[n]) is not None and x.size}
-        for array in arrays.values():
-            on_device.register(address_of(array), array.nbytes)
+        held: dict[int, Array] = {}
         try:
             for task in self.tasks:
+                for number in task.arrays - held.keys():
+                    if (array := memory[number]) is None:
+                        _, dtype, shape, *_ = graph.arrays[number]
+                        memory[number] = array = zeros(shape, dtype)
+                    if array.size:
+                        held[number] = array
+                        on_device.register(address_of(array), array.nbytes)
                 for operand in (x for x in task.operands if x.is_scalar):
-                    machine.on_host(arrays[operand.view.array])
+                    machine.on_host(held[operand.view.array])
                 run_task(task, memory, scalars, machine)
+                for number in task.arrays & self.private & held.keys():
+                    if graph.users[number][-1] is task:
+                        on_device.unregister(address_of(held.pop(number)))
+                        memory[number] = None
         finally:
-            for number in arrays.keys() - self.resident:
-                machine.on_host(arrays[number])
+            for number in held.keys() - self.private:
+                machine.on_host(held[number])

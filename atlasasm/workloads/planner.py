@@ -18,6 +18,7 @@ from atlasasm.workloads.tiling.choosing import tile_tasks
 
 # Smaller temporaries stay in the cache anyway, so a new kernel would not pay for its compiling.
 _LEAST_GROUPED_BYTES = 256 << 10
+_SPARE_BYTES = 64 << 20  # for running steps at once, unless the buffers take more anyway
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,13 @@ def make_plan(traced: TaskGraph, schedule: Schedule) -> Plan:
     steps = join_device_steps(graph, tiled)
     ancestors = step_ancestors(graph, steps) if any(map(is_narrow, graph.tasks)) else ()
     overlapping = overlapping_steps(steps, ancestors) if ancestors else frozenset[int]()
-    memory = plan_memory(graph, steps, ancestors if overlapping else None)
+    memory = plan_memory(graph, steps)
+    if overlapping:  # steps that may run at once cannot share buffers
+        apart = plan_memory(graph, steps, ancestors)
+        if apart.nbytes <= memory.nbytes + max(memory.nbytes, _SPARE_BYTES):
+            memory = apart
+        else:
+            overlapping = frozenset()
     return Plan(
         traced, placed, graph, steps, tuple(decisions), memory, overlapping, ancestors, layouts
     )

@@ -23,7 +23,11 @@ class Job:
         run = contextvars.copy_context().run
         self._thread = threading.Thread(target=run, args=(self._run,), name="atlas-task")
         self._thread.daemon = True
-        self._thread.start()
+        try:
+            self._thread.start()
+        except BaseException:  # after Ctrl-C here, nobody else would stop it
+            stop_all([self])
+            raise
 
     def _run(self) -> None:
         try:

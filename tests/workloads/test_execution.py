@@ -199,6 +199,17 @@ def test_independent_tasks_run_at_once_and_share_no_buffer(monkeypatch):
     assert (left == 24 * X).all() and (right == 210 * (X + 1)).all()
 
 
+def test_tasks_do_not_run_at_once_if_that_takes_many_more_buffers(monkeypatch):
+    monkeypatch.setattr(concurrency, "available_threads", lambda: 8)
+
+    def each(x):
+        return [count(scale(a, x)) for a in range(6)], store(1)
+
+    small, large = (plan_of(each, np.empty(n, np.float32), **APART) for n in (1 << 20, 1 << 23))
+    assert small.overlapping and len(small.memory.buffers) == 6
+    assert not large.overlapping and large.memory.buffers == (4 << 23,)
+
+
 def test_steps_that_wait_for_each_other_both_start():
     barrier = threading.Barrier(2, timeout=30)
     ended = []
@@ -206,6 +217,25 @@ def test_steps_that_wait_for_each_other_both_start():
         lambda place: ended.append(place if place == 2 else barrier.wait()), [set(), set(), {0, 1}]
     )
     assert ended[2] == 2
+
+
+def test_ctrl_c_while_a_thread_starts_leaves_no_work_running(monkeypatch):
+    start, has_begun = threading.Thread.start, threading.Event()
+
+    def interrupted(thread):
+        start(thread)
+        has_begun.wait(30)
+        raise KeyboardInterrupt
+
+    def run(place):
+        has_begun.set()
+        while True:
+            time.sleep(0.001)
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        concurrency.run_at_once(run, [set()])
+    assert not [x for x in threading.enumerate() if x.name == "atlas-task"]
 
 
 def test_the_first_error_wins_although_a_later_one_came_sooner():
@@ -276,6 +306,33 @@ def test_temporaries_stay_on_a_device(monkeypatch):
     found = atlasasm.workload(mixed).schedule(**choices)(X, ours)
     assert (found.tobytes(), ours.tobytes()) == (mixed(X, plain).tobytes(), plain.tobytes())
     assert fetched.count(X.nbytes) == 2  # `total` for its slice, and the result
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_a_fault_on_a_device_repeats_no_change(fuse):
+    require(OPENCL)
+
+    def around(x, at, early):
+        add_to(x, early)
+        return scale(2, gather(x, at))
+
+    early, at = X.copy(), np.full(1000, 1000, np.int32)
+    with pytest.raises(atlasasm.Fault) as found:
+        atlasasm.workload(around).schedule(place="opencl", fuse=fuse)(X, at, early)
+    assert "x[1000] is outside x: f32[1000]" in str(found.value) and (early == 2 * X).all()
+
+
+def test_a_device_drops_each_temporary_after_its_last_use(monkeypatch):
+    require(OPENCL)
+    counts, run = [], placement.run_task
+
+    def counting(task, memory, *others):
+        counts.append(sum(x is not None for x in memory))
+        run(task, memory, *others)
+
+    monkeypatch.setattr(placement, "run_task", counting)
+    found = atlasasm.workload(long_chain).schedule(place="opencl", fuse=False)(X)
+    assert max(counts) == 4 and (found == long_chain(X)).all()  # two beside `X` and the result
 
 
 @pytest.mark.parametrize(
