@@ -15,6 +15,7 @@ from atlasasm.runtime.launch import Stop
 from atlasasm.support.errors import Fault
 from atlasasm.workloads.concurrency import run_at_once
 from atlasasm.workloads.graph import Memory, Task, View
+from atlasasm.workloads.placement import DeviceStep
 from atlasasm.workloads.planner import Plan
 from atlasasm.workloads.steps import LaunchStep, Step, note_call, run_task
 from atlasasm.workloads.tasks import prepare_task
@@ -80,6 +81,8 @@ class PlanRunner:
             try:
                 step.run(memory, scalars)
             except Fault as fault:
+                if type(step) is DeviceStep:
+                    raise
                 self._repeat(step, fault, memory, scalars)
             if place in self._seconds:
                 self._seconds[place] = time.perf_counter() - start

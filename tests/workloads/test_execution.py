@@ -186,6 +186,25 @@ def test_ctrl_c_ends_every_launch(beside):
     assert not [x for x in threading.enumerate() if x.name == "atlas-task"]
 
 
+def test_ctrl_c_while_a_sequence_frees_its_helper_leaks_none(monkeypatch, sequences):
+    monkeypatch.setattr(sequence, "_LEAST_SHARED_NANOSECONDS", 0)
+    monkeypatch.setattr(sequence.LaunchRecord, "is_short", True)
+    monkeypatch.setattr(sequence, "ALONE_NANOSECONDS", 10**10)
+    double = atlasasm.compile(scale.program, threads=2, engine="native")
+    workload = atlasasm.workload(lambda x: double(a=2, x=x)).schedule()
+    for _ in range(12):
+        workload(X)
+
+    def interrupted(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(helpers, "give_up", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        workload(X)
+    assert sequences and not helpers._owners
+
+
 def test_independent_tasks_run_at_once_and_share_no_buffer(monkeypatch):
     monkeypatch.setattr(concurrency, "available_threads", lambda: 8)
 

@@ -51,7 +51,10 @@ class CallType(NamedTuple):
 
 class Operation(Protocol):
     name: str
-    parameters: Mapping[str, Parameter]  # in the order in which a call takes them
+
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:
+        """In the order in which a call takes them."""
 
     @property
     def identity(self) -> str:

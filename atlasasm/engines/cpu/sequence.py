@@ -1,7 +1,7 @@
 """Runs several launches with one call from Python, as a CUDA graph does.
 
-`sequence.ll` has the code and the tables' layout. It runs a launch on the calling thread and at most
-one helper, so one that is long enough for more is left to its `LaunchRecord`.
+`sequence.ll` has the code and the tables' layout. It runs a launch on the calling thread and at
+most one helper, so one that is long enough for more is left to its `LaunchRecord`.
 """
 
 import array
@@ -131,17 +131,17 @@ class LaunchSequence:
             if self._wants_helper:
                 state[_MAILBOX] = helpers.borrow(state)
             row = self._run_from(arrays, scalars, 0)
-            return None if row < 0 else self._finish(row)
+            stopped = None if row < 0 else self._finish(row)
+            if state[_MAILBOX]:  # not in a `finally`, which Ctrl-C could cut short
+                state[_MAILBOX] = 0
+                helpers.give_up(state)
         except BaseException as error:  # helpers may still be using the arrays
             if state[_UNFINISHED]:
                 self._watched.abort(error)
                 self._watched.take_over().finish()
             helpers.give_up(state)
             raise
-        finally:
-            if state[_MAILBOX]:
-                state[_MAILBOX] = 0
-                helpers.give_up(state)
+        return stopped
 
     def _finish(self, row: int) -> tuple[int, Stop] | None:
         while row >= 0:

@@ -13,7 +13,7 @@ from atlasasm.workloads.graph import Task
 from atlasasm.workloads.graph_text import GraphText, decision_text, sections, type_text
 from atlasasm.workloads.network import Network
 from atlasasm.workloads.pipelining.step import PipelineStep
-from atlasasm.workloads.placement import DEVICES
+from atlasasm.workloads.placement import DEVICES, DeviceStep
 from atlasasm.workloads.planner import Plan
 from atlasasm.workloads.steps import Step
 from atlasasm.workloads.tiling.step import TiledStep
@@ -85,7 +85,10 @@ class ExplainedGraph:
             plan.placed.users.keys() - plan.scheduled.users.keys(), "never stored"
         )
         homes |= {number: f"in buffer {x}" for number, x in plan.memory.buffer_of.items()}
-        return homes | {number: "only in tiles" for x in plan.steps for number in x.private}
+        for step in plan.steps:
+            home = "only on the device" if type(step) is DeviceStep else "only in tiles"
+            homes |= dict.fromkeys(step.private, home)
+        return homes
 
     def array_text(self, number: int) -> str:
         array = self.plan.placed.arrays[number]
