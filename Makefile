@@ -81,6 +81,7 @@ bench: $(VENV)/.with-bench | $(POCL) $(ISPC)
 	$(BIN)/python benchmarks/workloads.py
 	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/streamed_workload.py
+	$(BIN)/python benchmarks/frameworks.py jax
 	$(BIN)/python benchmarks/tables.py
 	$(BIN)/python benchmarks/bombs.py
 	$(BIN)/python benchmarks/targets.py

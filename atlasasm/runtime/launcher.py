@@ -13,7 +13,7 @@ import copy
 import functools
 import operator
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -133,7 +133,7 @@ class PreparedLaunch:
     allocated_bytes: int = 0  # what the call has taken of the memory limit
     other_buffers: dict[int, BufferMemory] | None = None  # by handle; they replace declared ones
     _launch: Launch | None = None
-    sums: dict[str, Array] | None = None  # as in `Launch`
+    sums: dict[str, Array] | None = field(default=None, kw_only=True)  # as in `Launch`
 
     @property
     def launch(self) -> Launch:

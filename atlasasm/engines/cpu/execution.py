@@ -137,7 +137,7 @@ class LaunchRecord:
 
     def halve(self, is_halved: bool) -> int:
         """Let two threads take half the blocks each. Returns the second's worker record, or 0."""
-        workers = self._all_workers() if is_halved else ()
+        workers = self._all_workers() if is_halved else []
         claim = -(-self._blocks // 2) if workers[1:] else self._claim
         self.words[LaunchWord.BLOCKS_PER_CLAIM] = claim
         return workers[1].address if workers[1:] else 0
