@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import errno
 import functools
 import math
 import pickle
@@ -22,7 +23,8 @@ from atlasasm.lang import In, Out, bf16, f32, global_id, kernel
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.support.errors import AtlasWarning, Fault
 from atlasasm.workloads.errors import WorkloadError
-from atlasasm.workloads.tracing.recorder import MOST_TASKS, SMALL_BYTES, CallRecorder
+from atlasasm.workloads.tracing.recorder import MOST_TASKS, CallRecorder
+from atlasasm.workloads.tracing.storage import SMALL_BYTES
 from helpers.tracing import CALLS, agree, bump, floats, graphs_of, saxpy, shifted, tasks_of
 
 LARGE = SMALL_BYTES // 4 + 1
@@ -62,6 +64,7 @@ def read_only(z, y):
 def through_views(z, y):
     np.split(z, 2)[1][:] = 5
     z.real[0] = z.flat[1] = 2
+    z[8:].flat = 4
     z.reshape(3, 4).sort(axis=0)
     return z.reshape(3, 4).diagonal()
 
@@ -89,6 +92,7 @@ USES = [
     lambda z, y: saxpy(1, z[:-1], y[1:], z=z[1:]),
     lambda z, y: saxpy(z[:1].reshape(()), z, y),
     lambda z, y: bump(z, ops.argmax(y)),
+    lambda z, y: (np.concatenate(collections.deque([z, y])), np.shape(a=z)),
     lambda z, y: z.reshape(5),
     lambda z, y: z[12],
     lambda z, y: (hasattr(z, "mask"), hasattr(z, "filename"), z.__array_namespace__()),
@@ -119,6 +123,20 @@ def test_a_lazy_array_acts_as_an_array(use):
 @pytest.mark.parametrize("use", SCALAR_USES)
 def test_a_lazy_scalar_acts_as_a_scalar(use):
     agree(lambda x, y: use(ops.dot(x, y)), pair)
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda x: x.resize(12), "cannot change its shape"),
+        (lambda x: np.random.default_rng(0).shuffle(x), "shuffle cannot take"),
+    ],
+)
+def test_what_a_lazy_array_would_get_wrong_is_refused(use, message):
+    with pytest.raises(TypeError, match=message):
+        atlasasm.workload(use)(x := floats((4, 3)))
+    assert np.array_equal(x, floats((4, 3)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -574,6 +592,25 @@ def test_a_loop_that_keeps_changing_its_shapes_stops_recording():
     assert workload(x) == [*range(50)]
     assert x.tolist() == [*range(49, -1, -1)]
     assert workload._trie._size == 32
+
+
+def test_a_loop_that_keeps_changing_its_grid_stops_recording():
+    @kernel(engine="vector")
+    def first(x: Out[f32, "n"]):
+        if global_id() == 0:
+            x[0] = 1
+
+    workload = atlasasm.workload(lambda x: [first[grid, 1](x) for grid in range(2, 42)])
+    assert workload(floats(1))[-1] == 1
+    assert workload._trie._size == 32
+
+
+def test_a_call_that_has_no_room_to_be_recorded_is_plain(monkeypatch):
+    def refuse(size):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    monkeypatch.setattr("atlasasm.workloads.tasks.placeholder", refuse)
+    agree(lambda x, y: saxpy(2, bump(x), y), pair)
 
 
 @atlasasm.workload

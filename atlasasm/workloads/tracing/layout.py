@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -32,7 +33,7 @@ class Layout:
     ) -> None:
         self.whole, self.dtype, self.shape, self.strides = whole, dtype, shape, strides
         self.offset, self.is_writable, self.is_scalar = offset, is_writable, is_scalar
-        self._start = _untouched(size_of(whole).bit_length())
+        self._start = _untouched(whole)
         # It answers what needs no values.
         self.sample = self.over(self._start)
         self.is_contiguous = self.sample.flags.c_contiguous
@@ -67,9 +68,11 @@ class Layout:
 layout_of = functools.lru_cache(maxsize=4096)(Layout)
 
 
-@functools.cache
-def _untouched(bits: int) -> Array:
-    return placeholder(1 << bits)
+_shared_placeholder = functools.cache(placeholder)
+
+
+def _untouched(whole: Whole) -> Array:
+    return _shared_placeholder(1 << (size_of(whole) - 1).bit_length())
 
 
 def size_of(whole: Whole) -> int:
@@ -78,7 +81,7 @@ def size_of(whole: Whole) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def whole_layout(dtype: Dtype, shape: Shape) -> Layout:
-    sample = np.ndarray(shape, dtype, _untouched(size_of((dtype, shape)).bit_length()))
+    sample = np.ndarray(shape, dtype, _untouched((dtype, shape)))
     return layout_of((dtype, shape), dtype, shape, sample.strides, 0, True, False)
 
 
@@ -117,3 +120,21 @@ def memory_of(array: Array) -> tuple[Array, Layout]:
         offset = -sum(x for x in reaches if x < 0)
     whole = dtype, memory.shape
     return memory, layout_of(whole, dtype, array.shape, strides, offset, flags.writeable, False)
+
+
+def view_key(index: Any, rank: int) -> object:
+    """What identifies an index that gives a view. None for any other."""
+    key: list[object] = []
+    integers = 0
+    for part in index if type(index) is tuple else (index,):
+        if type(part) is slice:
+            ends = part.start, part.stop, part.step
+            key.append(tuple([x if x is None else operator.index(x) for x in ends]))
+        elif part is None or part is Ellipsis:
+            key.append(part)
+        elif isinstance(part, int | np.integer) and type(part) is not bool:
+            key.append(operator.index(part))
+            integers += 1
+        else:
+            return None
+    return None if integers == rank == len(key) else tuple(key)

@@ -7,29 +7,28 @@ does the work.
 import copy
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from sys import getrefcount
+from collections import deque
+from collections.abc import Callable, Iterator
+from sys import _getframe, getrefcount
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
 
+from atlasasm.api.tracers import current_tracer
 from atlasasm.frontends.fusion.tracing import PendingScalar, Traced
 from atlasasm.runtime.arrays import Array, zeros
 from atlasasm.runtime.conversion import NUMBER_TYPES
-from atlasasm.workloads.tracing.layout import Layout, is_plain, memory_of, whole_layout
+from atlasasm.workloads.tracing.delegation import (
+    BINARY_OPERATORS,
+    Flags,
+    define_attributes,
+    define_operators,
+)
+from atlasasm.workloads.tracing.layout import Layout, is_plain, memory_of, view_key, whole_layout
+from atlasasm.workloads.tracing.sites import is_calling
 from atlasasm.workloads.tracing.storage import UNUSED, Recorder, Storage, new_storage
 
-_BINARY = (
-    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
-    *("and", "or", "xor", "lshift", "rshift"),
-)
-_COMPARISONS = "lt", "le", "eq", "ne", "gt", "ge"
-_UNARY = {"neg": operator.neg, "pos": operator.pos, "abs": abs, "invert": operator.invert}
-_CONVERSIONS: dict[str, Callable[..., Any]] = {
-    **{x.__name__: x for x in (bool, int, float, complex, str, repr, format)},
-    "index": operator.index,
-}
 _QUERIES = ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "device")
 _QUERY_FUNCTIONS = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
 _VIEW_FUNCTIONS = (
@@ -144,15 +143,21 @@ class LazyArray(Lazy):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: Any) -> Any:
-        if (key := _view_key(index, len(self._layout.shape))) is not None:
-            return self._view(key, operator.itemgetter(index))
-        if type(index) is int and not self._layout.dtype.names:
+        rank = len(self._layout.shape)
+        if type(index) is int and rank == 1 and not self._layout.dtype.names:
             return self._array()[index]
+        if (key := view_key(index, rank)) is not None:
+            return self._view(key, operator.itemgetter(index))
         return _on_host(operator.getitem, (self, index), {})
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        if (store := getattr(current_tracer(), "store", None)) and store(self, index, value):
+            return
+        if type(value) in (LazyArray, np.void) and is_calling(_getframe(1), "shuffle"):
+            # NumPy would swap views as if they were copies, and so lose rows.
+            raise TypeError("shuffle cannot take a workload's lazy array: pass it np.asarray(x)")
         recorder, task = self._storage.recorder, None
-        if _view_key(index, len(self._layout.shape)) is not None and not recorder.is_finished:
+        if view_key(index, len(self._layout.shape)) is not None and not recorder.is_finished:
             if type(value) is LazyArray:
                 task = recorder.copy(value, self[index])
             elif type(value) in NUMBER_TYPES:
@@ -206,7 +211,7 @@ class LazyArray(Lazy):
 
     def copy(self, order: Any = "C") -> Any:
         is_c_order = order == "C" or (order in ("K", "A") and self._layout.is_contiguous)
-        if is_c_order and (made := self._storage.recorder.copy(self, None)) is not None:
+        if is_c_order and (made := _recorder(self).copy(self, None)) is not None:
             return made
         return _on_host(ndarray.copy, (self, order), {})
 
@@ -218,8 +223,10 @@ class LazyArray(Lazy):
 
     @property
     def flags(self) -> Any:
-        (flags := _Flags()).lazy = self
-        return flags
+        return Flags(self)
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        raise TypeError("a workload's lazy array cannot change its shape: use reshape or np.resize")
 
     def setflags(self, write: bool | None = None) -> None:
         if write is not None:
@@ -259,11 +266,12 @@ class LazyArray(Lazy):
         if Traced in types:
             return NotImplemented
         if function in _QUERY_FUNCTIONS:
-            return function(*replaced(values, lambda x: x._layout.sample), **named)
+            values, named = replaced((values, named), lambda x: x._layout.sample)
+            return function(*values, **named)
         is_first = bool(values) and values[0] is self
         if is_first and function in _VIEW_FUNCTIONS:
             return self._view_by(function, *values[1:], **named)
-        if (special := _FUNCTIONS.get(function)) and not self._storage.recorder.is_finished:
+        if (special := _FUNCTIONS.get(function)) and not _recorder(self).is_finished:
             try:
                 result = special(self, *values[is_first:], **named)
             except TypeError:  # NumPy takes other arguments, or words the error
@@ -273,33 +281,16 @@ class LazyArray(Lazy):
         return _on_host(function, values, named, self)
 
 
-class _Flags:
-    """`writeable` can be set, and the others only read."""
-
-    __slots__ = ("lazy",)
-
-    lazy: LazyArray
-
-    def __getitem__(self, name: Any) -> Any:
-        return self.lazy._layout.sample.flags[name]
-
-    def __repr__(self) -> str:
-        return repr(self.lazy._layout.sample.flags)
-
-    @property
-    def writeable(self) -> bool:
-        return self.lazy._layout.is_writable
-
-    @writeable.setter
-    def writeable(self, value: bool) -> None:
-        self.lazy.setflags(value)
+def _recorder(lazy: Lazy) -> Recorder:
+    """A stage of a pipeline records the copies and temporaries of any lazy array."""
+    return getattr(current_tracer(), "recording", lazy._storage.recorder)
 
 
 def _zeros(like: LazyArray, shape: Any, dtype: Any = None, order: Any = "C") -> Any:
     lengths = np.broadcast_shapes(replaced(shape, _scalar_value))
     if order != "C" or not is_plain(sample := np.empty(0, dtype)) or sample.ndim > 1:
         return None
-    return new_lazy(whole_layout(sample.dtype, lengths), new_storage(like._storage.recorder, None))
+    return new_lazy(whole_layout(sample.dtype, lengths), new_storage(_recorder(like), None))
 
 
 def _zeros_like(like: LazyArray, dtype: Any = None, *, shape: Any = None) -> Any:
@@ -318,7 +309,7 @@ def _filled(array: Any, value: Any) -> Any:
     if array is None or type(value) not in NUMBER_TYPES:
         return None
     number = np.full((), value, array.dtype)
-    return array._storage.recorder.fill(array, number)
+    return _recorder(array).fill(array, number)
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -349,19 +340,9 @@ def _array_function(apply: Callable[..., Any]) -> Any:
     return lambda self, *others: _on_host(apply, (self, *others), {}, self, False)
 
 
-def _define_operators(kind: type, binary: Callable[..., Any], unary: Callable[..., Any]) -> None:
-    applied = {x: getattr(operator, f"__{x}__") for x in (*_BINARY, *_COMPARISONS)}
-    for name, apply in (applied | {"divmod": divmod}).items():
-        setattr(kind, f"__{name}__", binary(apply))
-        if name not in _COMPARISONS:
-            setattr(kind, f"__r{name}__", binary(apply, is_reflected=True))
-    for name, apply in (_UNARY | _CONVERSIONS).items():
-        setattr(kind, f"__{name}__", unary(apply))
-
-
-_define_operators(LazyScalar, _scalar_operator, _scalar_function)
-_define_operators(LazyArray, _array_operator, _array_function)
-for _name in _BINARY:
+define_operators(LazyScalar, _scalar_operator, _scalar_function)
+define_operators(LazyArray, _array_operator, _array_function)
+for _name in BINARY_OPERATORS:
     setattr(LazyArray, f"__i{_name}__", _array_operator(getattr(operator, f"__i{_name}__")))
 for _function in (hash, round, math.trunc, math.floor, math.ceil, operator.getitem, copy.copy):
     setattr(LazyScalar, f"__{_function.__name__}__", _scalar_function(_function))
@@ -377,27 +358,18 @@ def _array_attribute(name: str) -> Any:
         return property(of_memmap)
     if callable(method := getattr(ndarray, name)):
         return lambda *values, **named: _on_host(method, values, named)
-    return property(lambda lazy: _on_host(operator.attrgetter(name), (lazy,), {}))
+    return property(
+        lambda lazy: _on_host(getattr, (lazy, name), {}),
+        lambda lazy, value: _on_host(setattr, (lazy, name, value), {}),
+    )
 
 
-def _define_attributes(kind: type, names: Iterable[str], attribute: Callable[[str], Any]) -> None:
-    """A `__getattr__` would slow down every access to a slot."""
-    for name in names:
-        if not name.startswith("_") and not hasattr(kind, name):
-            setattr(kind, name, attribute(name))
-
-
-_define_attributes(Lazy, _QUERIES, lambda x: property(operator.attrgetter(f"_layout.sample.{x}")))
-_define_attributes(LazyArray, [*dir(np.memmap), "filename", "mode", "offset"], _array_attribute)
-_define_attributes(
+define_attributes(Lazy, _QUERIES, lambda x: property(operator.attrgetter(f"_layout.sample.{x}")))
+define_attributes(LazyArray, [*dir(np.memmap), "filename", "mode", "offset"], _array_attribute)
+define_attributes(
     LazyScalar,
     [*dir(np.float64), *dir(np.int64)],
     lambda x: property(lambda self: getattr(self._value(), x)),
-)
-_define_attributes(
-    _Flags,
-    dir(np.empty(0).flags),
-    lambda x: property(operator.attrgetter(f"lazy._layout.sample.flags.{x}")),
 )
 
 LAZY_TYPES = frozenset({LazyArray, LazyScalar})
@@ -437,27 +409,9 @@ def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
         return kind([replaced(x, change) for x in value])
     if issubclass(kind, tuple) and hasattr(kind, "_make"):
         return value._make([replaced(x, change) for x in value])
-    if issubclass(kind, list) and kind is not list:
+    if issubclass(kind, (list, deque)) and kind is not list:
         return [replaced(x, change) for x in value]
     return value
-
-
-def _view_key(index: Any, rank: int) -> object:
-    """What identifies an index that gives a view. None for any other."""
-    key: list[object] = []
-    integers = 0
-    for part in index if type(index) is tuple else (index,):
-        if type(part) is slice:
-            ends = part.start, part.stop, part.step
-            key.append(tuple([x if x is None else operator.index(x) for x in ends]))
-        elif part is None or part is Ellipsis:
-            key.append(part)
-        elif isinstance(part, int | np.integer) and type(part) is not bool:
-            key.append(operator.index(part))
-            integers += 1
-        else:
-            return None
-    return None if integers == rank == len(key) else tuple(key)
 
 
 def _on_host(

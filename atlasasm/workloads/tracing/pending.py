@@ -104,10 +104,15 @@ class PendingGraph:
             self._borrowed.clear()
         self.node, self.storages, self.scalars = self._trie.root, [], []
         counts = (*map(getrefcount, storages),)
-        executor, computed = node.executors.get(counts) or node.executor(counts, self.schedule)
-        executor.run(memory, scalars)
-        for number in computed:
-            storages[number].memory = memory[number]
+        try:
+            executor, computed = node.executors.get(counts) or node.executor(counts, self.schedule)
+            executor.run(memory, scalars)
+            for number in computed:
+                storages[number].memory = memory[number]
+        except BaseException:
+            for storage in (x for x in storages if x.memory is None):
+                storage.abandon()
+            raise
 
     def _graph(self) -> TaskGraph:
         graph = self.node.graph((*map(getrefcount, self.storages),))

@@ -11,9 +11,11 @@ import gc
 import math
 import sys
 import sysconfig
+from abc import ABC
+from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -26,6 +28,7 @@ from atlasasm.workloads.tracing.lazy import LazyArray, LazyScalar
 _MOST_OBJECTS, _MOST_ATOMS = 1000, 20_000  # each takes about half a millisecond
 _MOST_RESOLVED = 64  # of a longer list or dict, only new items are made real again
 _ATOMS = frozenset({*NUMBER_TYPES, str, bytes, complex, range, slice, type(None), LazyScalar})
+_CONTAINERS = frozenset({list, tuple, dict, defaultdict, OrderedDict})
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(x) for x in ("stdlib", "purelib", "platlib")})
 _STORES = ("STORE_SUBSCR", "STORE_SLICE")
 _ROOTS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
@@ -35,7 +38,7 @@ _REFLECTION = frozenset(
 )
 _CONSTRUCTORS = "__new__", "__init__", "__post_init__"
 _FUSED_METHODS = "sum", "mean", "min", "max", "clip"
-_ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
+_ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "attrgetter", "setattr"})
 _READING_ATTRIBUTES = (
     *("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "T", "transpose"),
     *("reshape", "ravel", "view", "squeeze", "swapaxes", "copy", "astype", "item", "tolist"),
@@ -62,6 +65,7 @@ class Usage(NamedTuple):
     chains: tuple[tuple[str, ...], ...]  # a global or a free variable, and attributes of it
     attributes: frozenset[str]  # of anything else
     imports: tuple[str, ...]
+    assigned: tuple[str, ...]  # globals
     stores: bool  # into a subscript, or by an operator such as `+=`
 
 
@@ -70,6 +74,7 @@ def _usage(code: CodeType) -> Usage:
     chains: list[list[str]] = []
     attributes, imports, stores, is_chained = set[str](), [], False, False
     instructions = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+    assigned = [x.argval for x in instructions if x.opname == "STORE_GLOBAL"]
     for x in instructions:
         is_chained = is_chained and x.opname in _ATTRIBUTES and not x.is_jump_target
         if is_chained:
@@ -88,8 +93,9 @@ def _usage(code: CodeType) -> Usage:
         found.update(inner.chains)
         attributes |= inner.attributes
         imports += inner.imports
+        assigned += inner.assigned
         stores |= inner.stores
-    return Usage(tuple(sorted(found)), frozenset(attributes), tuple(imports), stores)
+    return Usage(tuple(sorted(found)), frozenset(attributes), tuple(imports), (*assigned,), stores)
 
 
 def _may_update_array(code: CodeType, instructions: list[dis.Instruction]) -> bool:
@@ -124,7 +130,7 @@ def _is_constant(instruction: dis.Instruction) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_library(module: str | None) -> bool:
+def is_library_module(module: str | None) -> bool:
     if str(module).partition(".")[0] in ("atlasasm", "numpy", "builtins"):
         return True
     found = sys.modules.get(str(module))
@@ -135,21 +141,29 @@ def _is_library(module: str | None) -> bool:
 
 
 class Reach:
-    """The package that defines `function` counts as the user's, also if it is installed."""
+    """The package that defines `function` counts as the user's, also if it is installed.
 
-    def __init__(self, function: Any, others: list[tuple[str, Any]]) -> None:
+    The lazy arrays of the `recorder` are left out.
+    """
+
+    def __init__(
+        self, function: Any, others: list[tuple[str, Any]], recorder: object = None
+    ) -> None:
         self.arrays: list[tuple[str, Any]] = []  # with a name for each
         # The lists and dicts in which a lazy array may be left, each with where to start looking.
         self.containers: list[tuple[Any, int]] = []
-        self.may_write = False
+        self.globals: list[tuple[dict[str, Any], str]] = []  # that it may assign
+        self.plain_classes: set[type] = set()  # of instances on which only the user's code works
+        self.objects: dict[int, object] = {}  # all that it reaches, by their ids
+        self.may_write, self._recorder = False, recorder
         self.is_complete = True  # or else it may reach any memory
         self._package = str(getattr(function, "__module__", "")).partition(".")[0]
         self._names: set[str] = set()
         self._classes: set[type] = set()  # of the instances
         self._takes_any_name = False
-        self._namespaces: list[Mapping[str, Any]] = []
+        self._namespaces: dict[int, Mapping[str, Any]] = {}
         self._pending = pending = [("", function), *others]
-        seen: dict[int, object] = {}
+        seen = self.objects
         while pending and self.is_complete:
             name, value = pending.pop()
             if type(value) not in _ATOMS and id(value) not in seen:
@@ -158,10 +172,16 @@ class Reach:
                 self.is_complete &= len(seen) + len(pending) < _MOST_OBJECTS
         self.may_write |= not self.is_complete
 
+    def unused_keys(self, container: Any) -> set[str]:
+        """If it has the attributes of an object: those that no code names."""
+        if self._takes_any_name or id(container) not in self._namespaces or not self.is_complete:
+            return set()
+        return set(container).difference(self._names)
+
     def _is_foreign(self, module: Any) -> bool:
         module = str(module)
         is_own = module.partition(".")[0] == self._package != "atlasasm"
-        return not is_own and _is_library(module)
+        return not is_own and is_library_module(module)
 
     def _visit(self, name: str, value: Any) -> None:
         kind = type(value)
@@ -173,10 +193,12 @@ class Reach:
             self.arrays.append((name, value))
             self.is_complete &= not value.dtype.hasobject
         elif kind is LazyArray:
-            if value._storage.memory is not None:
+            if value._storage.memory is not None and value._storage.recorder is not self._recorder:
                 self.arrays.append((name, value._storage.memory))
-        elif kind is dict or kind is list or kind is tuple:
+        elif kind in _CONTAINERS:
             self._visit_items(name, value)
+            if kind is defaultdict:
+                self._pending.append((name, value.default_factory))
         elif issubclass(kind, ModuleType | type):
             if not self._is_foreign(value.__name__ if kind is ModuleType else value.__module__):
                 self._add_namespace(vars(value))
@@ -188,7 +210,7 @@ class Reach:
             self._visit_instance(name, value)
 
     def _visit_items(self, name: str, container: Any) -> None:
-        is_dict, count = type(container) is dict, len(container)
+        is_dict, count = isinstance(container, dict), len(container)
         items = container.values() if is_dict else container
         if type(container) is not tuple:
             self.containers.append((container, count if count > _MOST_RESOLVED else 0))
@@ -212,7 +234,9 @@ class Reach:
             self.may_write = True
             self._pending += cells.items()
             return
-        chains, attributes, imports, stores = _usage(code)
+        chains, attributes, imports, assigned, stores = _usage(code)
+        if assigned:
+            self.globals += [(scope, x) for x in assigned]
         self.may_write |= stores
         pending = self._pending
         for chain in chains:
@@ -255,12 +279,14 @@ class Reach:
             for base in set(own) - self._classes:
                 self._classes.add(base)
                 self._add_namespace(vars(base))
-            others = set(kind.__mro__).difference(own, (object, tuple))
+            others = set(kind.__mro__).difference(own, (object, tuple, ABC, Generic))
             self.may_write |= bool(others)
             if hasattr(value, "__dict__"):
                 self._add_namespace(vars(value))
                 self.containers.append((vars(value), 0))
-                if not (others or isinstance(value, tuple) or hasattr(kind, "__slots__")):
+                slots = any(vars(x).get("__slots__") for x in own)
+                if not (others or isinstance(value, tuple) or slots):
+                    self.plain_classes.add(kind)
                     return
         elif _hides_memory(value):
             self.is_complete = False
@@ -269,7 +295,7 @@ class Reach:
         self._pending += [(name, x) for x in gc.get_referents(value) if x is not kind]
 
     def _add_namespace(self, namespace: Mapping[str, Any]) -> None:
-        self._namespaces.append(namespace)
+        self._namespaces[id(namespace)] = namespace
         self._pending += [
             (name, x)
             for name, x in [*namespace.items()]
@@ -281,7 +307,7 @@ class Reach:
         self.may_write |= not names.isdisjoint(_WRITING_ATTRIBUTES)
         self.is_complete &= names.isdisjoint(_REFLECTION)
         self._takes_any_name |= (takes_any := not names.isdisjoint(_ANY_ATTRIBUTE))
-        for namespace in self._namespaces:
+        for namespace in self._namespaces.values():
             wanted = [*namespace] if takes_any else names
             self._pending += [(x, namespace[x]) for x in wanted if x in namespace]
 

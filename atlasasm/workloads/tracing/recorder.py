@@ -39,11 +39,10 @@ from atlasasm.workloads.tracing.sites import (
     user_location,
     user_stack_level,
 )
-from atlasasm.workloads.tracing.storage import Storage, is_immutable, new_storage
+from atlasasm.workloads.tracing.storage import SMALL_BYTES, Storage, is_immutable, new_storage
 from atlasasm.workloads.tracing.trie import Edge, Node
 
 MOST_TASKS = 64  # of a graph that runs: planning a longer one would gain little
-SMALL_BYTES = 64 << 10  # NumPy copies so much in about the time that a task takes to record
 _MOST_VARIANTS = 32  # new shapes or values of fixed scalars at one line, in one call
 _USES_BEFORE_REPLAY, _USES_BEFORE_NEW_REPLAY = 4, 256
 # An output of any other type, such as a tensor, comes back as a view of that.
@@ -152,6 +151,7 @@ class CallRecorder(PendingGraph):
                 if (storage := x._storage) not in storages:
                     storages.append(storage)
                     parts.append(storage.memory is None)
+                    parts.append(self._watch and self._name_of(x))
                 taken.append(place := Place(storages.index(storage), x._layout))
                 parts.append(place)
                 if storage.owner is None and storage.is_shared():
@@ -161,7 +161,7 @@ class CallRecorder(PendingGraph):
                 taken.append(x)
                 parts.append(repr(x))  # it tells 1 from 1.0, and 0.0 from -0.0
         if (edge := node.edges.get(key := tuple(parts))) is None:
-            self._count_variant((call.key, frames), taken)
+            self._count_variant((name, frames), call.key, taken)
             edge = self._new_edge(call, name, operands, taken, len(scalars), frame)
             self._trie.add(node, key, edge)
         if isinstance(edge, str):
@@ -174,10 +174,14 @@ class CallRecorder(PendingGraph):
             return self._follow(call, name, frame)
         for warning in edge.warnings:
             warnings.warn(AtlasWarning(warning), stacklevel=user_stack_level())
-        if replayed and not (edge.is_handled or edge.warnings or shared & edge.written):
+        is_special = self._watch or edge.is_handled or edge.warnings or shared & edge.written
+        if replayed and not is_special:
             edge.uses += 1
             if edge.uses % _USES_BEFORE_NEW_REPLAY == _USES_BEFORE_REPLAY:
                 write_replay(node, edge, replayed, operands, taken, frames, shared)
+        if edge.is_handled and self.runs:  # a handler may look at what the launch has written
+            for x in (x for x in operands if type(x) is LazyArray):
+                x._computed()
         for _ in range(len(storages), len(edge.node.arrays)):
             storages.append(new_storage(self, None))
         self.node, self.storages, self.scalars = edge.node, storages, scalars + edge.constants
@@ -228,13 +232,13 @@ class CallRecorder(PendingGraph):
                 storages[number] = new_storage(self, memory.copy())
         return None
 
-    def _count_variant(self, site: object, taken: list[Any]) -> None:
+    def _count_variant(self, site: object, key: object, taken: list[Any]) -> None:
         """A loop that passes its counter would need new tasks in each round."""
         if self._is_usual:
             variants = self._variants.setdefault(site, set())
             if len(variants) >= _MOST_VARIANTS:
                 raise NotATask("its arguments keep changing")
-            variants.add(tuple(x[1:] if type(x) in (Place, Slot) else repr(x) for x in taken))
+            variants.add((key, *(x[1:] if type(x) in (Place, Slot) else repr(x) for x in taken)))
 
     def _new_edge(
         self,
@@ -255,6 +259,8 @@ class CallRecorder(PendingGraph):
             result = call.describe(draft, [*taken])
         except NotATask as error:
             return str(error)
+        except OSError:  # placeholders count towards a limit such as `ulimit -v`
+            return "there is no room to record it"
         written = frozenset(x for y in draft.tasks[len(node.tasks) :] for x in y.written_arrays)
         after, handled = (
             Node(tuple(draft.arrays), tuple(draft.tasks)),

@@ -41,6 +41,12 @@ def user_stack_level() -> int:
     return level
 
 
+def is_calling(frame: FrameType, name: str) -> bool:
+    """Whether it is in a call of compiled code, which may have this name."""
+    code = frame.f_code
+    return name in code.co_names and "CALL" in dis.opname[code.co_code[frame.f_lasti]]
+
+
 def is_handled(frame: FrameType | None, root: FrameType | None) -> bool:
     """Whether one of these frames is in a `try` or `with` of the user's."""
     while frame is not None and frame is not root:

@@ -8,6 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from atlasasm.runtime.arrays import BYTE, Array, address_of
+from atlasasm.workloads.errors import WorkloadError
+from atlasasm.workloads.tracing.sites import user_location
+
+SMALL_BYTES = 64 << 10  # NumPy copies so much in about the time that a task takes to record
 
 
 class Recorder(Protocol):
@@ -22,6 +26,23 @@ class Recorder(Protocol):
 
     def fill(self, target: Any, value: Array) -> Any:
         """As `copy`, from an array of no axes that nothing else holds."""
+
+
+class _FailedGraph:
+    """The recorder of the arrays that it has not computed."""
+
+    is_finished, runs = True, False
+
+    def settle(self) -> None:
+        message = "this array has no values, since the graph that was to compute it has failed"
+        hint = "a fault or Ctrl-C stopped a workload after its function had stored the array"
+        raise WorkloadError("HostCode", message, at=user_location(), hint=hint)
+
+    def copy(self, source: Any, target: Any) -> None:
+        return None
+
+    def fill(self, target: Any, value: Array) -> None:
+        return None
 
 
 class Storage:
@@ -42,6 +63,10 @@ class Storage:
         """For good."""
         memory = self.memory
         self.owner, self.loan = None, lambda: memory
+
+    def abandon(self) -> None:
+        """Or else it would pass for zeros."""
+        self.owner = self.recorder = _FailedGraph()
 
     def lend(self) -> Array:
         """Its bytes. It is shared until they, and all views of them, are dropped."""

@@ -11,16 +11,18 @@ from atlasasm.runtime.arrays import Array
 from atlasasm.workloads.graph import Memory, TaskGraph, View
 from atlasasm.workloads.schedule import Schedule
 from atlasasm.workloads.tracing.draft import with_array
+from atlasasm.workloads.tracing.held import held_arrays
 from atlasasm.workloads.tracing.lazy import LazyArray, real
 from atlasasm.workloads.tracing.pending import Ending, Unwinding
 from atlasasm.workloads.tracing.reach import Reach
 from atlasasm.workloads.tracing.recorder import CallRecorder
+from atlasasm.workloads.tracing.storage import SMALL_BYTES
 from atlasasm.workloads.tracing.trie import Node, Trie
 from atlasasm.workloads.tracing.values import (
     Arguments,
     Placeholders,
     leaves,
-    resolve_items,
+    resolve_reached,
     resolved,
 )
 
@@ -48,6 +50,7 @@ class Tracer(CallRecorder):
         self.channel_names: set[str] = set()
         self._captured, self._variants = {}, {}
         self._arguments: dict[str, LazyArray] = {}
+        self._held: Sequence[tuple[str, LazyArray]] = ()
         self._reach: Reach | None = None
 
     def run(
@@ -75,11 +78,11 @@ class Tracer(CallRecorder):
                 if self.node.tasks:
                     self._execute(self._memory(result, outputs))
         finally:
-            containers = self._reach.containers if self._reach else []
+            reach, done = self._reach, None
             self._finish()
-            if containers:
-                resolve_items(containers, self._real)
-        return resolved(result, self._real)
+            if reach and (reach.containers or reach.globals):
+                done = resolve_reached(reach, self._real)
+        return resolved(result, self._real, done)
 
     def trace(
         self,
@@ -131,6 +134,8 @@ class Tracer(CallRecorder):
         values = [*map(arguments.take, names, values)]
         named = {name: arguments.take(name, x) for name, x in named.items()} if named else named
         self._reach = reach = Reach(function, arguments.others)
+        if self.runs and reach.arrays and reach.is_complete:
+            self._reach = reach = self._take_held(function, arguments, reach)
         self._arguments, self._may_write = arguments.arrays, reach.may_write
         if reach.arrays:
             self._captured = {id(x): None for _, x in reach.arrays}
@@ -140,6 +145,22 @@ class Tracer(CallRecorder):
             for lazy in arguments.arrays.values():
                 self.view(lazy)
         return self._called(function, values, named)
+
+    def _take_held(self, function: Any, arguments: Arguments, reach: Reach) -> Reach:
+        """Returns what the function can still reach. Other threads may share a model's weights."""
+        is_alone = not tracers and threading.current_thread() is threading.main_thread()
+        if not is_alone or all(x.nbytes <= SMALL_BYTES for _, x in reach.arrays):
+            return reach
+        roots = [("", getattr(function, "__self__", function)), *arguments.others]
+        if not (held := [*held_arrays(roots, reach)]):
+            return reach
+        for name, container, key, array in held:
+            container[key] = arguments.take_held(name, array)
+        self._held, reach = arguments.held, Reach(function, arguments.others, self)
+        for _, container, key, array in held:
+            if id(array) in reach.objects:  # `is` must still find that its names are one array
+                container[key] = array
+        return reach
 
     def _called(self, function: Callable[..., Any], values: Any, named: Any) -> Any:
         thread = threading.get_ident()
@@ -164,7 +185,8 @@ class Tracer(CallRecorder):
         return result
 
     def _name_of(self, lazy: LazyArray) -> str:
-        names = [name for name, x in self._arguments.items() if x._storage is lazy._storage]
+        named = *self._arguments.items(), *self._held
+        names = [name for name, x in named if x._storage is lazy._storage]
         names += [name for name, x in self._reach.arrays if x is lazy._real] if self._reach else []
         return names[0] if names else ""
 
@@ -196,3 +218,4 @@ class Tracer(CallRecorder):
     def _finish(self) -> None:
         super()._finish()
         self._arguments, self._captured, self._reach = {}, {}, None
+        self._held = ()

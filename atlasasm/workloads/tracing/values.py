@@ -6,7 +6,7 @@ import inspect
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from types import SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from atlasasm.runtime.arrays import DATA_POINTERS, POINTER_BYTES, Array
 from atlasasm.runtime.conversion import NUMBER_TYPES
 from atlasasm.workloads.tracing.layout import is_plain, whole_layout
 from atlasasm.workloads.tracing.lazy import LAZY_TYPES, LazyArray, lazy_of, new_lazy, real
+from atlasasm.workloads.tracing.reach import Reach, is_library_module
 from atlasasm.workloads.tracing.storage import Recorder, Storage, new_storage
 
 _START = operator.itemgetter(0)
@@ -39,12 +40,13 @@ def names_for(positional: tuple[tuple[str, ...], str]) -> Iterator[str]:
 
 
 class Arguments:
-    """A list or a dict stays the caller's own, so its arrays are shared, as captured ones are."""
+    """A list, a dict or an object stays the caller's own, and is among the `others`."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._by_id: dict[int, LazyArray] = {}
         self.arrays: dict[str, LazyArray] = {}
+        self.held: list[tuple[str, LazyArray]] = []  # in place of arrays that the others hold
         self.others: list[tuple[str, Any]] = []
 
     def take(self, name: str, value: Any) -> Any:
@@ -63,13 +65,19 @@ class Arguments:
         self.others.append((name, value))
         return value
 
+    def take_held(self, name: str, array: Array) -> LazyArray:
+        if (lazy := self._by_id.get(id(array))) is None:
+            lazy = self._by_id[id(array)] = lazy_of(self._recorder, array)
+            self.held.append((name, lazy))
+        return lazy
+
     def share(self, reached: Iterable[tuple[str, Array]] | None) -> None:
         """Those that overlap each other, or one of the arrays. None stands for any memory."""
         if reached is None:
-            for lazy in self.arrays.values():
+            for lazy in self._by_id.values():
                 lazy._storage.share()
             return
-        spans = [_span(x._real, x._storage) for x in self.arrays.values()]
+        spans = [_span(x._real, x._storage) for x in self._by_id.values()]
         spans += [_span(x, None) for _, x in reached]
         spans.sort(key=_START)
         end, furthest = 0, None
@@ -117,34 +125,56 @@ def _items(name: str, items: Any) -> Iterator[tuple[str, Any]]:
 
 
 def resolved(value: Any, change: Callable[[Any], Any], seen: set[int] | None = None) -> Any:
-    """With `change` applied to what is lazy. Lists, dicts and dataclasses change in place."""
+    """With `change` applied to what is lazy. All but tuples change in place, unless `seen`."""
+    if type(value) in LAZY_TYPES:
+        return change(value)
+    holders: list[Any] = []  # a chain of them may be too long for recursion
+    result, seen = _changed(value, change, holders), set() if seen is None else seen
+    while holders:
+        if id(holder := _attributes(holders.pop())) not in seen:
+            seen.add(id(holder))
+            for key, item, store in _mutable_items(holder):
+                if (new := _changed(item, change, holders)) is not item:
+                    store(holder, key, new)
+    return result
+
+
+def _changed(value: Any, change: Callable[[Any], Any], holders: list[Any]) -> Any:
     kind = type(value)
     if kind in LAZY_TYPES:
         return change(value)
     if kind in _LEAVES:
         return value
-    seen = set() if seen is None else seen
-    if _is_tuple(kind):
-        items = [resolved(x, change, seen) for x in value]
-        is_same = all(x is y for x, y in zip(items, value, strict=True))
-        return value if is_same else tuple.__new__(kind, items)
-    if id(value) not in seen:
-        seen.add(id(value))
-        for key, item, store in _mutable_items(value):
-            if (new := resolved(item, change, seen)) is not item:
-                store(value, key, new)
-    return value
+    if not _is_tuple(kind):
+        holders.append(value)
+        return value
+    items = [_changed(x, change, holders) for x in value]
+    return value if all(map(operator.is_, items, value)) else tuple.__new__(kind, items)
 
 
-def resolve_items(containers: list[tuple[Any, int]], change: Callable[[Any], Any]) -> None:
-    """Of each list or dict, from a position on."""
-    seen = {id(container) for container, _ in containers}
-    for container, start in containers:
-        keys = range(len(container)) if type(container) is list else container
+def _attributes(value: Any) -> Any:
+    """Those of an instance of the user's class. Anything else stands for itself."""
+    if isinstance(value, (list, dict, type, FunctionType, ModuleType)):
+        return value
+    is_own = not is_library_module(type(value).__module__)
+    return getattr(value, "__dict__", value) if is_own else value
+
+
+def resolve_reached(reach: Reach, change: Callable[[Any], Any]) -> set[int]:
+    """What a function has left in the containers that it can reach. Returns those that are done."""
+    seen = {id(container) for container, _ in reach.containers}
+    for container, start in reach.containers:
+        keys = container if isinstance(container, dict) else range(len(container))
+        unused = reach.unused_keys(container)
         for key in [*itertools.islice(reversed(keys), max(len(keys) - start, 0))]:
-            item = container[key]
-            if type(item) not in _LEAVES and (new := resolved(item, change, seen)) is not item:
+            kind = type(item := container[key])
+            is_passed = kind in _LEAVES or (key in unused and kind not in LAZY_TYPES)
+            if not is_passed and (new := resolved(item, change, seen)) is not item:
                 container[key] = new
+    for scope, name in reach.globals:
+        if name in scope:
+            scope[name] = resolved(scope[name], change, seen)
+    return seen.difference(id(container) for container, start in reach.containers if start)
 
 
 def _mutable_items(value: Any) -> list[tuple[Any, Any, Callable[[Any, Any, Any], None]]]:
