@@ -107,6 +107,13 @@ def spin(x: In[u32, "h", "w"], y: Out[u32, "h", "w"]):
     y[global_id(1), global_id(0)] = value
 
 
+def spin_on_entry(x: In[u32, "h", "w"], table: In[u32, "n"], y: Out[u32, "h", "w"]):
+    value = table[x[global_id(1), global_id(0)]]
+    while value % 2:
+        value += 2
+    y[global_id(1), global_id(0)] = value
+
+
 MERGES = {count: {"bins": "add"}, least: {"rows": "min"}, total: {"result": "add"}}
 
 
@@ -401,9 +408,9 @@ def test_the_fault_is_that_of_plain_calls(tiled_runs, threads):
 def test_a_fault_stops_a_thread_that_would_never_end(tiled_runs):
     x = np.zeros((40, 21), np.uint32)
     x[0, 0], x[2:] = 2, 1
-    table = np.array([0, 1], np.uint32)
-    workload = atlasasm.workload(lambda x, table: made(spin)(made(look_up)(x, table)))
-    with pytest.raises(atlasasm.Fault, match=r"table\[2\]"):
+    table = np.array([0, 0, 1], np.uint32)
+    workload = atlasasm.workload(lambda x, table: made(spin_on_entry)(made(fork)(x)[0], table))
+    with pytest.raises(atlasasm.Fault, match=r"table\[3\]"):
         workload.schedule(fuse=False, tile=2)(x, table)
     assert tiled_runs
 
