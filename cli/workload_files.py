@@ -1,6 +1,7 @@
 """Finds the workload that a command line names, at the top level of a Python file."""
 
 import contextlib
+import dataclasses
 import os
 import sys
 import warnings
@@ -33,6 +34,10 @@ class FoundWorkload(NamedTuple):
 
         try:
             yield
+        except ArgumentError as error:
+            if not error.diagnostic.location and (at := raised_at(self.source, error)):
+                error.diagnostic = dataclasses.replace(error.diagnostic, location=at)
+            raise
         except (AtlasError, MemoryError, BrokenPipeError):
             raise
         except (Exception, SystemExit) as error:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from atlasasm.api import monitors
-from atlasasm.api.monitors import Monitor, MonitoredLaunch
+from atlasasm.api.monitors import MemoryEvent, Monitor, MonitoredLaunch
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.support.errors import Fault
 from atlasasm.tools.debug.launches.log import LaunchLog, SavedLaunch
@@ -25,6 +25,12 @@ class _Recorder(Monitor):
         self.log, self.faults = LaunchLog(budget), dict[SavedLaunch, Fault]()
         self._counts, self._lock = Counter[str](), threading.RLock()
 
+    def before_memory_event(self, event: MemoryEvent) -> None:
+        kind, call, target, source, is_undefined, _ = event
+        if target is not None:
+            with self._lock:
+                self.log.add_call(kind, call, target, source, is_private=is_undefined)
+
     @contextlib.contextmanager
     def watch(self, launch: MonitoredLaunch) -> Iterator[None]:
         prepared, caller = launch.prepared, launch.caller
@@ -34,6 +40,8 @@ class _Recorder(Monitor):
                 yield
                 return
             saved = self.log.begin(prepared, self._counts[launch.name], caller and str(caller))
+            if program := saved.launch.program:  # it may free the allocations that reports name
+                saved.launch.program = program.frozen()
             try:
                 yield
             except BaseException as error:

@@ -43,7 +43,7 @@ def undoing(function: Callable[..., Any], arguments: Iterable[Any]) -> Iterator[
                 dict.update(container, items)
 
 
-def parts_of(values: Iterable[Any]) -> Iterator[Any]:
+def parts_of(values: Iterable[Any], has_attributes: bool = True) -> Iterator[Any]:
     """Each value once, with the items of containers and the `__dict__` of a program's objects."""
     pending, seen = [*values], dict[int, Any]()
     while pending:
@@ -53,7 +53,7 @@ def parts_of(values: Iterable[Any]) -> Iterator[Any]:
         yield value
         if isinstance(value, list | tuple | dict):
             pending += value.values() if isinstance(value, dict) else value
-        elif _has_own_attributes(value):
+        elif has_attributes and _has_own_attributes(value):
             pending.append(vars(value))
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import reprlib
 import sys
 import tempfile
 import zlib
@@ -88,8 +89,10 @@ class WorkloadSession:
                 result = self._workload(*call.args, **call.kwargs)
         results = {name: x for name, x in arrays.items() if _checksum(x) != checksums[name]}
         passed = {id(x): name for name, x in arrays.items()}
-        for name, array in _named_arrays(self._stem, result, is_whole=True):
-            results[passed.get(id(array), name)] = array
+        streamed = {name for name, _ in self._targets if given.streaming.is_enabled}
+        for name, value in _parts(self._stem, result, is_whole=True):
+            if name not in streamed and (array := _as_array(name, value)) is not None:
+                results[passed.get(id(value), name)] = array
         self._show(self._write(results, arrays))
         return self._status
 
@@ -188,8 +191,8 @@ def _checksum(array: Array) -> int:
     return zlib.crc32(array.reshape(-1).view(np.uint8).data)
 
 
-def _named_arrays(name: str, value: Any, is_whole: bool = False) -> Iterator[tuple[str, Array]]:
-    """The arrays and numbers in a result. A field goes by its name, and an item by its place."""
+def _parts(name: str, value: Any, is_whole: bool = False) -> Iterator[tuple[str, Any]]:
+    """The parts of a result. A field goes by its name, and an item by its place."""
     fields: Mapping[Any, Any] | None = value if isinstance(value, dict) else None
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         fields = value._asdict()
@@ -199,15 +202,20 @@ def _named_arrays(name: str, value: Any, is_whole: bool = False) -> Iterator[tup
         fields = vars(value)
     if fields is not None:
         for key, item in fields.items():
-            yield from _named_arrays(str(key) if is_whole else f"{name}.{key}", item)
+            yield from _parts(str(key) if is_whole else f"{name}.{key}", item)
     elif isinstance(value, list) and value and all(isinstance(x, int | float) for x in value):
-        yield from _named_arrays(name, np.array(value))
+        yield name, np.array(value)
     elif isinstance(value, tuple | list):
         for place, item in enumerate(value):
-            yield from _named_arrays(f"{name}{'_' * (not is_whole)}{place}", item)
-    elif isinstance(value, np.ndarray | np.generic | int | float):
+            yield from _parts(f"{name}{'_' * (not is_whole)}{place}", item)
+    elif value is not None:
+        yield name, value
+
+
+def _as_array(name: str, value: Any) -> Array | None:
+    if isinstance(value, np.ndarray | np.generic | int | float):
         dtype = (array := np.asarray(value)).dtype
         if dtype.kind == "b" or dtype.names or element_type(dtype):
-            yield name, array
-        else:
-            click.echo(f"note: {printable(name)} is left out, since it is of {dtype}", err=True)
+            return array
+    click.echo(printable(f"note: {name} is left out: it is {reprlib.repr(value)}"), err=True)
+    return None

@@ -11,7 +11,7 @@ import click
 
 from atlasasm.api.options import Options
 from atlasasm.frontends.python.intrinsics import ArrayType
-from atlasasm.runtime.arrays import format_shape, public_dtype
+from atlasasm.runtime.arrays import Array, format_shape, public_dtype
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.runtime.machine import Machine
 from atlasasm.tools.datafiles.numerals import parse_number
@@ -46,7 +46,7 @@ class ValueWords(TypedWords):
     ) -> None:
         super().__init__(found, assignments)
         self._rounding, self._takes_types, self._streams = rounding, takes_types, streams
-        self._machine, self._flat = Machine(Options().limit), set[str]()
+        self._machine, self._flat = Machine(Options().limit), dict[str, Array]()
         self.like: dict[str, Any] = {}
         files = (file_of(x.value) for name, x in self._words.items() if self._is_array(name))
         self.paths = [x.path for x in files if x]
@@ -55,8 +55,7 @@ class ValueWords(TypedWords):
 
     def call(self) -> inspect.BoundArguments:
         arguments = self.arguments()
-        for name in self._flat:
-            arguments[name] = self._shaped(name, arguments[name])
+        arguments |= {name: self._shaped(name, x) for name, x in self._flat.items()}
         bound = inspect.signature(self._function).bind_partial()
         bound.arguments.update(arguments)
         return bound
@@ -102,12 +101,12 @@ class ValueWords(TypedWords):
         array, is_flat = read_value(word.value, request)
         self._machine.claim(name, array.nbytes)
         if is_flat and len([*self._dimensions(name)]) > 1:
-            self._flat.add(name)
-            return [array]  # its length is none of the annotation's sizes
+            self._flat[name] = array
+            return None  # until the annotation's sizes are known
         return array.astype(array.dtype.newbyteorder("="), copy=False)
 
-    def _shaped(self, name: str, held: list[Any]) -> Any:
-        (array,), shape = held, self._declared(name).shape
+    def _shaped(self, name: str, array: Array) -> Array:
+        shape = self._declared(name).shape
         try:
             return array.reshape(shape)
         except ValueError:

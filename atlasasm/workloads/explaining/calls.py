@@ -25,7 +25,7 @@ def lacks_values(arguments: Sequence[Any]) -> bool:
         and hasattr(x, "shape")
         and not isinstance(x, np.ndarray | np.generic | type)
         and not (hasattr(x, "__dlpack__") or hasattr(x, "nnz"))
-        for x in parts_of(arguments)
+        for x in parts_of(arguments, has_attributes=False)
     )
 
 

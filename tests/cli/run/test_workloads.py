@@ -110,6 +110,7 @@ def test_a_fault_gives_the_command_that_debugs_it(run, monkeypatch, capsys):
         ("w.py -k racy x:f64=1,2", 1, "x is annotated f32, so it cannot be given as f64"),
         ("w.py -k summary x=1,2,3 h=2 w=2", 1, "x has 3 elements, which do not fill [2, 2]"),
         ("w.py -k summary x=ones:1x2", 1, "summary raised IndexError"),
+        ("w.py -k twice x:f32=1,2 y:f32=1,2,3", 1, "return axpy(3, axpy(a, x, y), y)"),
         (f"{PAIR} b=1", 1, "twice has no argument named b"),
         (f"{PAIR} -o z=z.npy", 1, "there is no output named z"),
         (f"{PAIR} --block 4", 2, "--block is not for a workload"),
