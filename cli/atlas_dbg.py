@@ -129,7 +129,7 @@ def _workload_session(
     from atlasasm.api.recorded_calls import record_call
 
     from .debugger.recorded import RecordedSession
-    from .run.workload_inputs import ValueWords
+    from .workload_inputs import ValueWords
 
     values = ValueWords(found, assignments, rounding=rounding)
     call = values.call()

@@ -181,7 +181,7 @@ def _run_workload(
             "a workload's stream cannot be checked or profiled: give a small "
             "input, and leave out --stream"
         )
-    from .run.workload import WorkloadSession
+    from .workload_running import WorkloadSession
 
     return WorkloadSession(found, assignments, given, json_fields).run()
 

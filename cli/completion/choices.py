@@ -88,7 +88,8 @@ def _names(context: click.Context) -> ProgramNames:
 
 def _arguments(context: click.Context) -> list[ArgumentName]:
     """The arguments of the kernel that would run, or of all kernels if none is chosen yet."""
-    kernels, _, workloads = _names(context)
+    found = _names(context)
+    kernels, workloads = found.kernels, found.workloads
     chosen = (kernels | workloads).get(context.params.get("kernel") or "main")
     return chosen or [name for names in (kernels or workloads).values() for name in names]
 
@@ -151,7 +152,8 @@ def _program_words(context: click.Context, word: str) -> Items:
 
 
 def _kernels(context: click.Context, _: str) -> Items:
-    kernels, _, workloads = _names(context)
+    found = _names(context)
+    kernels, workloads = found.kernels, found.workloads
     takes_workloads = context.command.name in ("atlas-run", "atlas-dbg", "atlas-build")
     offered = dict.fromkeys(workloads if takes_workloads else (), "workload")
     return [*map(CompletionItem, kernels), *_described(offered)]

@@ -100,8 +100,8 @@ class _Picture:
         if (more := len(labels) - _MOST_LABELS) > 0:
             self._line(x, f"and {counted(more, 'more array')}", opacity=0.7)
         refused = (x for x in self._plan.decisions if not x.is_done and x.tasks[-1] in names)
-        for decision in [*{x.reason: x for x in refused}.values()][:_MOST_LABELS]:
-            text = decision_text(decision._replace(tasks=()))
+        for decision in [*{x.reason: x for x in reversed([*refused])}.values()][:_MOST_LABELS]:
+            text = decision_text(decision._replace(tasks=()) if decision.tasks[2:] else decision)
             for line in textwrap.wrap(text, _COLUMNS, subsequent_indent="  ", max_lines=3):
                 self._line(x, line, _ORANGE)
         self._y = max(self._y + _PAD // 2, start + _LINE)

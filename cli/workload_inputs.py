@@ -21,9 +21,9 @@ from atlasasm.workloads.graph_text import element_text
 from atlasasm.workloads.packaging.interface import ArraySpec
 from atlasasm.workloads.streaming.arguments import buffer_for
 
-from ..workload_files import FoundWorkload
-from ..workload_words import TYPED, TypedWords, annotated_dtype
-from .options import Assignment
+from .run.options import Assignment
+from .workload_files import FoundWorkload
+from .workload_words import TYPED, TypedWords, annotated_dtype
 
 _LITERAL = re.compile(r"""(?i:true|false)|None|[('"].*""")
 _FORMS = "write {0}=FILE.npy or {0}:f32=random:100 for an array, or {0}=2.5 for a number"

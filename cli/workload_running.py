@@ -24,17 +24,17 @@ from atlasasm.support.errors import Fault
 from atlasasm.support.signals import unwind_on_signal
 from atlasasm.workloads.streaming.call import StreamOptions, stream
 
-from .. import reporting
-from ..cuda.check_report import checked
-from ..cuda.options import GpuOptions
-from ..cuda.outcomes import Outcomes
-from ..cuda.profile_report import profiled
-from ..output_files import protect_data, protect_inputs
-from ..workload_files import FoundWorkload
-from .observers import findings_json
-from .options import Assignment, RunOptions, parse_assignment
-from .outputs import Destinations, check_writable, parse_output_file, show_json, show_tables
-from .stream import json_summary, stream_summary
+from . import reporting
+from .cuda.check_report import checked
+from .cuda.options import GpuOptions
+from .cuda.outcomes import Outcomes
+from .cuda.profile_report import profiled
+from .output_files import protect_data, protect_inputs
+from .run.observers import findings_json
+from .run.options import Assignment, RunOptions, parse_assignment
+from .run.outputs import Destinations, check_writable, parse_output_file, show_json, show_tables
+from .run.stream import json_summary, stream_summary
+from .workload_files import FoundWorkload
 from .workload_inputs import ValueWords
 
 
@@ -153,7 +153,7 @@ class WorkloadSession:
         with unwind_on_signal(resends=False), contextlib.ExitStack() as cluster:
             client = None
             if address is not None:
-                from .cluster import connect
+                from .run.cluster import connect
 
                 client = cluster.enter_context(connect(address))
             targets = out.get(self._stem, out) or None
