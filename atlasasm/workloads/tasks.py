@@ -81,6 +81,7 @@ def make_task(
     is_direct = (
         not prepared.originals
         and not prepared.other_buffers
+        and all(x is not None for x in fixed.values())  # a null pointer
         and all(
             launcher.usage.alignments.get(names.get(key, key), 1) <= x.dtype.alignment
             for key, x in views.items()

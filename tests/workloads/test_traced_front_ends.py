@@ -6,16 +6,22 @@ import pytest
 import atlasasm
 from helpers.cuda_source import require_nvrtc, write
 from helpers.tools import require_module
-from helpers.tracing import agree, bump, floats, graphs_of, saxpy, tasks_of
+from helpers.tracing import CALLS, agree, bump, floats, graphs_of, saxpy, tasks_of
 
 SOURCE = """
 struct Line { const float *x; float slope; };
-__constant__ float OFFSET;
 __global__ void scale(const float *x, float a, float *y, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) y[i] = x ? a * x[i] : a;
 }
 __global__ void line(Line line, float *y) { y[threadIdx.x] = line.slope * line.x[threadIdx.x]; }
+struct Step { float by; int count; const float *weights; };
+__global__ void advance(Step step, float *y) {
+    if (threadIdx.x < step.count) y[threadIdx.x] += step.weights ? step.weights[0] : step.by;
+}
+"""
+VARIABLES = """
+__constant__ float OFFSET;
 __global__ void lift(float *y) { y[threadIdx.x] += OFFSET; }
 """
 
@@ -26,7 +32,7 @@ def pair():
 
 def test_cuda_kernels(tmp_path):
     require_nvrtc()
-    program = atlasasm.load(write(tmp_path / "k.cu", SOURCE))
+    program = atlasasm.load(write(tmp_path / "k.cu", SOURCE + VARIABLES))
     scale, line, lift = (atlasasm.compile(program, x)[1, 8] for x in ("scale", "line", "lift"))
 
     def chain(x, y):
@@ -46,6 +52,45 @@ def test_cuda_kernels(tmp_path):
     (only,) = graphs_of(chain, *pair())
     assert tasks_of(only.graph) == ["scale", "sum", "scale.2", "scale.3"]
     agree(others, pair, "must be C-contiguous")
+
+
+def test_a_struct_of_numbers_and_a_null_pointer_stay_in_the_graph(tmp_path):
+    require_nvrtc()
+    program = atlasasm.load(write(tmp_path / "k.cu", SOURCE + VARIABLES))
+    scale, advance = (atlasasm.compile(program, x)[1, 8] for x in ("scale", "advance"))
+
+    def function(x, y, step):
+        for step["count"] in (3, 5):
+            advance(step, y)
+        scale(None, 7, x, 2)
+        advance((y[0], 8, None), x)
+
+    def make():
+        return *pair(), {"by": 0.25, "weights": None}
+
+    agree(function, make)
+    first, _ = graphs_of(function, *make())
+    assert tasks_of(first.graph) == ["advance", "advance.2", "scale"]
+    workload = atlasasm.workload(lambda x, y, by: scale(x, 2, y, 8) or advance((by, 8, None), y))
+    for by in range(2 * CALLS):
+        x, y = pair()
+        workload(x if by % 3 else None, y, by)
+        assert np.array_equal(y, (2 * x if by % 3 else np.full(8, 2, "f4")) + by)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "i4", "f2"])
+def test_an_input_of_narrower_integers_is_converted_by_a_task(dtype):
+    def make():
+        numbers = np.array([-(2**24) - 1, -1, 255, 3] * 4)
+        return (numbers // (4096 if dtype == "f2" else 1)).astype(dtype)[::2], floats(8)
+
+    def function(x, y):
+        return saxpy(2, x, bump(y))
+
+    agree(function, make, "cannot hold exactly" if dtype == "i4" else None)
+    if dtype in ("u1", "i2"):
+        (only,) = graphs_of(function, *make())
+        assert tasks_of(only.graph) == ["bump", "convert", "saxpy"]
 
 
 def test_a_backend_runs_its_kernels_at_once():

@@ -68,7 +68,9 @@ def arguments_of(layout):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_random_function(seed):
+def test_a_random_function(seed, monkeypatch):
+    for module in ("held", "recorder", "tracer") if seed % 2 else ():  # every array counts as large
+        monkeypatch.setattr(f"atlasasm.workloads.tracing.{module}.SMALL_BYTES", 0)
     rng, workload = random.Random(seed), atlasasm.workload(interpret)
 
     def step():

@@ -119,7 +119,9 @@ def _argument(name: str, spec: ArraySpec, view: View, graph: TaskGraph) -> Membe
 
 
 def _results(workload: str, name: str, value: Any) -> Iterator[tuple[str, View]]:
-    """A dict or a named tuple names its items. Those of other sequences are numbered."""
+    """A dict, a named tuple or a dataclass names its items. Those of sequences are numbered."""
+    if dataclasses.is_dataclass(value):
+        value = {x.name: getattr(value, x.name, None) for x in dataclasses.fields(value)}
     if isinstance(value, View):
         yield name, value
     elif isinstance(value, dict) or hasattr(value, "_asdict"):
@@ -130,7 +132,7 @@ def _results(workload: str, name: str, value: Any) -> Iterator[tuple[str, View]]
             yield from _results(workload, f"{name}{'_' * (name != 'result')}{place}", item)
     elif value is not None:
         message = f"{workload} returns a value of type {type(value).__name__}, which no kernel made"
-        hint = "a package gives only arrays: return those, alone or in a tuple, a list or a dict"
+        hint = "return only arguments and what kernels make, alone or in a tuple, a list or a dict"
         raise WorkloadError("UnsupportedOperation", message, hint=hint)
 
 

@@ -12,18 +12,18 @@ def known_bits(task: Task, scalars: Sequence[int]) -> dict[str, int]:
 
     A task that needs more of the launcher than a kernel's header does is refused.
     """
-    image, operands = task.checked.image, {x.name: x for x in task.operands}
-    for name in image.buffers:
-        if name not in operands:
-            raise _unsupported(task, f"{name}, which is no array")
-        if operands[name].view.offset % (alignment := alignment_of(task, operands[name])):
-            argument = operands[name].argument
-            raise _unsupported(task, f"{argument}, which must be aligned to {alignment} bytes")
+    image, operands = task.checked.image, {x.name for x in task.operands}
+    for x in task.operands:
+        if x.view.offset % (alignment := alignment_of(task, x)):
+            message = f"a package cannot pass {task.name} {x.argument}, "
+            message += f"which must be aligned to {alignment} bytes"
+            raise WorkloadError("UnsupportedOperation", message, at=task.at)
     bits = {**task.fixed_bits, **{x.name: scalars[x.slot] for x in task.varying}}
     # CUDA pointers into one memory have its size, and an offset. A header joins those that overlap.
     for offset, pointer in pointers_by_offset(image).items():
         (size,) = image.buffers[pointer.name].dimensions
-        bits[str(size)] -= bits.pop(offset)
+        start = bits.pop(offset)
+        bits[str(size)] -= start if pointer.name in operands else 0  # or else it is null
     return bits
 
 
@@ -31,8 +31,3 @@ def alignment_of(task: Task, operand: Operand) -> int:
     buffer = task.checked.image.buffers.get(operand.name)
     alignments = task.kernel._launcher.usage.alignments
     return max(alignments.get(operand.name, 1), buffer.type.size if buffer else 1)
-
-
-def _unsupported(task: Task, what: str) -> WorkloadError:
-    message = f"a package cannot pass {task.name} {what}"
-    return WorkloadError("UnsupportedOperation", message, at=task.at)

@@ -142,9 +142,10 @@ class WorkloadTables(TableWriter):
                 yield row("ATLAS_SET_LOADED", index, operand.view.array, operand.view.offset)
             elif bits.get(name):
                 yield row("ATLAS_SET_BITS", index, 0, word(bits[name]))
-        for index, operand in enumerate(operands[x.name] for x in signature.buffers):
-            kind = "ATLAS_SET_WRITTEN" if operand.writes else "ATLAS_SET_READ"
-            yield row(kind, index, operand.view.array, operand.view.offset)
+        for index, buffer in enumerate(signature.buffers):
+            if operand := operands.get(buffer.name):  # a null pointer has none
+                kind = "ATLAS_SET_WRITTEN" if operand.writes else "ATLAS_SET_READ"
+                yield row(kind, index, operand.view.array, operand.view.offset)
 
     def _step(self, number: int, step: Step) -> str:
         cleared = self._list(self._plan.memory.cleared[number])

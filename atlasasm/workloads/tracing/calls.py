@@ -14,11 +14,13 @@ from atlasasm.api.options import Options
 from atlasasm.frontends.fusion.graph import FusionGraph
 from atlasasm.frontends.fusion.tracing import Reduced, Traced
 from atlasasm.frontends.python.types import dtype_named
+from atlasasm.isa.cuda import KernelArgument
 from atlasasm.isa.cuda_names import kernel_name
 from atlasasm.runtime.arguments import array_of
 from atlasasm.runtime.arrays import Array, type_of
 from atlasasm.runtime.conversion import NUMBER_TYPES, scalar_converter
 from atlasasm.runtime.cuda_launcher import CudaLauncher
+from atlasasm.runtime.cuda_values import StructPacker
 from atlasasm.workloads.footprints import fixed_scalars
 from atlasasm.workloads.tasks import Slot, signature_names
 from atlasasm.workloads.tracing.draft import Draft, NotATask, Passed, Place
@@ -109,6 +111,12 @@ def _other_effect(kernel: CompiledKernel) -> str | None:
 
 
 def _buffer_operand(kernel: CompiledKernel, key: str, name: str, value: Any) -> Any:
+    if isinstance(kernel._launcher, CudaLauncher) and key in kernel._launcher.arguments:
+        argument = kernel._launcher.arguments[key]
+        if argument.kind == "struct":
+            return _struct_bytes(kernel._launcher, argument, value)
+        if value is None:
+            return None
     if is_array(value):
         return value
     buffer = kernel._launcher.buffers[name]
@@ -116,6 +124,17 @@ def _buffer_operand(kernel: CompiledKernel, key: str, name: str, value: Any) -> 
     if is_input and not buffer.holds and type(value) in (list, tuple, range):
         return array_of(buffer, replaced(value, real))
     raise NotATask(f"{key} is of type {value.__class__.__name__}")
+
+
+def _struct_bytes(launcher: CudaLauncher, argument: KernelArgument, value: Any) -> Array:
+    def refuse_pointer(path: str, type_: object, target: Any, offset: int) -> None:
+        if target is not None:
+            raise NotATask(f"{path} is a pointer in a struct")
+
+    (size,) = launcher.buffers[argument.name].dimensions
+    assert isinstance(size, int)
+    value = replaced(value, lambda x: x._value() if type(x) is LazyScalar else x)
+    return StructPacker(size, refuse_pointer).pack(argument.spelling, argument.type, value)
 
 
 def _is_of_type(kernel: CompiledKernel, name: str, dtype: np.dtype[Any]) -> bool:

@@ -18,7 +18,8 @@ from atlasasm.api.program import Program
 from atlasasm.frontends.fusion.graph import FusionGraph, Node
 from atlasasm.frontends.fusion.stages import Stage
 from atlasasm.isa.cuda_names import kernel_name
-from atlasasm.runtime.arrays import BYTE, Array, Shape, address_of, type_of
+from atlasasm.isa.types import Type
+from atlasasm.runtime.arrays import BYTE, Array, Shape, address_of, public_dtype, type_of
 from atlasasm.runtime.budget import over_limit
 from atlasasm.runtime.conversion import NUMBER_TYPES
 from atlasasm.runtime.cuda_launcher import CudaLauncher
@@ -49,6 +50,8 @@ class Passed(NamedTuple):
 class Draft:
     """A graph, to which one call adds its tasks."""
 
+    runs = True  # otherwise its arrays may never exist whole, and the memory limit does not apply
+
     def __init__(
         self, arrays: Sequence[GraphArray], tasks: Sequence[Task], slots: int, at: Location
     ) -> None:
@@ -67,20 +70,20 @@ class Draft:
     def launch(
         self, kernel: CompiledKernel, arguments: Mapping[str, Any], name: str = ""
     ) -> dict[str, Place]:
-        """An argument is a `Place`, a `Slot` or a number. Returns the outputs that it allocates."""
+        """An argument is a `Place`, a `Slot`, a number or None. Returns the new outputs."""
         launcher, names = kernel._launcher, signature_names(kernel)
         call, fixed = dict(arguments), fixed_scalars(launcher.kernel)
         for key, x in arguments.items():
             own = names.get(key, key)
             if type(x) is Place:
                 call[key] = self._operand(kernel, key, own, x)
-            elif type(x) is not Slot and own not in fixed:
+            elif x is not None and type(x) is not Slot and own not in fixed:
                 call[key] = Slot(self._slots + len(self.constants))
                 self.constants.append(launcher.scalar_bits(own, x))
         name = (name or kernel_name(launcher.kernel.image.kernel)).replace(".", "_")
         name = _unique(name, {x.name for x in self.tasks})
         task, outputs = make_task(name, kernel, call, self.arrays, self._at)
-        if sum(x.nbytes for x in outputs) > kernel._options.limit:
+        if self.runs and sum(x.nbytes for x in outputs) > kernel._options.limit:
             raise NotATask("its outputs exceed the memory limit")
         self.tasks.append(task)
         self.warnings += task.binding.warnings
@@ -99,11 +102,16 @@ class Draft:
             return layout.view(place.number)
         if isinstance(launcher, CudaLauncher):
             argument = launcher.arguments[key]
-            is_written = launcher.may_write(argument, None)
-            if argument.kind != "pointer" or not layout.is_contiguous:
+            is_written = argument.kind == "pointer" and launcher.may_write(argument, None)
+            if not layout.is_contiguous:
                 raise NotATask(f"{key} is not a contiguous array for a pointer")
         else:
             is_written = buffer.direction != "in"
+            wanted = None if is_written or buffer.holds else _wider_dtype(layout, buffer.type)
+            if wanted is not None:
+                runner = self.runner(kernel._options, "convert")
+                place = self.place_of(runner.fused(_convert, self.stand_in(place), wanted))
+                layout = place.layout
             is_converted = layout.dtype.kind not in "bV" if buffer.holds else False
             if is_converted or (not buffer.holds and type_of(layout.dtype) is not buffer.type):
                 raise NotATask(f"{key} must be converted from {layout.dtype}")
@@ -172,6 +180,21 @@ def _copy(x: Any) -> Any:
     return x
 
 
+def _convert(x: Any, dtype: Dtype) -> Any:
+    return x.astype(dtype)
+
+
+def _wider_dtype(layout: Layout, type_: Type) -> Dtype | None:
+    """That of the type, if the array has other integers and it holds them all.
+
+    A launch checks the values of any other conversion, or keeps the bits of their NaNs.
+    """
+    given, wanted = layout.dtype, public_dtype(type_)
+    are_plain = given.kind in "iu" and wanted.kind in "iuf" and type_of(wanted) is type_
+    is_wider = are_plain and given.itemsize < wanted.itemsize and np.can_cast(given, wanted)
+    return wanted if is_wider and layout.shape and layout.sample.size else None
+
+
 def _unique(name: str, taken: set[str]) -> str:
     counted = (f"{name}.{count}" for count in range(2, len(taken) + 3))
     return next(x for x in counted if x not in taken) if name in taken else name
@@ -192,7 +215,7 @@ class _RecordingRunner(Runner):
         self.draft.launch(self._kernel(key, make), call, self.name)
 
     def empty(self, shape: Shape, dtype: Dtype) -> Array:
-        if (size := size_of((dtype, shape))) > self.options.limit:
+        if self.draft.runs and (size := size_of((dtype, shape))) > self.options.limit:
             raise over_limit("the result", size, 0, self.options.limit)
         return self.draft.stand_in(self.draft.add_array("", dtype, tuple(shape)))
 

@@ -251,6 +251,7 @@ class CallRecorder(PendingGraph):
     ) -> Edge | str:
         node = self.node
         draft = Draft(node.arrays, node.tasks, slots, user_location())
+        draft.runs = self.runs
         for lazy, place in zip(operands, taken, strict=True):
             if type(place) is Place and place.number == len(draft.arrays):
                 (dtype, shape), is_given = lazy._layout.whole, lazy._storage.memory is not None

@@ -164,9 +164,9 @@ class Tracer(CallRecorder):
 
     def _called(self, function: Callable[..., Any], values: Any, named: Any) -> Any:
         thread = threading.get_ident()
-        outer, tracers[thread] = tracers.get(thread), self
-        self.frame = sys._getframe()
+        outer, self.frame = tracers.get(thread), sys._getframe()
         try:
+            tracers[thread] = self  # only here, or Ctrl-C could leave it in place
             result = function(*values, **named)
         except BaseException:
             if self.runs:

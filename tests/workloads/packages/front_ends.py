@@ -37,6 +37,10 @@ template <int STEP> __global__ void reverse(const float *x, float *y, float a) {
 __global__ void scale_until(float *start, const float *end) {
     if (start + threadIdx.x < end) start[threadIdx.x] *= end - start;
 }
+struct Step { char sign; double by; };
+__global__ void advance(Step step, const float *mask, float *y) {
+    if (!mask || mask[threadIdx.x] > 0) y[threadIdx.x] += step.sign * step.by;
+}
 """
 
 PARTICLE = np.dtype([("mass", np.float32), ("charge", np.int16)], align=True)
@@ -66,6 +70,9 @@ def cuda(x, a):
     reverse[4, 64, 256](x, y, a)
     reverse[8, 32, 128](y, z, 2)
     atlasasm.compile(program, "scale_until")[1, 32](z[4:10], z[14:])
+    advance = atlasasm.compile(program, "advance")[1, 32]
+    advance((-1, 0.5), None, z[32:])
+    advance({"sign": 1, "by": 4}, x, z[64:])
     return z
 
 

@@ -66,6 +66,13 @@ def test_the_header_states_what_is_fixed(here):
     assert workload["function"] == "run_launch" and workload["kernels"] == ["scale"]
 
 
+def test_a_dataclass_names_its_results(here):
+    top = 'import dataclasses; Pair = dataclasses.make_dataclass("Pair", ["half", "twice"])'
+    write("x", "return Pair(scale(x, 0.5), scale(x, 2))", top)
+    arguments = manifest_of(build("x=f32[4]"))["workload"]["arguments"]
+    assert [x["field"] for x in arguments] == ["x", "half", "twice"]
+
+
 def test_the_graph_is_written_before_and_after_scheduling(here):
     write("x, a", "return scale(scale(x[2:], a), 2)")
     Path("flow.py").write_text(Path("flow.py").read_text() + "run = run.schedule(tile=False)\n")

@@ -212,11 +212,13 @@ def test_assembly_fused_functions_ops_and_records(here):
 def test_cuda_kernels_keep_their_launches_and_pointers(here):
     require("cuda")
     host = Host(built(FRONT_ENDS, "native", "package", "-k", "cuda", "x=f32[256]", "a=f32"))
-    assert len(host.workload["kernels"]) == 3
+    assert len(host.workload["kernels"]) == 4
     x, a = random(256), np.float32(0.3)
     expected = a * x.reshape(4, 64)[:, ::-1] + 3
     expected = (2 * expected.reshape(8, 32)[:, ::-1] + 3).ravel()
     fused = plain("cuda", x, a, file=FRONT_ENDS)  # NVRTC contracts the products
     expected[4:14] *= 10
+    expected[32:64] -= 0.5
+    expected[64:96] += 4 * (x[:32] > 0)
     assert np.allclose(fused, expected)
     assert_gives(host.call({"x": x, "a": a}), result=fused)
