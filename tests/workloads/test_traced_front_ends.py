@@ -56,7 +56,7 @@ def test_cuda_kernels(tmp_path):
 
 def test_a_struct_of_numbers_and_a_null_pointer_stay_in_the_graph(tmp_path):
     require_nvrtc()
-    program = atlasasm.load(write(tmp_path / "k.cu", SOURCE + VARIABLES))
+    program = atlasasm.load(write(tmp_path / "k.cu", SOURCE))
     scale, advance = (atlasasm.compile(program, x)[1, 8] for x in ("scale", "advance"))
 
     def function(x, y, step):
