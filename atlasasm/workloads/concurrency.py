@@ -50,8 +50,15 @@ def run_at_once(run: Callable[[int], object], ancestors: Sequence[Set[int]]) -> 
     try:
         while waiting or running:
             for place in [x for x in waiting if ancestors[x] <= done][: most - len(running)]:
+                try:
+                    running[Job(functools.partial(run, place), ended.put)] = place
+                except RuntimeError:  # no more threads are allowed
+                    break
                 waiting.remove(place)
-                running[Job(functools.partial(run, place), ended.put)] = place
+            if not running:
+                run(place := waiting.pop(0))
+                done.add(place)
+                continue
             place = running.pop(job := ended.get())
             if job.error is None:
                 done.add(place)

@@ -257,6 +257,15 @@ def test_ctrl_c_while_a_thread_starts_leaves_no_work_running(monkeypatch):
     assert not [x for x in threading.enumerate() if x.name == "atlas-task"]
 
 
+def test_steps_run_in_order_if_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    concurrency.run_at_once((ended := []).append, [set(), set(), {0, 1}])
+    assert ended == [0, 1, 2]
+
+
 def test_the_first_error_wins_although_a_later_one_came_sooner():
     later = threading.Event()
 

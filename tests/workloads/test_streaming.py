@@ -221,6 +221,14 @@ def test_a_dataset_is_not_read_while_it_is_written_under_another_name():
     assert "x is written where y lies" in str(refusal(function, *[Dataset()] * 2))
 
 
+def test_the_arrays_may_exceed_the_memory_limit():
+    options, x, rows = {"memory_limit": 100_000, "engine": "vector"}, np.resize(X, 50_000), []
+    limited = atlasasm.compile(affine._owner.program, **options)
+    halve = atlasasm.fuse(lambda x: x >> 1, **options)
+    atlasasm.workload(lambda x: halve(limited(x=x))).stream(x, out=rows.append, pool=80_000)
+    assert np.array_equal(np.concatenate(rows), (3 * x + 1) >> 1)
+
+
 def test_too_little_address_space():
     with pytest.raises(atlasasm.AtlasError, match="more of address space"):
         atlasasm.workload(three_stages).stream(iter([X]), like={"x": (np.int32, 1 << 58)})
@@ -277,6 +285,15 @@ def test_dask_arrays_give_lazy_results(n, monkeypatch):
     found = atlasasm.workload(function).stream(da.from_array(X[:n], 300), chunk=64)
     assert found[0].numblocks[0] > 1 or not n
     assert described(da.compute(*found, scheduler="sync")) == described(function(X[:n]))
+
+
+def test_a_lazy_result_has_the_table_as_it_was_at_the_call():
+    import dask.array as da
+
+    workload, table = atlasasm.workload(lambda x, y: (affine(x=x), affine(x=y))), X[:8].copy()
+    found = workload.stream(da.from_array(X), table, chunk=512)[1]
+    table[:] = 0
+    assert np.array_equal(found.compute(scheduler="sync"), affine(x=X[:8]))
 
 
 def test_workers_get_programs_and_not_this_module(plans):

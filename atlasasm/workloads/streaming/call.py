@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from atlasasm.api.options import Options
-from atlasasm.api.stream_arguments import StreamArguments, is_sliceable
+from atlasasm.api.stream_arguments import StreamArguments, is_dask, is_sliceable
 from atlasasm.api.stream_elements import elements_of_dask
 from atlasasm.api.streams import checked_sizes, run_job, stream_files
 from atlasasm.isa.signature import Buffer, Signature
@@ -312,7 +312,10 @@ class _Call:
         later |= {n: rows[names[n]] for n in chain.outputs if names[n] in rows}
         needed = {n for task in chain.after for n in task.arrays}
         later = {n: x for n, x in later.items() if n in needed or n not in chain.outputs}
-        memory = dask.delayed(_finished)(recipe, [*self._memory], later, merged)
+        later = {n: x for n, x in enumerate(self._memory) if x is not None} | later
+        # The caller may change a table before Dask computes.
+        later = {n: x if is_dask(x) else np.array(x) for n, x in later.items()}
+        memory = dask.delayed(_finished)(recipe, later, merged)
         found = {}
         for view, buffer in wanted:
             if view.array in chain.outputs and view.array not in needed:
@@ -328,12 +331,11 @@ class _Call:
 
 
 def _finished(
-    recipe: Callable[[], Chain], memory: Memory, later: Mapping[int, Array], partial: PartialResult
+    recipe: Callable[[], Chain], contents: Mapping[int, Array], partial: PartialResult
 ) -> Memory:
     """A task of Dask's, which may run again, and so changes only copies."""
     chain = recipe()
-    contents = {n: x for n, x in enumerate(memory) if x is not None} | dict(later)
-    memory = [None] * len(memory)
+    memory: Memory = [None] * len(chain.graph.arrays)
     for number, array in contents.items():
         _, dtype, shape, *_ = chain.graph.arrays[number]
         native = np.array(array, array.dtype.newbyteorder("="), order="C")
