@@ -17,7 +17,7 @@ __global__ void scale(const float *x, float a, float *y, int n) {
 __global__ void line(Line line, float *y) { y[threadIdx.x] = line.slope * line.x[threadIdx.x]; }
 struct Step { float by; int count; const float *weights; };
 __global__ void advance(Step step, float *y) {
-    if (threadIdx.x < step.count) y[threadIdx.x] += step.weights ? step.weights[0] : step.by;
+    if (threadIdx.x < step.count) y[threadIdx.x] += step.weights ? 1 : step.by;
 }
 """
 VARIABLES = """
