@@ -136,6 +136,14 @@ def test_an_array_that_a_fault_left_uncomputed_does_not_pass_for_zeros():
             use()
 
 
+def test_an_array_whose_graph_never_ran_does_not_pass_for_zeros():
+    workload, kept = atlasasm.workload(lambda x: kept.append(saxpy(1, x, x))), []
+    with pytest.raises(WorkloadError, match="no such task"):
+        workload.schedule(place={"typo": "vector"})(floats(4))
+    with pytest.raises(WorkloadError, match="no values"):
+        kept[0].sum()
+
+
 def test_a_handler_sees_what_a_faulting_launch_has_written():
     @kernel(lanes=1, engine="vector")
     def count(x: InOut[f32, "n"]):

@@ -110,8 +110,7 @@ class PendingGraph:
             for number in computed:
                 storages[number].memory = memory[number]
         except BaseException:
-            for storage in (x for x in storages if x.memory is None):
-                storage.abandon()
+            _abandon(storages)
             raise
 
     def _graph(self) -> TaskGraph:
@@ -135,5 +134,13 @@ class PendingGraph:
 
     def _finish(self) -> None:
         """A lazy array that outlives the call keeps no other array alive."""
+        if self.storages and self.runs:  # an error has come before the last graph
+            _abandon(self.storages)
         self.is_finished, self.node, self.storages, self._failure = True, _STOPPED, [], None
         self._borrowed.clear()
+
+
+def _abandon(storages: list[Storage]) -> None:
+    for storage in storages:
+        if storage.memory is None:
+            storage.abandon()
