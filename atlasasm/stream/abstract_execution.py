@@ -93,7 +93,7 @@ class AbstractExecution(ABC):
         }
         self._worklist: dict[Point, AbstractState] = {}
         self._join_points = set(self._image.targets.values())
-        self._steps = 0
+        self.steps = 0
 
     @abstractmethod
     def _note_branch(
@@ -127,8 +127,8 @@ class AbstractExecution(ABC):
 
     def _run_basic_block(self, calls: Point, pc: int, state: AbstractState) -> None:
         while True:
-            self._steps += 1
-            if self._steps > _BASE_STEPS + _STEPS_PER_INSTRUCTION * len(self._image.code):
+            self.steps += 1
+            if self.steps > _BASE_STEPS + _STEPS_PER_INSTRUCTION * len(self._image.code):
                 raise GiveUpError
             instruction = self._image.code[pc]
             if instruction.is_control_flow:

@@ -179,7 +179,7 @@ class _Analysis(AbstractExecution):
         # Inner loops start afresh in each iteration of this one.
         self._latches = {point: x for point, x in self._latches.items() if point >= latch}
         before = self._latches.get(latch)
-        if before and self._steps > self._unrolled_steps:
+        if before and self.steps > self._unrolled_steps:
             old, new, entry = (cast(StreamFacts, x.facts) for x in (before, state, self._entry))
             state = before.widened(state, old.widened(new, entry), self._branch_test(branch, state))
         self._latches[latch] = state

@@ -82,14 +82,18 @@ class _Uses(NamedTuple):
     merged_type: Type | None = None
 
 
+class _Analysis(NamedTuple):
+    buffers: Mapping[str, _Uses]  # those that are known
+    may_fault: bool
+    may_loop_forever: bool
+
+
 @functools.lru_cache(maxsize=1024)
 def footprints_of(task: Task) -> TaskFootprints:
     """They describe the lanes. A launch also fills its `cleared_outputs` before any lane starts."""
     geometry = task.binding.geometry
     axis = slab_axis(geometry)
-    scalars = tuple(sorted(task.fixed_bits.items()))
-    found = _analyse(task.checked, task.binding, scalars) if task.is_direct else None
-    buffers, may_fault = found or ({}, True)
+    buffers, *risks = _analysis_of(task) if task.is_direct else _Analysis({}, True, True)
     operands = {}
     for x in task.operands:
         whole = Span(0, 0, x.view.nbytes)
@@ -105,7 +109,13 @@ def footprints_of(task: Task) -> TaskFootprints:
             merge=footprint.merge if merges else None,
             other_axis=next(filter(None, axes), None),
         )
-    return TaskFootprints(axis, geometry.grid[axis], operands, may_fault)
+    return TaskFootprints(axis, geometry.grid[axis], operands, any(risks))
+
+
+def may_hide_fault(earlier: Task, later: Task) -> bool:
+    """Whether `later` may loop forever, and so keep some lanes of `earlier` from their fault."""
+    may_fault = not earlier.is_direct or _analysis_of(earlier).may_fault
+    return may_fault and _analysis_of(later).may_loop_forever
 
 
 @functools.lru_cache(maxsize=1024)
@@ -119,11 +129,14 @@ def fixed_scalars(kernel: CheckedKernel) -> frozenset[str]:
     return shaping_scalars(signature).union(keyed, indexing_scalars(kernel) if has_integers else ())
 
 
+def _analysis_of(task: Task) -> _Analysis:
+    return _analyse(task.checked, task.binding, tuple(sorted(task.fixed_bits.items())))
+
+
 @functools.lru_cache(maxsize=1024)
 def _analyse(
     kernel: CheckedKernel, binding: ShapeBinding, scalars: tuple[tuple[str, int], ...]
-) -> tuple[dict[str, _Uses], bool] | None:
-    """The uses of the buffers that are known, and whether the launch may fault."""
+) -> _Analysis:
     launch = kernel, binding, dict(scalars)
     found, buffers = AccessFinder(*launch), {}
     slabs = binding.geometry.grid[slab_axis(binding.geometry)]
@@ -146,8 +159,9 @@ def _analyse(
                 is_overwritten = is_covered(found, launch, BufferName(name), nbytes)
                 buffers[name] = _Uses(Footprint(None, writes, is_overwritten))
     except GiveUpError:
-        return None
-    return buffers, binding.timeout is not None or found.may_fault()
+        return _Analysis({}, True, bool(code_shape(kernel).loop_ends))
+    may_fault = binding.timeout is not None or found.may_fault()
+    return _Analysis(buffers, may_fault, found.may_loop_forever)
 
 
 def _bounded(

@@ -48,6 +48,10 @@ class View(NamedTuple):
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def contains(self, other: "View") -> bool:
+        spare = self.nbytes - other.nbytes
+        return self.array == other.array and 0 <= other.offset - self.offset <= spare
+
     def overlaps(self, other: "View") -> bool:
         end = min(self.offset + self.nbytes, other.offset + other.nbytes)
         return self.array == other.array and max(self.offset, other.offset) < end
@@ -155,14 +159,16 @@ class TaskGraph:
 
     @cached_property
     def edges(self) -> tuple[Edge, ...]:
-        """Those that follow from others, through a write in between, may be left out."""
+        """Without those that follow from others, through a write to all of a view in between."""
         edges: list[Edge] = []
         uses: dict[int, list[tuple[Task, Operand]]] = {}
+        writes: dict[int, list[tuple[Task, Operand]]] = {}
         for task in self.tasks:
-            for operand in task.operands:
-                edges += _edges_to(task, operand, uses.get(operand.view.array, ()))
-            for operand in task.operands:
-                uses.setdefault(operand.view.array, []).append((task, operand))
+            for x in task.operands:
+                edges += _edges_to(task, x, (uses if x.writes else writes).get(x.view.array, ()))
+            for x in task.operands:
+                for found in (uses, writes) if x.writes else (uses,):
+                    found.setdefault(x.view.array, []).append((task, x))
         return tuple(edges)
 
     @cached_property
@@ -191,7 +197,7 @@ def _edges_to(
     task: Task, operand: Operand, earlier: Sequence[tuple[Task, Operand]]
 ) -> Iterator[Edge]:
     for other, used in reversed(earlier):
-        if (used.writes or operand.writes) and used.view.overlaps(operand.view):
+        if used.view.overlaps(operand.view):
             yield Edge(other, used, task, operand)
-            if used.writes and operand.writes and not operand.reads and used.view == operand.view:
+            if used.writes and used.view.contains(operand.view):
                 return

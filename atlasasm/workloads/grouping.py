@@ -3,13 +3,14 @@
 A group that faults is run again, task by task, so that it reports the fault of plain calls.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from atlasasm.support.diagnostics import listed
-from atlasasm.support.graphs import closure
+from atlasasm.support.graphs import reached, reverse
 from atlasasm.workloads.errors import WorkloadError
-from atlasasm.workloads.footprints import footprints_of
+from atlasasm.workloads.footprints import footprints_of, may_hide_fault
 from atlasasm.workloads.graph import Task, TaskGraph
 from atlasasm.workloads.layout_checks import check_interleaving, kept_whole
 from atlasasm.workloads.schedule import Decision, Group, is_named
@@ -17,6 +18,8 @@ from atlasasm.workloads.schedule import Decision, Group, is_named
 Tasks = tuple[Task, ...]
 # Why these tasks, in this order, cannot be one group; or None if they can.
 Obstacle = Callable[[Tasks], str | None]
+# A task looks this far back for a group to join, and tries so many that give it no input.
+_MOST_DISTANCE, _MOST_OTHERS = 64, 4
 
 
 def task_order(graph: TaskGraph, orders_faults: bool = True) -> dict[Task, set[Task]]:
@@ -67,11 +70,10 @@ def group_tasks(
         for names in required:
             groups.require(names, action)
     else:
-        for place, task in enumerate(graph.tasks):
-            neighbours = [x for x in graph.tasks[:place][::-1] if x.arrays & task.arrays]
-            producers = {x for x in neighbours if x.written_arrays & task.read_arrays}
+        for task in graph.tasks:
+            producers, others = groups.neighbours(task)
             tried = set()
-            for other in sorted(neighbours, key=lambda x: x not in producers):
+            for other in (*producers, *others):
                 if (group := groups.of[other]) is groups.of[task] or group in tried:
                     continue
                 tried.add(group)
@@ -89,7 +91,18 @@ class _Groups:
     def __init__(self, graph: TaskGraph, obstacle: Obstacle) -> None:
         self._graph, self._obstacle, self._before = graph, obstacle, task_order(graph)
         self._places = {task: place for place, task in enumerate(graph.tasks)}
+        self._after = reverse(self._before)
+        self._last_place = 0  # no later task has been offered to a group
         self.of: dict[Task, Tasks] = {task: (task,) for task in graph.tasks}
+
+    def neighbours(self, task: Task) -> tuple[list[Task], list[Task]]:
+        """Earlier tasks that share an array with it, nearest first: its producers, and others."""
+        place, before = self._places[task], self._before[task]
+        recent = self._graph.tasks[max(place - _MOST_DISTANCE, 0) : place]
+        near = [x for x in reversed(recent) if not x.arrays.isdisjoint(task.arrays)]
+        producers = [x for x in near if x in before and x.written_arrays & task.read_arrays]
+        others = {self.of[x]: x for x in near if x not in producers}
+        return producers, [*others.values()][:_MOST_OTHERS]
 
     def require(self, names: Group, action: str) -> None:
         tasks = [x for x in self._graph.tasks if any(is_named(x, name) for name in names)]
@@ -111,21 +124,26 @@ class _Groups:
         group = tuple(sorted(members, key=self._places.__getitem__))
         if len(group) == 1:
             return None
-        reason = kept_whole(self._graph, group) or self._between(group)
-        reason = reason or self._obstacle(group) or _unrepeatable(self._graph, group)
+        self._last_place = max(self._last_place, self._places[group[-1]])
+        reason = kept_whole(self._graph, group) or self._between(group) or self._obstacle(group)
+        reason = reason or _unrepeatable(self._graph, group) or _hidden_fault(group)
         if reason := reason or (unprofitable and unprofitable(group)):
             return reason
         self.of |= dict.fromkeys(group, group)
         return None
 
     def _between(self, group: Tasks) -> str | None:
-        whole = {task: self.of[task] for task in self.of if task not in group}
-        outside = {x for task in group for x in self._before[task]}.difference(group)
-        before = {task: self._before[task] for task in whole}
-        for task in sorted(closure(outside, before, whole), key=self._places.__getitem__):
-            if task not in group and not self._before[task].isdisjoint(group):
-                return f"{task.name} must run between them"
-        return None
+        def later(task: Task) -> Iterator[Task]:
+            yield from self.of[task]
+            for other in self._after.get(task, ()):  # in the program's order
+                if self._places[other] > self._last_place:
+                    return
+                yield other
+
+        outside = reached(group, later).difference(group)
+        between = outside.intersection(x for task in group for x in self._before[task])
+        first = min(between, key=self._places.__getitem__, default=None)
+        return first and f"{first.name} must run between them"
 
     def ordered(self) -> list[Tasks]:
         """As near to the program's order as the dependences allow."""
@@ -141,6 +159,15 @@ class _Groups:
             ordered.append(ready)
             done.update(ready)
         return ordered
+
+
+def _hidden_fault(group: Tasks) -> str | None:
+    """An earlier task may be there to refuse the input on which a later one would never end."""
+    faulting = [x for task in group for x in task.originals if may_fault(x)]
+    for earlier, later in itertools.combinations(faulting, 2):
+        if may_hide_fault(earlier, later):
+            return f"{earlier.name} might fault, and {later.name} might loop forever"
+    return None
 
 
 def _unrepeatable(graph: TaskGraph, group: Tasks) -> str | None:

@@ -1,6 +1,7 @@
 """Fusion through `@workload`: what is fused, what is not and why, and that no bit changes."""
 
 import inspect
+import itertools
 import pickle
 import subprocess
 import sys
@@ -384,6 +385,38 @@ def test_a_fault_is_found_again_with_what_other_tasks_have_written():
     same_fault(halves, "the assertion fails", np.arange(1, N + 1, dtype=np.float32))
 
 
+def test_a_loop_that_never_ends_does_not_hide_an_earlier_fault():
+    @kernel(lanes="n")
+    def validate(parents: In[i32, "n"]):
+        assert parents[global_id()] != global_id()
+
+    @kernel(lanes="n")
+    def depths(parents: In[i32, "n"], z: Out[i32, "n"]):
+        at, steps = i32(global_id()), 0
+        while at >= 0:
+            at, steps = parents[at], steps + 1
+        z[global_id()] = steps
+
+    def tree(parents):
+        validate(parents)
+        return depths(parents)
+
+    parents = np.full(N, -1, np.int32)
+    with pytest.raises(WorkloadError, match="validate might fault, and depths might loop forever"):
+        atlasasm.workload(tree).schedule(fuse=["validate", "depths"])(parents)
+    parents[[0, -1]] = N - 1
+    same_fault(tree, "the assertion fails", parents)
+
+
+def test_a_loop_in_place_has_an_edge_for_each_step():
+    def steps(x):
+        for _ in range(200):
+            scale(0.5, x)
+
+    graph = atlasasm.workload(steps)._trace(sample()).graph
+    assert [(x.first, x.second) for x in graph.edges] == [*itertools.pairwise(graph.tasks)]
+
+
 def overwrite_mirrored(x):
     z = mirror(x)
     scale(2, x)
@@ -464,6 +497,10 @@ def test_a_schedule_that_cannot_fuse_is_refused_with_the_reason(function, reason
         ),
         (
             "lea r1, [x + %gid*4]\nand.u64 r1, r1, -16\nld.f32 r0, *r1",
+            "uses an address as a number",
+        ),
+        (
+            "lea r1, x[0]\ncvt.i64.u64 r1, r1\nsub.i64 r2, r1, 8\nsetlt.i64 p0, r2, r1",
             "uses an address as a number",
         ),
         ("cvt.f32.u64 r0, x", "uses the handle of an array"),

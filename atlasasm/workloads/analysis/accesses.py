@@ -55,8 +55,8 @@ class AccessFinder(LaunchExecution):
         self._run(state)
 
     def may_fault(self) -> bool:
-        """Or loop forever. Ask this last, as it may use up the limit on work."""
-        if self.faults or self.may_loop_forever:
+        """Ask this last, as it may use up the limit on work."""
+        if self.faults:
             return True
         image, (_, block, _) = self._image, self._binding.geometry
         regions = divergent_regions(image, self._forks, self.counters, self.variables)

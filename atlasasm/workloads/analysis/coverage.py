@@ -29,6 +29,7 @@ from atlasasm.workloads.analysis.execution import LaunchExecution
 from atlasasm.workloads.analysis.synchronisation import Access
 
 _MOST_STORES = 16  # of one lane in one round
+_MOST_STEPS = 20_000  # of all the runs. Beside a longer kernel, clearing a buffer costs nothing
 
 
 class _Digit(NamedTuple):
@@ -60,7 +61,8 @@ def is_covered(
             kinds.setdefault((store.offset.coeffs, store.size), []).append(store)
     for stores in kinds.values():
         targets = _targets(stores, found, nbytes)
-        if targets and all(_StoreProof(*launch).run(found, buffer, x) for x in targets):
+        is_quick = 0 < len(targets) * found.steps <= _MOST_STEPS
+        if is_quick and all(_StoreProof(*launch).run(found, buffer, x) for x in targets):
             return True
     return False
 

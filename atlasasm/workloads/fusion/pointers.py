@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.instruction import Instruction
+from atlasasm.isa.opcode import Condition
 from atlasasm.isa.operands import BufferName, Indirect, Register, array_of
 from atlasasm.isa.pointers import Rule, derivation
 from atlasasm.isa.verify.type_analysis import TypeAnalysis
 
 _Arrays = frozenset[object]  # that a value may point into. None stands for a plain number
 _NUMBER: _Arrays = frozenset([None])
+_ORDERS = (Condition.lt, Condition.le, Condition.gt, Condition.ge)
 
 
 @functools.lru_cache(maxsize=256)
@@ -67,6 +69,9 @@ def _hides_bits(instruction: Instruction, pointers: Sequence[tuple[object, _Arra
         isinstance(array, BufferName) for each in arrays for array in each
     ):
         return False  # a view may start further into a fused kernel's buffer
+    is_signed = instruction.type and instruction.type.is_signed
+    if is_signed and instruction.condition in _ORDERS:
+        return False  # the sign changes at the start of the first local array
     if len(pointers) == 2 and (instruction.condition or rule is Rule.DIFFERENCE):
         return arrays[0] == arrays[1] and len(arrays[0]) == 1
     carriers = sources[:1] if rule is Rule.DIFFERENCE else sources
