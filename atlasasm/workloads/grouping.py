@@ -143,7 +143,7 @@ class _Groups:
         outside = reached(group, later).difference(group)
         between = outside.intersection(x for task in group for x in self._before[task])
         first = min(between, key=self._places.__getitem__, default=None)
-        return first and f"{first.name} must run between them"
+        return f"{first.name} must run between them" if first else None
 
     def ordered(self) -> list[Tasks]:
         """As near to the program's order as the dependences allow."""

@@ -286,6 +286,23 @@ def test_what_cannot_be_followed_may_touch_anything(code):
     assert result.operands["y"].writes == Span(0, 0, 1024)
 
 
+@pytest.mark.parametrize(("length", "is_proved"), [(10, True), (1300, False)])
+def test_a_long_kernel_is_not_followed_again_for_each_of_its_stores(length, is_proved):
+    source = f"""
+    .out z f32[8, 16]
+    .lanes 8
+        mov.f32 r0, 1
+    .for i = 0, {length}
+        add.f32 r0, r0, r0
+    .endfor
+    .for i = 0, 16
+        st.f32 z[%gid, i], r0
+    .endfor
+    """
+    task, _ = task_and_memory(compiled(source))
+    assert footprints_of(task).operands["z"].is_overwritten == is_proved
+
+
 def test_a_long_chain_of_divisions_is_bounded():
     chain = "mad.u32 r1, r1, 1001, 500; div.u32 r1, r1, 1000; min.u32 r1, r1, 254; " * 150
     assert small(f"mov.u32 r1, %gid; {chain}stg.u32 y[r1], r0").operands["y"].writes

@@ -42,15 +42,9 @@ class AccessFinder(LaunchExecution):
         self.faults: set[int] = set()  # the instructions that may fault
         self._forks: dict[int, int] = {}  # for `divergent_regions`
         self._waits: set[Point] = set()
-        self._calls: Point = ()
 
     def run(self) -> None:
-        state = self._whole_grid()
-        for margin in self._margins(state):
-            facts = state.facts.assuming_non_negative(margin)
-            if facts is None:
-                return
-            state.facts = facts
+        state = self._started_lanes()
         state.values[_PASSED] = ZERO
         self._run(state)
 
@@ -73,7 +67,6 @@ class AccessFinder(LaunchExecution):
             return True
 
     def _run_basic_block(self, calls: Point, pc: int, state: AbstractState) -> None:
-        self._calls = calls
         if len(calls) >= MAX_CALL_DEPTH:
             self.faults.add(pc)
         super()._run_basic_block(calls, pc, state)

@@ -79,6 +79,7 @@ class LaunchExecution(AbstractExecution):
         self._guesses: dict[Point, list[Constraint]] = {}  # that may hold at the heads of loops
         self.counters: dict[int, Point] = {}  # the variables that count rounds, and their loops
         self.may_loop_forever = False
+        self._calls: Point = ()  # those that are open in the current basic block
 
     def _whole_grid(self) -> AbstractState:
         """The state at the start, with the lanes that are past the launch's extent."""
@@ -94,6 +95,17 @@ class LaunchExecution(AbstractExecution):
         """A lane starts if none of these is negative."""
         ends = zip("xyz", self._binding.geometry.extent, strict=True)
         return [AffineForm.of(end - 1).minus(state.values[f"global.{x}"]) for x, end in ends]
+
+    def _started_lanes(self) -> AbstractState:
+        """The state at the start of a launch that is not empty."""
+        state = self._whole_grid()
+        for margin in self._margins(state):
+            state.facts = state.facts.assuming_non_negative(margin) or state.facts
+        return state
+
+    def _run_basic_block(self, calls: Point, pc: int, state: AbstractState) -> None:
+        self._calls = calls
+        super()._run_basic_block(calls, pc, state)
 
     def _row_shape(self, buffer: Buffer) -> Shape:
         return self._binding.shapes[buffer.name][1:]

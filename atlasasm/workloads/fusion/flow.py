@@ -98,24 +98,17 @@ class _FlowFinder(LaunchExecution):
         self, kernel: CheckedKernel, binding: ShapeBinding, scalars: Mapping[str, int]
     ) -> None:
         super().__init__(kernel, binding, scalars)
-        self._flow, self._entry = Flow(), self._whole_grid()
+        self._flow, self._entry = Flow(), self._started_lanes()
         self._globals = [self._entry.values[f"global.{axis}"] for axis in "xyz"]
         self._visits: dict[Point, list[_Visit]] = defaultdict(list)
-        self._calls: Point = ()
 
     def find(self) -> Flow:
-        flow, entry = self._flow, self._entry
-        for margin in self._margins(entry):
-            entry.facts = entry.facts.assuming_non_negative(margin) or entry.facts
-        self._run(entry)
+        flow = self._flow
+        self._run(self._entry)
         flow.code = dict(sorted(flow.code.items()))
         for name in self._image.buffers:
             self._describe([x for x in self._visits if flow.accesses[x].buffer == name])
         return flow
-
-    def _run_basic_block(self, calls: Point, pc: int, state: AbstractState) -> None:
-        self._calls = calls
-        super()._run_basic_block(calls, pc, state)
 
     def _note_effect(self, facts: Facts) -> None:
         ends = zip(self._flow.busy, self._globals, self._binding.geometry.extent, strict=True)
