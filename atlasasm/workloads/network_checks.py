@@ -53,16 +53,21 @@ class Simulation:
         return {number: x.actions[at] for number, (x, at) in stages if at < len(x.actions)}
 
 
-def check_network(network: Network, unfinished: Collection[int] = ()) -> None:
-    """Raises `InvalidChannel` or `ChannelDeadlock`. The `unfinished` stages have more actions."""
+def check_network(
+    network: Network, unfinished: Collection[int] = (), why: str | None = None
+) -> None:
+    """Raises `InvalidChannel` or `ChannelDeadlock`.
+
+    The `unfinished` stages have more actions, and the caller may know `why` they wait.
+    """
     _check_channels(network, unfinished)
     bounded = Simulation(network, network.depths)
     if not bounded.finish():
         return
     unbounded = Simulation(network, [_UNBOUNDED] * len(network.channels))
     if unbounded.finish():
-        hint = "no depth cures it: a stage must put a first tile before it gets one"
-        raise _deadlock(unbounded, hint)
+        why = why or "a stage must put a first tile before it gets one"
+        raise _deadlock(unbounded, f"no depth cures it: {why}")
     if unfinished:
         raise _deadlock(bounded, None)
     pairs = zip(network.channels, curing_depths(network), strict=True)

@@ -11,20 +11,7 @@ import pytest
 import atlasasm
 from atlasasm import Channel, ops, pipeline
 from atlasasm.lang import In, InOut, Out, f32, global_id, kernel, u32
-from atlasasm.workloads.executor import Executor
-from atlasasm.workloads.schedule import Schedule
-
-
-@kernel(lanes="n")
-def scale(a: f32, x: In[f32, "n"], out: Out[f32, "n"]):
-    i = global_id()
-    out[i] = a * x[i]
-
-
-@kernel(lanes="n")
-def add_to(x: In[f32, "n"], total: InOut[f32, "n"]):
-    i = global_id()
-    total[i] += x[i]
+from helpers.workload_pipelines import add_to, in_every_way, marked, numbers, refusal, scale
 
 
 @kernel(lanes="n")
@@ -41,54 +28,6 @@ def racy(x: In[f32, "n"], out: InOut[f32, "n"]):
 @kernel(lanes="n")
 def ramp(out: Out[f32, "n"]):
     out[global_id()] = 1
-
-
-def numbers(*shape):
-    return np.random.default_rng(0).random(shape, np.float32)
-
-
-def checked(function):
-    def call(*arrays):
-        with atlasasm.checking():
-            return atlasasm.workload(function)(*arrays)
-
-    return call
-
-
-def traced(function):
-    """As a package would run it: the whole call is one graph."""
-
-    def call(*arrays):
-        trace = atlasasm.workload(function)._trace(*arrays)
-        assert trace.graph.networks
-        memory = [trace.constants.get(x) for x in range(len(trace.graph.arrays))]
-        for view, array in zip(trace.arguments.values(), arrays, strict=True):
-            memory[view.array] = array
-        Executor(trace.graph, Schedule(fuse=False, tile=False)).run(memory, trace.scalars)
-        return trace.result and trace.result.of(memory[trace.result.array])
-
-    return call
-
-
-def plain(function):
-    return function
-
-
-@pytest.fixture(params=[plain, atlasasm.workload, checked, traced])
-def way(request):
-    return request.param
-
-
-def refusal(function, *values):
-    threads = threading.active_count()
-    with pytest.raises(atlasasm.AtlasError) as caught:
-        function(*values)
-    assert threading.active_count() == threads
-    return caught.value
-
-
-def marked(location):
-    return location.source.line(location.line)[location.column - 1 :][: location.width]
 
 
 def chain(x, y, size=8):
@@ -109,6 +48,7 @@ def chain(x, y, size=8):
     pipeline(store, load, work)
 
 
+@in_every_way
 def test_a_chain_with_a_ragged_last_tile(way):
     x, y = numbers(37), np.zeros(37, np.float32)
     way(chain)(x, y)
@@ -124,8 +64,11 @@ def test_a_chain_with_no_tiles():
         b.put(np.array(len([*a])))
 
     assert pipeline(lambda: [*b], count) == ([0], None)
+    both = [Channel(), Channel()]
+    assert pipeline(lambda: [*both[1]], lambda: both[1].put(np.array(len([*both[0]]))))[0] == [0]
 
 
+@in_every_way
 def test_feedback_fan_out_and_two_gets_for_a_put(way):
     def function(x):
         left, right, sums, back, ahead = (Channel() for _ in range(5))
@@ -158,6 +101,7 @@ def test_feedback_fan_out_and_two_gets_for_a_put(way):
     assert x.tobytes() == numbers(6, 5).tobytes()
 
 
+@in_every_way
 def test_fused_functions_ops_and_views_of_tiles(way):
     def function(x, y):
         tiles, sums = Channel(), Channel()
@@ -182,6 +126,7 @@ def test_fused_functions_ops_and_views_of_tiles(way):
 
 
 @pytest.mark.parametrize("own", [False, True])
+@in_every_way
 def test_a_tile_that_is_put_is_a_value(way, own):
     def function(x, total, y):
         a = Channel(depth=4)
@@ -248,6 +193,21 @@ def test_memory_does_not_grow_with_the_tiles():
     assert peak(80) - peak(16) < 64 * 4096  # a tile has 128 KiB
 
 
+def test_a_temporary_like_an_argument_is_a_tile():
+    def function(x):
+        pipeline(lambda: [scale(2, row, np.empty_like(row)).shape for row in x])
+
+    x = np.ones((64, 1 << 15), np.float32)
+    for call in function, atlasasm.workload(function):
+        call(x)
+        tracemalloc.start()
+        try:
+            call(x)
+            assert tracemalloc.get_traced_memory()[1] < x.nbytes // 4
+        finally:
+            tracemalloc.stop()
+
+
 def test_a_trace_keeps_the_network():
     graph = atlasasm.workload(chain)._trace(numbers(12), numbers(12)).graph
     ((network, tasks, tiles),) = graph.networks
@@ -274,6 +234,7 @@ def skewed(x, y):
     pipeline(load, join)
 
 
+@in_every_way
 def test_a_deadlock_names_its_cycle_its_lines_and_its_cure(way):
     y = np.zeros((1, 4), np.float32)
     found = refusal(way(skewed), numbers(5, 4), y).diagnostic
@@ -321,6 +282,17 @@ def test_a_loop_without_a_first_tile():
     assert found.hint == "no depth cures it: a stage must put a first tile before it gets one"
 
 
+def test_a_for_loop_waits_for_its_producer_to_return():
+    a, b = Channel(), Channel()
+
+    def asks():
+        a.put(np.zeros(1))
+        return b.get()
+
+    found = refusal(pipeline, asks, lambda: b.put(np.array(len([*a])))).diagnostic
+    assert found.hint.endswith("loop over a channel ends only when its producer has returned")
+
+
 def putting(channel, count):
     def producer():
         for _ in range(count):
@@ -361,6 +333,7 @@ def test_invalid_channels(puts, gets, text, monkeypatch):
     assert marked(error.diagnostic.location).startswith("channel.")
 
 
+@in_every_way
 def test_stages_share_no_memory_that_one_writes(way):
     def function(x, y, start=4):
         pipeline(lambda: scale(2, x[:4], y[:4]), functools.partial(reader, x, y, start))
@@ -392,8 +365,9 @@ def test_a_tile_passes_only_through_a_channel():
 
 
 @pytest.mark.parametrize(
-    "use", [lambda t, y: t[0] > 0, lambda t, y: t + 1, lambda t, y: y.__setitem__(..., t)]
+    "use", [lambda t, y: t[0] > 0, lambda t, y: t + 1, lambda t, y: y.__setitem__([0], t[:1])]
 )
+@in_every_way
 def test_host_code_cannot_have_the_values_of_a_tile(way, use):
     def function(x, y):
         a = Channel()
@@ -428,26 +402,6 @@ def test_stages_share_no_variable_that_one_writes():
     assert refusal(pipeline, counter, counter).kind == "InvalidChannel"
 
 
-def test_host_code_cannot_change_an_array_that_is_yet_to_be_used():
-    a, x, buffer = Channel(), numbers(2, 4), np.zeros(8, np.float32).reshape(2, 4)
-    hidden = [buffer[0]]
-
-    def clears():
-        for row in x:
-            buffer[0] = 0
-            a.put(add_to(row, buffer[0]))
-
-    def hides():
-        a.put(buffer[0])
-        hidden[0][:] = 1
-
-    for stage, place in (clears, "buffer[0]"), (hides, "a.put(buffer[0])"):
-        error = refusal(pipeline, stage, lambda: [*a])
-        assert (error.kind, marked(error.diagnostic.location)) == ("HostCode", place)
-        assert buffer.flags.writeable
-        assert x.flags.writeable
-
-
 def test_misuse():
     a, x, fixed = Channel(), numbers(4), np.frombuffer(bytes(16), np.float32)
 
@@ -461,6 +415,7 @@ def test_misuse():
         (lambda: pipeline(generator), "the stage generator must be a plain function"),
         (lambda: pipeline(pipeline), "a stage cannot start a pipeline"),
         (lambda: pipeline(lambda: a.put(None)), "a tile is an array of numbers, not NoneType"),
+        (lambda: pipeline(lambda: a.put((x, x))), "a tile is an array of numbers, not tuple"),
         (lambda: pipeline(lambda: scale(2, x, x[:2])), "n"),
         (lambda: pipeline(lambda: scale(2, x, fixed)), "writes an array that is read-only"),
         (

@@ -161,7 +161,7 @@ def test_a_fault_is_that_of_plain_calls():
     for call in function, piped:
         with pytest.raises(atlasasm.Fault) as caught:
             call(x, table)
-        faults.append(str(caught.value).splitlines()[:4])
+        faults.append(str(caught.value))
     assert faults[0] == faults[1]
     assert not [x for x in threading.enumerate()[threads:] if x.name == "atlas-task"]
 

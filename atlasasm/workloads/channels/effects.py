@@ -1,5 +1,6 @@
 """What a call would write and return. It is worked out once for all tiles of one shape."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -116,9 +117,5 @@ def call_effects(call: Call, at: Location) -> Effects:
     return Effects(
         frozenset(places[x] for x in written),
         tuple(map(result_of, result if is_tuple else [result])),
-        tuple if is_tuple else _only,
+        tuple if is_tuple else operator.itemgetter(0),
     )
-
-
-def _only(results: list[Any]) -> Any:
-    return results[0]

@@ -1,9 +1,9 @@
 """`Channel` and `pipeline`."""
 
-import functools
+import itertools
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,22 @@ import numpy as np
 from atlasasm.api.options import check_count
 from atlasasm.api.tracers import current_tracer, tracers
 from atlasasm.runtime.errors import ArgumentError
+from atlasasm.workloads.channels.host_arrays import guard_of
 from atlasasm.workloads.channels.recording import Recording, StageRecorder
 from atlasasm.workloads.channels.sites import user_frame, variables_of
+from atlasasm.workloads.channels.variables import Search, check_variables, function_of, replace_in
 from atlasasm.workloads.channels.work import Part, Replay, Tile
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.network import DEFAULT_DEPTH, Fifo, Network, Stage
 from atlasasm.workloads.network_checks import check_network
 from atlasasm.workloads.schedule import plain_schedule
 from atlasasm.workloads.tracing.layout import whole_layout
-from atlasasm.workloads.tracing.lazy import real
+from atlasasm.workloads.tracing.lazy import LAZY_TYPES, real
 from atlasasm.workloads.tracing.sites import user_location
 from atlasasm.workloads.tracing.tracer import Tracer
 from atlasasm.workloads.tracing.values import resolved
+
+_serials = itertools.count()
 
 
 class Channel:
@@ -35,7 +39,7 @@ class Channel:
         if not isinstance(name, str | None):
             raise ArgumentError(f"name takes a string, not {name!r}")
         self.depth, self.name = check_count("depth", depth, least=1), name
-        self._at = user_location()
+        self._at, self._serial = user_location(), next(_serials)
 
     def put(self, tile: Any, /) -> None:
         """Wait for room, and add an array. What happens to the array later does not change it."""
@@ -79,23 +83,22 @@ def pipeline(*stages: Callable[[], Any]) -> tuple[Any, ...]:
     if tracer and runs:
         tracer.flush("a pipeline starts")
     recording = Recording(stages, _numbered(map(_name_of, stages)), runs)
+    check_variables(stages, recording.names)
     recording.record()
     schedule = tracer.schedule if tracer else plain_schedule.get(None)
     network = _network(recording, schedule.depth if schedule else None)
     if tracer:
         tracer.channel_names.update(x.name for x in network.channels)
-    check_network(network, [recording.stages.index(x) for x in recording.unfinished])
+    check_network(network, [*map(recording.stages.index, recording.unfinished)], recording.hint)
     recording.shared.check(recording.names)
     recording.host_arrays.check()
     if tracer and runs:
         tracer.announce_pipeline(network)
-    return _replayed(recording, network, tracer)
+    return _replayed(recording, network, tracer, stages)
 
 
 def _name_of(stage: Any) -> str:
-    while isinstance(stage, functools.partial):
-        stage = stage.func
-    name = getattr(stage, "__name__", "")
+    name = getattr(function_of(stage), "__name__", "")
     return name if name.isidentifier() else "stage"
 
 
@@ -120,7 +123,9 @@ def _network(recording: Recording, depth: int | Mapping[str, int] | None) -> Net
     return Network(tuple(fifos), tuple(Stage(name, tuple(x.actions)) for name, x in pairs))
 
 
-def _replayed(recording: Recording, network: Network, tracer: Tracer | None) -> tuple[Any, ...]:
+def _replayed(
+    recording: Recording, network: Network, tracer: Tracer | None, stages: Sequence[Any]
+) -> tuple[Any, ...]:
     recording.forget_unused()
     kept, results = recording.tiles, tuple(x.result for x in recording.stages)
     for tile in kept.values():
@@ -141,12 +146,16 @@ def _replayed(recording: Recording, network: Network, tracer: Tracer | None) -> 
             storage.memory = np.asarray(replay.value(tile))
 
     def result_of(lazy: Any) -> Any:
-        if lazy._storage.recorder is not recording:
+        if (guard := guard_of(lazy)) and guard.host is recording.host_arrays:
+            return real(lazy)
+        if type(lazy) not in LAZY_TYPES or lazy._storage.recorder is not recording:
             return lazy
         if not recording.runs:
             tile = kept.setdefault(lazy._storage, Tile(whole_layout(*lazy._layout.whole), -1))
             return replay.value(Part(tile, lazy._layout))
         return real(lazy)
 
+    for holder in Search(stages).holders.values() if kept else ():
+        replace_in(holder, result_of)
     result: tuple[Any, ...] = resolved(results, result_of)
     return result

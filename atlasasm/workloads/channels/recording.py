@@ -6,6 +6,7 @@ Channels are as good as unbounded meanwhile, so a stage waits only for a tile th
 import collections
 import copy
 import inspect
+import operator
 import threading
 from collections.abc import Callable, Sequence
 from sys import getrefcount
@@ -15,18 +16,14 @@ import numpy as np
 
 from atlasasm.api.fusion import Fused
 from atlasasm.api.kernel import CompiledKernel
-from atlasasm.api.monitors import is_library
 from atlasasm.api.tracers import current_tracer, tracers
-from atlasasm.frontends.fusion.graph import CallSite
-from atlasasm.frontends.fusion.tracing import located
 from atlasasm.runtime.arrays import zeros
 from atlasasm.runtime.conversion import NUMBER_TYPES
 from atlasasm.runtime.errors import ArgumentError
-from atlasasm.support.diagnostics import Location
 from atlasasm.workloads.channels import effects
 from atlasasm.workloads.channels.coroutines import Coroutine, run_while_ready
 from atlasasm.workloads.channels.effects import Effects, TracedFunction, is_array
-from atlasasm.workloads.channels.host_arrays import HostArrays, change_error
+from atlasasm.workloads.channels.host_arrays import Guard, HostArrays, guard_of
 from atlasasm.workloads.channels.sharing import SharedMemory
 from atlasasm.workloads.channels.sites import Site, user_frame, user_frames, variables_of
 from atlasasm.workloads.channels.work import Call, Part, Put, Tile, Work, assign
@@ -35,7 +32,7 @@ from atlasasm.workloads.network import Action
 from atlasasm.workloads.tracing import calls
 from atlasasm.workloads.tracing.draft import NotATask, Passed
 from atlasasm.workloads.tracing.layout import Layout, is_plain, whole_layout
-from atlasasm.workloads.tracing.lazy import LAZY_TYPES, LazyScalar, new_lazy
+from atlasasm.workloads.tracing.lazy import LAZY_TYPES, LazyArray, LazyScalar, new_lazy, real
 from atlasasm.workloads.tracing.sites import user_location
 from atlasasm.workloads.tracing.storage import UNUSED, Storage, new_storage
 from atlasasm.workloads.tracing.values import leaves
@@ -43,15 +40,18 @@ from atlasasm.workloads.tracing.values import leaves
 _MOST_AHEAD = 1 << 16  # tiles beyond a channel's depth, at which even an endless producer stops
 _HOST_HINT = (
     "a stage is recorded before its kernels run, so compute with kernels, fused functions and ops, "
-    "and store a tile with channel.get(out=array)"
+    "store a tile with channel.get(out=array), and read results after the pipeline"
 )
+_ASSIGNING = Effects(frozenset([0]), (Passed(0),), operator.itemgetter(0))
 
 
 class Queue:
     """A channel's tiles, while the stages are recorded."""
 
-    def __init__(self, number: int, depth: int) -> None:
-        self.number, self.limit = number, depth + _MOST_AHEAD
+    def __init__(self, number: int, channel: Any) -> None:
+        self.number = number
+        self.limit: int = channel.depth + _MOST_AHEAD
+        self.age: int = channel._serial
         self.tiles: collections.deque[Tile] = collections.deque()
         self.producers: set[StageRecorder] = set()
         self.is_abandoned = False  # no stage will put a first tile
@@ -75,19 +75,23 @@ class Recording:
         self.stages = [StageRecorder(self, *x) for x in enumerate(functions)]
         self.queues: dict[Any, Queue] = {}  # by channel
         self.tiles: dict[Storage, Tile] = {}
-        self.shared, self.host_arrays = SharedMemory(), HostArrays()
+        self.shared, self.host_arrays = SharedMemory(), HostArrays(functions, self._on_host)
         self.effects: dict[object, Effects] = {}
         self.unfinished: list[StageRecorder] = []
+        self.hint: str | None = None  # for a deadlock that no depth cures
         self._most_tiles = 0
 
     def record(self) -> None:
         coroutines = [x.coroutine for x in self.stages]
         try:
+            self.host_arrays.guard_all()
             run_while_ready(coroutines)
             while empty := self._never_used():
                 empty.is_abandoned = True
                 run_while_ready(coroutines)
             self.unfinished = [x for x in self.stages if not x.coroutine.has_ended]
+            if any(x.iterated for x in self.unfinished):
+                self.hint = "a `for` loop over a channel ends only when its producer has returned"
             self._guess_ends()
         finally:
             for coroutine in coroutines:
@@ -95,9 +99,10 @@ class Recording:
             self.host_arrays.release()
 
     def _never_used(self) -> Queue | None:
-        """One on which a `for` loop waits in vain: first those that no other stage knows of."""
+        """One on which a `for` loop waits in vain: the oldest that no other stage knows of."""
         loops = [(x, x.iterated) for x in self.stages if x.iterated and not x.iterated.producers]
-        return min(loops, key=lambda x: len(self._knowing(x[0])))[1] if loops else None
+        loops.sort(key=lambda x: (len(self._knowing(x[0])), x[1].age))
+        return loops[0][1] if loops else None
 
     def _knowing(self, waiting: "StageRecorder") -> list["StageRecorder"]:
         """The other waiting stages that have its channel in a variable."""
@@ -134,24 +139,34 @@ class Recording:
             _refuse("host code needs the values of a tile")
 
     def copy(self, source: Any, target: Any) -> Any:
-        stage = current_tracer()
-        if not isinstance(stage, StageRecorder) or source._storage.recorder is not self:
+        """Host code may want the values of a copy of a NumPy array, while that has them."""
+        stage, guard = current_tracer(), guard_of(source)
+        if not isinstance(stage, StageRecorder) or target is not None:
             return None
-        if target is None:
-            target = new_lazy(whole_layout(source.dtype, source.shape), new_storage(self, None))
-        is_alike = (target.dtype, target.shape) == (source.dtype, source.shape)
-        return stage.assign(target, source) if is_alike else None
+        if guard and not guard.is_written:
+            return None
+        target = new_lazy(whole_layout(source.dtype, source.shape), new_storage(self, None))
+        return stage.assign(target, source)
 
     def fill(self, target: Any, value: Any) -> Any:
         stage = current_tracer()
-        return stage.assign(target, value[()]) if isinstance(stage, StageRecorder) else None
+        return stage.assign(target, value) if isinstance(stage, StageRecorder) else None
+
+    def _on_host(self, guard: Guard) -> None:
+        if guard.is_written:
+            _refuse("host code uses an array that the pipeline has yet to write")
+        stage = current_tracer()
+        if isinstance(stage, StageRecorder) and stage.recording is self:
+            stage.note_host_use(guard)
+        else:
+            self.host_arrays.expose(guard)
 
 
 class StageRecorder:
     """The tracer of one stage's thread."""
 
     def __init__(self, recording: Recording, number: int, function: Callable[[], Any]) -> None:
-        self._recording, self._number, self._function = recording, number, function
+        self.recording, self._number, self._function = recording, number, function
         self.coroutine = Coroutine(self._run)
         self.actions: list[Action] = []
         self.work: Work = collections.deque()
@@ -162,24 +177,20 @@ class StageRecorder:
         self._frames: list[Any] = []  # while it waits
         self._sites: dict[object, Site] = {}
         self._interned: dict[Any, Any] = {}
+        self._on_host: set[Guard] = set()
 
     def _run(self) -> None:
         thread = threading.get_ident()
         try:
             tracers[thread] = self
             self.result = self._function()
-        except ValueError as error:
-            if "read-only" not in str(error) or not self._recording.host_arrays:
-                raise
-            message = "host code changes an array that is yet to be used"
-            raise change_error(message, _raised_at(error)) from None
         finally:
             tracers.pop(thread, None)
         if self.refusal:
             raise self.refusal
         if inspect.isgenerator(self.result) or inspect.iscoroutine(self.result):
             self.result.close()
-            name = self._recording.names[self._number]
+            name = self.recording.names[self._number]
             message = f"the stage {name} must be a plain function, without yield or async"
             raise ArgumentError(message, hint="pass a tile on with channel.put(tile)")
 
@@ -190,11 +201,39 @@ class StageRecorder:
     def refuse_host_code(self) -> NoReturn:
         _refuse("host code uses the elements of a workload's array")
 
+    def note_host_use(self, guard: Guard) -> None:
+        if guard not in self._on_host:
+            self._on_host.add(guard)
+            self.recording.host_arrays.expose(guard)
+            self.recording.shared.use(guard.array, self._number, False, user_location(), guard)
+
+    def store(self, target: Any, index: Any, value: Any) -> bool:
+        """Record `target[index] = value`, unless host code must do it, or can do it at once."""
+        guard, given = guard_of(target), guard_of(value)
+        is_known = not given.is_written if given else type(value) not in LAZY_TYPES
+        if guard and is_known and not (guard.is_read or guard.is_written):
+            return False
+        parts = index if type(index) is tuple else (index,)
+        view = target[parts if any(x is ... for x in parts) else (*parts, ...)]
+        if type(view) is not LazyArray:
+            return False
+        if type(value) not in LAZY_TYPES:
+            elements, value = value, np.empty(np.shape(value), view.dtype)
+            value[...] = elements
+        while value.ndim > view.ndim and len(value) == 1:
+            value = value[0, ...]
+        lengths = zip(value.shape[::-1], view.shape[::-1], strict=False)
+        if value.ndim > view.ndim or any(x not in (1, y) for x, y in lengths):
+            message = f"cannot assign an array of shape {value.shape} to one of shape {view.shape}"
+            raise ArgumentError(message, at=self._site().at)
+        self.assign(view, value)
+        return True
+
     # Channels
 
     def put(self, channel: Any, value: Any) -> None:
         site, queue = self._site(), self._queue(channel)
-        value = self._argument(value)
+        value = value if isinstance(value, tuple | list | dict) else self._argument(value)
         is_scalar = isinstance(value, np.generic)
         if is_scalar and not is_array(value):
             value = np.asarray(value)
@@ -218,7 +257,7 @@ class StageRecorder:
         site, queue = self._site(), self._queue(channel)
         self._act("get", queue, site, queue.tiles.__len__)
         tile = queue.tiles.popleft()
-        tile.stage, lazy = self._number, self._recording.lazy(tile)
+        tile.stage, lazy = self._number, self.recording.lazy(tile)
         if out is None:
             return lazy
         target = self._argument(out)
@@ -227,8 +266,8 @@ class StageRecorder:
         if (target.dtype, target.shape) != (lazy.dtype, lazy.shape):
             given, wanted = (f"{x.dtype}{list(x.shape)}" for x in (target, lazy))
             raise ArgumentError(f"the tile is {wanted}, but out is {given}", at=site.at)
-        self.assign(target, lazy)
-        return out
+        stored = self.assign(target, lazy)
+        return stored if target is out else out
 
     def has_more(self, channel: Any) -> bool:
         site, queue = self._site(), self._queue(channel)
@@ -238,9 +277,9 @@ class StageRecorder:
         return bool(queue.tiles)
 
     def _queue(self, channel: Any) -> Queue:
-        queues = self._recording.queues
+        queues = self.recording.queues
         if channel not in queues:
-            queues[channel] = Queue(len(queues), channel.depth)
+            queues[channel] = Queue(len(queues), channel)
         return queues[channel]
 
     def _act(
@@ -281,7 +320,7 @@ class StageRecorder:
                 return self._add(site, callee, values, named, found)
             self._note_state(kernel, site)
             arguments = callee._by_name(values, named) if values else named
-            known, key = self._recording.effects, effects.kernel_key(kernel, arguments)
+            known, key = self.recording.effects, effects.kernel_key(kernel, arguments)
             if key not in known:
                 known[key] = effects.kernel_effects(kernel, arguments, site.at)
             return self._add(site, callee, values, named, known[key])
@@ -297,14 +336,13 @@ class StageRecorder:
         return self._add(site, traced, arrays, {} if out is None else {"out": out}, found)
 
     def _of(self, call: calls.Call, site: Site) -> Effects:
-        known, key = self._recording.effects, effects.call_key(call)
+        known, key = self.recording.effects, effects.call_key(call)
         if key not in known:
             known[key] = effects.call_effects(call, site.at)
         return known[key]
 
     def assign(self, target: Any, source: Any) -> Any:
-        self._add(self._site(), assign, (target, source), {}, Effects(frozenset([0]), (), tuple))
-        return target
+        return self._add(self._site(), assign, (target, source), {}, _ASSIGNING)
 
     def _note_state(self, kernel: CompiledKernel, site: Site) -> None:
         if kernel._backend:
@@ -314,7 +352,7 @@ class StageRecorder:
             is_written = name in usage.written_variables
             is_written |= usage.may_write_variables and usage.stores_anywhere
             variable = launcher.variables, name
-            self._recording.shared.use_whole(variable, self._number, is_written, site.at)
+            self.recording.shared.use_whole(variable, self._number, is_written, site.at)
 
     def _add(
         self,
@@ -324,7 +362,10 @@ class StageRecorder:
         named: dict[str, Any],
         found: Effects,
     ) -> Any:
-        given = (*values, *named.values())
+        given = [*values, *named.values()]
+        for place in found.written:
+            if is_array(given[place]):
+                given[place] = self._guarded(given[place], site)
         arguments = tuple(
             self._operand(x, site, place, place in found.written) if is_array(x) else x
             for place, x in enumerate(given)
@@ -333,7 +374,7 @@ class StageRecorder:
         names = self._interned.setdefault(tuple(named), tuple(named))
         self.work.append(Call(site, callee, arguments, names, tuple(tiles) if any(tiles) else ()))
         self.actions.append(self._action("run", -1, site))
-        results = [self._recording.lazy(x) if x else None for x in tiles]
+        results = [self.recording.lazy(x) if x else None for x in tiles]
         for place, x in enumerate(found.results):
             if isinstance(x, Passed):
                 results[place] = given[x.position]
@@ -350,34 +391,45 @@ class StageRecorder:
         if isinstance(value, bytearray | memoryview):
             return np.asarray(value)
         if any(map(is_array, leaves(value))):
-            _refuse(f"a stage cannot pass arrays in a {type(value).__name__}", None)
+            _refuse(f"a call cannot take arrays in a {type(value).__name__}", None)
         return copy.deepcopy(value)
+
+    def _guarded(self, value: Any, site: Site) -> Any:
+        """For what a call writes."""
+        if type(value) in LAZY_TYPES:
+            recorder = value._storage.recorder
+            if guard_of(value) or not (recorder.is_finished and recorder.runs):
+                return value
+            value = real(value)
+        return self.recording.host_arrays.write(value, site.at, is_bare=True)
 
     def _operand(self, array: Any, site: Site, place: int, writes: bool) -> Any:
         """What the replay needs to find it."""
-        recording, is_exposed = self._recording, True
+        recording, guard, is_exposed = self.recording, guard_of(array), True
+        if writes and not array.flags.writeable:
+            raise ArgumentError("this call writes an array that is read-only", at=site.at)
         if type(array) in LAZY_TYPES:
             storage, layout = array._storage, array._layout
-            if writes and not layout.is_writable:
-                raise ArgumentError("this call writes an array that is read-only", at=site.at)
             if storage.recorder is recording:
                 return self._tile(storage, layout, site, writes)
-            is_exposed = recording.runs and (storage.is_shared() or storage.recorder.is_finished)
-            if recording.runs:
-                if storage.memory is None:
-                    storage.memory = zeros(layout.whole[1], layout.whole[0])
-                array = array._value() if layout.is_scalar else layout.over(storage.memory)
-                if layout.is_scalar:
-                    return array
-        if is_exposed:
-            recording.host_arrays.watch(array, site.at)
-            if writes and not recording.host_arrays.is_writable(array):
-                raise ArgumentError("this call writes an array that is read-only", at=site.at)
+            if not (recording.runs or guard):
+                recording.shared.use(array, self._number, writes, site.at, place)
+                return array
+            is_exposed = storage.is_shared() or storage.recorder.is_finished
+            if storage.memory is None:
+                storage.memory = zeros(layout.whole[1], layout.whole[0])
+            if layout.is_scalar:
+                return array._value()
+            array = layout.over(storage.memory) if array._real is None else array._real
+        if writes:
+            recording.host_arrays.write(array, site.at, is_bare=False)
+        elif is_exposed:
+            recording.host_arrays.read(array, guard, site.at)
         recording.shared.use(array, self._number, writes, site.at, place)
         return array
 
     def _tile(self, storage: Storage, layout: Layout, site: Site, writes: bool) -> Tile | Part:
-        recording = self._recording
+        recording = self.recording
         if (tile := recording.tiles.get(storage)) is None:  # such as from `np.zeros_like`
             tile = recording.tiles[storage] = Tile(whole_layout(*layout.whole), self._number)
         if tile.stage != self._number:
@@ -393,13 +445,3 @@ def _refuse(reason: str, hint: str | None = _HOST_HINT) -> NoReturn:
     if isinstance(stage := current_tracer(), StageRecorder):
         stage.refusal = stage.refusal or error
     raise error
-
-
-def _raised_at(error: Exception) -> Location | None:
-    at, entry = None, error.__traceback__
-    while entry:
-        frame = entry.tb_frame
-        if not is_library(frame.f_globals) and not frame.f_globals["__name__"].startswith("numpy"):
-            at = located(CallSite(frame.f_code, entry.tb_lasti, frame.f_globals))
-        entry = entry.tb_next
-    return at

@@ -54,6 +54,12 @@ Work = collections.deque[Call | Put]
 
 
 def assign(target: Any, source: Any) -> None:
+    """Under a tracer, only an array of the same shape becomes a task."""
+    if type(target) in LAZY_TYPES:
+        if type(source) not in LAZY_TYPES:
+            source = lazy_of(target._storage.recorder, aligned_copy(np.asarray(source)))
+        layout = source._layout.changed(is_writable=False, is_scalar=False)
+        source = np.broadcast_to(new_lazy(layout, source._storage), target.shape)
     target[...] = source
 
 
