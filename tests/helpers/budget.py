@@ -61,6 +61,8 @@ LONG = (
     "test_pipelining.py::test_no_intermediate_array_is_whole",
     "test_channels.py::test_memory_does_not_grow",
     "test_channels.py::test_fused_functions",
+    "test_channels.py::test_a_temporary_like_an_argument",
+    "test_stage_host_code.py::test_assignments_are_recorded",
     "what_it_shows[channels.md]",
     "test_tiling.py::test_cuda_kernels",
     "test_tiling.py::test_other_code",

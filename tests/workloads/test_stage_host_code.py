@@ -1,5 +1,6 @@
 """Host code in a stage either does what it would if each call ran at once, or is refused."""
 
+import collections
 import dataclasses
 import functools
 
@@ -87,6 +88,12 @@ def test_old_values_are_never_read(stage):
     assert at.source.line(at.line).split()[0] == "return"
     assert type(TOTAL) is type(in_a_default.__defaults__[0]) is np.ndarray
     assert not TOTAL.any()
+
+
+def test_an_array_that_an_earlier_pipeline_has_left():
+    left = collections.deque()
+    pipeline(lambda: left.append(TOTAL[:]))
+    assert refusal(pipeline, functools.partial(in_an_argument, left.pop())).message == STALE
 
 
 def test_an_array_that_cannot_be_watched_is_not_written():

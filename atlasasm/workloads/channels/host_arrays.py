@@ -50,6 +50,14 @@ def guard_of(value: Any) -> Guard | None:
     return recorder if type(recorder) is Guard else None
 
 
+def bare(value: Any) -> Any:
+    """The real array, for a lazy one that an earlier workload or pipeline has left behind."""
+    if type(value) is not LazyArray or ((guard := guard_of(value)) and guard.host.on_use):
+        return value
+    recorder = value._storage.recorder
+    return real(value) if recorder.is_finished and recorder.runs else value
+
+
 class HostArrays:
     def __init__(self, stages: Sequence[Any], on_use: Callable[[Guard], None]) -> None:
         self._stages = stages
@@ -123,8 +131,9 @@ class HostArrays:
         """Those that the running stage has made, or has got from a guard."""
 
         def change(value: Any) -> Any:
-            is_view = issubclass(type(value), np.ndarray) and np.shares_memory(value, array)
-            return self._guarded(value, True) if is_view else value
+            other = bare(value)
+            is_view = issubclass(type(other), np.ndarray) and np.shares_memory(other, array)
+            return self._guarded(other, True) if is_view else value
 
         frames = [*user_frames()]
         self._replace(Search(self._stages, frames), change)

@@ -23,7 +23,7 @@ from atlasasm.runtime.errors import ArgumentError
 from atlasasm.workloads.channels import effects
 from atlasasm.workloads.channels.coroutines import Coroutine, run_while_ready
 from atlasasm.workloads.channels.effects import Effects, TracedFunction, is_array
-from atlasasm.workloads.channels.host_arrays import Guard, HostArrays, guard_of
+from atlasasm.workloads.channels.host_arrays import Guard, HostArrays, bare, guard_of
 from atlasasm.workloads.channels.sharing import SharedMemory
 from atlasasm.workloads.channels.sites import Site, user_frame, user_frames, variables_of
 from atlasasm.workloads.channels.work import Call, Part, Put, Tile, Work, assign
@@ -32,7 +32,7 @@ from atlasasm.workloads.network import Action
 from atlasasm.workloads.tracing import calls
 from atlasasm.workloads.tracing.draft import NotATask, Passed
 from atlasasm.workloads.tracing.layout import Layout, is_plain, whole_layout
-from atlasasm.workloads.tracing.lazy import LAZY_TYPES, LazyArray, LazyScalar, new_lazy, real
+from atlasasm.workloads.tracing.lazy import LAZY_TYPES, LazyArray, LazyScalar, new_lazy
 from atlasasm.workloads.tracing.sites import user_location
 from atlasasm.workloads.tracing.storage import UNUSED, Storage, new_storage
 from atlasasm.workloads.tracing.values import leaves
@@ -396,11 +396,8 @@ class StageRecorder:
 
     def _guarded(self, value: Any, site: Site) -> Any:
         """For what a call writes."""
-        if type(value) in LAZY_TYPES:
-            recorder = value._storage.recorder
-            if guard_of(value) or not (recorder.is_finished and recorder.runs):
-                return value
-            value = real(value)
+        if type(value := bare(value)) in LAZY_TYPES:
+            return value
         return self.recording.host_arrays.write(value, site.at, is_bare=True)
 
     def _operand(self, array: Any, site: Site, place: int, writes: bool) -> Any:
