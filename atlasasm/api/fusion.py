@@ -31,6 +31,7 @@ from atlasasm.api.kernel import CompiledKernel
 from atlasasm.api.options import Options
 from atlasasm.api.program import Program, program_of
 from atlasasm.api.tracers import tracers
+from atlasasm.frontends.fusion.errors import caller, refuse, trace
 from atlasasm.frontends.fusion.graph import (
     CallSite,
     Dtype,
@@ -42,7 +43,7 @@ from atlasasm.frontends.fusion.graph import (
 )
 from atlasasm.frontends.fusion.kernels import KernelSpec, subgraph, write_module
 from atlasasm.frontends.fusion.stages import Stage, stages_of
-from atlasasm.frontends.fusion.tracing import Reduced, Traced, caller, refuse, trace, trace_input
+from atlasasm.frontends.fusion.tracing import Reduced, Traced, trace_input
 from atlasasm.runtime.arrays import Array, Shape, address_of
 from atlasasm.runtime.budget import over_limit
 from atlasasm.runtime.conversion import NUMBER_TYPES

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from atlasasm.frontends.fusion.errors import refuse
 from atlasasm.frontends.fusion.graph import Dtype
 from atlasasm.frontends.fusion.kernels import Pattern
-from atlasasm.frontends.fusion.tracing import refuse
 from atlasasm.runtime.arguments import view_of
 from atlasasm.runtime.arrays import (
     ALIGNMENT,

@@ -7,7 +7,7 @@ import numpy as np
 
 from atlasasm.api.fusion import Runner
 from atlasasm.frontends.fusion import drivers
-from atlasasm.frontends.fusion.tracing import summed_type
+from atlasasm.frontends.fusion.reductions import summed_type
 from atlasasm.ops import kernels
 from atlasasm.ops.extremes import first_extreme
 from atlasasm.ops.operation import ArrayOp, array_of, axis_of, launch

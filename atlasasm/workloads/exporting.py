@@ -26,7 +26,7 @@ def workload_operation(
         names = {view: ArgumentName(name) for name, view in traced.arguments.items()}
         written = [name for name, view in traced.arguments.items() if view.array in changed]
         result = mapped(traced.result, View, lambda x: names.get(x) or ArrayType(x.dtype, x.shape))
-        return TracedCall(result, written)
+        return TracedCall(result, written, traced.keeps_arrays)
 
     def call(outputs: Mapping[str, Array], arguments: Mapping[str, Any]) -> Any:
         return call_into([*outputs.values()], arguments)

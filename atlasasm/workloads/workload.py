@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any
@@ -54,7 +55,10 @@ class Workload(Exportable):
     def _trace(self, /, *values: Any, **named: Any) -> Trace:
         """It reads only the dtypes and shapes of the arrays, and refuses host code."""
         tracer = Tracer(self._schedule, Trie(), runs=False)
-        return tracer.trace(self._function, names_for(self._positional), values, named)
+        trace = tracer.trace(self._function, names_for(self._positional), values, named)
+        alive = weakref.ref(tracer)  # each lazy array refers to it
+        del tracer
+        return trace._replace(keeps_arrays=alive() is not None)
 
     def _watch(
         self, watch: Callable[[Ending], None], values: Sequence[Any], named: Mapping[str, Any]

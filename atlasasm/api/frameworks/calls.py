@@ -59,6 +59,7 @@ class Call:
     written: tuple[str, ...]
     results: tuple[Result, ...]
     is_in_place: bool  # the arrays that it writes are the caller's own
+    may_keep_arrays: bool = False
 
     def __repr__(self) -> str:
         return self.operation.name
@@ -184,7 +185,8 @@ def make_call(
     is_in_place: bool,
 ) -> Call:
     constants = tuple([constant(name, x) for name, x in others.items()])
-    return Call(operation, tuple(types), constants, type_.written, type_.results, is_in_place)
+    effects = type_.written, type_.results, is_in_place, type_.may_keep_arrays
+    return Call(operation, tuple(types), constants, *effects)
 
 
 @functools.cache

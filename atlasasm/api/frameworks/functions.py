@@ -32,6 +32,7 @@ class TracedCall(NamedTuple):
 
     result: Any
     written: Collection[str] = ()
+    may_keep_arrays: bool = False
 
 
 class Declared(NamedTuple):
@@ -79,7 +80,8 @@ class FunctionOperation:
             noun = "an argument" if len(missing) == 1 else "arguments"
             raise ArgumentError(f"{self.name} is missing {noun}, {listed(missing)}")
         is_declared = self._results is not None or self._writes
-        structure, written = self._declared(arguments) if is_declared else self._traced(arguments)
+        traced = self._declared(arguments) if is_declared else self._traced(arguments)
+        structure, written, may_keep_arrays = traced
         results, outputs = [], []
         for name, leaf in named_leaves(structure):
             is_argument = type(leaf) is ArgumentName
@@ -90,7 +92,7 @@ class FunctionOperation:
             raise ArgumentError(f"two results of {self.name} have the same name")
         arrays = (x for x in self.parameters if type(arguments.get(x)) is ArrayType)
         in_order = tuple(x for x in arrays if x in written)
-        return CallType(in_order, tuple(results), tuple(outputs), structure)
+        return CallType(in_order, tuple(results), tuple(outputs), structure, may_keep_arrays)
 
     def _output_type(self, name: str, leaf: Any) -> ArrayType:
         if not (hasattr(leaf, "dtype") and hasattr(leaf, "shape")):
@@ -100,10 +102,10 @@ class FunctionOperation:
 
     def _declared(self, arguments: Mapping[str, Any]) -> TracedCall:
         if not callable(self._results):
-            return TracedCall(self._results, self._writes)
+            return TracedCall(self._results, self._writes, True)
         defaults = {k: x.default for k, x in self.parameters.items() if not x.is_required}
         values = [(defaults | {**arguments})[name] for name in self.parameters]
-        return TracedCall(self._results(*values), self._writes)
+        return TracedCall(self._results(*values), self._writes, True)
 
     def _traced(self, arguments: Mapping[str, Any]) -> TracedCall:
         """Each run checks these types, so a stale entry can give an error but no wrong value."""

@@ -47,6 +47,7 @@ class CallType(NamedTuple):
     results: tuple[Result, ...]
     outputs: tuple[ArrayType, ...]  # of the results that are new arrays
     structure: Any  # what a plain call returns, with anything in the place of each result
+    may_keep_arrays: bool = False  # its Python code may hold on to one after the call
 
 
 class Operation(Protocol):

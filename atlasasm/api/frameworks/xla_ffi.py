@@ -49,9 +49,15 @@ class Launch:
         operands, results = frame.args.args, frame.rets.rets
         arrays = [view(operands[i][0].data) for i, view in enumerate(for_operands)]
         values = [view(results[i][0].data) for i, view in enumerate(for_results)]
+        outputs = values
+        if call.may_keep_arrays:  # XLA frees its own after the call
+            arrays, values = ([x.copy() for x in each] for each in (arrays, values))
         for number, place in enumerate(call.written_places):
             arrays[place] = values[number]  # the same memory, since the custom call aliases them
         call.run(arrays, values[len(call.written) :], None, self.batch)
+        if call.may_keep_arrays:
+            for output, value in zip(outputs, values, strict=True):
+                output[...] = value
 
 
 def _viewer(type_: ArrayType, is_writable: bool) -> Callable[[int], Array]:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from atlasasm.frontends.fusion import drivers
+from atlasasm.frontends.fusion.errors import located
 from atlasasm.frontends.fusion.graph import Dtype, FusionGraph, TraceStep
-from atlasasm.frontends.fusion.tracing import located
 from atlasasm.frontends.python import arrays, maths
 from atlasasm.frontends.python.builder import CodeBuilder, operand_of
 from atlasasm.frontends.python.conversions import cast

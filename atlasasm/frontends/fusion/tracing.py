@@ -2,26 +2,19 @@
 
 import functools
 import math
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
-from types import FrameType
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
-from atlasasm.frontends.fusion.graph import CallSite, Dtype, FusionGraph, Node, TraceStep
+from atlasasm.frontends.fusion.errors import caller, checked_dtype, refuse
+from atlasasm.frontends.fusion.graph import Dtype, FusionGraph, Node, TraceStep
+from atlasasm.frontends.fusion.reductions import axes_of, reduction_types
 from atlasasm.frontends.fusion.shortcuts import Shortcut, scalar_of
 from atlasasm.frontends.python.maths import MATHS
-from atlasasm.frontends.python.sources import location_of, source_of
-from atlasasm.frontends.python.types import dtype_named
-from atlasasm.support.diagnostics import Diagnostic, Location
-from atlasasm.support.errors import AssemblyError
 
-_INTERNAL_MODULES = ("numpy", "atlasasm.frontends.", "atlasasm.api.fusion", "atlasasm.workloads")
 _NUMBERS = (int, float, np.generic)
 _REDUCTIONS = {"add": "sum", "minimum": "min", "maximum": "max"}
 _ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
@@ -41,8 +34,6 @@ _HINTS = {
     **dict.fromkeys(("reduce", "accumulate", "reduceat"), _OTHER_REDUCTION),
 }
 
-_refusals: ContextVar[list[AssemblyError]] = ContextVar("refusals")
-
 
 class PendingScalar:
     """A NumPy scalar that a workload may not have computed yet."""
@@ -55,46 +46,6 @@ class PendingScalar:
     def _unless_known(self) -> Any:
         """Its value if that is at hand, or else a lazy array of no axes."""
         raise NotImplementedError
-
-
-def caller() -> CallSite:
-    """The innermost frame that is the user's, or an op's."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_INTERNAL_MODULES):
-        frame = frame.f_back
-    return CallSite(frame.f_code, frame.f_lasti, frame.f_globals)
-
-
-def located(origin: CallSite) -> Location:
-    code, offset, namespace = origin
-    line, last, start, end = list(code.co_positions())[offset // 2]
-    end = end if last == line else None
-    return location_of(source_of(code, namespace), line or code.co_firstlineno, start or 0, end)
-
-
-def refuse(message: str, hint: str | None = None, kind: str = "UnsupportedOperation") -> NoReturn:
-    error = AssemblyError([Diagnostic("error", kind, message, located(caller()), hint=hint)])
-    _refusals.get([]).append(error)
-    raise error
-
-
-def trace(function: Callable[..., Any], values: Sequence[Any], named: Mapping[str, Any]) -> Any:
-    """Call the function on tracers. An error of ours is raised even if the function catches it."""
-    refusals: list[AssemblyError] = []
-    token = _refusals.set(refusals)
-    try:
-        return function(*values, **named)
-    finally:
-        _refusals.reset(token)
-        if refusals:
-            raise refusals[0] from None
-
-
-@functools.lru_cache(maxsize=64)
-def _checked(dtype: Dtype) -> Dtype:
-    if dtype_named(dtype) is None:
-        refuse(f"the machine has no type for {dtype}")
-    return np.dtype(dtype.type)
 
 
 def _check_options(name: str, options: dict[str, Any]) -> None:
@@ -123,7 +74,7 @@ def trace_input(
     node = graph.last.memo.get(key)
     if node is None:
         array = take(name, value) if array is value else array
-        step = TraceStep("array", _checked(array.dtype), (), (len(graph.arrays), name))
+        step = TraceStep("array", checked_dtype(array.dtype), (), (len(graph.arrays), name))
         node = graph.last.memo[key] = Node(graph.last, step, array.shape, graph.root.origin)
     graph.arrays.append(array)
     traced = Traced()
@@ -252,7 +203,7 @@ class Traced(NDArrayOperatorsMixin):
         if isinstance(value, Traced):
             return value if value.dtype is dtype else value.astype(dtype, copy=False)
         try:
-            self.graph.scalars.append(scalar_of(value, _checked(dtype)))
+            self.graph.scalars.append(scalar_of(value, checked_dtype(dtype)))
         except OverflowError:
             refuse(f"{value} does not fit {dtype}", "cast the array with astype", "InvalidLiteral")
         return self._step(TraceStep("scalar", dtype, (), len(self.graph.scalars) - 1), ())
@@ -266,7 +217,7 @@ class Traced(NDArrayOperatorsMixin):
         except ValueError:
             shapes = " and ".join(str(part.shape) for part in parts if part.shape)
             refuse(f"the shapes {shapes} cannot be broadcast together", kind="InvalidArgument")
-        step = TraceStep(name, _checked(types[-1]), tuple(part.node.number for part in parts))
+        step = TraceStep(name, checked_dtype(types[-1]), tuple(part.node.number for part in parts))
         return self._step(step, shape)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
@@ -404,7 +355,7 @@ class Traced(NDArrayOperatorsMixin):
         copy: bool = True,
         device: None = None,
     ) -> "Traced":
-        wanted = _checked(np.dtype(dtype))
+        wanted = checked_dtype(np.dtype(dtype))
         if casting != "unsafe" and not np.can_cast(self.dtype, wanted, casting):
             message = f"{self.dtype} cannot be cast to {wanted} by the rule {casting!r}"
             refuse(message, kind="TypeMismatch")
@@ -511,13 +462,13 @@ class Reduced(NDArrayOperatorsMixin):
         shape = terms.shape
         axis = None if not shape and axis in (0, -1) and name != "mean" else axis
         try:
-            axes = _axes_of(axis, len(shape))
+            axes = axes_of(axis, len(shape))
         except (ValueError, TypeError) as error:
             refuse(str(error), kind="InvalidArgument")
         self.origin = caller()
         self.name, self.axes, self.keeps_axes = name, axes, keepdims
         given, wanted = terms.dtype, None if dtype is None else np.dtype(dtype)
-        self.dtype, adding, self.fold = _reduction_types(name, given, wanted)
+        self.dtype, adding, self.fold = reduction_types(name, given, wanted)
         is_cast = given is not self.dtype or given is not adding
         self.terms = terms.astype(self.dtype).astype(adding) if is_cast else terms.copy()
         if name in ("min", "max") and 0 in shape and not all(shape[axis] for axis in self.axes):
@@ -537,31 +488,3 @@ class Reduced(NDArrayOperatorsMixin):
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
         self.refuse_use()
-
-
-def _axes_of(axis: Any, rank: int) -> tuple[int, ...]:
-    if type(axis) is int:
-        return (int(normalize_axis_index(axis, rank)),)
-    return tuple(range(rank) if axis is None else sorted(normalize_axis_tuple(axis, rank)))
-
-
-def summed_type(dtype: Dtype) -> Dtype:
-    if dtype.kind not in "biu":
-        return dtype.newbyteorder("=")
-    return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
-
-
-@functools.lru_cache(maxsize=256)
-def _reduction_types(name: str, given: Dtype, wanted: Dtype | None) -> tuple[Dtype, Dtype, str]:
-    """The types of the result and of the accumulator, and how terms are combined."""
-    dtype = _checked(_reduced_type(name, given) if wanted is None else wanted)
-    if dtype == np.bool_:  # they add by `or`: a count of them could wrap to zero
-        return dtype, np.dtype(np.uint8), "min" if name == "min" else "max"
-    is_half = dtype.itemsize == 2 and dtype.kind not in "iu"
-    return dtype, np.dtype(np.float32) if is_half else dtype, name.replace("mean", "sum")
-
-
-def _reduced_type(name: str, dtype: Dtype) -> Dtype:
-    if name == "mean" and dtype.kind in "biu":
-        return np.dtype(np.float64)
-    return dtype if name in ("min", "max") else summed_type(dtype)

@@ -8,8 +8,8 @@ from types import FrameType, FunctionType
 from typing import Any
 
 from atlasasm.api.monitors import is_library
+from atlasasm.frontends.fusion.errors import located
 from atlasasm.frontends.fusion.graph import CallSite
-from atlasasm.frontends.fusion.tracing import located
 
 
 class Site:

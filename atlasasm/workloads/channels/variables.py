@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
 
+from atlasasm.frontends.fusion.errors import located
 from atlasasm.frontends.fusion.graph import CallSite
-from atlasasm.frontends.fusion.tracing import located
 from atlasasm.support.diagnostics import Note
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.tracing.lazy import LazyArray

@@ -6,8 +6,8 @@ import sys
 from types import CodeType, FrameType
 
 from atlasasm.api.monitors import is_library
+from atlasasm.frontends.fusion.errors import located
 from atlasasm.frontends.fusion.graph import CallSite
-from atlasasm.frontends.fusion.tracing import located
 from atlasasm.support.diagnostics import Location
 
 Frames = tuple[tuple[CodeType, int], ...]  # each with the offset of its call

@@ -36,6 +36,7 @@ class Trace(NamedTuple):
     constants: dict[int, Array]  # the contents of the other arrays that are given
     result: Any  # what the function returns, with a `View` for each array
     scalar_results: frozenset[View] = frozenset()  # those that a call gives as NumPy scalars
+    keeps_arrays: bool = False  # the function has stored a lazy array somewhere
 
 
 class Tracer(CallRecorder):

@@ -256,6 +256,25 @@ def test_a_routine_needs_the_types_of_its_results():
     assert (found.tolist(), counts.tolist()) == ([[8, 24], [2, 6]], [3, 1])
 
 
+def test_only_a_workload_that_keeps_its_arrays_gets_copies():
+    saxpy, history = k.assembled_saxpy(), []
+
+    def forgets(x, y):
+        return saxpy(x=x, y=y)
+
+    def remembers(x, y):
+        history.append((x, z := forgets(x, y)))
+        return z
+
+    assert not atlasasm.workload(forgets)._trace(X, Y).keeps_arrays
+    f = atlasasm.workload(remembers).to_jax()
+    compiled = jax.jit(lambda x: f(x + 1, Y) + 1)
+    for call in range(4):
+        assert same_bits(compiled(X + call), forgets(X + call + 1, Y) + 1)
+    for call, (x, z) in enumerate(history[-4:]):
+        assert same_bits(x, X + call + 1) and same_bits(z, forgets(X + call + 1, Y))
+
+
 def test_checking_sees_the_launches():
     @kernel(lanes="n")
     def racy(x: In[f32, "n"], y: Out[f32, 1]):
