@@ -97,6 +97,7 @@ class Task:
     is_direct: bool = True  # the launch uses each operand in place, as a buffer of its own
     role: Literal["launch", "relayout"] = "launch"
     parts: tuple["Task", ...] = ()  # the traced tasks that this one replaces
+    is_generated: bool = False  # by `fuse` or an op, so the user has never seen its parameters
 
     @property
     def checked(self) -> CheckedKernel:
