@@ -14,7 +14,7 @@ import sys
 # A fork cannot take on other values of these, since only a new interpreter reads them.
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "COVERAGE_")
 _NEEDING_EXTRAS = ("cluster", "dask", "derive", "engines.device", "lsp", "nvrtc", "pictures")
-_NEEDING_EXTRAS += ("emulator.numba.", "emulator.triton.", ".testing")
+_NEEDING_EXTRAS += ("emulator.numba.", "emulator.triton.", ".testing", ".jax_", ".torch_")
 _STREAMS = (0, 1, 2)
 
 
