@@ -8,6 +8,7 @@ import atlasasm
 from atlasasm import CheckError, checking, ops
 from atlasasm.api import monitors
 from helpers.budget import scaled
+from helpers.cuda_source import require_nvrtc
 from helpers.tools import ROOT
 
 # The lanes race on y if two of their indices are equal.
@@ -237,3 +238,16 @@ def test_fused_kernels_are_silent():
         atlasasm.fuse(lambda a: (a * a).sum(axis=1))(x)
         atlasasm.fuse(lambda a: a + 1)(x, out=x)
     assert check.checked >= 3
+
+
+def test_one_array_for_two_pointers_is_named_as_the_cause(tmp_path):
+    require_nvrtc()
+    (path := tmp_path / "shift.cu").write_text(
+        "__global__ void shift(const float *u, float *v) { v[threadIdx.x] = u[threadIdx.x + 1]; }"
+    )
+    data = np.zeros(5, np.float32)
+    with pytest.raises(CheckError) as error, checking():
+        atlasasm.compile(atlasasm.load(path))[1, 4](data, data)
+    (race,) = error.value.findings
+    assert race.diagnostic.notes[0].message == "u and v are the same memory, passed twice"
+    assert race.diagnostic.hint == "pass separate arrays for u and v"

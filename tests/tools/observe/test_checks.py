@@ -258,7 +258,8 @@ def test_one_array_passed_twice_races_unless_each_lane_keeps_to_its_element():
         ("write", race.file, 5, 0, 0, "y[0]"),
         ("read", race.file, 4, 0, 1, "x[1]"),
     ]
-    assert "passed twice" in str(race)
+    assert race.diagnostic.notes[0].message == "x and y are the same memory, passed twice"
+    assert race.diagnostic.hint == "pass separate arrays for x and y"
     assert findings(SHIFT.replace(".inout", ".in"), x=data[:-1], y=data[1:]) == ()
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from atlasasm.engines.vector.events import POOLS, Area
 from atlasasm.isa.operands import BufferName, array_of
-from atlasasm.support.diagnostics import Location, Note, expansion_notes
+from atlasasm.runtime.pointer_targets import pointer_targets
+from atlasasm.support.diagnostics import Location, Note, expansion_notes, listed
 from atlasasm.tools.observe.check.findings import Finding, Findings
 from atlasasm.tools.observe.check.ordering import (
     ATOMIC,
@@ -70,7 +71,10 @@ class RaceReporter:
         other = f"{catalog.lane_name(other_gid)} {VERBS[hazards.other_kind]} {other_element}"
         at, other_at = map(self._observation.lines.location, (pc, other_pc))
         notes = other_access_notes(other, other_at, is_same=pc == other_pc)
-        if element != other_element:
+        arguments = self._two_arguments(pc, other_pc)
+        if arguments:
+            notes.insert(0, Note(f"{arguments} are the same memory, passed twice"))
+        elif element != other_element:
             notes.append(Note("those are the same memory, passed twice"))
         later, earlier = (
             HintedAccess(point, x.block, x.lane, location, element, catalog.geometry.block_size)
@@ -79,7 +83,24 @@ class RaceReporter:
         order = self._shadow.order
         lacking = order.lacking(hazards.others[[index]], hazards.stamps[[index]]) if order else None
         reason, hint = explain_race(self._observation.kernel, earlier, later, lacking)
+        if arguments:
+            hint = f"pass separate arrays for {arguments}"
         return Finding(findings.warning("race", pc, f"race: {own}", hint, *notes, reason), accesses)
+
+    def _two_arguments(self, *pcs: int) -> str | None:
+        """Such as "u and v", if the accesses are known to go through different arguments."""
+        kernel, image = self._observation.kernel, self._observation.image
+        targets, found = pointer_targets(kernel), set[object]()
+        for pc in pcs:
+            memory = image.code[pc].memory
+            arrays = targets.get(pc, [memory and array_of(memory)])
+            if len(arrays) != 1:
+                return None
+            found.update(arrays)
+        names = [x for x in image.buffers if BufferName(x) in found]
+        cuda = image.kernel.cuda
+        spellings = {x.name: x.spelling for x in cuda.arguments} if cuda else {}
+        return listed([spellings.get(x) or x for x in names]) if len(names) == 2 else None
 
     def _elements(self, hazards: Hazards, byte: int, pc: int, other_pc: int) -> tuple[str, str]:
         catalog, area, owner = self._observation.catalog, hazards.area, 0
