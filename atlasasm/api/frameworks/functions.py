@@ -66,6 +66,7 @@ class FunctionOperation:
             )
         self._results = declared.results
         self._traces: dict[object, TracedCall] = {}
+        self._replaced: set[str] = set()  # the scalars for which some trace has taken 1
         self._writes = (
             (declared.writes,) if isinstance(declared.writes, str) else (*declared.writes,)
         )
@@ -125,35 +126,59 @@ class FunctionOperation:
             return self._trace(concrete)
         except AtlasError as error:
             scalars = {k: x for k, x in concrete.items() if type(x) is ArrayType and not x.shape}
-            try:
-                if scalars:
-                    ones = {k: x.dtype.type(1) for k, x in scalars.items()}
-                    return _with_copies(self._trace(concrete | ones), concrete)
-            except (AtlasError, ArithmeticError):
-                pass
-            if error.kind == "HostCode":
-                error.add_note(
-                    f"note: give results= to to_jax or to_torch, and then {self.name} is not traced"
-                )
-            raise
+            if not scalars:
+                self._note_results(error)
+                raise
+            first = error
+        try:
+            traced = self._trace(concrete | {k: x.dtype.type(1) for k, x in scalars.items()})
+        except Exception as error:
+            if first.kind != "HostCode":
+                raise first from None
+            if isinstance(error, AtlasError) and error.kind == "HostCode":
+                self._note_results(error)
+                error.add_note(f"note: {self._traced_with_ones(scalars)}")
+                raise
+            reason = error.message if isinstance(error, AtlasError) else error
+            message = f"{self._traced_with_ones(scalars)}, and it raised {type(error).__name__}"
+            raise ArgumentError(f"{message}: {reason}", hint=_cure(scalars)) from error
+        self._replaced.update(scalars)
+        return _for_any_values(traced, concrete)
+
+    def _note_results(self, error: AtlasError) -> None:
+        if error.kind == "HostCode":
+            error.add_note(
+                f"note: give results= to to_jax or to_torch, and then {self.name} is not traced"
+            )
+
+    def _traced_with_ones(self, scalars: Collection[str]) -> str:
+        return f"{self.name} was traced with 1 in place of {listed(scalars)}"
 
     def run(self, arguments: dict[str, Any], results: dict[str, Array | str]) -> None:
         try:
             self._run(arguments, results)
-        except ArgumentError:
-            self._traces.clear()
+        except (ArgumentError, ValueError) as error:
+            if isinstance(error, ArgumentError) or "read-only" in str(error):
+                self._traces.clear()
+                arrays = (k for k, x in arguments.items() if type(x) is np.ndarray and not x.ndim)
+                if scalars := [x for x in arrays if x in self._replaced]:
+                    error.add_note(
+                        f"note: {self._traced_with_ones(scalars)}. If another value changes what "
+                        f"it returns or writes, {_cure(scalars)}"
+                    )
             raise
 
     def _run(self, arguments: dict[str, Any], results: dict[str, Array | str]) -> None:
         memory = {k: _NOWHERE if isinstance(x, str) else x for k, x in results.items()}
-        pairs = [*named_leaves(self._call_into(memory, arguments))]
-        names, leaves = [name for name, _ in pairs], [leaf for _, leaf in pairs]
-        if len(leaves) != len(results):
-            raise self._surprise(f"{counted(len(leaves), 'result')}, not {len(results)}")
-        # Where the results are declared without names, they go by position.
-        if names != [*results] and not all(name.startswith("result") for name in results):
-            raise self._surprise(f"{listed(names)}, not {listed(results)}")
-        for (name, output), leaf in zip(results.items(), leaves, strict=True):
+        returned = dict(pairs := [*named_leaves(self._call_into(memory, arguments))])
+        if len(pairs) != len(results):
+            raise self._surprise(f"{counted(len(pairs), 'result')}, not {len(results)}")
+        if [*returned] != [*results]:
+            # Where the results are declared without names, they go by position.
+            is_unnamed = all(name.startswith("result") for name in results)
+            if self._results is None or not is_unnamed:
+                raise self._surprise(f"{listed(returned)}, not {listed(results)}")
+        for (name, output), (_, leaf) in zip(results.items(), pairs, strict=True):
             if isinstance(output, str):
                 if not _is_same(leaf, arguments[output]):
                     raise self._surprise(f"another array than {output} as its {name}")
@@ -182,13 +207,20 @@ class ArgumentName(str):
     """In a traced result, it stands for that argument itself."""
 
 
-def _with_copies(traced: TracedCall, arguments: Mapping[str, Any]) -> TracedCall:
-    """Other values of the scalars might make it return another argument."""
+def _cure(scalars: Collection[str]) -> str:
+    return (
+        f"pass a Python number for {listed(scalars)} (under jax.jit, a static one), "
+        "or give results= and writes= to to_jax or to_torch"
+    )
+
+
+def _for_any_values(traced: TracedCall, arguments: Mapping[str, Any]) -> TracedCall:
+    """Other values of the scalars might make it return another argument, or keep an array."""
     leaves = (
         arguments[x] if type(x) is ArgumentName and x not in traced.written else x
         for _, x in named_leaves(traced.result)
     )
-    return traced._replace(result=rebuilt(traced.result, leaves))
+    return traced._replace(result=rebuilt(traced.result, leaves), may_keep_arrays=True)
 
 
 def _concrete(value: Any) -> Any:
@@ -204,8 +236,8 @@ def _is_same(leaf: object, array: object) -> bool:
         return True
     if not (isinstance(leaf, np.ndarray) and isinstance(array, np.ndarray)):
         return False
-    first, second = ((address_of(x), x.dtype, x.shape, x.strides) for x in (leaf, array))
-    return first == second
+    is_alike = (leaf.dtype, leaf.shape, leaf.strides) == (array.dtype, array.shape, array.strides)
+    return is_alike and address_of(leaf) == address_of(array)
 
 
 def fused_operation(

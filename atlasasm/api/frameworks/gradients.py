@@ -9,11 +9,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from atlasasm.api.frameworks.calls import Call
+from atlasasm.api.frameworks.functions import FunctionOperation
 from atlasasm.api.frameworks.operations import NO_DEFAULT, Operation, array_type, is_floating
-from atlasasm.runtime.errors import ArgumentError, suggestion
+from atlasasm.runtime.errors import ArgumentError
 from atlasasm.support.diagnostics import listed
 
 _PREFIX = "grad_"
+_BY_PLACE = re.compile(r"result(\d*)")
 
 
 def no_backward(operation: Operation, method: str) -> ArgumentError:
@@ -28,6 +30,28 @@ class Backward:
 
     def __init__(self, forward: Operation, operation: Operation) -> None:
         self._forward, self.operation = forward, operation
+
+    def check_names(self) -> None:
+        """As far as they are known before a call. Those of a function's results are not."""
+        forward, own = self._forward.parameters, self.operation.parameters
+        if not isinstance(self._forward, FunctionOperation):
+            for name, parameter in own.items():
+                if parameter.is_required and not {name, name.removeprefix(_PREFIX)} & {*forward}:
+                    raise self._unknown(name, [k for k, x in forward.items() if x.is_output])
+        gradients = [_PREFIX + name for name, x in forward.items() if not x.is_output]
+        outputs = [name for name, x in own.items() if x.is_output]
+        if outputs and not any(x in gradients or _BY_PLACE.fullmatch(x) for x in own):
+            message = f"{self._title} gives {listed(outputs)}, but no gradient"
+            raise ArgumentError(message, hint=f"it may give {listed(gradients) or 'none'}")
+
+    def _unknown(self, name: str, results: Collection[str]) -> ArgumentError:
+        known = [*dict.fromkeys([*self._forward.parameters, *results])]
+        example = next(iter(results), known[-1] if known else "y")
+        return ArgumentError(
+            f"{self._title} takes {name}, which the forward call does not have",
+            hint=f"the gradient of {example} is named {_PREFIX}{example}, "
+            f"and the forward call has {listed(known) or 'no arguments'}",
+        )
 
     def needs(self, name: str) -> bool:
         """Whether it takes the forward call's argument or output of this name."""
@@ -67,11 +91,7 @@ class Backward:
             elif defaults.get(name, NO_DEFAULT) is not NO_DEFAULT:
                 arguments[name] = defaults[name]
             elif parameter.is_required:
-                known = [*defaults, *(x for x in incoming if x not in defaults)]
-                known += [_PREFIX + x for x in incoming]
-                message = f"{self._title} takes {name}, which the forward call does not have"
-                hint = suggestion(name, known) or f"it may take {listed(known)}"
-                raise ArgumentError(message, hint=hint)
+                raise self._unknown(name, incoming)
         return arguments
 
     def gradients(
@@ -82,7 +102,7 @@ class Backward:
         for name, array in results.items():
             if name.startswith(_PREFIX):
                 found[name.removeprefix(_PREFIX)] = array
-            elif place := re.fullmatch(r"result(\d*)", name):
+            elif place := _BY_PLACE.fullmatch(name):
                 found |= dict.fromkeys(order[int(place[1] or 0) :][:1], array)
         gradients = {}
         for name in wanted:

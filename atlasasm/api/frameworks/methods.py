@@ -56,7 +56,11 @@ class Exportable:
         self, backward: object, results: Any, writes: Collection[str], backward_results: Any
     ) -> "tuple[Operation, Operation | None]":
         if isinstance(backward, Exportable):
-            return self._operation(results, writes), backward._operation(backward_results)
+            from atlasasm.api.frameworks.gradients import Backward
+
+            pair = self._operation(results, writes), backward._operation(backward_results)
+            Backward(*pair).check_names()
+            return pair
         if backward is not None or backward_results is not None:
             wanted = "a kernel, a fused function or a workload"
             raise ArgumentError(f"backward= takes {wanted}, not {backward!r:.60}")

@@ -52,6 +52,8 @@ class Launch:
         outputs = values
         if call.may_keep_arrays:  # XLA frees its own after the call
             arrays, values = ([x.copy() for x in each] for each in (arrays, values))
+            for array in arrays:  # or a change to one would be lost in silence
+                array.setflags(write=False)
         for number, place in enumerate(call.written_places):
             arrays[place] = values[number]  # the same memory, since the custom call aliases them
         call.run(arrays, values[len(call.written) :], None, self.batch)

@@ -116,6 +116,38 @@ def test_which_argument_is_returned_is_not_frozen(monkeypatch):
     assert run(operation, X, Y) is Y
 
 
+def checks_its_range(x, a):
+    if not 0 < a < 1:
+        raise ValueError(f"got {a}")
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "text"),
+    [
+        (checks_its_range, "and it raised ValueError: got 1"),
+        (lambda x, a: k.saxpy(x, x, 1 / (int(a) - 1)), "and it raised ZeroDivisionError"),
+        (lambda x, a: x[:a].copy(), r"float32\[3\] as its result, not float32\[1\]"),
+        (lambda x, a: (x, None) if a == 1 else (None, x), "returned result1, not result0"),
+        (lambda x, a: None if a == 1 else k.add_reversed(Y, x), "the array is read-only"),
+        (lambda x, a: None if a == 1 else x.fill(0), "read-only"),
+    ],
+)
+def test_a_function_for_which_1_cannot_stand_for_a_scalar(function, text):
+    (x := X.copy()).setflags(write=False)  # as frameworks pass what is not written
+    with pytest.raises((atlasasm.AtlasError, ValueError), match=text) as error:
+        run(atlasasm.workload(function)._operation(), x, np.array(3))
+    assert error.match("was traced with 1 in place of a")
+    assert error.match(r"pass a Python number for a \(under jax.jit, a static one\), or give res")
+
+
+def test_a_function_that_was_traced_with_1_may_keep_its_arrays():
+    call, _ = call_of(k.chain._operation(), {"x": X, "y": Y, "a": np.ones((), F32)})
+    assert not call.may_keep_arrays
+    branching = atlasasm.workload(lambda x, a: k.saxpy(x, x, 1.0) if a else x)._operation()
+    assert call_of(branching, {"x": X, "a": np.array(0)})[0].may_keep_arrays
+
+
 def test_a_fused_function_may_return_a_tuple_of_one():
     assert same_bits(run(atlasasm.fuse(lambda x: (x + x,))._operation(), X), [X + X])
 
@@ -188,6 +220,14 @@ def test_symbolic_lengths():
         (lambda: k.chain.to_jax(writes=["z"]), "writes= names z, but chain has no such"),
         (lambda: k.saxpy.to_jax(results=X), "results= and writes= are for workloads"),
         (lambda: k.saxpy.to_torch(backward=len), "backward= takes a kernel, a fused function or"),
+        (
+            lambda: k.squares.to_jax(backward=atlasasm.workload(lambda x, dy: x)),
+            "takes dy, which the forward call does not have.*\n.*gradient of y is named grad_y",
+        ),
+        (
+            lambda: k.chain.to_torch(backward=k.saxpy),
+            "gives z, but no gradient.*\n.*it may give grad_x, grad_y and grad_a",
+        ),
         (lambda: atlasasm.workload(lambda *x: x).to_jax(), "needs a name that a call can use"),
     ],
 )

@@ -79,6 +79,11 @@ def test_the_query_of_the_version(runtime):
     )
 
 
+def test_a_workload_cannot_change_its_copy_of_an_operand(runtime):
+    clear = atlasasm.workload(lambda x, a: None if a == 1 else x.fill(0))
+    assert "read-only" in runtime.launch(clear, {"x": X, "a": np.array(2)}, [])[1]
+
+
 def test_a_call_runs_in_xlas_memory(runtime):
     y = np.full(74, 77, np.float32)
     with k.watching_addresses() as seen:
