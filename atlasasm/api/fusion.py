@@ -48,6 +48,7 @@ from atlasasm.runtime.arrays import Array, Shape, address_of
 from atlasasm.runtime.budget import over_limit
 from atlasasm.runtime.conversion import NUMBER_TYPES
 from atlasasm.runtime.errors import ArgumentError
+from atlasasm.runtime.interop import is_array
 from atlasasm.runtime.overlaps import overlap
 from atlasasm.support.errors import AtlasError
 
@@ -116,8 +117,8 @@ class Runner(NamedTuple):
                 value = trace_input(graph, value, name, take)
             stand_ins.append(value)
         for name, value in named.items():
-            is_array = type(value) is ndarray or _is_array(value)
-            keywords[name] = trace_input(graph, value, name, take) if is_array else value
+            is_input = type(value) is ndarray or _is_array(value)
+            keywords[name] = trace_input(graph, value, name, take) if is_input else value
         return graph, trace(function, stand_ins, keywords)
 
     def compute(self, graph: FusionGraph, result: Any, out: Any) -> Any:
@@ -285,9 +286,7 @@ def _several_results(graph: FusionGraph, results: object) -> tuple[Node, ...]:
 def _is_array(value: object) -> bool:
     if type(value) in NUMBER_TYPES or isinstance(value, np.generic):
         return False
-    return (
-        hasattr(value, "__array__") or hasattr(value, "__dlpack__") or isinstance(value, _SEQUENCES)
-    )
+    return is_array(value) or isinstance(value, _SEQUENCES)
 
 
 def _is_direct(out: Any, result: Node, inputs: Sequence[Array]) -> bool:

@@ -120,6 +120,9 @@ def stream(
 
 def checked_sizes(chunk: Any, pool: Any, client: Any, progress: Any) -> dict[str, int]:
     """Check a stream's options. Returns those of `chunk` and `pool` that are given."""
+    if isinstance(pool, str):
+        hint = "in Python it has no unit: write pool=4 << 20 for 4M"
+        raise ArgumentError(f"pool takes a whole number of bytes, not {pool!r}", hint=hint)
     sizes = {
         name: check_count(name, value, least=1)
         for name, value in (("chunk", chunk), ("pool", pool))

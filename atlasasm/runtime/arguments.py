@@ -121,13 +121,21 @@ def view_of(name: str, value: object, *, takes_records: bool = False) -> Array:
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         reason = "" if isinstance(error, TypeError) else f": {error}"
         message = f"{name} must be an array, but is of type {type(value).__name__}{reason}"
-        raise ArgumentError(message) from None
+        raise ArgumentError(message, hint=_framework_hint(value)) from None
     if not (takes_records or is_numeric(array.dtype)):
         raise ArgumentError(f"{name} must hold real numbers, but its dtype is {array.dtype}")
     if hasattr(type(array), "mask") and np.ascontiguousarray(array.mask).view(BYTE).any():  # type: ignore[attr-defined]
         message = f"{name} has masked elements, and a kernel sees no mask"
         raise ArgumentError(message, hint=f"fill them first, as np.ma.filled({name}, value) does")
     return np.asarray(array)
+
+
+def _framework_hint(value: object) -> str | None:
+    if any(x.__name__ == "Tracer" and x.__module__.startswith("jax") for x in type(value).__mro__):
+        return "under jit, vmap or grad, call the function that .to_jax() makes"
+    if getattr(value, "requires_grad", False):
+        return "for gradients, call the op that .to_torch(backward=...) makes"
+    return None
 
 
 def _from_list(buffer: Buffer, rows: Sequence[object]) -> Array:

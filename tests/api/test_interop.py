@@ -86,6 +86,17 @@ def test_bf16_in_the_other_byte_order():
     assert scale("f32")(x=swapped([1.5, -3])).tolist() == [3, -6]
 
 
+def test_a_fused_function_takes_an_array_interface():
+    class Picture:  # as PIL's, it has no `__array__`
+        @property
+        def __array_interface__(self):
+            return {"shape": (2,), "typestr": "|u1", "data": b"\x01\x02", "version": 3}
+
+    halved = atlasasm.fuse(lambda x: x.astype(np.float32) / 2, engine="vector")
+    assert halved(Picture()).tolist() == halved(x=Picture()).tolist() == [0.5, 1]
+    assert atlasasm.workload(lambda x: halved(x))(Picture()).tolist() == [0.5, 1]
+
+
 TENSORS = {
     "torch": """
 x, y = torch.tensor([[1.5, 0], [-3, 0]]).bfloat16()[:, 0], torch.zeros(2).bfloat16()
@@ -97,7 +108,7 @@ negated = torch.tensor([1 + 2j]).conj().imag
 assert scale()(x=negated).tolist() == [-4]
 with pytest.raises(atlasasm.AtlasError, match="gives only a copy"):
     scale()(x=[4], y=negated)
-with pytest.raises(atlasasm.AtlasError, match="detach"):
+with pytest.raises(atlasasm.AtlasError, match=r"detach.*\\n.*\\.to_torch\\("):
     scale()(x=torch.ones(1, requires_grad=True))
 """,
     "jax": """
@@ -107,6 +118,8 @@ assert scale()(x=jax.numpy.ones(1), a=jax.numpy.array(3)).tolist() == [3]
 assert atlasasm.fuse(lambda x, a: x * a)(x, x[0]).tolist() == [2.25, -4.5]
 with pytest.raises(atlasasm.AtlasError, match="read-only"):
     scale("bf16")(x=x, y=x)
+with pytest.raises(atlasasm.AtlasError, match=r"call the function that \\.to_jax\\(\\) makes"):
+    jax.jit(atlasasm.workload(lambda x: scale("bf16")(x=x)))(x)
 """,
 }
 

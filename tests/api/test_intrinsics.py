@@ -417,7 +417,7 @@ def test_the_function_may_change_its_arguments_and_runs_outside_a_kernel():
     assert (doubled(x=4), doubled(4).dtype) == (8, np.uint32)
     with pytest.raises(atlasasm.AtlasError, match="takes u32, not float64"):
         doubled(1.5)
-    with pytest.raises(atlasasm.AtlasError, match="cannot be fused"):
+    with pytest.raises(atlasasm.AtlasError, match=r"test_intrinsics\.py:.*cannot be fused"):
         atlasasm.fuse(lambda x: doubled(x))(X)
 
 

@@ -53,7 +53,7 @@ def test_reductions_and_the_prefix_sum(make, name):
             with warnings.catch_warnings(action="ignore"):
                 wanted = getattr(np, name)(x, axis)
         except ValueError:
-            with pytest.raises(atlasasm.AtlasError, match="empty"):
+            with pytest.raises(atlasasm.AtlasError, match=r"test_ops\.py:.*empty"):
                 getattr(ops, name)(x, axis)
         else:
             close(getattr(ops, name)(x, axis, engine="vector"), wanted)

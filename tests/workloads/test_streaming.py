@@ -399,6 +399,7 @@ def test_a_routine_is_refused():
         (X, {"out": (None, "y.npy")}, "out[1] is given, but the workload's result has no such"),
         (X, {"out": X}, "out is written where x lies"),
         (X, {"out": X[:5].copy()}, "out has shape [5], but it must be i32[1003]"),
+        (X, {"chunk": None, "pool": "4M"}, "write pool=4 << 20 for 4M"),
         (X, {"pool": 100}, "as chunk or as pool, not both"),
         (X, {"chunk": None, "pool": 100}, "a pool of 100 bytes is too small"),
     ],

@@ -16,13 +16,14 @@ from atlasasm.support.diagnostics import Diagnostic, Location
 from atlasasm.support.errors import AssemblyError
 
 _INTERNAL_MODULES = ("numpy", "atlasasm.frontends.", "atlasasm.api.fusion", "atlasasm.workloads")
+_LIBRARY_MODULES = (*_INTERNAL_MODULES, "atlasasm.api.", "atlasasm.ops")
 _refusals: ContextVar[list[AssemblyError]] = ContextVar("refusals")
 
 
-def caller() -> CallSite:
-    """The innermost frame that is the user's, or an op's."""
+def caller(skipped: tuple[str, ...] = _INTERNAL_MODULES) -> CallSite:
+    """The innermost frame that is the user's, or by default an op's."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_INTERNAL_MODULES):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(skipped):
         frame = frame.f_back
     return CallSite(frame.f_code, frame.f_lasti, frame.f_globals)
 
@@ -35,7 +36,8 @@ def located(origin: CallSite) -> Location:
 
 
 def refuse(message: str, hint: str | None = None, kind: str = "UnsupportedOperation") -> NoReturn:
-    error = AssemblyError([Diagnostic("error", kind, message, located(caller()), hint=hint)])
+    at = located(caller(_LIBRARY_MODULES))
+    error = AssemblyError([Diagnostic("error", kind, message, at, hint=hint)])
     _refusals.get([]).append(error)
     raise error
 
