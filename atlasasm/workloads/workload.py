@@ -36,6 +36,9 @@ class Workload(Exportable):
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         if monitors.active or current_tracer():
             return self._call_plainly(values, named)
+        gains = self._trie.gains
+        if gains.plain_calls and gains.skips((*values, *named.values())):
+            return self._call_plainly(values, named)
         tracer = Tracer(self._schedule, self._trie)
         return tracer.run(self._function, names_for(self._positional), values, named)
 

@@ -368,9 +368,11 @@ def test_large_captured_arrays_stay_in_a_graph_that_has_no_host_code():
     (only,) = graphs_of(quiet, floats(LARGE))
     assert [x.name for x in only.graph.arrays if x.is_given] == ["x", "weights"]
     reasons = [x.reason for x in graphs_of(busy, floats(LARGE))]
-    assert reasons == ["saxpy reads weights, which host code may change"] * 2 + [
-        "the function returns"
-    ]
+    reason = (
+        "saxpy reads weights, which host code may change, since the function finds it in a global, "
+        "a closure, an object or a list: pass it as an argument"
+    )
+    assert reasons == [reason, reason, "the function returns"]
 
 
 def test_launches_wait_again_once_host_code_has_let_go():

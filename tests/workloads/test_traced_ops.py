@@ -103,10 +103,10 @@ def test_tasks_and_arrays_are_named_as_in_the_function():
         return saxpy(norm(y), saxpy(1, picture.T[0], y), ops.relu(y), z=np.empty_like(y))
 
     graph = atlasasm.workload(function)._trace(floats((5, 3)), floats(5)).graph
-    assert tasks_of(graph) == ["fused", "relayout", "saxpy", "relu", "saxpy.2"]
+    assert tasks_of(graph) == ["lambda", "relayout", "saxpy", "relu", "saxpy.2"]
     assert [x.role == "relayout" for x in graph.tasks] == [False, True, False, False, False]
     assert [x.name for x in graph.arrays] == [
-        *("picture", "y", "fused.out", "picture.relayout", "saxpy.z", "relu.out", "saxpy.2.z")
+        *("picture", "y", "lambda.out", "picture.relayout", "saxpy.z", "relu.out", "saxpy.2.z")
     ]
     assert [x.name for x in graph.arrays if x.is_kept and not x.is_given] == ["saxpy.2.z"]
     assert graph.tasks[-1].at.line == function.__code__.co_firstlineno + 1

@@ -26,7 +26,6 @@ from atlasasm.workloads.tasks import Slot, signature_names
 from atlasasm.workloads.tracing.draft import Draft, NotATask, Passed, Place
 from atlasasm.workloads.tracing.lazy import LAZY_TYPES, LazyArray, LazyScalar, real, replaced
 
-_OPTIONS = Options()
 _type_named = functools.lru_cache(maxsize=64)(dtype_named)
 
 
@@ -56,7 +55,7 @@ def is_array(value: object) -> bool:
 
 def name_of(callee: Any) -> str:
     if name := getattr(callee, "__name__", ""):
-        return name if name.isidentifier() else "fused"
+        return name if name.isidentifier() else "lambda"
     compiled = getattr(callee, "_compiled", callee)
     is_kernel = isinstance(compiled, CompiledKernel)
     return kernel_name(compiled._launcher.kernel.image.kernel) if is_kernel else "fused"
@@ -232,16 +231,11 @@ def _result_key(graph: FusionGraph, result: Any) -> object:
 
 def copy_call(source: LazyArray, target: LazyArray | None) -> Call:
     def describe(draft: Draft, taken: list[Any]) -> Any:
+        from atlasasm.workloads.tracing.assignments import add_assignment, add_copy
+
         if target is None:
-            return draft.copy(taken[0], None, _OPTIONS, "copy")
-        given, wanted = source._layout, target._layout
-        if (given.dtype, given.shape) != (wanted.dtype, wanted.shape):
-            raise NotATask("it converts or broadcasts")
-        if not (wanted.is_contiguous and wanted.is_writable):
-            raise NotATask("the target is read-only or not contiguous")
-        if np.may_share_memory(draft.stand_in(taken[0]), draft.stand_in(taken[1])):
-            taken[0] = draft.copy(taken[0], None, _OPTIONS, "copy")
-        draft.copy(taken[0], taken[1], _OPTIONS, "copy")
+            return add_copy(draft, *taken)
+        add_assignment(draft, *taken)
         return Passed(1)
 
     return Call("copy", [source] if target is None else [source, target], describe)

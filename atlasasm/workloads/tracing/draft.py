@@ -80,12 +80,13 @@ class Draft:
             elif x is not None and type(x) is not Slot and own not in fixed:
                 call[key] = Slot(self._slots + len(self.constants))
                 self.constants.append(launcher.scalar_bits(own, x))
+        is_generated = bool(name)
         name = (name or kernel_name(launcher.kernel.image.kernel)).replace(".", "_")
         name = _unique(name, {x.name for x in self.tasks})
         task, outputs = make_task(name, kernel, call, self.arrays, self._at)
         if self.runs and sum(x.nbytes for x in outputs) > kernel._options.limit:
             raise NotATask("its outputs exceed the memory limit")
-        self.tasks.append(task)
+        self.tasks.append(dataclasses.replace(task, is_generated=is_generated))
         self.warnings += task.binding.warnings
         for x in outputs:
             self.add_array(x.name, x.dtype, x.shape)

@@ -7,6 +7,7 @@ does the work.
 import copy
 import math
 import operator
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from sys import _getframe, getrefcount
@@ -156,15 +157,22 @@ class LazyArray(Lazy):
         if type(value) in (LazyArray, np.void) and is_calling(_getframe(1), "shuffle"):
             # NumPy would swap views as if they were copies, and so lose rows.
             raise TypeError("shuffle cannot take a workload's lazy array: pass it np.asarray(x)")
-        recorder, task = self._storage.recorder, None
-        if view_key(index, len(self._layout.shape)) is not None and not recorder.is_finished:
-            if type(value) is LazyArray:
-                task = recorder.copy(value, self[index])
-            elif type(value) in NUMBER_TYPES:
-                (number := np.empty((), self._layout.dtype))[...] = value
-                task = recorder.fill(self[index], number)
-        if task is None:
+        records = getattr(self._storage.recorder, "records_assignments", None)
+        if not (records and records(self) and self._record_assignment(index, value, records)):
             self._array()[replaced(index, real)] = replaced(value, real)
+
+    def _record_assignment(self, index: Any, value: Any, records: Callable[[Any], bool]) -> bool:
+        recorder, rank = self._storage.recorder, len(self._layout.shape)
+        if is_element := view_key(index, rank) is None:
+            index = (*index, ...) if type(index) is tuple else (index, ...)
+            if view_key(index, rank) is None:
+                return False
+        if type(target := self[index]) is not LazyArray or not records(target):
+            return False
+        if type(value) in NUMBER_TYPES:
+            (number := np.empty((), self._layout.dtype))[() if is_element else ...] = value
+            return recorder.fill(target, number) is not None
+        return type(value) is LazyArray and recorder.copy(value, target) is not None
 
     def fill(self, value: Any, /) -> None:
         if type(value) in NUMBER_TYPES:
@@ -235,6 +243,27 @@ class LazyArray(Lazy):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._array() if copy else self._lent(), dtype, copy=copy)
+
+    @property
+    def __array_struct__(self) -> Any:
+        """NumPy prefers it to `__array_interface__`, and keeps it while it uses the memory."""
+        self._require_numbers()
+        return self._lent().__array_struct__
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        """Nothing tells when its reader drops the address, so the memory stays shared."""
+        self._require_numbers()
+        array = self._array()
+        self._storage.share()
+        # Without strides, Pillow asks for a buffer, which a Python class could not yet give.
+        strides = {"strides": array.strides} if sys.version_info < (3, 12) else {}
+        return array.__array_interface__ | strides
+
+    def _require_numbers(self) -> None:
+        """Those two would lose any other dtype. NumPy goes on to `__array__`."""
+        if self._layout.dtype.kind == "V":
+            raise AttributeError("a lazy array of records has no array interface: use np.asarray")
 
     def __array_namespace__(self, **named: Any) -> Any:
         return self._layout.sample.__array_namespace__(**named)

@@ -21,7 +21,7 @@ _STOPPED = Node()  # it has no replays
 
 
 class Ending(NamedTuple):
-    """A graph of a call that runs. One without tasks only tells of a plain call."""
+    """A graph of a call that runs. One without tasks tells of a plain call, or of host code."""
 
     graph: TaskGraph
     scalars: list[int]
@@ -68,6 +68,8 @@ class PendingGraph:
                 refuse()
             if not self.runs:
                 self._refuse(_NEEDS_VALUES)
+            if self._watch and not (self.node.tasks or self._ended or self.is_finished):
+                self._announce(_NEEDS_VALUES)  # it ends no graph, but the call is not one graph
         self.flush()
 
     def flush(self, reason: str = _NEEDS_VALUES, is_late: bool = True) -> None:
@@ -88,6 +90,7 @@ class PendingGraph:
             self._lock.release()
 
     def announce_pipeline(self, network: Network) -> None:
+        self._trie.gains.is_certain = True
         if self._watch:
             self._watch(self._ending("a pipeline runs", user_location())._replace(network=network))
 

@@ -23,17 +23,20 @@ from atlasasm.api.tracers import current_tracer, tracers
 from atlasasm.frontends.fusion.graph import FusionGraph
 from atlasasm.frontends.fusion.tracing import Traced
 from atlasasm.runtime.arrays import Array
+from atlasasm.runtime.conversion import NUMBER_TYPES
 from atlasasm.runtime.errors import ArgumentError
 from atlasasm.support.errors import AtlasWarning
 from atlasasm.workloads.tasks import Slot
 from atlasasm.workloads.tracing import calls
 from atlasasm.workloads.tracing.calls import Call, Varying
 from atlasasm.workloads.tracing.draft import Draft, NotATask, Passed, Place
+from atlasasm.workloads.tracing.gains import LARGE_BYTES
 from atlasasm.workloads.tracing.layout import is_plain
 from atlasasm.workloads.tracing.lazy import LAZY_TYPES, LazyArray, lazy_of, new_lazy, real, replaced
 from atlasasm.workloads.tracing.pending import PendingGraph, Unwinding
 from atlasasm.workloads.tracing.replay import write_replay
 from atlasasm.workloads.tracing.sites import (
+    Frames,
     frames_below,
     is_handled,
     user_location,
@@ -44,9 +47,11 @@ from atlasasm.workloads.tracing.trie import Edge, Node
 
 MOST_TASKS = 64  # of a graph that runs: planning a longer one would gain little
 _MOST_VARIANTS = 32  # new shapes or values of fixed scalars at one line, in one call
+_MOST_LONE_LAUNCHES = 4  # at one line, in one call: each was all of a graph, and ended it
 _USES_BEFORE_REPLAY, _USES_BEFORE_NEW_REPLAY = 4, 256
 # An output of any other type, such as a tensor, comes back as a view of that.
 _SEPARATE = (np.ndarray, np.generic, int, float, str, list, tuple, type(None))
+_REAL_TYPES = frozenset({*NUMBER_TYPES, np.ndarray})
 
 
 class CallRecorder(PendingGraph):
@@ -54,9 +59,16 @@ class CallRecorder(PendingGraph):
     _may_write = True  # whether host code may change a shared array
     _captured: dict[int, LazyArray | None]  # by the ids of the real arrays that it can reach
     _variants: dict[object, set[object]]
+    _lone_launches: dict[Frames, int]
+    _plain_lines: dict[int, list[Frames]]  # that are no longer recorded, by their first offset
+    _plain_launches = 0  # of lines whose arguments keep changing
 
     def _name_of(self, lazy: LazyArray) -> str:
         """Or none, if the function has none for it."""
+        raise NotImplementedError
+
+    def _why_shared(self, storage: Storage) -> str:
+        """How host code can reach it, and what to do."""
         raise NotImplementedError
 
     def call(self, callee: Any, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -73,6 +85,13 @@ class CallRecorder(PendingGraph):
         """For a call that no replay takes."""
         if type(callee) is calls.FusedTrace:
             return MISSED
+        lines = self._plain_lines.get(frame.f_lasti)
+        if lines and (frames := frames_below(frame, self.frame)) in lines:
+            if frames not in self._lone_launches:
+                self._plain_launches += 1
+                return self._quick_call(callee, values, named)
+            if not self.node.tasks:  # or else it may join the launches before it
+                return self._quick_call(callee, values, named)
         if isinstance(callee, Fused):
             runner, out = callee._runner, named.pop("out", None)
             graph, result = runner.trace(callee._function, values, named, calls.LazyInputs())
@@ -90,7 +109,7 @@ class CallRecorder(PendingGraph):
             return self._follow(call, name, frame, (callee, values, named))
         except (NotATask, ArgumentError) as error:
             self._before_plain_call(name, error)
-        return self._plain_call(callee, values, named, not getattr(kernel, "_backend", None))
+        return self._plain_call(callee, values, named, _owns_results(callee))
 
     def record_traced(
         self,
@@ -120,9 +139,16 @@ class CallRecorder(PendingGraph):
             return None
         if self._is_usual and not self.node.tasks and source.nbytes <= SMALL_BYTES:
             return None
-        with self._lock, contextlib.suppress(NotATask):
-            return self._follow(calls.copy_call(source, target), "copy", sys._getframe(1))
+        with self._lock:
+            try:
+                return self._follow(calls.copy_call(source, target), "copy", sys._getframe(1))
+            except NotATask as error:
+                self._end_graph(f"NumPy makes a copy or an assignment, since {error}")
         return None
+
+    def records_assignments(self, array: LazyArray) -> bool:
+        """To few elements, they take less time if the graph ends and NumPy makes them."""
+        return not self.is_finished and (not self._is_usual or array.nbytes > LARGE_BYTES)
 
     def fill(self, target: Any, value: Array) -> Any:
         return self.copy(np.broadcast_to(lazy_of(self, value), target.shape), target)
@@ -161,7 +187,7 @@ class CallRecorder(PendingGraph):
                 taken.append(x)
                 parts.append(repr(x))  # it tells 1 from 1.0, and 0.0 from -0.0
         if (edge := node.edges.get(key := tuple(parts))) is None:
-            self._count_variant((name, frames), call.key, taken)
+            self._count_variant(name, frames, call.key, taken)
             edge = self._new_edge(call, name, operands, taken, len(scalars), frame)
             self._trie.add(node, key, edge)
         if isinstance(edge, str):
@@ -190,6 +216,10 @@ class CallRecorder(PendingGraph):
             self.flush(f"{name} is called in a try or with block", is_late=False)
         elif shared:
             self.protect(edge, shared)
+            if self._is_usual and not (node.tasks or self.node.tasks):
+                count = self._lone_launches[frames] = self._lone_launches.get(frames, 0) + 1
+                if count == _MOST_LONE_LAUNCHES:
+                    self._stop_recording(frames)
         return result
 
     def own(self, array: Any) -> Any:
@@ -212,11 +242,9 @@ class CallRecorder(PendingGraph):
 
     def protect(self, edge: Edge, shared: Collection[int]) -> None:
         """After a call that uses shared arrays: take snapshots of them, or end the graph."""
-        arrays, storages = edge.node.arrays, self.storages
+        storages = self.storages
         for number in edge.written.intersection(shared):
-            reason = f"{edge.name} writes {arrays[number].name}, which host code can reach"
-            advice = "; make a temporary with np.zeros_like(x) or np.zeros(shape, like=x)"
-            return self.flush(reason if self.runs else reason + advice)
+            return self._end_for(edge, "writes", number)
         for number in shared if self._may_write else ():
             memory = storages[number].memory
             assert memory is not None
@@ -225,18 +253,28 @@ class CallRecorder(PendingGraph):
             elif is_immutable(memory):
                 continue
             elif self.runs:
-                return self.flush(
-                    f"{edge.name} reads {arrays[number].name}, which host code may change"
-                )
+                return self._end_for(edge, "reads", number)
             else:
                 storages[number] = new_storage(self, memory.copy())
         return None
 
-    def _count_variant(self, site: object, key: object, taken: list[Any]) -> None:
+    def _end_for(self, edge: Edge, use: str, number: int) -> None:
+        if self._is_usual:
+            return self.flush()
+        name, why = edge.node.arrays[number].name, self._why_shared(self.storages[number])
+        risk = "can reach" if use == "writes" else "may change"
+        return self.flush(f"{edge.name} {use} {name}, which host code {risk}, since {why}")
+
+    def _stop_recording(self, frames: Frames) -> None:
+        if frames and frames not in (lines := self._plain_lines.setdefault(frames[0][1], [])):
+            lines.append(frames)
+
+    def _count_variant(self, name: str, frames: Frames, key: object, taken: list[Any]) -> None:
         """A loop that passes its counter would need new tasks in each round."""
         if self._is_usual:
-            variants = self._variants.setdefault(site, set())
+            variants = self._variants.setdefault((name, frames), set())
             if len(variants) >= _MOST_VARIANTS:
+                self._stop_recording(frames)
                 raise NotATask("its arguments keep changing")
             variants.add((key, *(x[1:] if type(x) in (Place, Slot) else repr(x) for x in taken)))
 
@@ -262,7 +300,10 @@ class CallRecorder(PendingGraph):
             return str(error)
         except OSError:  # placeholders count towards a limit such as `ulimit -v`
             return "there is no room to record it"
-        written = frozenset(x for y in draft.tasks[len(node.tasks) :] for x in y.written_arrays)
+        tasks = draft.tasks[len(node.tasks) :]
+        if any(x.view.nbytes > LARGE_BYTES for task in tasks for x in task.operands):
+            self._trie.gains.is_certain = True
+        written = frozenset(x for task in tasks for x in task.written_arrays)
         after, handled = (
             Node(tuple(draft.arrays), tuple(draft.tasks)),
             is_handled(frame, self.frame),
@@ -281,10 +322,29 @@ class CallRecorder(PendingGraph):
     def _before_plain_call(self, name: str, error: Exception) -> None:
         if not self.runs and not isinstance(error, NotATask):
             raise error
-        reason = f"{name} runs as a plain call, since {error}"
+        self._end_graph(f"{name} runs as a plain call, since {error}")
+
+    def _end_graph(self, reason: str) -> None:
         if not self.node.tasks and not self._is_usual:
             self._announce(reason)
         self.flush(reason)
+
+    def _quick_call(self, callee: Any, values: Any, named: Any) -> Any:
+        """A plain call, with little work if it has only numbers and real arrays."""
+        if self.node.tasks or self._failure:
+            self.flush()
+        if not _REAL_TYPES.issuperset(map(type, (*values, *named.values()))):
+            return self._plain_call(callee, values, named, _owns_results(callee))
+        thread = threading.get_ident()
+        try:
+            del tracers[thread]
+            result = callee(*values, **named)
+        finally:
+            tracers[thread] = self
+        if type(result) is np.ndarray and result.nbytes > SMALL_BYTES and _owns_results(callee):
+            is_new = all(x is not result for x in (*values, *named.values()))
+            return lazy_of(self, result) if is_new and is_plain(result) else result
+        return result
 
     def _plain_call(self, callee: Any, values: Any, named: Any, owns_results: bool) -> Any:
         passed: dict[int, Any] = {id(x): x for x in (*values, *named.values())}
@@ -312,6 +372,10 @@ class CallRecorder(PendingGraph):
             yield
         finally:
             tracers[threading.get_ident()] = outer
+
+
+def _owns_results(callee: Any) -> bool:
+    return not getattr(getattr(callee, "_compiled", callee), "_backend", None)
 
 
 def _overlaps_earlier(storages: list[Storage], written: set[int], used: set[int]) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from atlasasm.workloads.tracing.lazy import LazyArray, real
 from atlasasm.workloads.tracing.pending import Ending, Unwinding
 from atlasasm.workloads.tracing.reach import Reach
 from atlasasm.workloads.tracing.recorder import CallRecorder
-from atlasasm.workloads.tracing.storage import SMALL_BYTES
+from atlasasm.workloads.tracing.storage import SMALL_BYTES, Storage
 from atlasasm.workloads.tracing.trie import Node, Trie
 from atlasasm.workloads.tracing.values import (
     Arguments,
@@ -49,7 +50,7 @@ class Tracer(CallRecorder):
     ) -> None:
         super().__init__(schedule, trie, runs, watch)
         self.channel_names: set[str] = set()
-        self._captured, self._variants = {}, {}
+        self._captured, self._variants, self._lone_launches, self._plain_lines = {}, {}, {}, {}
         self._arguments: dict[str, LazyArray] = {}
         self._held: Sequence[tuple[str, LazyArray]] = ()
         self._reach: Reach | None = None
@@ -83,6 +84,9 @@ class Tracer(CallRecorder):
             self._finish()
             if reach and (reach.containers or reach.globals):
                 done = resolve_reached(reach, self._real)
+        if self._variants or self._trie.gains.new_calls:
+            arguments = *values, *named.values()
+            self._trie.gains.note_call(arguments, bool(self._variants), self._plain_launches)
         return resolved(result, self._real, done)
 
     def trace(
@@ -190,6 +194,20 @@ class Tracer(CallRecorder):
         names = [name for name, x in named if x._storage is lazy._storage]
         names += [name for name, x in self._reach.arrays if x is lazy._real] if self._reach else []
         return names[0] if names else ""
+
+    def _why_shared(self, storage: Storage) -> str:
+        if type(storage.loan) is weakref.ref:
+            return "it holds a NumPy view of it, as from np.asarray: drop that view first"
+        if any(x._storage is storage for _, x in (*self._arguments.items(), *self._held)):
+            if self._reach and not self._reach.is_complete:
+                return "the function can reach too many objects to check: give it only what it uses"
+            return "other names or addresses lead to its memory: use it only through this argument"
+        if any(x is not None and x._storage is storage for x in self._captured.values()):
+            place = "a global, a closure, an object or a list"
+            return f"the function finds it in {place}: pass it as an argument"
+        if any(x._storage is storage for x in self._borrowed.values()):
+            return "NumPy made it: make it with np.zeros_like(x) or np.zeros(shape, like=x)"
+        return "a library has taken its address: give that library a copy"
 
     def _check_names(self) -> None:
         if self.schedule.is_explicit and self.schedule.task_names:

@@ -8,6 +8,7 @@ from atlasasm.support.diagnostics import Diagnostic
 from atlasasm.workloads.executor import Executor
 from atlasasm.workloads.graph import GraphArray, Task, TaskGraph
 from atlasasm.workloads.schedule import Schedule
+from atlasasm.workloads.tracing.gains import Gains
 from atlasasm.workloads.tracing.storage import UNUSED
 
 _MOST_EDGES = 4096
@@ -61,7 +62,7 @@ class Edge:
 
 class Trie:
     def __init__(self) -> None:
-        self.root, self._size = Node(), 0
+        self.root, self._size, self.gains = Node(), 0, Gains()
 
     def add(self, node: Node, key: object, edge: Edge | str) -> None:
         node.edges[key] = edge
