@@ -8,7 +8,7 @@ import pytest
 import atlasasm
 from atlasasm.workloads.tracing import gains
 from atlasasm.workloads.tracing.pending import PendingGraph
-from helpers.tools import require_module
+from helpers.tools import optional_module
 from helpers.tracing import agree, bump, floats, graphs_of, saxpy, shifted
 
 
@@ -66,12 +66,15 @@ def test_a_library_may_keep_the_address_of_a_lazy_array():
         seen[0] = 7
         return before, after, z
 
+    assert function(np.ones(1, "f4")) == ([2], [3], [6])
     agree(function, lambda: (floats(4),))
 
 
 def test_pillow_takes_a_lazy_array():
-    image = require_module("PIL.Image")
-    agree(lambda x: image.fromarray(saxpy(1, x, x).reshape(2, 3)).tobytes(), lambda: (floats(6),))
+    image = optional_module("PIL.Image")
+    workload = atlasasm.workload(lambda x: image.fromarray(saxpy(1, x, x).reshape(2, 3)))
+    x = floats(6)
+    assert workload(x).tobytes() == (x + x).tobytes()
 
 
 @pytest.mark.parametrize(

@@ -172,7 +172,7 @@ class Reach:
                 self.is_complete &= len(seen) + len(pending) < _MOST_OBJECTS
         self.may_write |= not self.is_complete
 
-    def unused_keys(self, container: Any) -> set[str]:
+    def unused_keys(self, container: Any) -> set[object]:
         """If it has the attributes of an object: those that no code names."""
         if self._takes_any_name or id(container) not in self._namespaces or not self.is_complete:
             return set()
