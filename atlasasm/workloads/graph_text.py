@@ -114,7 +114,7 @@ class GraphText:
         rows = []
         for number, x in enumerate(self._graph.arrays):
             home = homes.get(number, "temporary" if number in self._graph.users else "never stored")
-            home = "given" if x.is_given else "result" if x.is_kept else home
+            home = homes.get(number, "given") if x.is_given else "result" if x.is_kept else home
             rows.append((self.names[number], type_text(x.dtype, x.shape), home))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
@@ -122,7 +122,7 @@ class GraphText:
     def _step_lines(self, number: int, step: Step) -> Iterator[str]:
         lines = [line for task in step.tasks for line in self.task_lines(task)]
         if tiling := getattr(step, "tiling", None):
-            lines = [f"{tiling.count:,} tiles of {tiling.rows:,} rows:", *lines]
+            lines = [f"{tiling}:", *lines]
         label = f"{number}. "
         yield label + lines[0]
         yield from (" " * len(label) + line for line in lines[1:])

@@ -3,11 +3,13 @@
 A group that faults is run again, task by task, so that it reports the fault of plain calls.
 """
 
+import dataclasses
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
-from atlasasm.support.diagnostics import listed
+from atlasasm.support.diagnostics import Note, listed
 from atlasasm.support.graphs import reached, reverse
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.footprints import footprints_of, may_hide_fault
@@ -20,6 +22,7 @@ Tasks = tuple[Task, ...]
 Obstacle = Callable[[Tasks], str | None]
 # A task looks this far back for a group to join, and tries so many that give it no input.
 _MOST_DISTANCE, _MOST_OTHERS = 64, 4
+_BETWEEN = "must run between them"
 
 
 def task_order(graph: TaskGraph, orders_faults: bool = True) -> dict[Task, set[Task]]:
@@ -68,23 +71,39 @@ def group_tasks(
     decisions = []
     if required := tuple(required):
         for names in required:
-            groups.require(names, action)
+            try:
+                groups.require(names, action)
+            except WorkloadError as error:
+                _note_other_launches(error, graph, names)
+                raise
     else:
         for task in graph.tasks:
             producers, others = groups.neighbours(task)
-            tried = set()
+            tried, is_refused = set(), False
             for other in (*producers, *others):
                 if (group := groups.of[other]) is groups.of[task] or group in tried:
                     continue
                 tried.add(group)
                 reason = groups.join((other, task), unprofitable)
-                if reason and other in producers:
+                # A nearer producer's reason says all that there is to say of a distant one.
+                if reason and other in producers and not (is_refused and _BETWEEN in reason):
+                    is_refused = True
                     decisions.append(Decision(action, (other.name, task.name), False, reason))
     ordered = groups.ordered()
     done = (Decision(action, tuple(x.name for x in group), True) for group in ordered if group[1:])
     together = {x.name: group for group in ordered for x in group}
     apart = (x for x in decisions if together[x.tasks[0]] is not together[x.tasks[1]])
     return ordered, [*done, *apart]
+
+
+def _note_other_launches(error: WorkloadError, graph: TaskGraph, names: Group) -> None:
+    """The reason may be about `max.2`, which the user has named only as `max`."""
+    words = set(re.findall(r"\w+\.\d+", error.message)).difference(names)
+    for task in (x for whole in graph.tasks for x in whole.originals if x.name in words):
+        if (name := task.name.partition(".")[0]) in names:
+            note = Note(f"{name} names all its launches, and this one is {task.name}", task.at)
+            notes = *error.diagnostic.notes, note
+            error.diagnostic = dataclasses.replace(error.diagnostic, notes=notes)
 
 
 class _Groups:
@@ -143,7 +162,7 @@ class _Groups:
         outside = reached(group, later).difference(group)
         between = outside.intersection(x for task in group for x in self._before[task])
         first = min(between, key=self._places.__getitem__, default=None)
-        return f"{first.name} must run between them" if first else None
+        return f"{first.name} {_BETWEEN}" if first else None
 
     def ordered(self) -> list[Tasks]:
         """As near to the program's order as the dependences allow."""

@@ -3,12 +3,15 @@
 from atlasasm.api.debug_builds import debuggees
 from atlasasm.api.monitors import is_named
 from atlasasm.api.recorded_calls import RecordedCall
+from atlasasm.support.diagnostics import listed
 from atlasasm.support.errors import AtlasError
 from atlasasm.tools.debug.errors import DebugError, InterruptError
 from atlasasm.tools.debug.finding_faults import run_to_fault
 from atlasasm.tools.debug.launches.log import SavedLaunch
 from atlasasm.tools.debug.launches.replays import Replays
+from atlasasm.tools.debug.locations import named_line
 from atlasasm.tools.debug.run_control import StopEvent, StopReason
+from atlasasm.tools.observe.source_lines import files_named
 
 from .embedded import EmbeddedSession
 from .options import ANY_LAUNCH, LaunchName
@@ -40,6 +43,21 @@ class RecordedSession(EmbeddedSession, ProgramSession):
 
     def show_title(self) -> None:
         self.show_launch()
+
+    def _check_is_device_line(self, location: str) -> None:
+        """All the kernels are known, so a line that none has could never stop."""
+        named, images = named_line(location), (x.prepared.image for x in self._launches)
+        if not named or any(self._locations_of(x).has(location) for x in images):
+            return
+        file, line = named
+        sites = {x: x.caller.rpartition(":") for x in self._launches if x.caller}
+        paths = files_named(file, {path for path, _, _ in sites.values()})
+        here = (x for x, (path, _, at) in sites.items() if path in paths and at == str(line))
+        hint = "the debugger stops only in kernels, not in the host's code"
+        if names := [*dict.fromkeys(x.short_name for x in here)]:
+            command = f"`next-launch {names[0]}` stops at the start of the next one"
+            hint = f"that line is host code, which launches {listed(names)}: {command}"
+        raise DebugError(f"no kernel of the call has code at {file}:{line}", hint)
 
     def resume(self) -> None:
         debugger = self.debugger

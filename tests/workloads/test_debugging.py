@@ -57,6 +57,14 @@ def test_breakpoints_and_why_span_the_launches():
     assert [*debugger.arrays] == ["x", "table", "z"]
 
 
+def test_a_breakpoint_in_host_code_is_refused_with_the_way_to_its_launch():
+    debugger = Debugger(lookup, TABLE[:4], TABLE)
+    with pytest.raises(AtlasError, match="which launches look: `next-launch look` stops"):
+        debugger.execute(f"break workload_tools.py:{line_of('lookup')}")
+    with pytest.raises(AtlasError, match="no kernel of the call has code at"):
+        debugger.execute(f"break {line_of('grow')}")
+
+
 def test_a_routine_leaves_the_callers_array():
     x = np.ones(4, np.float32)
     debugger = Debugger(grow, x, limit=100)

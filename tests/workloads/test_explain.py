@@ -53,6 +53,43 @@ def test_tiles_halos_and_reasons():
     assert refused[0] in str(report)
 
 
+def test_repeated_launches_are_shown_once_after_the_steps():
+    def steps(x, count):
+        for _ in range(count):
+            x = axpy(1, smooth(x), x)
+        return x
+
+    solver = atlasasm.workload(steps).schedule(tile=False)
+    short, long = (str(solver.explain(shaped(999), count)).splitlines() for count in (5, 20))
+    assert len(short) == len(long) < 30
+    assert long[3:5] == ["  steps", "    1. fused(smooth, axpy) (and 19 more like it)"]
+    (reason,) = (x for x in long if "not fused" in x)
+    assert reason.endswith("(and 18 more like it)")
+
+
+def test_a_fused_function_shows_only_its_arrays():
+    divide = atlasasm.fuse(lambda x, by: x / by)
+    text = str(atlasasm.workload(lambda x: divide(x[:, 0], ops.max(x))).explain(shaped(8, 3)))
+    assert "    lambda(part of x, max.out) -> lambda.out\n" in text
+
+
+def test_a_call_with_host_code_is_not_called_one_graph():
+    def scaled(x):
+        return smooth(np.sqrt(x))
+
+    def summed(x):
+        return float(ops.sum(x))
+
+    def ends_plainly(x):
+        return smooth(np.ones(4, np.float16)), smooth(x)
+
+    x = np.ones(4, np.float32)
+    texts = [str(atlasasm.workload(f).explain(x)) for f in (scaled, summed, ends_plainly)]
+    assert all(" is a routine of host code and one graph, " in text for text in texts)
+    assert re.search(r"outside the graphs\n.*py:\d+: host code needs the values", texts[0])
+    assert ["from host code" in text for text in texts] == [True, False, False]
+
+
 def test_a_schedules_pipeline():
     report = stencils.schedule(tile=1024, depth=3).explain(shaped(8192))
     assert report.pipelined == [("axpy", "smooth", "smooth.2")]

@@ -350,6 +350,46 @@ def test_a_second_process_finds_the_code_in_the_cache(tmp_path, monkeypatch):
     assert entries[0] == entries[1]
 
 
+@kernel(lanes="w, h")
+def swap_channels(x: In[f32, "h", "w", 3], z: Out[f32, "h", "w", 3]):
+    column, row = global_id(0), global_id(1)
+    for c in range(3):
+        z[row, column, c] = x[row, column, 2 - c]
+
+
+@kernel(lanes="n")
+def reverse_rows(x: In[f32, "n", 8], z: Out[f32, "n", 8]):
+    for c in range(8):
+        z[global_id(), c] = x[global_id(), 7 - c]
+
+
+def test_a_flat_launch_joins_one_with_a_pixel_in_each_lane():
+    def before(x):
+        return swap_channels(ops.relu(x))
+
+    def after(x):
+        return ops.relu(swap_channels(x))
+
+    x = sample(7, 13, 3)
+    assert directions(one_task(before, x)) == ["in", "out"]
+    assert directions(one_task(after, x, fuse=["swap_channels", "relu"])) == ["in", "out"]
+    (decision,) = fused(after, x)[1]
+    assert decision.reason.startswith("each lane would store 3 results of relu, which is slower")
+
+
+def test_lanes_with_many_more_elements_stay_apart():
+    (decision,) = fused(lambda x: ops.relu(reverse_rows(x)), sample(9, 8))[1]
+    assert decision.reason == (
+        "each lane of reverse_rows has 8 elements of reverse_rows.z, but each lane of relu has 1"
+    )
+
+
+def test_a_refusal_says_that_a_name_stands_for_all_its_launches():
+    workload = atlasasm.workload(lambda x: ops.max(ops.relu(x))).schedule(fuse=["relu", "max"])
+    with pytest.raises(WorkloadError, match=r"max names all its launches, and this one is max\.2"):
+        workload(sample(1 << 16))
+
+
 def same_fault(function, text, *arguments, **choices):
     faults = []
     for call in (function, atlasasm.workload(function).schedule(**choices)):
@@ -458,7 +498,7 @@ def after_a_merge(x):
         (lambda x: centred(centred(x)), "centred has barriers, and centred.2 has barriers"),
         (
             lambda x: centred(saxpy(2, x, x)[:900]),
-            "centred has barriers, and saxpy has lanes that it lacks",
+            "centred has barriers, so it must keep its 900 lanes, but saxpy needs 1000",
         ),
         (after_a_merge, "block_total merges into block_total.total, which saxpy uses"),
         (

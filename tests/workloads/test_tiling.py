@@ -551,12 +551,23 @@ def test_a_named_group_is_required():
     assert [x.action for x in plan_of(function, picture(), tile=False).decisions] == ["relayout"]
 
 
+@pytest.mark.parametrize("last", [atlasasm.ops.max, atlasasm.fuse(lambda x: x + 1)])
+def test_a_tiles_size_counts_rows_whichever_launch_is_last(last):
+    def tiles(tile, width):
+        x = np.empty((256, width), "u4")
+        return str(plan_of(lambda x: last(made(inner)(x)), x, tile=tile).steps[0].tiling)
+
+    assert (tiles(8, 2048), tiles(64, 2048)) == ("32 tiles of 8 rows", "4 tiles of 64 rows")
+    assert tiles(64, 2001) in ("4 tiles of about 64 rows", "4 tiles of about 65 rows")
+
+
 def test_by_default_only_what_gains_is_tiled():
     def function(x):
         return made(inner)(made(inner)(x))
 
     assert "stays in the cache anyway" in refusal(function, picture())
-    assert "too much to gain from the cache" in refusal(function, np.empty((64, 1 << 19), "u4"))
+    assert "a thread's share of the cache" in refusal(function, np.empty((64, 1 << 19), "u4"))
+    assert "a whole array is only 4 MiB" in refusal(function, np.empty((32, 1 << 15), "u4"))
     (step,) = plan_of(function, np.empty((4096, 4096), "u4")).steps
     assert step.scratch_bytes < 3 << 20
 

@@ -1,5 +1,6 @@
 """Finds the graphs of a call, and plans them."""
 
+import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from atlasasm.runtime.arrays import Array
 from atlasasm.support.diagnostics import listed
 from atlasasm.workloads.errors import WorkloadError
 from atlasasm.workloads.explaining.explanation import Explanation
@@ -38,27 +40,54 @@ def explain_trace(name: str, schedule: Schedule, trace: Callable[[], Trace]) -> 
             error.diagnostic = dataclasses.replace(error.diagnostic, hint=hint)
         raise
     graphs = [ExplainedGraph(make_plan(graph, schedule), scalars)] if graph.tasks else []
-    return Explanation(name, graphs, {})
+    return Explanation(name, graphs, {}, is_one_graph=True)
 
 
 def explain_run(
-    name: str, schedule: Schedule, run: Callable[[Callable[[Ending], None]], None]
+    name: str,
+    schedule: Schedule,
+    arguments: Sequence[Any],
+    run: Callable[[Callable[[Ending], None]], None],
 ) -> Explanation:
     """`run` makes the call, and shows each of its graphs to the function that it is given."""
     graphs: dict[Hashable, ExplainedGraph] = {}
     others = Counter[tuple[str, ...]]()
+    parts = parts_of(arguments, has_attributes=False)
+    passed = [x for x in map(_as_array, parts) if x is not None]
+    is_one_graph = True
 
     def watch(ending: Ending) -> None:
+        nonlocal is_one_graph
+        is_one_graph &= bool(ending.network or not ending.at)
         if ending.network or (ending.at and not ending.graph.tasks):
             others[tuple(_other_lines(ending))] += 1
         elif known := graphs.get(key := _key(ending)):
             known.count += 1
         elif ending.graph.tasks:
             plan = make_plan(ending.graph, schedule)
-            graphs[key] = ExplainedGraph(plan, [*ending.scalars], ending.reason, ending.at)
+            from_host = [*_not_passed(ending, passed)]
+            graphs[key] = ExplainedGraph(
+                plan, [*ending.scalars], ending.reason, ending.at, from_host
+            )
 
     run(watch)
-    return Explanation(name, [*graphs.values()], others)
+    return Explanation(name, [*graphs.values()], others, is_one_graph)
+
+
+def _as_array(value: Any) -> Array | None:
+    if isinstance(value, np.ndarray):
+        return value
+    with contextlib.suppress(BufferError, RuntimeError, TypeError):
+        return np.from_dlpack(value) if hasattr(value, "__dlpack__") else None
+    return None
+
+
+def _not_passed(ending: Ending, passed: Sequence[Array]) -> Iterator[int]:
+    """The given arrays that lie in none of the call's arguments."""
+    for number, (array, memory) in enumerate(zip(ending.graph.arrays, ending.memory, strict=True)):
+        has_bytes = array.is_given and array.nbytes and memory is not None
+        if has_bytes and not any(np.may_share_memory(memory, x) for x in passed):
+            yield number
 
 
 def _other_lines(ending: Ending) -> Iterator[str]:

@@ -21,8 +21,13 @@ class Explanation:
     """
 
     def __init__(
-        self, name: str, graphs: Sequence[ExplainedGraph], others: Mapping[tuple[str, ...], int]
+        self,
+        name: str,
+        graphs: Sequence[ExplainedGraph],
+        others: Mapping[tuple[str, ...], int],
+        is_one_graph: bool,
     ) -> None:
+        self._is_one_graph = is_one_graph
         self._name, self.graphs, self._others = name, list(graphs), others
         self.fused, self.tiled, self.pipelined = (
             [group for graph in graphs for group in graph.groups(action)]
@@ -32,16 +37,16 @@ class Explanation:
         self.planned_bytes = max((x.planned_bytes for x in graphs), default=0)
 
     def __repr__(self) -> str:
-        parts = [printable(self._summary())]
+        parts = [printable(self._summary()), "\n".join(map(printable, self._other_lines()))]
         for heading, graph in self._shown():
             report = textwrap.indent(graph.report().replace("\n\n", "\n").rstrip(), "  ")
             parts.append(f"{printable(heading)}\n{report}")
-        if lines := [*map(printable, self._last_lines())]:
-            parts.append("\n".join(lines))
-        return "\n\n".join(parts)
+        return "\n\n".join(filter(None, [*parts, *self._last_lines()]))
 
     def _repr_html_(self) -> str:
         parts = [tag("pre", tag("b", self._summary()), style=_TEXT)]
+        if lines := [*self._other_lines()]:
+            parts.append(_preformatted(lines))
         for heading, graph in self._shown():
             parts.append(tag("pre", heading, style=f"{_TEXT}; margin-top: 1em"))
             parts.append(tag("div", picture(graph), style="max-height: 46em; overflow: auto"))
@@ -57,7 +62,8 @@ class Explanation:
             return f"{self._name} records no task"
         tasks = sum(x.count * len(x.tasks) for x in self.graphs)
         steps = sum(x.count * len(x.plan.steps) for x in self.graphs)
-        kind = "one graph" if runs == 1 else f"a routine of {runs:,} graphs"
+        kind = "one graph" if self._is_one_graph else "a routine of host code and one graph"
+        kind = kind if runs == 1 else f"a routine of {runs:,} graphs"
         distinct = f" ({len(self.graphs):,} distinct)" * (runs > len(self.graphs))
         work = f"{counted(tasks, 'task')} in {counted(steps, 'step')}"
         return f"{self._name} is {kind}{distinct}, with {work}"
@@ -69,6 +75,8 @@ class Explanation:
     def _last_lines(self) -> Iterator[str]:
         if (more := len(self.graphs) - _MOST_GRAPHS) > 0:
             yield f"and {counted(more, 'more graph')}, in `graphs`"
+
+    def _other_lines(self) -> Iterator[str]:
         if self._others:
             yield "outside the graphs"
         for (first, *rest), count in self._others.items():

@@ -1,15 +1,18 @@
 """One graph of a call and its plan, in the words that the report and the picture share."""
 
+import itertools
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 from atlasasm.runtime.budget import format_size
-from atlasasm.runtime.errors import counted
 from atlasasm.support.diagnostics import Location, listed
 from atlasasm.support.notebooks import cell_name
 from atlasasm.workloads.distributions import Split
-from atlasasm.workloads.graph import Task
+from atlasasm.workloads.graph import Task, View
 from atlasasm.workloads.graph_text import GraphText, decision_text, sections, type_text
 from atlasasm.workloads.network import Network
 from atlasasm.workloads.pipelining.step import PipelineStep
@@ -19,10 +22,16 @@ from atlasasm.workloads.steps import Step
 from atlasasm.workloads.tiling.step import TiledStep
 
 _MOST_LINES = 160  # of a section. A graph that is traced from shapes may have any length
+_MOST_ALIKE = 2  # more lines that differ only in their launches' numbers are shown as one
+_NUMBERED = re.compile(r"\b([^\W\d]\w*)\.\d+\b")  # such as `blur.2`
+_Item = TypeVar("_Item")
 
 
 class ExplainedGraph:
-    """It runs `count` times in the call, and ends for the `reason`, at the `line` if it has one."""
+    """It runs `count` times in the call, and ends for the `reason`, at the `line` if it has one.
+
+    `from_host` has the numbers of the arrays that host code supplies, and that are no arguments.
+    """
 
     def __init__(
         self,
@@ -30,7 +39,9 @@ class ExplainedGraph:
         scalars: Sequence[int],
         reason: str = "the function returns",
         at: Location | None = None,
+        from_host: Collection[int] = (),
     ) -> None:
+        self._from_host = from_host
         self.plan, self.reason, self._at, self.count = plan, reason, at, 1
         self.line = at.line if at else None
         self.tasks = [x.name for x in plan.placed.tasks]
@@ -67,15 +78,39 @@ class ExplainedGraph:
         plan, text = self.plan, self.text
         networks = [x.network for x in plan.traced.networks]
         networks += [x.pipeline.network for x in plan.steps if isinstance(x, PipelineStep)]
+        tasks = _gathered(plan.placed.tasks, _launch_key)
+        edges = (str(x) for x in plan.layouts if (x.producer and x.consumer) or x.relayouts)
+        arrays = text.array_lines(self.homes | dict.fromkeys(self._from_host, "from host code"))
         parts = {
-            "tasks": [line for task in plan.placed.tasks for line in text.task_lines(task)],
-            "edges": [str(x) for x in plan.layouts if (x.producer and x.consumer) or x.relayouts],
-            "steps": [self._step_line(place) for place in range(len(plan.steps))],
-            "decisions": self.decisions,
+            "steps": [*self._step_lines()],
+            "decisions": _condensed(self.decisions, self._decision_key),
+            "tasks": [line for task, count in tasks for line in self.task_lines(task, count)],
+            "edges": _condensed(edges, _unnumbered),
             "channels": [line for network in networks for line in channel_lines(network)],
-            "memory": [*text.array_lines(self.homes), self.memory],
+            "memory": [*_condensed(arrays, _array_key), self.memory],
         }
         return sections(**{title: _shortened(lines) for title, lines in parts.items()})
+
+    def task_lines(self, task: Task, count: int = 1) -> tuple[str, str]:
+        """Its call and its launch. A fused function or an op shows only its arrays."""
+        call, launch = self.text.task_lines(task)
+        if task.is_generated:
+            inputs = (self._part_text(x.view) for x in task.operands if not x.writes)
+            outputs = (self._part_text(x.view) for x in task.operands if x.writes)
+            call = f"{task.name}({', '.join(dict.fromkeys(inputs))}) -> {', '.join(outputs)}"
+        return _with_count(call, count), launch
+
+    def _part_text(self, view: View) -> str:
+        is_whole = view.nbytes == self.plan.placed.arrays[view.array].nbytes
+        return "part of " * (not is_whole) + self.text.names[view.array]
+
+    def _decision_key(self, line: str) -> Hashable:
+        """Time steps give one reason about each of their arrays in turn."""
+        return (*(x for x in re.split(r",? ", _unnumbered(line)) if x not in self._array_words),)
+
+    @cached_property
+    def _array_words(self) -> set[str]:
+        return {_unnumbered(x) for x in self.text.names}
 
     @cached_property
     def homes(self) -> dict[int, str]:
@@ -100,9 +135,7 @@ class ExplainedGraph:
         if isinstance(step, TiledStep | PipelineStep):
             is_tiled = isinstance(step, TiledStep)
             tiling = step.tiling if isinstance(step, TiledStep) else step.pipeline.tiling
-            unit = "row" if tiling.tasks[-1].binding.geometry.extent[1:] != (1, 1) else "lane"
-            tiles = f"{counted(tiling.count, 'tile')} of {counted(tiling.rows, unit)}"
-            parts.append(f"{'tiled' if is_tiled else 'pipelined'} in {tiles}")
+            parts.append(f"{'tiled' if is_tiled else 'pipelined'} in {tiling}")
             parts += self._halos(step)
         if isinstance(step, PipelineStep) and (depths := step.pipeline.network.depths):
             parts.append(f"depth {listed(map(str, sorted(set(depths))), 'or')}")
@@ -126,9 +159,46 @@ class ExplainedGraph:
         names = [x.name for step in steps for x in self.plan.originals(step)]
         return f"{len(names):,} other tasks" if names[3:] else listed(names)
 
-    def _step_line(self, place: int) -> str:
+    def _step_lines(self) -> Iterator[str]:
+        texts = enumerate(map(self._step_text, range(len(self.plan.steps))), 1)
+        for _, run in itertools.groupby(texts, lambda x: _unnumbered(x[1])):
+            yield from _condensed((f"{number}. {text}" for number, text in run), lambda _: None)
+
+    def _step_text(self, place: int) -> str:
         names = ", ".join(map(_kernel_text, self.plan.steps[place].tasks))
-        return ": ".join(filter(None, [f"{place + 1}. {names}", self.manner(place)]))
+        return ": ".join(filter(None, [names, self.manner(place)]))
+
+
+def _unnumbered(text: str) -> str:
+    return _NUMBERED.sub(r"\1", text)
+
+
+def _launch_key(task: Task) -> Hashable:
+    return _unnumbered(task.name), task.at, task.checked, task.binding.geometry
+
+
+def _array_key(line: str) -> Hashable:
+    return (*re.sub(r"buffer \d+$", "buffer", _unnumbered(line)).split(),)
+
+
+def _gathered(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[tuple[_Item, int]]:
+    """In order, each with how many it stands for."""
+    keyed = [(key(x), x) for x in items]
+    counts, gathered = Counter(own for own, _ in keyed), []
+    for own, item in keyed:
+        if counts[own] > _MOST_ALIKE:
+            gathered.append((item, counts.pop(own)))
+        elif own in counts:
+            gathered.append((item, 1))
+    return gathered
+
+
+def _condensed(lines: Iterable[str], key: Callable[[str], Hashable]) -> list[str]:
+    return [_with_count(*x) for x in _gathered(lines, key)]
+
+
+def _with_count(line: str, count: int) -> str:
+    return line + f" (and {count - 1:,} more like it)" * (count > 1)
 
 
 def _kernel_text(task: Task) -> str:

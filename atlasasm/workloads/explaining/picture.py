@@ -115,7 +115,7 @@ class _Picture:
         top = self._y
         for task in kernel.originals:
             self._boxes[task] = box = _Box(self._y, self._y + _ROW, kernel)
-            call, launch = self._graph.text.task_lines(task)
+            call, launch = self._graph.task_lines(task)
             tip = f"{call}, {launch.strip()}"
             self._text(_PAD, box.middle + 4, task.name, _NAME_COLUMNS, tip, font_weight="bold")
             arguments = call.removeprefix(task.name)

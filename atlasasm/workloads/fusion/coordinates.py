@@ -24,7 +24,8 @@ class Coordinates:
     ) -> None:
         self._launch, self._declarations, self._listing = launch, declarations, listing
         self._own, self.is_flattened = stage.task.binding.geometry, launch.flattens(stage)
-        self.keeps_blocks = self._own.block == launch.block and not self.is_flattened
+        self._stage, is_renumbered = stage, self.is_flattened or stage.factor > 1
+        self.keeps_blocks = self._own.block == launch.block and not is_renumbered
         self.prologue: list[Instruction] = []
         self._results: dict[tuple[object, ...], Register] = {}
 
@@ -62,10 +63,19 @@ class Coordinates:
             return Special(name)
         return self._linear(kind)
 
-    def _along(self, kind: str, axis: str) -> Source:
-        if kind == "global" and self.is_flattened:
+    def position(self, axis: str) -> Source:
+        """Within the stage's extent."""
+        if self.is_flattened:
             return self._place() if axis == "x" else self.compute("mov", Literal(0))
-        if kind == "global" or self.keeps_blocks:
+        return Special(f"global.{axis}")
+
+    def _along(self, kind: str, axis: str) -> Source:
+        if (kind, axis) == ("global", "x") and self._stage.factor > 1:
+            factor, phase = Literal(self._stage.factor), Literal(self._stage.phase)
+            return self.compute("mad", self.position(axis), factor, phase)
+        if kind == "global":
+            return self.position(axis)
+        if self.keeps_blocks:
             return Special(f"{kind}.{axis}")
         size = Literal(self._own.block["xyz".index(axis)])
         return self.compute("rem" if kind == "lane" else "div", self._along("global", axis), size)

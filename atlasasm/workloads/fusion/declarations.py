@@ -109,7 +109,7 @@ class Declarations:
         task, signature = stage.task, stage.task.checked.image.signature
         if name in signature.sizes:
             return self.count(task.fixed_bits[name], name)
-        if (stage, name) not in self._scalars:
+        if (task, name) not in self._scalars:
             parameter = next(x for x in signature.parameters if x.name == name)
             unfixed: dict[str, Any] = {x.name: Slot(x.slot) for x in task.varying}
             unfixed |= {x.name: x.view for x in task.operands if x.is_scalar}
@@ -120,8 +120,8 @@ class Declarations:
                 number = value_of(task.fixed_bits[name], parameter.type)
                 argument = bool(number) if parameter.is_bool else number
             parameter = replace(parameter, default=default)
-            self._scalars[stage, name] = self._parameter(parameter, argument)
-        return self._scalars[stage, name]
+            self._scalars[task, name] = self._parameter(parameter, argument)
+        return self._scalars[task, name]
 
     def array(self, stage: Stage, array: Named) -> Named:
         """For one of a stage's constants, shared arrays or local arrays."""

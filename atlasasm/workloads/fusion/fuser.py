@@ -12,6 +12,7 @@ from atlasasm.api.program import Program, program_of
 from atlasasm.isa.instruction import Instruction
 from atlasasm.isa.limits import MAX_LOCAL_BYTES
 from atlasasm.support.diagnostics import Location, listed
+from atlasasm.workloads.fusion.coarsening import coarsened
 from atlasasm.workloads.fusion.errors import CannotFuseError
 from atlasasm.workloads.fusion.launches import FusedLaunch, fused_launch
 from atlasasm.workloads.fusion.stages import Stage, stage_of
@@ -62,12 +63,20 @@ class _Fuser:
         try:
             stages = [*map(self._stage, group)]
             _check_options(group)
-            _check_limits(stages)
-            launch = fused_launch(stages)
-            self._layouts[group] = stages, launch, plan_storage(self._graph, stages, launch)
+            try:
+                self._lay_out(group, stages)
+            except CannotFuseError:
+                if (copies := coarsened(stages)) == stages:
+                    raise
+                self._lay_out(group, copies)
         except CannotFuseError as error:
             return str(error)
         return None
+
+    def _lay_out(self, group: Tasks, stages: list[Stage]) -> None:
+        _check_limits(stages)
+        launch = fused_launch(stages)
+        self._layouts[group] = stages, launch, plan_storage(self._graph, stages, launch)
 
     def drawback(self, group: Tasks) -> str | None:
         """Why a group that has no obstacle is better left apart."""
@@ -76,12 +85,17 @@ class _Fuser:
             name = self._graph.arrays[storage.array].name
             if name in self._channels and storage.uses[1:]:
                 return f"the schedule gives {name} a depth"
+            for stage in (x.stage for x in storage.uses if x.stores and storage.placing):
+                if stage.factor > 1:  # interleaved stores cost more than fusion saves
+                    stores = f"each lane would store {stage.factor} results of {stage.name}"
+                    return f"{stores}, which is slower than a launch with a lane for each"
         operations = sum(_operations(x) for stage in stages for x in stage.flow.code.values())
-        if len(stages) > _MOST_STAGES or operations > _MOST_OPERATIONS:
+        if len(group) > _MOST_STAGES or operations > _MOST_OPERATIONS:
             return "one kernel would be too long to compile and run quickly"
         if sum(bool(storage.placing) for storage in storages) > _MOST_BUFFERS:
             return "one kernel would sweep too many arrays at once"
-        if len(looping := [stage.name for stage in stages if stage.flow.has_long_loop]) > 1:
+        looping = [stage.name for stage in stages if stage.flow.has_long_loop and not stage.phase]
+        if len(looping) > 1:
             return f"{listed(looping)} have long loops, so they would gain little"
         for stage in stages:
             if 2 * math.prod(stage.extent) < math.prod(launch.extent):

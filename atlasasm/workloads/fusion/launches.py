@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from atlasasm.isa.limits import MAX_BLOCKS
+from atlasasm.runtime.geometry import format_axes
 from atlasasm.workloads.fusion.errors import CannotFuseError
 from atlasasm.workloads.fusion.flow import Steps
 from atlasasm.workloads.fusion.stages import Stage
@@ -55,8 +56,9 @@ def fused_launch(stages: Sequence[Stage]) -> FusedLaunch:
     launch = FusedLaunch(first.task.binding.geometry.block, first.extent)
     for stage in stages:
         if not launch.covers(stage):
-            reason = f"{first.name} {first.cooperation}, and {stage.name} has lanes that it lacks"
-            raise CannotFuseError(reason)
+            own, needed = (format_axes(x.task.binding.geometry.extent) for x in (first, stage))
+            keeps = f"{first.name} {first.cooperation}, so it must keep its {own} lanes"
+            raise CannotFuseError(f"{keeps}, but {stage.name} needs {needed}")
     return launch
 
 

@@ -38,6 +38,9 @@ class Stage:
     extent: tuple[int, ...]  # its other lanes do nothing, as those do that fail `i < n`
     # What makes its results depend on its blocks, such as "has barriers". It then keeps them.
     cooperation: str | None
+    # In a coarsened copy, lane `x` of the extent and accesses is the task's `factor * x + phase`.
+    factor: int = 1
+    phase: int = 0
 
     @property
     def name(self) -> str:

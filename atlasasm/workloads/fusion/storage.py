@@ -10,6 +10,7 @@ from atlasasm.isa.operands import Element
 from atlasasm.isa.signature import Buffer
 from atlasasm.isa.types import Type
 from atlasasm.runtime.arrays import Shape, type_of
+from atlasasm.runtime.errors import counted
 from atlasasm.workloads.fusion.errors import CannotFuseError
 from atlasasm.workloads.fusion.flow import Access
 from atlasasm.workloads.fusion.launches import FusedLaunch
@@ -172,8 +173,18 @@ class _Planner:
             (earlier.stores, later.stores, "overwrite", "write"),
         ):
             if accesses and own and not self._window([(earlier, accesses), (later, own)]):
+                counts = self._elements(earlier, accesses), self._elements(later, own)
+                if all(counts) and counts[0] != counts[1]:
+                    has = f"each lane of {first} has {counted(counts[0], 'element')} of {name}"
+                    raise CannotFuseError(f"{has}, but each lane of {second} has {counts[1]}")
                 elements = f"elements of {name} that other lanes of {first} {does}"
                 raise CannotFuseError(f"{second} may {verb} {elements}")
+
+    def _elements(self, use: Use, accesses: list[Access]) -> int:
+        """How many each lane of the task has to itself, if the next lane's follow them. Else 0."""
+        window, step = self._window([(use, accesses)]), accesses[0].steps[0]
+        size = self._graph.arrays[use.view.array].dtype.itemsize * use.stage.factor
+        return step // size if window and len(window) * use.stage.factor == step else 0
 
     def _window(self, accesses: Iterable[tuple[Use, list[Access]]]) -> range | None:
         """The bytes around those of lane 0, if no two lanes can touch the same byte."""

@@ -48,8 +48,8 @@ def write_module(
     stages: Sequence[Stage], launch: FusedLaunch, storages: Sequence[Storage]
 ) -> tuple[Module, dict[str, Any]]:
     """The kernel, and the arguments of its call as `make_task` takes them."""
-    names = [stage.name.partition(".")[0] for stage in stages[:_MOST_NAMED_STAGES]]
-    name = legal_name("_".join(names))
+    names = [stage.name.partition(".")[0] for stage in stages if not stage.phase]
+    name = legal_name("_".join(names[:_MOST_NAMED_STAGES]))
     declarations, listing = Declarations(name, storages), Listing()
     for number, stage in enumerate(stages, 1):
         _StageWriter(number, stage, launch, declarations, listing).write()
@@ -131,7 +131,7 @@ class _StageWriter:
         counts = [math.prod(extent)] if coordinates.is_flattened else extent
         for axis, own, count in zip("xyz", self._stage.extent, counts, strict=False):
             if own < count:
-                sides = coordinates.special(f"global.{axis}"), coordinates.count(own, "end")
+                sides = coordinates.position(axis), coordinates.count(own, "end")
                 test = make("bra.cc", Type.u64, *sides, self._label(END))
                 self._emit(replace(test, condition=Condition.ge))
 

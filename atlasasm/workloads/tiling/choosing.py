@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from atlasasm.workloads.schedule import Decision, Schedule, is_named
 from atlasasm.workloads.steps import LaunchStep, Step, overwritten_arrays
 from atlasasm.workloads.tiling.runs import best_runs, halo_share, seam_share
 from atlasasm.workloads.tiling.step import TiledStep, engine_of, threads_of
-from atlasasm.workloads.tiling.tiles import cut_into_tiles, cutting_obstacle, slab_rows
+from atlasasm.workloads.tiling.tiles import cut_into_tiles, cutting_obstacle, slab_size
 
 # What a tile adds to all its arrays. The smallest second-level caches in use hold twice as much.
 _TILE_BYTES = 256 << 10
@@ -66,14 +67,14 @@ def requested_rows(schedule: Schedule, tasks: Sequence[Task]) -> int | None:
     return next(filter(None, own), None)
 
 
-def default_rows(graph: TaskGraph, tasks: Sequence[Task]) -> int:
+def default_rows(graph: TaskGraph, tasks: Sequence[Task]) -> Fraction:
     """For tiles that stay in the cache, and that end where every task's slabs do, if they can."""
     streamed, merged = _traffic(tasks)
     slabs = footprints_of(tasks[-1]).slabs
     wanted = max(_TILE_BYTES, _LEAST_TILE_TO_MERGED * merged)
     fewest = min((n for x in tasks if (n := footprints_of(x).slabs) > 1), default=1)
     count = max(-(-slabs * wanted // (streamed or 1)), round(slabs / fewest), 1)
-    return slab_rows(tasks[-1]) << (count - 1).bit_length()
+    return slab_size(graph, tasks).amount * (1 << (count - 1).bit_length())
 
 
 def _traffic(tasks: Sequence[Task]) -> tuple[int, int]:
@@ -152,10 +153,12 @@ def _no_gain(graph: TaskGraph, tasks: Tasks) -> str | None:
     largest = max(shared.values())
     usual = sum(int(np.median(ends - starts)) for starts, ends in map(tiling.window, shared))
     first = sum(tiling.window(array, is_first=True).nbytes for array in tiling.windowed)
-    if (size := max(usual, first // 2)) > min(
-        _MOST_WINDOW_BYTES, largest / _LEAST_ARRAY_TO_WINDOWS
-    ):
-        return f"a tile would need {format_size(size)}, which is too much to gain from the cache"
+    size = max(usual, first // 2)
+    holds = f"a tile with its halos would take {format_size(size)}"
+    if size > _MOST_WINDOW_BYTES:
+        return f"{holds}, which is more than a thread's share of the cache"
+    if size * _LEAST_ARRAY_TO_WINDOWS > largest:
+        return f"{holds}, and would save little, since a whole array is only {format_size(largest)}"
     runs = best_runs(tiling, threads)
     if threads > 1 and runs.tiling.ordered_arrays:
         if tiling.windowed or runs.count < threads or seam_share(runs) > _MOST_SEAMS:
@@ -197,10 +200,7 @@ def _too_small(shared: Mapping[int, int]) -> str | None:
 
 
 def _summary(step: TiledStep) -> str:
-    tiling, last = step.tiling, step.tasks[-1]
-    unit = ("lane", "row", "plane")[footprints_of(last).axis]
-    size = f"{tiling.rows:,} {unit}{'s' * (tiling.rows != 1)}"
-    summary = f"in {tiling.count:,} tile{'s' * (tiling.count != 1)} of {size}"
+    tiling, summary = step.tiling, f"in {step.tiling}"
     if step.threads == 1 < threads_of(step.tasks) and tiling.ordered_arrays:
         name = tiling.graph.arrays[min(tiling.ordered_arrays)].name
         return f"{summary}, on one thread, since they depend on each other through {name}"

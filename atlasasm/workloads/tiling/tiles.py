@@ -8,14 +8,17 @@ compute nothing twice. A tile that starts with empty windows first computes its 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from atlasasm.runtime.errors import counted
 from atlasasm.runtime.sums import summed_buffers
 from atlasasm.workloads.footprints import footprints_of
 from atlasasm.workloads.graph import Operand, Task, TaskGraph
+from atlasasm.workloads.layouts import shape_of
 from atlasasm.workloads.tiling.accesses import Access, Integers, accesses_of
 
 _BEYOND = 1 << 62
@@ -39,11 +42,18 @@ class Fill(NamedTuple):
     bits: int
 
 
+class Size(NamedTuple):
+    """Of a slab or a tile. The blocks of a flat launch need not end where a row does."""
+
+    amount: Fraction
+    unit: str  # "lane", "row" or "plane"
+
+
 @dataclass(frozen=True, eq=False)
 class Tiling:
     graph: TaskGraph
     tasks: tuple[Task, ...]
-    rows: int  # lanes of the last task in a tile, along its slowest axis
+    size: Size  # of a tile
     # Tile `t` is the slabs of task `i` from `bounds[i, t]` up to `bounds[i, t + 1]`, maybe none.
     bounds: Integers
     accesses: tuple[Access, ...]
@@ -56,6 +66,15 @@ class Tiling:
     @property
     def count(self) -> int:
         return int(self.bounds.shape[1]) - 1
+
+    @property
+    def rows(self) -> int:
+        return max(round(self.size.amount), 1)
+
+    def __str__(self) -> str:
+        """Such as "17 tiles of 64 rows"."""
+        about = "about " * (self.rows != self.size.amount)
+        return f"{counted(self.count, 'tile')} of {about}{counted(self.rows, self.size.unit)}"
 
     @cached_property
     def firsts(self) -> Integers:
@@ -113,9 +132,34 @@ class Tiling:
         return self if tiling.ordered_arrays else tiling
 
 
-def slab_rows(task: Task) -> int:
-    """The lanes of a slab along the task's slowest axis."""
-    return task.binding.geometry.block[footprints_of(task).axis]
+def slab_size(graph: TaskGraph, tasks: Sequence[Task]) -> Size:
+    """Of the last task's slabs, in rows of the group's grids or arrays if any has rows."""
+    slabs = footprints_of(tasks[-1]).slabs or 1
+    sizes = [(x, size) for x in reversed(tasks) if (size := _grid_rows(x))]
+    if not (sizes and sizes[0][0] is tasks[-1]) and (rows := _array_rows(graph, tasks[-1])):
+        is_volume = sizes and sizes[0][1].unit == "plane"
+        return Size(rows, "plane" if is_volume else "row")
+    for task, size in sizes:
+        return size._replace(amount=size.amount * (footprints_of(task).slabs or 1) / slabs)
+    return Size(Fraction(tasks[-1].binding.geometry.block[0]), "lane")
+
+
+def _grid_rows(task: Task) -> Size | None:
+    """Of a slab, unless the launch is flat."""
+    axis = footprints_of(task).axis
+    rows = Fraction(task.binding.geometry.block[axis])
+    return Size(rows, "row" if axis == 1 else "plane") if axis else None
+
+
+def _array_rows(graph: TaskGraph, task: Task) -> Fraction | None:
+    """How far a slab advances in the task's largest array that has rows."""
+    for operand in sorted(task.operands, key=lambda x: -x.view.nbytes):
+        footprint = footprints_of(task).operands[operand.name]
+        span, lengths = footprint.writes or footprint.reads, shape_of(graph, operand)
+        height, *others = [x for x in lengths if x > 1] or [1]
+        if others and span and span.pitch > 0 and not footprint.other_axis and operand.view.nbytes:
+            return Fraction(span.pitch * height, operand.view.nbytes)
+    return None
 
 
 def cutting_obstacle(graph: TaskGraph, tasks: Sequence[Task]) -> str | None:
@@ -143,11 +187,12 @@ def cutting_obstacle(graph: TaskGraph, tasks: Sequence[Task]) -> str | None:
     return None
 
 
-def cut_into_tiles(graph: TaskGraph, tasks: Sequence[Task], rows: int) -> Tiling:
+def cut_into_tiles(graph: TaskGraph, tasks: Sequence[Task], rows: int | Fraction) -> Tiling:
     """Of tasks that have no `cutting_obstacle`. `rows` is rounded up to whole slabs."""
     tasks, accesses = tuple(tasks), tuple(accesses_of(tasks))
     slabs = [footprints_of(task).slabs for task in tasks]
-    step = max(min(-(-rows // slab_rows(tasks[-1])), slabs[-1]), 1)
+    slab = slab_size(graph, tasks)
+    step = max(min(-(-rows // slab.amount), slabs[-1]), 1)
     last = np.append(np.arange(0, slabs[-1] or 1, step), slabs[-1])
     bounds = np.zeros((len(tasks), len(last)), np.int64)
     pairs, ends = [*conflicts(accesses)], dict[Access, Integers]()
@@ -162,7 +207,8 @@ def cut_into_tiles(graph: TaskGraph, tasks: Sequence[Task], rows: int) -> Tiling
         bounds[stage, -1] = slabs[stage]
     fills = tuple(_fills(graph, tasks))
     windowed = _may_be_windows(graph, tasks, accesses, fills) & graph.private_arrays(tasks)
-    return Tiling(graph, tasks, step * slab_rows(tasks[-1]), bounds, accesses, fills, windowed)
+    size = slab._replace(amount=step * slab.amount)
+    return Tiling(graph, tasks, size, bounds, accesses, fills, windowed)
 
 
 def conflicts(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
