@@ -92,8 +92,11 @@ def group_tasks(
     ordered = groups.ordered()
     done = (Decision(action, tuple(x.name for x in group), True) for group in ordered if group[1:])
     together = {x.name: group for group in ordered for x in group}
-    apart = (x for x in decisions if together[x.tasks[0]] is not together[x.tasks[1]])
-    return ordered, [*done, *apart]
+    apart: dict[tuple[Tasks, Tasks, str], Decision] = {}  # each reason once for two groups
+    for x in decisions:
+        if (first := together[x.tasks[0]]) is not (second := together[x.tasks[1]]):
+            apart.setdefault((first, second, x.reason), x)
+    return ordered, [*done, *apart.values()]
 
 
 def _note_other_launches(error: WorkloadError, graph: TaskGraph, names: Group) -> None:

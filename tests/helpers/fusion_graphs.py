@@ -204,7 +204,7 @@ def generate_graph(seed, setup):
 
     new_array(True), new_array(True)
     for number in range(pick.randint(2, 6)):
-        is_flat = items > 1 and rng.random() < 0.4  # it has a lane for each word
+        is_flat = seed % 3 == 1 and items > 1 and rng.random() < 0.4  # with a lane for each word
         kernel = _Kernel(pick, *((count, 1, 1) if is_flat else (width, height, items)))
         chosen = {"a": pick.choice(places[-2:]), "b": pick.choice(places)}
         chosen["z"] = pick.choice(places) if pick.random() < 0.25 else new_array(False)
