@@ -92,7 +92,8 @@ class Workload(Exportable):
         with undoing(self._function, arguments):
             if lacks_values(arguments):
                 return explain_trace(name, self._schedule, lambda: self._trace(*values, **named))
-            return explain_run(name, self._schedule, lambda x: self._watch(x, values, named))
+            run = functools.partial(self._watch, values=values, named=named)
+            return explain_run(name, self._schedule, arguments, run)
 
     def debug(self, /, *values: Any, **named: Any) -> "Debugger":
         """Open the debugger's prompt on the launches of this call. The arrays stay as they were.
