@@ -70,7 +70,7 @@ def test_repeated_launches_are_shown_once_after_the_steps():
 def test_a_fused_function_shows_only_its_arrays():
     divide = atlasasm.fuse(lambda x, by: x / by)
     text = str(atlasasm.workload(lambda x: divide(x[:, 0], ops.max(x))).explain(shaped(8, 3)))
-    assert "    lambda(part of x, max.out) -> lambda.out\n" in text
+    assert "    lambda(part of x, max.2.out) -> lambda.out\n" in text
 
 
 def test_a_call_with_host_code_is_not_called_one_graph():
