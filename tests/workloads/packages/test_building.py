@@ -143,7 +143,7 @@ def test_what_cannot_be_built_is_explained(here, parameters, body, words, messag
         ("while scale(x, a)[0] > 1:\n    x = scale(x, a)", "a package holds only launches"),
         ("return scale(x, next(calls))", "gives scale other arguments at each call"),
         ("return scale(np.float32([next(calls)]), a)", "an array with other values at each call"),
-        ("scale(x, a, np.zeros(4, np.float32))", "make a temporary with"),
+        ("scale(x, a, np.zeros(4, np.float32))", "make it with np.zeros_like(x)"),
     ],
 )
 def test_nothing_is_frozen_in_silence(here, body, message):
