@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, get_args
 
 from atlasasm.isa.cuda import CudaFunction
 from atlasasm.isa.instruction import Instruction
+from atlasasm.isa.limits import MAX_SOURCE_BYTES
 from atlasasm.isa.signature import Signature
 from atlasasm.isa.types import Type
 from atlasasm.support.diagnostics import Location
@@ -67,6 +68,16 @@ class ModuleVariable:
     @property
     def is_writable(self) -> bool:
         return self.access == "writable"
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether a `Constant` could take its place, as for the table behind CUDA's `sinf`."""
+        is_plain = len(self.shape) == 1 and not self.relocations
+        return self.access == "const" and is_plain and self.nbytes <= MAX_SOURCE_BYTES
+
+    def as_constant(self) -> Constant:
+        data = self.data.ljust(self.nbytes, b"\0")
+        return Constant(self.name, self.type, data, self.exported, self.location)
 
     @property
     def shown_name(self) -> str:

@@ -323,6 +323,30 @@ def test_cuda_kernels_fuse_with_each_other_and_with_python():
         assert function is mixed or not footprints_of(task).may_fault
 
 
+@pytest.mark.parametrize("choices", [{}, {"fuse": False, "tile": 256}, {"depth": 2}])
+def test_a_constant_variable_does_not_keep_a_kernel_out_of_the_graph(choices):
+    source = """
+    .var weights f32[4] const = 0.5, 2
+    .kernel weigh
+    .in x f32[n]
+    .out y f32[n]
+    .lanes n
+        and.u64 r0, %gid, 3
+        ldg.f32 r1, weights[r0]
+        ldg.f32 r2, x[%gid]
+        mul.f32 r1, r1, r2
+        stg.f32 y[%gid], r1
+    .end
+    """
+    weigh, x = atlasasm.compile(atlasasm.assemble(source), engine="native"), sample()
+    workload = atlasasm.workload(lambda x: weigh(x=weigh(x=x))).schedule(**choices)
+    report = workload.explain(x)
+    assert report.fused + report.tiled + report.pipelined == [("weigh", "weigh.2")]
+    wanted = (x * np.resize(np.float32([0.25, 4, 0, 0]), len(x))).tobytes()
+    assert [workload(x).tobytes() for _ in range(3)] == [wanted] * 3
+    assert workload.stream(x, chunk=256).tobytes() == wanted
+
+
 def test_the_fast_version_runs_every_block(monkeypatch):
     monkeypatch.setenv("ATLAS_CACHE_DIR", "")
     x, emit = sample(4096), BlockEmitter.emit

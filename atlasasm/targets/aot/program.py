@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 from atlasasm.isa.checked import CheckedKernel
 from atlasasm.isa.expressions import names
 from atlasasm.isa.instruction import Instruction
-from atlasasm.isa.limits import MAX_SOURCE_BYTES
 from atlasasm.isa.module import Body, Constant, Module, ModuleVariable
 from atlasasm.isa.operands import ConstantName
 from atlasasm.isa.signature import BLOCK_FOR_LANES, Extent, Signature
@@ -92,13 +91,11 @@ def _without_variables(module: Module) -> Module:
 
 
 def _as_constant(variable: ModuleVariable, use: Location) -> Constant:
-    is_plain = len(variable.shape) == 1 and not variable.relocations
-    if variable.access != "const" or not is_plain or variable.nbytes > MAX_SOURCE_BYTES:
+    if not variable.is_constant:
         message = f"a package cannot hold the variable {variable.shown_name}"
         hint = "pass it as an argument, or link a program with atlas-ld and run that"
         raise AssemblyError([Diagnostic("error", "UnsupportedOperation", message, use, hint=hint)])
-    data = variable.data.ljust(variable.nbytes, b"\0")
-    return Constant(variable.name, variable.type, data, variable.exported, variable.location)
+    return variable.as_constant()
 
 
 def declared_block(kernel: CheckedKernel) -> Triple:

@@ -139,7 +139,7 @@ class Declarations:
         if isinstance(array, SharedName):
             self.shared.append(replace(image.shared[array.name], name=self._new_name(array.name)))
             return SharedName(self.shared[-1].name)
-        table = image.constants[array.name]
+        table = image.constants.get(array.name) or image.variables[array.name].as_constant()
         if (key := (table.type, table.data)) not in self.constants:
             self.constants[key] = Constant(self._new_name(array.name), *key, False, table.location)
         return ConstantName(self.constants[key].name)

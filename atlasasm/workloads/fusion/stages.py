@@ -97,7 +97,6 @@ def _launch_obstacle(task: Task) -> str | None:
         "has a timeout": kernel._timeout,
         "is tuned": kernel._options.tune,
         "runs a package's code": kernel._options.engine == "auto" and factory_for(task.checked),
-        "uses variables": kernel._launcher.usage.variables,
         "has no lanes": binding.empty,
         "has shared memory that is sized at launch": binding.shared_bytes or binding.shared_views,
         "takes a struct, a list or a null pointer": unpassed,

@@ -104,7 +104,7 @@ def _other_effect(kernel: CompiledKernel) -> str | None:
         return "it is observed"
     if launcher.print_words:
         return "it prints"
-    if launcher.usage.variables:
+    if not all(launcher.kernel.image.variables[x].is_constant for x in launcher.usage.variables):
         return "it uses variables"
     return "it uses pools, R or the boundary" if launcher.usage.changes_machine else None
 
