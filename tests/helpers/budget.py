@@ -123,6 +123,21 @@ LONG = (
     "a_lowering_that_does_not_compile",
     "agree_on_calls_of_intrinsics",
     "what_it_shows[intrinsics.md]",
+    # They start many threads or other programs, or take large inputs.
+    "threads_may_make_their_first_calls_at_once",
+    "processes_may_fill_the_cache_at_once",
+    "test_long_sums_do_not_drift",
+    "keeps_neither_arrays_nor_globals_alive",
+    "so_does_a_package_in_a_c_program",
+    "a_block_may_wait_for_the_one_before_it",
+    "gnu_as_takes_the_assembly",
+    "the_terms_are_fused_in_runs_of_64",
+    "test_bools_add_by_or",
+    "the_page_in_a_browser_keeps_source_text",
+    "the_picture_in_the_readme_is_current",
+    "it_answers_after_a_bomb",
+    "an_edit_to_any_file_of_the_compiler",
+    "what_it_shows[schedules.md]",
     # They are exhaustive, or huge on purpose.
     "coefficients",
     "test_maths_library.py",
@@ -177,6 +192,7 @@ LONG = (
 # Tests whose every case starts interpreters, shells or compilers. Only the first case is quick.
 FIRST_CASE_ONLY = (
     "fields_and_whole_records",
+    "the_first_of_equal_extremes",
     "rows_are_stored_as_numpy",
     "atomics_on_fields",
     "sized_at_launch_do_not_overlap",
